@@ -1,0 +1,1 @@
+//! The hub module.

@@ -1,0 +1,52 @@
+//! Random numbers addressed by (seed, purpose, position), so that neither resuming nor threads change them.
+//!
+//! The generator is SplitMix64, written out because a stored run must resume to the same weights in every release.
+
+/// A stream of random numbers.
+#[derive(Clone, Debug)]
+pub(crate) struct Rng(u64);
+
+impl Rng {
+    /// The stream for one purpose, such as "split" or "dropout".
+    pub(crate) fn new(seed: u64, purpose: &str) -> Self {
+        purpose.bytes().fold(Self(seed), |rng, byte| rng.at(byte.into()))
+    }
+
+    /// An independent stream for one step, image or layer.
+    pub(crate) fn at(&self, position: usize) -> Self {
+        Self(Self(self.clone().next_u64() ^ position as u64).next_u64())
+    }
+
+    pub(crate) fn next_u64(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ (mixed >> 31)
+    }
+
+    /// Uniform in `0..bound`.
+    pub(crate) fn below(&mut self, bound: usize) -> usize {
+        ((u128::from(self.next_u64()) * bound as u128) >> 64) as usize
+    }
+
+    /// Uniform in [0, 1).
+    pub(crate) fn unit(&mut self) -> f32 {
+        (self.next_u64() >> 40) as f32 / (1 << 24) as f32
+    }
+
+    /// Uniform in [−limit, limit).
+    pub(crate) fn within(&mut self, limit: f32) -> f32 {
+        (2.0 * self.unit() - 1.0) * limit
+    }
+
+    /// Standard normal.
+    pub(crate) fn normal(&mut self) -> f32 {
+        (-2.0 * (1.0 - self.unit()).ln()).sqrt() * (std::f32::consts::TAU * self.unit()).cos()
+    }
+
+    pub(crate) fn shuffle<T>(&mut self, items: &mut [T]) {
+        for last in (1..items.len()).rev() {
+            items.swap(last, self.below(last + 1));
+        }
+    }
+}
