@@ -1,1 +1,24 @@
-//! The data module.
+//! Data sets: finding and reading them, checking them, splitting them, and holding them ready for training.
+
+mod classes;
+mod dataset;
+mod fit;
+mod formats;
+mod hold_out;
+mod limits;
+mod open;
+mod parallel;
+mod problems;
+mod samples;
+mod sheet;
+mod source;
+mod split;
+mod store;
+mod survey;
+
+pub use dataset::Dataset;
+pub(crate) use fit::fit_preprocess;
+pub(crate) use hold_out::hold_out;
+pub(crate) use samples::Samples;
+pub use split::Split;
+pub use survey::Survey;

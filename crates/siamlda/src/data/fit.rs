@@ -1,0 +1,181 @@
+//! Choosing the preprocessing from a sample of the training images.
+
+use std::collections::BTreeMap;
+
+use super::{Dataset, parallel};
+use crate::error::ensure;
+use crate::image::{Depth, Image, Preprocess, Resize};
+use crate::rng::Rng;
+use crate::{Monitor, Result};
+
+/// The sample is as many images as hold this many values, within the bounds below.
+const VALUES_TO_DECODE: usize = 200_000_000;
+const FEWEST_IMAGES: usize = 64;
+const MOST_IMAGES: usize = 4096;
+const MOST_VECTORS: usize = 50_000;
+/// The number of values, over all images, from which the range is found.
+const RANGE_VALUES: usize = 1_000_000;
+/// The share of values left outside the range at each end, so that a few hot pixels do not darken everything.
+const RANGE_TAIL: f64 = 1e-4;
+/// Images are padded when the wide ones are this many times as wide for their height as the narrow ones.
+const PAD_BEYOND_SPREAD: f32 = 2.0;
+
+/// Finds the channels, depth, range, resize rule, mean and deviation. Feature vectors ignore `size` and `channels`.
+pub(crate) fn fit_preprocess(
+    train: &Dataset,
+    size: (usize, usize),
+    channels: Option<usize>,
+    monitor: &dyn Monitor,
+) -> Result<Preprocess> {
+    ensure!(!train.is_empty(), "there are no training images");
+    let first = train.image(0)?;
+    let (mut preprocess, sample);
+    if train.is_vectors() {
+        sample = sample_of(train, MOST_VECTORS);
+        preprocess = Preprocess { depth: Depth::F32, resize: Resize::None, ..Preprocess::unit(1, 1, first.channels()) };
+    } else {
+        sample = sample_of(train, (VALUES_TO_DECODE / first.pixels().len()).clamp(FEWEST_IMAGES, MOST_IMAGES));
+        let glances = glance_at(&sample, monitor)?;
+        let depth = commonest(glances.iter().map(|glance| glance.depth)).unwrap_or(first.depth());
+        preprocess = Preprocess {
+            depth,
+            range: value_range(&glances, depth),
+            resize: resize_rule(&glances),
+            ..Preprocess::unit(size.0, size.1, channels.unwrap_or_else(|| channel_count(&glances)))
+        };
+    }
+    preprocess.validate()?;
+    (preprocess.mean, preprocess.std) = mean_and_deviation(&sample, &preprocess, monitor)?;
+    preprocess.validate()?;
+    Ok(preprocess)
+}
+
+/// A random sample, since a stride could fall in step with the order of the classes.
+fn sample_of(data: &Dataset, most: usize) -> Dataset {
+    let mut indices: Vec<usize> = (0..data.len()).collect();
+    Rng::new(0, "preprocessing").shuffle(&mut indices);
+    indices.truncate(most);
+    indices.sort_unstable();
+    data.subset(&indices)
+}
+
+/// What the choices need to know of one image.
+struct Glance {
+    depth: Depth,
+    channels: usize,
+    aspect: f32,
+    /// Some of the values and the two extremes. 8-bit images need none.
+    values: Vec<f32>,
+}
+
+fn glance_at(sample: &Dataset, monitor: &dyn Monitor) -> Result<Vec<Glance>> {
+    let quota = RANGE_VALUES / sample.len();
+    let glance = |index: usize| {
+        let image = sample.image(index)?;
+        let values = if image.depth() == Depth::U8 { Vec::new() } else { some_values(&image, quota, index) };
+        let aspect = image.width() as f32 / image.height() as f32;
+        Ok(Glance { depth: image.depth(), channels: image.channels(), aspect, values })
+    };
+    let mut glances = Vec::new();
+    let keep = |glance: Result<Glance>| glance.map(|glance| glances.push(glance));
+    parallel::in_order("sampling", sample.len(), MOST_IMAGES, monitor, glance, keep)?;
+    Ok(glances)
+}
+
+fn some_values(image: &Image, quota: usize, stream: usize) -> Vec<f32> {
+    let pixels = image.pixels();
+    if pixels.len() <= quota {
+        return (0..pixels.len()).map(|index| pixels.unit(index)).collect();
+    }
+    let mut rng = Rng::new(0, "range").at(stream);
+    (0..quota).map(|_| pixels.unit(rng.below(pixels.len()))).chain(pixels.extent()).collect()
+}
+
+/// The most frequent value, or the greater one in a tie.
+fn commonest<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
+    let mut counts = BTreeMap::new();
+    values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|(_, count)| *count).map(|(value, _)| value)
+}
+
+fn channel_count(glances: &[Glance]) -> usize {
+    match commonest(glances.iter().map(|glance| glance.channels)).unwrap_or(1) {
+        1 if glances.iter().any(|glance| glance.channels == 3) => 3,
+        count => count,
+    }
+}
+
+/// The values that leave `tail` of a non-empty list beyond them at each end.
+fn inner_range(values: &mut [f32], tail: f64) -> [f32; 2] {
+    let skipped = (values.len() as f64 * tail) as usize;
+    [skipped, values.len() - 1 - skipped].map(|rank| *values.select_nth_unstable_by(rank, f32::total_cmp).1)
+}
+
+fn value_range(glances: &[Glance], depth: Depth) -> [f32; 2] {
+    let of_depth = glances.iter().filter(|glance| glance.depth == depth);
+    let mut values: Vec<f32> = of_depth.flat_map(|glance| &glance.values).copied().collect();
+    if values.is_empty() {
+        return [0.0, 1.0];
+    }
+    // Sparse images are all background between the tails, and blank ones have no range at all.
+    let ranges = [RANGE_TAIL, 0.0].map(|tail| inner_range(&mut values, tail));
+    ranges.into_iter().find(|[low, high]| (high - low).is_normal()).unwrap_or([0.0, 1.0])
+}
+
+fn resize_rule(glances: &[Glance]) -> Resize {
+    let mut aspects: Vec<f32> = glances.iter().map(|glance| glance.aspect).collect();
+    let [narrow, wide] = inner_range(&mut aspects, 0.05);
+    if wide > PAD_BEYOND_SPREAD * narrow { Resize::Pad } else { Resize::Stretch }
+}
+
+/// The count, mean and sum of squared deviations of one channel.
+#[derive(Clone, Copy, Default)]
+struct Moments {
+    count: f64,
+    mean: f64,
+    squares: f64,
+}
+
+impl Moments {
+    fn of(values: impl ExactSizeIterator<Item = f64> + Clone) -> Self {
+        let count = values.len() as f64;
+        let mean = values.clone().sum::<f64>() / count;
+        Self { count, mean, squares: values.map(|value| (value - mean).powi(2)).sum() }
+    }
+
+    /// Chan's update, which stays accurate when the mean dwarfs the spread.
+    fn merge(&mut self, other: Self) {
+        let (count, shift) = (self.count + other.count, other.mean - self.mean);
+        self.squares += other.squares + shift * shift * self.count * other.count / count;
+        self.mean += shift * other.count / count;
+        self.count = count;
+    }
+
+    /// A channel that varies only by rounding gets 1, so that it stays near zero.
+    fn deviation(&self) -> f32 {
+        let deviation = (self.squares / self.count).sqrt();
+        if deviation > f64::from(f32::EPSILON) * self.mean.abs() + 1e-30 { deviation as f32 } else { 1.0 }
+    }
+}
+
+fn mean_and_deviation(
+    sample: &Dataset,
+    preprocess: &Preprocess,
+    monitor: &dyn Monitor,
+) -> Result<(Vec<f32>, Vec<f32>)> {
+    let channels = preprocess.channels;
+    let normaliser = preprocess.normaliser();
+    let measure = |index: usize| -> Result<Vec<Moments>> {
+        let image = preprocess.conform(&sample.image(index)?).map_err(|error| error.about(sample.name(index)))?;
+        let mut values = vec![0.0; preprocess.len()];
+        normaliser.apply(image.pixels().as_bytes(), &mut values)?;
+        let of_channel = |channel: usize| values[channel..].iter().step_by(channels).map(|&value| f64::from(value));
+        Ok((0..channels).map(|channel| Moments::of(of_channel(channel))).collect())
+    };
+    let mut totals = vec![Moments::default(); channels];
+    parallel::in_order("measuring", sample.len(), (1 << 18) / channels, monitor, measure, |moments| {
+        totals.iter_mut().zip(moments?).for_each(|(total, moments)| total.merge(moments));
+        Ok(())
+    })?;
+    Ok(totals.iter().map(|total| (total.mean as f32, total.deviation())).unzip())
+}

@@ -1,0 +1,116 @@
+//! Setting a part of the data aside, in proportion for each class and without dividing a group.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::Dataset;
+use crate::rng::Rng;
+
+/// A class of this size gives up an image even when its share rounds to none.
+const ALWAYS_HELD_FROM: usize = 5;
+/// Scatter within a class needs two images.
+const FEWEST_KEPT: usize = 2;
+
+/// Returns the indices to keep and those to hold out, each in ascending order. The second list is empty when every
+/// class is tiny, or when no group can be spared.
+pub(crate) fn hold_out(data: &Dataset, fraction: f64, seed: u64) -> (Vec<usize>, Vec<usize>) {
+    let mut units = units_of(data);
+    Rng::new(seed, "hold out").shuffle(&mut units);
+    let mut tally = Tally::new(data, fraction);
+    let mut is_held = vec![false; data.len()];
+    let mut hold = |unit: &Unit, tally: &mut Tally| {
+        unit.images.iter().for_each(|&index| is_held[index] = true);
+        tally.add(unit);
+    };
+
+    let mut passed_over = Vec::new();
+    for unit in &units {
+        if tally.can_spare(unit) && tally.gets_closer_with(unit) {
+            hold(unit, &mut tally);
+        } else {
+            passed_over.push(unit);
+        }
+    }
+    // Groups much larger than the target never get closer to it, yet the smallest is better than no validation.
+    passed_over.sort_by_key(|unit| unit.images.len());
+    for unit in passed_over {
+        let stays_the_minority = 2 * (tally.held_total + unit.images.len()) <= data.len();
+        if stays_the_minority && tally.can_spare(unit) && tally.lacks_a_class_of(unit) {
+            hold(unit, &mut tally);
+        }
+    }
+    (0..data.len()).partition(|&index| !is_held[index])
+}
+
+/// Images that go to the same side: a group, or one image that has none.
+#[derive(Default)]
+struct Unit {
+    images: Vec<usize>,
+    /// Classes and their counts.
+    classes: Vec<(usize, usize)>,
+}
+
+/// Images without a label count as one more class.
+fn class_of(data: &Dataset, index: usize) -> usize {
+    data.label(index).unwrap_or(data.classes().len())
+}
+
+fn units_of(data: &Dataset) -> Vec<Unit> {
+    let mut units: Vec<Unit> = Vec::new();
+    let mut unit_of_group = HashMap::new();
+    for index in 0..data.len() {
+        let next = units.len();
+        let unit = data.group(index).map_or(next, |group| *unit_of_group.entry(group).or_insert(next));
+        if unit == next {
+            units.push(Unit::default());
+        }
+        units[unit].images.push(index);
+    }
+    for unit in &mut units {
+        let mut counts = BTreeMap::new();
+        unit.images.iter().for_each(|&index| *counts.entry(class_of(data, index)).or_insert(0) += 1);
+        unit.classes = counts.into_iter().collect();
+    }
+    units
+}
+
+/// For each class: its size, the number to hold out, and the number held so far.
+struct Tally {
+    sizes: Vec<usize>,
+    targets: Vec<usize>,
+    held: Vec<usize>,
+    held_total: usize,
+}
+
+impl Tally {
+    fn new(data: &Dataset, fraction: f64) -> Self {
+        let mut sizes = vec![0; data.classes().len() + 1];
+        (0..data.len()).for_each(|index| sizes[class_of(data, index)] += 1);
+        let target = |&size: &usize| {
+            let least = usize::from(fraction > 0.0 && size >= ALWAYS_HELD_FROM);
+            ((fraction * size as f64).round() as usize).max(least)
+        };
+        Self { targets: sizes.iter().map(target).collect(), held: vec![0; sizes.len()], held_total: 0, sizes }
+    }
+
+    fn add(&mut self, unit: &Unit) {
+        unit.classes.iter().for_each(|&(class, count)| self.held[class] += count);
+        self.held_total += unit.images.len();
+    }
+
+    fn can_spare(&self, unit: &Unit) -> bool {
+        unit.classes.iter().all(|&(class, count)| self.held[class] + count + FEWEST_KEPT <= self.sizes[class])
+    }
+
+    /// Whether the squared misses of the targets, each relative to its class's size, would shrink.
+    fn gets_closer_with(&self, unit: &Unit) -> bool {
+        let change = |&(class, count): &(usize, usize)| {
+            let miss = self.held[class] as f64 - self.targets[class] as f64;
+            ((miss + count as f64).powi(2) - miss.powi(2)) / self.sizes[class] as f64
+        };
+        unit.classes.iter().map(change).sum::<f64>() < 0.0
+    }
+
+    fn lacks_a_class_of(&self, unit: &Unit) -> bool {
+        unit.classes.iter().any(|&(class, _)| self.held[class] == 0 && self.targets[class] > 0)
+    }
+}

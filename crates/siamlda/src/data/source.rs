@@ -1,0 +1,76 @@
+//! Where a data set's images come from.
+
+use std::path::PathBuf;
+
+use crate::Result;
+use crate::image::Image;
+
+/// Numbered images that are read only when asked for.
+pub(super) trait Source: Send + Sync {
+    fn len(&self) -> usize;
+
+    /// An error begins with the image's name.
+    fn image(&self, row: usize) -> Result<Image>;
+
+    fn name(&self, row: usize) -> String;
+
+    fn is_vectors(&self) -> bool {
+        false
+    }
+}
+
+impl Source for Vec<PathBuf> {
+    fn len(&self) -> usize {
+        self.as_slice().len()
+    }
+
+    fn image(&self, row: usize) -> Result<Image> {
+        Image::open(&self[row])
+    }
+
+    fn name(&self, row: usize) -> String {
+        self[row].display().to_string()
+    }
+}
+
+impl Source for Vec<Image> {
+    fn len(&self) -> usize {
+        self.as_slice().len()
+    }
+
+    fn image(&self, row: usize) -> Result<Image> {
+        Ok(self[row].clone())
+    }
+
+    fn name(&self, row: usize) -> String {
+        format!("images#{row}")
+    }
+
+    fn is_vectors(&self) -> bool {
+        self.first().is_some_and(Image::is_vector)
+    }
+}
+
+/// Feature vectors in memory, one after another.
+pub(super) struct Vectors {
+    pub(super) dim: usize,
+    pub(super) values: Vec<f32>,
+}
+
+impl Source for Vectors {
+    fn len(&self) -> usize {
+        self.values.len() / self.dim
+    }
+
+    fn image(&self, row: usize) -> Result<Image> {
+        Image::from_f32(1, 1, self.dim, self.values[row * self.dim..][..self.dim].to_vec())
+    }
+
+    fn name(&self, row: usize) -> String {
+        format!("vectors#{row}")
+    }
+
+    fn is_vectors(&self) -> bool {
+        true
+    }
+}
