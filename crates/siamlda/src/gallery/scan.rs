@@ -13,6 +13,9 @@ use super::shortlist::Shortlist;
 pub(super) const BLOCK_ROWS: usize = 64;
 /// Vectors of rows in a tile: enough independent sums to hide the latency of a multiply-add, even for one query.
 const TILE_VECTORS: usize = 4;
+/// Sums only grow, so a tile is dropped once all of its sums are too large. Discriminant axes come in order of
+/// spread, so that often happens early.
+const AXES_PER_CHECK: usize = 16;
 
 /// One coordinate of a block's rows, aligned so that no load straddles two cache lines.
 #[derive(Clone, Copy)]
@@ -72,24 +75,30 @@ fn scan_block<S: Simd, const QUERIES: usize>(
 ) {
     let lanes = S::f32s::LEN;
     let width = TILE_VECTORS * lanes;
-    for part in 0..BLOCK_ROWS / width {
+    'parts: for part in 0..BLOCK_ROWS / width {
         let mut sums = [[S::f32s::splat(simd, 0.0); TILE_VECTORS]; QUERIES];
-        for (column, coordinates) in block.iter().zip(tile) {
-            for vector in 0..TILE_VECTORS {
-                let values = S::f32s::from_slice(simd, &column.0[part * width + vector * lanes..][..lanes]);
-                for (sums, &coordinate) in sums.iter_mut().zip(coordinates) {
-                    let difference = values - S::f32s::splat(simd, coordinate);
-                    sums[vector] = difference.mul_add(difference, sums[vector]);
+        for (block, tile) in block.chunks(AXES_PER_CHECK).zip(tile.chunks(AXES_PER_CHECK)) {
+            for (column, coordinates) in block.iter().zip(tile) {
+                for vector in 0..TILE_VECTORS {
+                    let values = S::f32s::from_slice(simd, &column.0[part * width + vector * lanes..][..lanes]);
+                    for (sums, &coordinate) in sums.iter_mut().zip(coordinates) {
+                        let difference = values - S::f32s::splat(simd, coordinate);
+                        sums[vector] = difference.mul_add(difference, sums[vector]);
+                    }
                 }
+            }
+            let mut all_too_far = true;
+            for ([a, b, c, d], list) in sums.iter().zip(lists.iter()) {
+                let bound = S::f32s::splat(simd, list.bound());
+                all_too_far &= (a.simd_ge(bound) & b.simd_ge(bound) & c.simd_ge(bound) & d.simd_ge(bound)).all_true();
+            }
+            if all_too_far {
+                continue 'parts;
             }
         }
         let first = rows.start + part * width;
         for (sums, list) in sums.into_iter().zip(lists.iter_mut()) {
             let bound = S::f32s::splat(simd, list.bound());
-            let [a, b, c, d] = sums;
-            if (a.simd_ge(bound) & b.simd_ge(bound) & c.simd_ge(bound) & d.simd_ge(bound)).all_true() {
-                continue;
-            }
             let (mut distances, mut near) = ([0.0; BLOCK_ROWS], 0);
             for (vector, sum) in sums.into_iter().enumerate() {
                 sum.store_slice(&mut distances[vector * lanes..][..lanes]);

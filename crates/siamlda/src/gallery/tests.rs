@@ -31,7 +31,7 @@ fn lattice(rng: &mut Rng, count: usize) -> Vec<f32> {
 fn every_instruction_set_agrees_with_sorting_on_odd_shapes() {
     for seed in 0..60 {
         let mut rng = Rng::new(seed, "test");
-        let (dim, rows, count) = (1 + rng.below(20), rng.below(300), rng.below(11));
+        let (dim, rows, count) = (1 + rng.below(40), rng.below(300), rng.below(11));
         let k = [0, 1, 2, 7, 100, usize::MAX][rng.below(6)];
         let (descriptors, queries) = (lattice(&mut rng, rows * dim), lattice(&mut rng, count * dim));
         let (old, new) = descriptors.split_at(rng.below(rows + 1) * dim);
