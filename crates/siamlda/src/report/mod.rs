@@ -1,1 +1,21 @@
-//! The report module.
+//! Figures as SVG, and the report: one HTML file that needs no network.
+
+mod colour;
+mod curves;
+mod heat_map;
+mod input;
+mod matrices;
+mod page;
+mod plot;
+mod projection;
+mod selection;
+mod svg;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use heat_map::heat_map_svg;
+pub(crate) use input::{HistoryRow, Mistake, Picture, Point, Report};
+pub(crate) use matrices::kl_matrix_svg;
+pub(crate) use page::html;
+pub(crate) use projection::projection_svg;
+pub(crate) use selection::{Disagreement, likely_wrong_labels, sample_rows, worst_errors};

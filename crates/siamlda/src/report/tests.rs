@@ -1,0 +1,204 @@
+use std::io::Cursor;
+
+use image::{GrayImage, ImageFormat, Luma};
+
+use super::*;
+use crate::calibrate::Posterior;
+use crate::eval::{Metrics, Scored, evaluate};
+use crate::gallery::{Neighbour, nearest};
+use crate::rng::Rng;
+
+const AWKWARD_NAMES: [&str; 6] = ["<b>x", "=1+1", "a,\"b\"", "猫", "</script><!--&amp;", "bell\u{7}"];
+
+fn names(count: usize) -> Vec<String> {
+    let plain = (AWKWARD_NAMES.len()..).map(|class| format!("Alphabet_{}/character{:02}", class / 20, class % 20));
+    AWKWARD_NAMES.into_iter().map(String::from).chain(plain).take(count).collect()
+}
+
+/// Unit Gaussians about random means, as a model that knows those means would score them.
+struct Blobs {
+    metrics: Metrics,
+    descriptors: Vec<f32>,
+    dim: usize,
+    labels: Vec<usize>,
+    log_probabilities: Vec<f64>,
+}
+
+impl Blobs {
+    fn new(classes: usize, count: usize) -> Self {
+        let (mut rng, dim) = (Rng::new(5, "test"), (classes - 1).min(12));
+        let means: Vec<f32> =
+            (0..classes * dim).map(|at| 4.0 * rng.normal() / (1.0 + (at % dim) as f32).sqrt()).collect();
+        let descriptors: Vec<f32> = (0..count * dim).map(|at| means[at % means.len()] + rng.normal()).collect();
+        let labels: Vec<usize> = (0..count).map(|row| (row + usize::from(row % 97 == 0)) % classes).collect();
+        let to_means = |row: &[f32]| -> Vec<f32> {
+            means.chunks(dim).map(|mean| mean.iter().zip(row).map(|(a, b)| (a - b) * (a - b) / 2.0).sum()).collect()
+        };
+        let mut log_probabilities = vec![0.0; count * classes];
+        for (row, out) in descriptors.chunks(dim).zip(log_probabilities.chunks_mut(classes)) {
+            Posterior { a: 20.0, b: 20.0 }.log_probabilities(&to_means(row), out);
+        }
+        let metrics = evaluate(Scored {
+            classes: &names(classes),
+            known: classes,
+            labels: &labels,
+            log_probabilities: &log_probabilities,
+            descriptors: &descriptors,
+            dim,
+            gallery: None,
+            kl_matrix: Some(
+                means.chunks(dim).map(|mean| to_means(mean).into_iter().map(f64::from).collect()).collect(),
+            ),
+            lda_eigenvalues: Some((1..=dim).map(|axis| 16.0 / axis as f64).collect()),
+        });
+        Self { metrics, descriptors, dim, labels, log_probabilities }
+    }
+
+    fn descriptor(&self, row: usize) -> &[f32] {
+        &self.descriptors[row * self.dim..][..self.dim]
+    }
+
+    fn picture(&self, row: usize) -> Picture {
+        let label = self.labels[row];
+        let stripes = GrayImage::from_fn(12, 12, |x, y| Luma([((x + y * label as u32) % 7 * 40) as u8]));
+        let mut png = Vec::new();
+        stripes.write_to(&mut Cursor::new(&mut png), ImageFormat::Png).unwrap();
+        Picture { name: format!("{}/{row}.png", self.metrics.classes[label]), label, png }
+    }
+
+    fn mistake(&self, Disagreement { row, predicted, probability }: Disagreement, near: &[Neighbour]) -> Mistake {
+        let neighbours = near.iter().map(|neighbour| (self.picture(neighbour.index), neighbour.distance)).collect();
+        Mistake { picture: self.picture(row), predicted, probability, neighbours }
+    }
+
+    fn html(&self) -> String {
+        let Self { metrics, descriptors, dim, labels, log_probabilities } = self;
+        let known = metrics.classes.len();
+        let wrong = worst_errors(log_probabilities, known, labels, usize::MAX);
+        let point = |row| Point {
+            picture: self.picture(row),
+            descriptor: self.descriptor(row).to_vec(),
+            predicted: wrong.iter().find(|error| error.row == row).map_or(labels[row], |error| error.predicted),
+        };
+        let error = |&error: &Disagreement| {
+            self.mistake(error, &nearest(descriptors, self.descriptor(error.row), *dim, 6)[0][1..])
+        };
+        let suspects = likely_wrong_labels(log_probabilities, known, labels, descriptors, *dim, 3);
+        let epoch = |epoch: usize| HistoryRow {
+            epoch,
+            loss: -(epoch as f64).ln(),
+            validation_accuracy: Some(0.95 - 0.2 / epoch as f64),
+            learning_rate: 1e-3 * (13 - epoch) as f64,
+        };
+        html(&Report {
+            title: "Parts <b>x",
+            subtitle: "Validation images of <b>x",
+            metrics,
+            history: &Vec::from_iter((1..=12).map(epoch)),
+            settings: &[("data", "<b>x"), ("<b>x", "1"), ("loss", "kl")].map(|(key, value)| (key.into(), value.into())),
+            points: &Vec::from_iter(sample_rows(labels, 2_000).into_iter().map(point)),
+            worst_errors: &Vec::from_iter(wrong.iter().take(3).map(error)),
+            likely_wrong_labels: Some(&Vec::from_iter(suspects.iter().map(|(error, near)| self.mistake(*error, near)))),
+        })
+        .unwrap()
+    }
+}
+
+fn assert_sound(markup: &str) {
+    for forbidden in ["<b>x", "</script><!--", "\"NaN", "NaN\"", ">NaN", "inf\"", ">None<", ">none<"] {
+        assert!(!markup.contains(forbidden), "found {forbidden}");
+    }
+}
+
+fn embedded_points(page: &str) -> serde_json::Value {
+    let (_, rest) = page.split_once(r#"id="points">"#).unwrap();
+    serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
+}
+
+#[test]
+fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
+    for classes in [2, 10, 500] {
+        let page = Blobs::new(classes, 2_000).html();
+        assert_sound(&page);
+        for id in ["axis-x", "save-projection", "save-loss", "save-confusion", "save-kl", "reliability", "errors"] {
+            assert_eq!(page.matches(&format!(" id=\"{id}\"")).count(), 1, "{id}");
+        }
+        assert_eq!(page.contains(r#"id="kl-view""#), classes == 500);
+        assert_eq!(embedded_points(&page)["classes"], serde_json::json!(names(classes)));
+        assert!(!page.replace("http://www.w3.org/2000/svg", "").contains("://"));
+        assert!(page.len() < 3_000_000, "{} bytes for {classes} classes", page.len());
+    }
+}
+
+#[test]
+fn a_page_without_scores_says_why() {
+    let metrics = &evaluate(Scored {
+        classes: &names(3),
+        known: 2,
+        labels: &[2],
+        log_probabilities: &[-1.0, -1.0],
+        descriptors: &[0.0],
+        dim: 1,
+        gallery: None,
+        kl_matrix: None,
+        lda_eigenvalues: None,
+    });
+    let (history, settings, points, worst_errors) = (&[], &[], &[], &[]);
+    let report =
+        Report { title: "", subtitle: "", metrics, history, settings, points, worst_errors, likely_wrong_labels: None };
+    let page = html(&report).unwrap();
+    assert_sound(&page);
+    assert!(page.contains("No confusion matrix: no image belongs to a class that the model knows."));
+    assert!(["space", "training", "errors", "wrong-labels"].iter().all(|id| !page.contains(&format!("id=\"{id}\""))));
+}
+
+#[test]
+fn class_names_stay_text_in_every_figure() {
+    let blobs = Blobs::new(6, 60);
+    let classes = &blobs.metrics.classes;
+    for svg in [
+        projection_svg(classes, &blobs.descriptors, blobs.dim, &blobs.labels),
+        kl_matrix_svg(classes, blobs.metrics.kl_matrix.as_ref().unwrap()),
+        heat_map_svg(classes, classes, &[vec![Some(1.0)]], "<b>x"),
+    ] {
+        assert_sound(&svg);
+        for text in ["&lt;b&gt;x", "=1+1", "a,&quot;b&quot;", "猫", "&lt;/script&gt;&lt;!--&amp;amp;", "bell\u{fffd}"]
+        {
+            assert!(svg.contains(&format!(">{text}<")), "{text}");
+        }
+    }
+}
+
+#[test]
+fn the_projection_has_a_dot_per_image_and_panel_or_a_histogram_per_class() {
+    let labels = [0, 1, 2, 0];
+    for (dim, panels) in [(1, 0), (2, 1), (3, 3), (5, 3), (64, 4)] {
+        let svg = projection_svg(&names(3), &Vec::from_iter((0..4 * dim).map(|at| at as f32)), dim, &labels);
+        assert_eq!(svg.matches("<circle").count(), 4 * panels + 3, "{dim}");
+        assert_eq!(svg.matches("<polyline").count(), if dim == 1 { 3 } else { 0 });
+    }
+}
+
+#[test]
+fn a_heat_map_shows_its_values_and_leaves_the_missing_blank() {
+    let values = [vec![Some(0.9973), None], vec![Some(f64::NAN), Some(0.9964)]];
+    let svg = heat_map_svg(&["a".into(), "b".into()], &["c".into(), "d".into()], &values, "Accuracy");
+    assert!(svg.contains("a · c: 0.9973") && svg.contains("b · d: 0.9964"));
+    assert_eq!(svg.matches(" · ").count(), 2);
+}
+
+#[test]
+fn figures_survive_empty_constant_and_broken_numbers() {
+    let awkward = [0.0, 0.0, 1.0, -1.0, 1e-30, 3e38, f32::NAN, f32::INFINITY];
+    for seed in 0..200 {
+        let mut rng = Rng::new(seed, "test");
+        let (side, dim) = ([0, 1, 2, 3, 50][rng.below(5)], 1 + rng.below(4));
+        let mut draw = |count| Vec::from_iter((0..count).map(|_| awkward[rng.below(awkward.len())]));
+        let classes = names(side);
+        let matrix: Vec<Vec<f64>> = (0..side).map(|_| draw(side).into_iter().map(f64::from).collect()).collect();
+        let cells: Vec<_> = matrix.iter().map(|row| row.iter().copied().map(Some).collect()).collect();
+        assert_sound(&projection_svg(&classes, &draw(side * dim), dim, &Vec::from_iter(0..side)));
+        assert_sound(&kl_matrix_svg(&classes, &matrix));
+        assert_sound(&heat_map_svg(&classes, &classes[..side.min(dim - 1)], &cells, ""));
+    }
+}
