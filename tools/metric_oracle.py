@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped"
 """Write the fixture against which the Rust tests check siamlda's metrics.
 
     pip install scikit-learn pytorch-metric-learning
