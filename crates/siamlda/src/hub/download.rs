@@ -62,9 +62,11 @@ impl Client {
 
     /// `patience` limits each silence, not the whole download. The pause between attempts doubles.
     pub(super) fn new(proxy: Option<Proxy>, patience: Duration, first_pause: Duration) -> Self {
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but these files are public")]
+        let cryptography = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
             .provider(TlsProvider::Rustls)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .unversioned_rustls_crypto_provider(cryptography)
             .root_certs(RootCerts::PlatformVerifier);
         let config = Agent::config_builder()
             .tls_config(tls.build())

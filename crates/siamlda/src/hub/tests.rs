@@ -186,6 +186,15 @@ fn requests_go_through_the_proxy() {
 }
 
 #[test]
+fn a_failed_tls_handshake_is_an_error() {
+    let mut setup = Setup::new(TEXT, &[HangUp]);
+    setup.hub.data_mirror = Some(setup.server.url().replace("http", "https"));
+    setup.hub.client = Client::new(None, Duration::from_millis(200), Duration::ZERO);
+    let message = setup.hub.dataset(&ONE_FILE, &Silent).unwrap_err().to_string();
+    assert!(message.starts_with("cannot download https://127.0.0.1"), "{message}");
+}
+
+#[test]
 fn stopping_leaves_no_partial_file() {
     let archive = tar_gz(&["x.bin", "y.bin"]);
     for (task, left) in [("downloading", &[][..]), ("unpacking", &["toy.tar.gz"])] {
