@@ -5,6 +5,8 @@ mod limits;
 mod pixels;
 mod preprocess;
 mod resize;
+#[cfg(test)]
+mod tests;
 mod thumbnail;
 mod tiff;
 

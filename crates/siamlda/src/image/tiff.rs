@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 use std::io::Cursor;
 
-use ::tiff::decoder::{Decoder, DecodingResult, Limits};
+use ::tiff::decoder::{ChunkType, Decoder, DecodingResult, Limits};
 use ::tiff::tags::Tag;
 use ::tiff::{TiffError, TiffResult};
 
 use super::decode::{damaged, upright};
 use super::limits::MAX_FILE_BYTES;
 use super::pixels::{Pixels, map_values};
-use super::{Image, check_shape};
+use super::{Depth, Image, check_shape};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -59,7 +59,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
         mark_as_grey(bytes.to_mut(), page.directory).ok_or_else(|| damaged("a directory of tags is incomplete"))?;
     }
 
-    let mut reader = open(&bytes).map_err(explain)?;
+    let mut reader = Decoder::new(Cursor::new(&*bytes)).map_err(explain)?.with_limits(pixel_limits());
     let mut layers = Vec::new();
     for page in &pages {
         reader.seek_to_image(page.index).map_err(explain)?;
@@ -70,11 +70,11 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
     upright(height, width, channels, pixels, orientation)
 }
 
-fn open(bytes: &[u8]) -> TiffResult<Reader<'_>> {
+fn pixel_limits() -> Limits {
     let mut limits = Limits::default();
     limits.decoding_buffer_size = MAX_FILE_BYTES as usize;
     limits.intermediate_buffer_size = MAX_FILE_BYTES as usize;
-    Ok(Decoder::new(Cursor::new(bytes))?.with_limits(limits))
+    limits
 }
 
 fn explain(error: TiffError) -> Error {
@@ -139,8 +139,7 @@ fn mark_as_grey(bytes: &mut [u8], directory: u64) -> Option<()> {
 
 /// The page's samples with channels last, and the number of channels.
 fn read_page(reader: &mut Reader<'_>, page: &Page) -> Result<(Pixels, usize)> {
-    let mut buffer = DecodingResult::U8(Vec::new());
-    let planes = reader.read_image_to_buffer(&mut buffer).map_err(explain)?.planes.max(1);
+    let (buffer, planes) = read_planes(reader, page).map_err(explain)?;
     let pixels = match buffer {
         DecodingResult::U8(packed) if page.bits < 8 => {
             Pixels::U8(unpack(&packed, page.bits, page.width * page.samples / planes))
@@ -166,6 +165,32 @@ fn read_page(reader: &mut Reader<'_>, page: &Page) -> Result<(Pixels, usize)> {
         return Ok((pixels, channels));
     }
     Ok((pixels.gather([page.height, page.width, channels], 0, [page.width as isize, 1, area as isize]), channels))
+}
+
+/// The page's planes one after another, and their number.
+fn read_planes(reader: &mut Reader<'_>, page: &Page) -> TiffResult<(DecodingResult, usize)> {
+    let (mut buffer, layout) = (DecodingResult::U8(Vec::new()), reader.image_buffer_layout()?);
+    if layout.planes < 2 || page.bits < 8 || reader.get_chunk_type() == ChunkType::Strip {
+        return reader.read_image_to_buffer(&mut buffer).map(|layout| (buffer, layout.planes.max(1)));
+    }
+    // The decoder crops the bottom tiles of the first plane only, and overruns the others. So place the tiles here.
+    buffer.resize_to(&layout, &pixel_limits())?;
+    let (tile_width, tile_height) = reader.chunk_dimensions();
+    let (tile_width, tile_height, bytes) = (tile_width as usize, tile_height as usize, page.bits / 8);
+    let mut tile_index = 0;
+    for plane in buffer.as_buffer(0).as_bytes_mut().chunks_exact_mut(page.height * page.width * bytes) {
+        for band in plane.chunks_mut(tile_height * page.width * bytes) {
+            for left in (0..page.width).step_by(tile_width) {
+                let mut tile = reader.read_chunk(tile_index)?;
+                let (tile, run) = (tile.as_buffer(0), tile_width.min(page.width - left) * bytes);
+                for (row, values) in band.chunks_exact_mut(page.width * bytes).zip(tile.as_bytes().chunks_exact(run)) {
+                    row[left * bytes..][..run].copy_from_slice(values);
+                }
+                tile_index += 1;
+            }
+        }
+    }
+    Ok((buffer, layout.planes))
 }
 
 fn floats<T>(values: Vec<T>, convert: impl Fn(T) -> f32) -> Pixels {
@@ -209,8 +234,11 @@ fn to_viewed_colours(page: &Page, mut pixels: Pixels, mut channels: usize, in_st
         }
         _ => {}
     }
+    // tifffile marks the last of any four channels as alpha, so beyond 8 bits one that is not opaque is a measurement.
+    let is_opaque = || (channels - 1..pixels.len()).step_by(channels).all(|index| pixels.unit(index) == 1.0);
+    let is_alpha = || matches!(channels, 2 | 4) && (pixels.depth() == Depth::U8 || is_opaque());
     Ok(match page.extra_samples[..] {
-        [kind @ (PREMULTIPLIED_ALPHA | STRAIGHT_ALPHA)] if channels == 2 || channels == 4 => {
+        [kind @ (PREMULTIPLIED_ALPHA | STRAIGHT_ALPHA)] if is_alpha() => {
             (pixels.over_white(channels, kind == PREMULTIPLIED_ALPHA), channels - 1)
         }
         _ => (pixels, channels),
