@@ -4,6 +4,8 @@ mod classes;
 mod dataset;
 mod fit;
 mod formats;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod hold_out;
 mod limits;
 mod open;
@@ -15,6 +17,9 @@ mod source;
 mod split;
 mod store;
 mod survey;
+mod table;
+#[cfg(test)]
+mod tests;
 
 pub use dataset::Dataset;
 pub(crate) use fit::fit_preprocess;
@@ -22,3 +27,4 @@ pub(crate) use hold_out::hold_out;
 pub(crate) use samples::Samples;
 pub use split::Split;
 pub use survey::Survey;
+pub(crate) use table::{Column, Table};

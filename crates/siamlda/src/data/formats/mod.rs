@@ -5,14 +5,18 @@ mod cifar;
 mod folder;
 pub(super) mod idx;
 mod layout;
+mod manifest;
+mod npy;
+mod numpy;
+mod parquet;
 mod stl;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::Dataset;
 use super::problems::examples;
+use super::{Dataset, Split};
 use crate::{Error, Monitor, Result, files};
 
 const EXPECTED: &str = "give a folder of class folders, a CSV manifest, .npy, .npz or Parquet files, or the binary \
@@ -24,12 +28,18 @@ enum Format {
     Idx,
     Cifar,
     Stl,
+    Numpy,
+    Parquet,
+    Manifest,
 }
 
 impl Format {
     fn of(path: &Path) -> Option<Self> {
         let name = lowercase_name(path);
         match extension(path).as_str() {
+            "npy" | "npz" => Some(Self::Numpy),
+            "parquet" => Some(Self::Parquet),
+            "csv" | "tsv" | "tab" | "txt" => Some(Self::Manifest),
             "bin" if stl::is_images(&name) => Some(Self::Stl),
             "bin" if cifar::is_batch(&name) => Some(Self::Cifar),
             _ if idx::is_images(&name) => Some(Self::Idx),
@@ -37,8 +47,15 @@ impl Format {
         }
     }
 
-    fn is_benchmark(self) -> bool {
-        matches!(self, Self::Idx | Self::Cifar | Self::Stl)
+    /// Whether such a file is the data of the folder `root`. Beside image files only a publisher's own files are,
+    /// since any other array or table there is more likely a result.
+    fn stands_for(self, root: &Path, path: &Path, beside_images: bool) -> bool {
+        match self {
+            Self::Idx | Self::Cifar | Self::Stl => !beside_images || path.parent() == Some(root),
+            Self::Parquet => !beside_images || lowercase_name(path).contains("-of-"),
+            Self::Numpy => !beside_images,
+            Self::Manifest => false,
+        }
     }
 
     /// Opens `files`, which are all that `root` holds in this format.
@@ -47,6 +64,9 @@ impl Format {
             Self::Idx => (idx::open(files)?, "IDX files"),
             Self::Cifar => (cifar::open(files)?, "CIFAR-10 binary files"),
             Self::Stl => (stl::open(files)?, "STL-10 binary files"),
+            Self::Numpy => (numpy::open(root, files)?, "NumPy arrays"),
+            Self::Parquet => (parquet::open(files)?, "Parquet"),
+            Self::Manifest => (manifest::open(root)?, "a manifest"),
         };
         Ok(data.described(format!("{}: {layout}", root.display())))
     }
@@ -73,6 +93,10 @@ pub(super) fn is_single_image(path: &Path) -> bool {
 pub(super) fn how_to_label(path: &Path) -> &'static str {
     match Format::of(path) {
         Some(Format::Idx | Format::Stl) => "put the file of labels beside it",
+        Some(Format::Numpy) => {
+            "save them as y beside x in a .npz, or as NAME.labels.npy or NAME.labels.csv beside NAME.npy"
+        }
+        Some(Format::Parquet | Format::Manifest) => "it needs a column named label",
         _ => "put each class's images in a folder named after the class, or give a CSV file with columns path,label",
     }
 }
@@ -80,22 +104,28 @@ pub(super) fn how_to_label(path: &Path) -> &'static str {
 fn open_folder(root: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
     let listing = folder::list(root, monitor)?;
     let containers = listing.others.iter().filter_map(|path| Some((Format::of(path)?, path)));
-    // Beside images, only a benchmark's own files count. Anything else there is more likely a result than the data.
-    let containers: Vec<(Format, &PathBuf)> = containers
-        .filter(|(format, path)| listing.images.is_empty() || format.is_benchmark() && path.parent() == Some(root))
-        .collect();
+    let containers: Vec<(Format, &PathBuf)> =
+        containers.filter(|(format, path)| format.stands_for(root, path, !listing.images.is_empty())).collect();
     let Some(&(format, first)) = containers.first() else {
         return match listing.images.is_empty() {
             false => folder::open(root, listing, monitor),
             true => Err(nothing_found(root, &listing.others)),
         };
     };
-    if let Some((_, other)) = containers.iter().find(|(kind, path)| *kind != format || path.parent() != first.parent())
+    if let Some((_, other)) =
+        containers.iter().find(|(kind, path)| *kind != format || home(*kind, path) != home(format, first))
     {
         let (first, other) = (first.display(), other.display());
         return Err(Error::file(root, format_args!("holds more than one data set ({first} and {other}); name one")));
     }
     format.open(root, &containers.into_iter().map(|(_, path)| path.clone()).collect::<Vec<_>>())
+}
+
+/// The folder that the files of one data set share. Parquet shards may sit one level down, in a folder for each split.
+fn home(format: Format, path: &Path) -> Option<&Path> {
+    let folder = path.parent()?;
+    let is_split_folder = format == Format::Parquet && Split::from_word(&lowercase_name(folder)).is_some();
+    if is_split_folder { folder.parent() } else { Some(folder) }
 }
 
 fn nothing_found(root: &Path, others: &[PathBuf]) -> Error {
@@ -109,6 +139,7 @@ fn nothing_found(root: &Path, others: &[PathBuf]) -> Error {
 fn advice(path: &Path) -> &'static str {
     let name = lowercase_name(path);
     match extension(path).as_str() {
+        "csv" | "tsv" => "if a table lists the images, give that file rather than its folder",
         "xlsx" | "xls" | "ods" | "numbers" => "save the sheet as CSV",
         "zip" | "tar" | "tgz" | "7z" | "rar" => "unpack the archive first",
         "gz" if name.ends_with(".tar.gz") => "unpack the archive first",
