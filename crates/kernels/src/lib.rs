@@ -1,1 +1,59 @@
-//! CPU kernels.
+//! The CPU kernels of siamlda: the passes of one block (3×3 convolution, batch norm, activation, dropout, pooling).
+//!
+//! Only a convolution's raw output is ever stored. The cheap layers after it are a description, an [`Activation`],
+//! which the next pass evaluates as it reads. Every sum has an order that depends on the shapes alone, so the number
+//! of threads never changes a result. Work runs on the caller's rayon pool.
+
+mod block;
+mod buffer;
+mod maps;
+mod path;
+mod reference;
+mod vector;
+mod view;
+
+pub use block::{Activation, ChannelSums, Dropout, Filter, FilterUse, Function, Gradient, Input};
+pub use maps::{Maps, Shape};
+pub use path::Path;
+pub use view::{Products, View};
+
+/// One implementation of every pass. Weights are laid out `[ky][kx][input][output]`, and images channels last.
+pub trait Kernels: Send {
+    /// Prepares `weights` for one use.
+    fn pack(&mut self, weights: &[f32], inputs: usize, outputs: usize, purpose: FilterUse, filter: &mut Filter);
+
+    /// `raw = input ∗ filter`, with padding 1. `sums` gets Σ raw and Σ raw².
+    fn forward(&mut self, input: Input<'_>, filter: &Filter, raw: &mut Maps, sums: &mut ChannelSums);
+
+    /// Carries `gradient` back through the convolution and then through the activation `below` it.
+    /// `out` gets g, the gradient of that block's normalised values, and `sums` gets Σ g and Σ g·raw.
+    fn backward_input(
+        &mut self,
+        gradient: Gradient<'_>,
+        filter: &Filter,
+        below: Activation<'_>,
+        out: &mut Maps,
+        sums: &mut ChannelSums,
+    );
+
+    /// Writes the gradient of the convolution's weights.
+    fn backward_weights(&mut self, input: Input<'_>, gradient: Gradient<'_>, out: &mut [f32]);
+
+    /// Writes the values of `activation` as plain f32.
+    fn activate(&mut self, activation: Activation<'_>, out: &mut [f32]);
+
+    /// The second half of [`Kernels::backward_input`], from the plain f32 gradient of the activation's values.
+    fn activate_backward(
+        &mut self,
+        activation: Activation<'_>,
+        gradient: &[f32],
+        out: &mut Maps,
+        sums: &mut ChannelSums,
+    );
+
+    /// `out = left · right`, row-major.
+    fn matmul(&mut self, left: View<'_>, right: View<'_>, products: Products, out: &mut [f32]);
+
+    /// Does nothing but multiply and add in registers on this thread. Returns the floating-point operations done.
+    fn burn(&self, rounds: usize) -> f64;
+}

@@ -1,0 +1,96 @@
+//! Aligned memory that is kept from step to step.
+
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::{Pod, Zeroable};
+
+/// Channels are handled in groups of this many, whatever the width of the CPU's vectors.
+pub(crate) const LANES: usize = 16;
+
+/// One cache line: sixteen f32 values, or sixteen pairs of bf16 values.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C, align(64))]
+pub(crate) struct Line(pub(crate) [f32; LANES]);
+
+// SAFETY: sixteen floats fill the 64 bytes, and every bit pattern is a float.
+#[allow(unsafe_code)]
+unsafe impl Zeroable for Line {}
+#[allow(unsafe_code)]
+unsafe impl Pod for Line {}
+
+impl Line {
+    /// The first sixteen values, or all of fewer followed by zeros.
+    #[inline(always)]
+    pub(crate) fn padded(values: &[f32]) -> Self {
+        if let Some(full) = values.first_chunk() {
+            return Self(*full);
+        }
+        let mut line = Self::default();
+        line.0[..values.len()].copy_from_slice(values);
+        line
+    }
+
+    /// Writes as many values as `out` has room for.
+    #[inline(always)]
+    pub(crate) fn write_to(&self, out: &mut [f32]) {
+        match out.first_chunk_mut() {
+            Some(full) => *full = self.0,
+            None => out.copy_from_slice(&self.0[..out.len()]),
+        }
+    }
+}
+
+/// Memory that only grows, so that a training step allocates nothing after the first.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Buffer(Vec<Line>);
+
+impl Buffer {
+    /// The first `count` lines, with unspecified content.
+    pub(crate) fn take(&mut self, count: usize) -> &mut [Line] {
+        if self.0.len() < count {
+            // Free the old memory first: its content is not needed, and the peak stays lower.
+            self.0 = Vec::new();
+            self.0.reserve_exact(count);
+            ask_for_huge_pages(&mut self.0);
+            self.0.resize(count, Line::default());
+        }
+        &mut self.0[..count]
+    }
+
+    pub(crate) fn zeroed(&mut self, count: usize) -> &mut [Line] {
+        let lines = self.take(count);
+        lines.fill(Line::default());
+        lines
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [Line];
+
+    fn deref(&self) -> &[Line] {
+        &self.0
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [Line] {
+        &mut self.0
+    }
+}
+
+/// Feature maps are streamed once a pass, so with 4 KiB pages the TLB misses every 64 lines.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn ask_for_huge_pages(lines: &mut Vec<Line>) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = lines.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(HUGE_PAGE);
+    let length = (lines.capacity() * size_of::<Line>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        // SAFETY: the range lies inside the allocation, and the advice changes no content. A refusal is harmless.
+        unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ask_for_huge_pages(_: &mut Vec<Line>) {}

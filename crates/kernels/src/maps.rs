@@ -1,0 +1,63 @@
+//! Feature maps in the storage format of the kernels that wrote them.
+
+use bytemuck::Pod;
+
+use crate::buffer::{Buffer, LANES, Line};
+
+/// The size of a batch of feature maps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    pub images: usize,
+    pub height: usize,
+    pub width: usize,
+    pub channels: usize,
+}
+
+impl Shape {
+    pub fn pixels(&self) -> usize {
+        self.images * self.height * self.width
+    }
+
+    pub fn values(&self) -> usize {
+        self.pixels() * self.channels
+    }
+
+    /// After 2×2 pooling, which drops an odd last row or column.
+    pub fn pooled(self) -> Self {
+        Self { height: self.height / 2, width: self.width / 2, ..self }
+    }
+
+    /// Groups of sixteen channels in a pixel.
+    pub(crate) fn groups(&self) -> usize {
+        self.channels.div_ceil(LANES)
+    }
+
+    pub(crate) fn pixel(&self, image: usize, y: usize, x: usize) -> usize {
+        (image * self.height + y) * self.width + x
+    }
+}
+
+/// A batch of feature maps: channels last, padded with zeros to whole groups, in f32 or bf16.
+#[derive(Clone, Debug, Default)]
+pub struct Maps {
+    shape: Shape,
+    buffer: Buffer,
+}
+
+impl Maps {
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// `Group` holds sixteen channels of one pixel.
+    pub(crate) fn groups<Group: Pod>(&self) -> &[Group] {
+        &bytemuck::cast_slice(&self.buffer)[..self.shape.pixels() * self.shape.groups()]
+    }
+
+    pub(crate) fn reshape<Group: Pod>(&mut self, shape: Shape) -> &mut [Group] {
+        self.shape = shape;
+        let count = shape.pixels() * shape.groups();
+        let lines = self.buffer.take((count * size_of::<Group>()).div_ceil(size_of::<Line>()));
+        &mut bytemuck::cast_slice_mut(lines)[..count]
+    }
+}

@@ -1,0 +1,147 @@
+//! The one inner product that every pass ends in.
+
+use std::hint::black_box;
+
+use fearless_simd::prelude::*;
+
+use super::isa::{Isa, vectorised};
+use crate::buffer::{LANES, Line};
+
+/// `out[row][group] (+)= Σ_k left[row][k] · right[k][group]`, where each word of `left` is broadcast over the lanes.
+#[derive(Clone, Copy)]
+pub(super) struct Product<'a> {
+    pub rows: usize,
+    pub groups: usize,
+    pub depth: usize,
+    pub left: &'a [f32],
+    /// Words from one row of `left` to the next, and from one k to the next.
+    pub left_strides: (usize, usize),
+    pub right: &'a [Line],
+    pub right_stride: usize,
+    pub out_stride: usize,
+    pub accumulate: bool,
+}
+
+impl Product<'_> {
+    /// With `PACKED` the operands hold [`Isa::pack`]'s words, and otherwise plain f32.
+    #[inline(never)]
+    pub(super) fn run<I: Isa, const PACKED: bool>(&self, isa: I, out: &mut [Line]) {
+        assert!(self.rows > 0 && self.groups > 0 && self.depth > 0);
+        assert!((self.rows - 1) * self.left_strides.0 + (self.depth - 1) * self.left_strides.1 < self.left.len());
+        assert!((self.depth - 1) * self.right_stride + self.groups <= self.right.len());
+        assert!((self.rows - 1) * self.out_stride + self.groups <= out.len());
+        let out = out.as_mut_ptr();
+        vectorised!(isa, {
+            let mut group = 0;
+            while group < self.groups {
+                // SAFETY: the assertions cover every row, group and k, and no strip is wider than what is left.
+                // Each shape keeps at least twelve sums in flight where it can, to hide the latency of a product.
+                group += unsafe {
+                    match self.groups - group {
+                        4.. if I::STRIP == 4 => self.strip::<I, PACKED, 6, 4>(isa, group, out),
+                        2.. if I::STRIP == 4 => self.strip::<I, PACKED, 8, 2>(isa, group, out),
+                        _ if I::STRIP == 4 => self.strip::<I, PACKED, 8, 1>(isa, group, out),
+                        _ => self.strip::<I, PACKED, 6, 1>(isa, group, out),
+                    }
+                };
+            }
+        });
+    }
+
+    #[inline(always)]
+    unsafe fn strip<I: Isa, const PACKED: bool, const ROWS: usize, const GROUPS: usize>(
+        &self,
+        isa: I,
+        group: usize,
+        out: *mut Line,
+    ) -> usize {
+        let mut row = 0;
+        while row < self.rows {
+            // SAFETY: no tile is taller than what is left.
+            row += unsafe {
+                match self.rows - row {
+                    // Eight rows are better as two tiles of four than as six and two.
+                    left if left >= ROWS && !(ROWS == 6 && left == 8) => {
+                        self.tile::<I, PACKED, ROWS, GROUPS>(isa, row, group, out)
+                    }
+                    4.. => self.tile::<I, PACKED, 4, GROUPS>(isa, row, group, out),
+                    2.. => self.tile::<I, PACKED, 2, GROUPS>(isa, row, group, out),
+                    _ => self.tile::<I, PACKED, 1, GROUPS>(isa, row, group, out),
+                }
+            };
+        }
+        GROUPS
+    }
+
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "the indices also address the operands")]
+    unsafe fn tile<I: Isa, const PACKED: bool, const ROWS: usize, const GROUPS: usize>(
+        &self,
+        isa: I,
+        row: usize,
+        group: usize,
+        out: *mut Line,
+    ) -> usize {
+        let (row_stride, step) = self.left_strides;
+        // SAFETY: the caller keeps the tile inside the product, which `run` checked against the slices.
+        unsafe {
+            let mut left = self.left.as_ptr().add(row * row_stride);
+            let mut right = self.right.as_ptr().add(group);
+            let out = out.add(row * self.out_stride + group);
+            let mut sums = [[isa.splat(0.0); GROUPS]; ROWS];
+            if self.accumulate {
+                for r in 0..ROWS {
+                    for g in 0..GROUPS {
+                        sums[r][g] = isa.load(&*out.add(r * self.out_stride + g));
+                    }
+                }
+            }
+            for _ in 0..self.depth {
+                let mut factors = [isa.splat(0.0); GROUPS];
+                for g in 0..GROUPS {
+                    factors[g] = isa.load(&*right.add(g));
+                }
+                for r in 0..ROWS {
+                    let word = isa.splat(*left.add(r * row_stride));
+                    for g in 0..GROUPS {
+                        let sum = sums[r][g];
+                        sums[r][g] =
+                            if PACKED { isa.dot(sum, word, factors[g]) } else { word.mul_add(factors[g], sum) };
+                    }
+                }
+                left = left.wrapping_add(step);
+                right = right.wrapping_add(self.right_stride);
+            }
+            for r in 0..ROWS {
+                for g in 0..GROUPS {
+                    *out.add(r * self.out_stride + g) = isa.line(sums[r][g]);
+                }
+            }
+        }
+        ROWS
+    }
+}
+
+/// The tile's arithmetic with no loads: the most that this instruction set can do.
+pub(super) fn burn<I: Isa>(isa: I, rounds: usize) -> f64 {
+    #[inline(always)]
+    fn chains<I: Isa, const COUNT: usize>(isa: I, rounds: usize) -> usize {
+        let factor = isa.splat(black_box(0.0));
+        let mut sums = [factor; COUNT];
+        for sum in &mut sums {
+            *sum = isa.splat(black_box(1.0));
+        }
+        for _ in 0..rounds {
+            for sum in &mut sums {
+                *sum = isa.dot(*sum, factor, factor);
+            }
+        }
+        for sum in sums {
+            black_box(isa.line(sum));
+        }
+        COUNT
+    }
+    let count =
+        vectorised!(isa, { if I::STRIP == 4 { chains::<I, 24>(isa, rounds) } else { chains::<I, 6>(isa, rounds) } });
+    rounds as f64 * (2 * count * LANES * I::DEPTH) as f64
+}
