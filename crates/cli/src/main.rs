@@ -1,1 +1,5 @@
-fn main() {}
+//! The `siamlda` command.
+
+fn main() -> std::process::ExitCode {
+    siamlda_cli::run(std::env::args_os()).into()
+}

@@ -1,0 +1,57 @@
+//! The command line of siamlda, as a function, so that the binary and the Python package share it.
+//! Internal: no stable interface.
+
+mod commands;
+mod options;
+mod terminal;
+
+use std::ffi::OsString;
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+
+use clap::Parser;
+use siamlda::ErrorKind;
+
+use crate::commands::Command;
+use crate::options::Compute;
+
+/// Learns a tiny image descriptor from labelled images, then classifies, searches, compares and spots unknowns.
+#[derive(Parser)]
+#[command(name = "siamlda", bin_name = "siamlda", version, after_help = "Start with: siamlda train demo")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    compute: Compute,
+}
+
+/// Runs the command in `arguments`, which start with the program's name, and returns the exit status.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(usage) => {
+            let _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    // The library catches the panics of decoders and turns them into errors, so only an uncaught one is shown.
+    panic::set_hook(Box::new(|_| {}));
+    let work = || {
+        let runtime = cli.compute.runtime()?;
+        runtime.install(|| cli.command.run(&runtime))
+    };
+    let error = panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|cause| {
+        let cause = cause.downcast_ref::<String>().map(String::as_str).or(cause.downcast_ref::<&str>().copied());
+        Err(anyhow::anyhow!("a bug in siamlda stopped the command ({}); please report it", cause.unwrap_or("unknown")))
+    });
+    let Err(error) = error else { return 0 };
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return 0;
+    }
+    terminal::say(&format!("error: {error:#}"));
+    if error.downcast_ref::<siamlda::Error>().is_some_and(|error| error.kind() == ErrorKind::Interrupted) {
+        130
+    } else {
+        1
+    }
+}

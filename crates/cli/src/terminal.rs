@@ -1,0 +1,82 @@
+//! Progress, notes and warnings on standard error, and Ctrl-C.
+
+use std::io::{self, Write};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
+use siamlda::{Event, Monitor};
+
+/// A task that ends sooner gets no bar.
+const BAR_DELAY: Duration = Duration::from_millis(200);
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+/// Writes a line to standard error. Nobody may be reading it, which is no reason to stop.
+pub(crate) fn say(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// From now on the first Ctrl-C asks the work to save and stop, and a second one ends the process.
+pub(crate) fn stop_gently_on_ctrl_c() {
+    // Without a handler Ctrl-C still ends the process, and the last checkpoint stands.
+    let _ = ctrlc::set_handler(|| {
+        if STOP.swap(true, Ordering::Relaxed) {
+            std::process::exit(130);
+        }
+    });
+}
+
+struct Task {
+    name: String,
+    started: Instant,
+    bar: Option<ProgressBar>,
+}
+
+#[derive(Default)]
+pub(crate) struct Terminal {
+    task: Mutex<Option<Task>>,
+}
+
+impl Monitor for Terminal {
+    fn event(&self, event: Event<'_>) {
+        let Ok(mut current) = self.task.lock() else { return };
+        let line = match event {
+            Event::Progress { task, unit, done, total, .. } => {
+                current.take_if(|current| current.name != task || done >= total);
+                if done < total {
+                    let task =
+                        current.get_or_insert_with(|| Task { name: task.into(), started: Instant::now(), bar: None });
+                    if task.started.elapsed() > BAR_DELAY {
+                        task.bar.get_or_insert_with(|| bar(&task.name, unit, done, total)).set_position(done);
+                    }
+                }
+                return;
+            }
+            Event::Note(note) => note.into(),
+            Event::Warning(warning) => format!("warning: {warning}"),
+            _ => return,
+        };
+        match current.as_ref().and_then(|task| task.bar.as_ref()) {
+            Some(bar) => bar.suspend(|| say(&line)),
+            None => say(&line),
+        }
+    }
+
+    fn should_stop(&self) -> bool {
+        STOP.load(Ordering::Relaxed)
+    }
+}
+
+/// It is drawn only on a terminal, and clears itself when it is dropped.
+fn bar(name: &str, unit: &str, done: u64, total: u64) -> ProgressBar {
+    let rate = if unit == "bytes" { "{bytes_per_sec}".into() } else { format!("{{rate}} {unit}/s") };
+    let template = format!("{name} {{wide_bar}} {{percent:>3}}%  {rate}  {{eta}} left");
+    let whole_rate =
+        |state: &ProgressState, out: &mut dyn std::fmt::Write| write!(out, "{:.0}", state.per_sec()).unwrap_or(());
+    let style = ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::new(total).with_style(style.with_key("rate", whole_rate)).with_position(done);
+    bar.reset_eta();
+    bar
+}

@@ -1,0 +1,49 @@
+//! A backbone with the preprocessing of its images.
+
+use rayon::prelude::*;
+
+use crate::backbone::Backbone;
+use crate::data::{Dataset, fit_preprocess};
+use crate::error::ensure;
+use crate::image::Preprocess;
+use crate::settings::ImageSize;
+use crate::{Result, Runtime};
+
+const BATCH: usize = 16;
+
+#[derive(Clone)]
+pub(crate) struct Frozen {
+    pub backbone: Backbone,
+    pub preprocess: Preprocess,
+}
+
+impl Frozen {
+    /// Takes the range and the resize rule from the training images, and the normalisation from the backbone.
+    pub(crate) fn open(spec: &str, size: Option<ImageSize>, train: &Dataset, runtime: &Runtime) -> Result<Self> {
+        ensure!(!train.is_vectors(), "a backbone reads images, and these are feature vectors; drop --backbone");
+        let backbone = Backbone::open(spec, size.map(|size| (size.height, size.width)), runtime.monitor())?;
+        let info = backbone.info();
+        // The size affects only the mean and deviation, which are replaced, so a small one saves time.
+        let fitted = fit_preprocess(train, (8, 8), Some(info.channels), runtime.monitor())?;
+        let (mean, std) = (info.mean.clone(), info.std.clone());
+        let preprocess = Preprocess { height: info.height, width: info.width, mean, std, ..fitted };
+        preprocess.validate()?;
+        Ok(Self { backbone, preprocess })
+    }
+
+    /// The features of each image, as unlabelled vectors.
+    pub(crate) fn features(&self, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
+        let (length, batch) = (self.preprocess.len(), BATCH.max(runtime.threads()));
+        let mut features = Vec::new();
+        for first in (0..data.len()).step_by(batch) {
+            let end = data.len().min(first + batch);
+            let mut pixels = vec![0.0; (end - first) * length];
+            pixels.par_chunks_mut(length).zip(first..end).try_for_each(|(out, index)| {
+                self.preprocess.apply(&data.image(index)?, out).map_err(|error| error.about(data.name(index)))
+            })?;
+            features.extend(self.backbone.features(&pixels, runtime.threads())?);
+            runtime.monitor().progress("backbone", "images", end, data.len())?;
+        }
+        Dataset::from_vectors(self.backbone.info().dim, features)
+    }
+}

@@ -1,0 +1,11 @@
+//! The network: its description, its weights, and the engine that runs it.
+
+mod architecture;
+mod conv_stack;
+mod engine;
+mod init;
+mod network;
+
+pub(crate) use architecture::{Activation, Architecture, Conv, GlobalPool, Hidden, PAPER_NETWORKS};
+pub(crate) use engine::{Engine, Mode};
+pub(crate) use network::{BATCH_NORM_EPSILON, Network, Role, Slot};

@@ -1,0 +1,19 @@
+//! Training: the data of a job, the loop, optimisers and checkpoints.
+
+mod bench;
+mod checkpoint;
+mod cross_fit;
+mod epochs;
+mod job;
+mod muon;
+mod optimizer;
+mod splits;
+#[cfg(test)]
+mod tests;
+mod trainer;
+
+pub use bench::{Benchmark, LayerTime, benchmark};
+pub(crate) use epochs::Checkpoints;
+pub use epochs::Epoch;
+pub(crate) use job::{Job, Outcome};
+pub(crate) use splits::Splits;

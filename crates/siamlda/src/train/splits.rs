@@ -1,0 +1,106 @@
+//! Checking the images, and deciding which train, which validate and which test.
+
+use crate::data::{Dataset, Split, hold_out};
+use crate::error::ensure;
+use crate::image::stable_hash;
+use crate::settings::Settings;
+use crate::{Monitor, Result};
+
+const VALIDATION_SHARE: f64 = 0.1;
+/// Small sets give up more than a tenth, towards this many images, so that a threshold can be set.
+const WANTED_FOR_VALIDATION: f64 = 50.0;
+const MOST_FOR_VALIDATION: f64 = 5000.0;
+/// Heads train in seconds, so below this many vectors they use all of them and are calibrated by cross-fitting.
+const CROSS_FIT_BELOW: usize = 2000;
+
+pub(crate) struct Splits {
+    pub train: Dataset,
+    /// Also holds any classes that `train` lacks.
+    pub validation: Option<Dataset>,
+    pub test: Option<Dataset>,
+    /// The label of each training image.
+    pub labels: Vec<usize>,
+    /// The fingerprint of each training image.
+    pub fingerprints: Vec<u64>,
+    pub typical_size: (usize, usize),
+}
+
+impl Splits {
+    /// Sets `settings.val_fraction` to the share that was held out.
+    pub(crate) fn new(
+        data: &Dataset,
+        validation: Option<&Dataset>,
+        settings: &mut Settings,
+        skip_bad: bool,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        ensure!(!data.is_empty(), "there are no images to train on");
+        let (data, survey) = data.without_bad(skip_bad, monitor)?;
+        survey.warnings().iter().for_each(|warning| monitor.warn(warning));
+        let is_training = |&index: &usize| data.split_of(index).is_none_or(|split| split == Split::Train);
+        let mut rows: Vec<usize> = (0..data.len()).filter(is_training).collect();
+        ensure!(!rows.is_empty(), "{}: there is no training split", data.origin());
+        check_learnable(&data.subset(&rows))?;
+
+        let mut validation = match validation {
+            Some(given) => Some(given.split(Split::Val).as_ref().unwrap_or(given).without_bad(skip_bad, monitor)?.0),
+            None => data.split(Split::Val),
+        };
+        if validation.is_none() {
+            let (count, head_only) = (rows.len() as f64, data.is_vectors() || settings.backbone.is_some());
+            let share = *settings.val_fraction.get_or_insert(if head_only && rows.len() < CROSS_FIT_BELOW {
+                0.0
+            } else {
+                VALIDATION_SHARE
+                    .max(WANTED_FOR_VALIDATION / count)
+                    .min(MOST_FOR_VALIDATION / count)
+                    .min(2.0 * VALIDATION_SHARE)
+            });
+            let (kept, held) = hold_out(&data.subset(&rows), share, settings.seed.unwrap_or(0));
+            let [kept, held]: [Vec<usize>; 2] = [kept, held].map(|part| part.iter().map(|&at| rows[at]).collect());
+            validation = (!held.is_empty()).then(|| data.subset(&held));
+            rows = kept;
+        }
+        let train = data.subset(&rows);
+        Ok(Self {
+            labels: (0..train.len()).filter_map(|index| train.label(index)).collect(),
+            fingerprints: rows.iter().map(|&index| survey.fingerprints()[index]).collect(),
+            train,
+            validation,
+            test: data.split(Split::Test),
+            typical_size: survey.typical_size(),
+        })
+    }
+
+    /// Changes if any training image or label does.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        let labels: Vec<u64> = self.labels.iter().map(|&label| label as u64).collect();
+        stable_hash(&[bytemuck::cast_slice(&self.fingerprints), bytemuck::cast_slice(&labels)])
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        let count = |part: &Option<Dataset>| part.as_ref().map_or(0, Dataset::len);
+        let (classes, train) = (self.train.classes().len(), self.train.len());
+        let (validation, test) = (count(&self.validation), count(&self.test));
+        format!(
+            "data: {}; {classes} classes; {train} to train, {validation} to validate, {test} to test",
+            self.train.origin()
+        )
+    }
+}
+
+fn check_learnable(train: &Dataset) -> Result<()> {
+    let origin = train.origin();
+    ensure!((0..train.len()).all(|index| train.label(index).is_some()), "{origin}: every training image needs a label");
+    ensure!(
+        train.classes().len() > 1,
+        "{origin}: there is only one class, {:?}, and training learns what tells classes apart; add another",
+        train.classes()[0]
+    );
+    ensure!(
+        train.len() > train.classes().len(),
+        "{origin}: every class has one image, so nothing shows how images vary within a class; add more images, or \
+         enroll these into a trained model"
+    );
+    Ok(())
+}
