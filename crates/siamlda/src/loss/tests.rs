@@ -30,7 +30,7 @@ fn every_gradient_matches_finite_differences() {
         Loss::Kl(kl),
         Loss::Kl(KlLoss { power: 1.0, shrinkage: Some(0.0), ..kl }),
         Loss::Kl(KlLoss { power: 0.0, shrinkage: Some(1.0), ..kl }),
-        Loss::Kl(KlLoss { power: -3.5, cap: Some(3.0), ..kl }),
+        Loss::Kl(KlLoss { power: -3.5, cap: Some(6.0), ..kl }),
         Loss::Kl(KlLoss { image_weight: 0.7, ..kl }),
         Loss::DeepLda { margin: 1.0 },
         Loss::Softmax { smoothing: 0.1 },

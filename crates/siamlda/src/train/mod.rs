@@ -17,3 +17,4 @@ pub(crate) use epochs::Checkpoints;
 pub use epochs::Epoch;
 pub(crate) use job::{Job, Outcome};
 pub(crate) use splits::Splits;
+pub(crate) use trainer::initial_network;

@@ -41,7 +41,7 @@ pub(super) struct Trainer<'a> {
 }
 
 /// The network that a run starts from.
-pub(super) fn initial_network(recipe: &Recipe, train: &Rows<'_>) -> Result<Network> {
+pub(crate) fn initial_network(recipe: &Recipe, train: &Rows<'_>) -> Result<Network> {
     let mut network = recipe.network.clone();
     if recipe.epochs == 0 {
         network.pass_through();
