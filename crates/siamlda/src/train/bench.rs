@@ -100,7 +100,7 @@ fn measure(job: &Job, seconds: f64, runtime: &Runtime) -> Result<Benchmark> {
     let path = runtime.path();
     let burn = || {
         let started = Instant::now();
-        rayon::broadcast(|_| path.kernels().burn(2_000_000)).iter().sum::<f64>() / started.elapsed().as_secs_f64()
+        rayon::broadcast(|_| path.kernels().burn(6_000_000)).iter().sum::<f64>() / started.elapsed().as_secs_f64()
     };
     let peak = (0..5).map(|_| burn()).fold(0.0, f64::max);
     let operations = 2.0 * network.multiplications() * batch_size as f64;
