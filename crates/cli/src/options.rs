@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use siamlda::{Dataset, Precision, Runtime};
+use siamlda::{Dataset, Event, Model, Precision, Runtime, Split};
 
 use crate::terminal::Terminal;
 
@@ -44,6 +44,65 @@ impl Inputs {
     }
 }
 
+/// Opens labelled data and takes one split of it, as [`pick_split`] does.
+pub(crate) fn open_split(path: &Path, asked: Option<Split>, usual: &[Split], runtime: &Runtime) -> Result<Dataset> {
+    pick_split(&Dataset::open(path, runtime.monitor())?, path, asked, usual, runtime)
+}
+
+/// The split that was asked for, or else the first of the `usual` ones that `data` has, or else all of it.
+pub(crate) fn pick_split(
+    data: &Dataset,
+    path: &Path,
+    asked: Option<Split>,
+    usual: &[Split],
+    runtime: &Runtime,
+) -> Result<Dataset> {
+    if let Some(split) = asked {
+        return data.split(split).with_context(|| format!("{}: has no {split} split", path.display()));
+    }
+    let Some((split, part)) = usual.iter().find_map(|&split| Some((split, data.split(split)?))) else {
+        return Ok(data.clone());
+    };
+    runtime.monitor().event(Event::Note(&format!("using the {split} split of {}", path.display())));
+    Ok(part)
+}
+
+/// Parses an error rate.
+pub(crate) fn rate(text: &str) -> Result<f64> {
+    text.parse().ok().filter(|&rate| rate > 0.0 && rate < 1.0).context("give a fraction between 0 and 1, such as 0.05")
+}
+
+#[derive(Args)]
+pub(crate) struct Priors {
+    /// The share of images expected in a class, such as good=0.98; may be repeated. The others share the rest
+    #[arg(long, value_name = "CLASS=SHARE", value_parser = prior)]
+    prior: Vec<(String, f64)>,
+}
+
+fn prior(text: &str) -> Result<(String, f64)> {
+    let (name, share) = text.rsplit_once('=').context("write it as CLASS=SHARE")?;
+    Ok((name.into(), rate(share.trim())?))
+}
+
+impl Priors {
+    pub(crate) fn apply(&self, model: Model) -> Result<Model> {
+        if self.prior.is_empty() {
+            return Ok(model);
+        }
+        let mut shares = vec![None; model.classes().len()];
+        for (name, share) in &self.prior {
+            let class = model.classes().iter().position(|class| class == name);
+            let class =
+                class.with_context(|| format!("--prior: the model has no class {name:?}; `info` lists them"))?;
+            ensure!(shares[class].replace(*share).is_none(), "--prior: {name:?} is given twice; keep one");
+        }
+        let (given, others) = (shares.iter().flatten().sum::<f64>(), shares.len() - self.prior.len());
+        ensure!(others == 0 || given < 1.0, "--prior: the shares add up to {given}; leave some for the other classes");
+        let weights: Vec<f64> = shares.iter().map(|share| share.unwrap_or((1.0 - given) / others as f64)).collect();
+        Ok(model.with_priors(&weights)?)
+    }
+}
+
 #[derive(Args)]
 pub(crate) struct BadFiles {
     /// Leave out unreadable images instead of stopping
@@ -67,6 +126,7 @@ pub(crate) struct Overwrite {
 
 impl Overwrite {
     pub(crate) fn check(&self, path: &Path) -> Result<()> {
+        ensure!(!path.is_dir(), "{}: is a folder; give the name of a file to write", path.display());
         ensure!(self.force || !path.exists(), "{}: already exists; replace it with --force", path.display());
         Ok(())
     }

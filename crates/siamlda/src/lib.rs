@@ -35,10 +35,11 @@ mod train;
 
 pub use data::{Dataset, Split, Survey};
 pub use error::{Error, ErrorKind, Result};
-pub use eval::{Metrics, OperatingPoint, PairMetrics, ReliabilityBin};
+pub use eval::{Metrics, OperatingPoint, PairMetrics, ReliabilityBin, UnknownMetrics};
+pub use gallery::{Index, Neighbour};
 pub use image::Image;
 pub use loss::{Divergence, KlLoss, LossValue, kl_divergence};
-pub use model::{Descriptors, Model, ModelInfo, Prediction, Space};
+pub use model::{Descriptors, Model, ModelInfo, Pairs, Prediction, Rates, Space, Task, Verification};
 pub use monitor::{Event, Monitor, Silent};
 #[doc(hidden)]
 pub use run::external;

@@ -1,16 +1,22 @@
 //! One file for each subcommand: parse, call the library, print.
 
 mod bench;
+mod calibrate;
 mod check;
 mod completions;
 mod embed;
+mod enroll;
 mod eval;
 mod export;
+mod index;
 mod info;
 mod predict;
 mod recipe_flags;
+mod report;
+mod search;
 mod sweep;
 mod train;
+mod verify;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -28,6 +34,18 @@ pub(crate) enum Command {
     Predict(predict::Predict),
     /// Write the descriptors of images to a NumPy file
     Embed(embed::Embed),
+    /// Fit a model's probabilities and thresholds again, on new images
+    Calibrate(calibrate::Calibrate),
+    /// Add, replace or remove classes without training
+    Enroll(enroll::Enroll),
+    /// Store the descriptors of images for searching
+    Index(index::Index),
+    /// Find the most similar images in an index, as CSV
+    Search(search::Search),
+    /// Tell whether two images show the same class, as CSV
+    Verify(verify::Verify),
+    /// Write a model's results as one HTML page
+    Report(report::Report),
     /// Write a model as ONNX
     Export(export::Export),
     /// Train a grid of settings over seeds, and tabulate it
@@ -48,6 +66,12 @@ impl Command {
             Self::Eval(command) => command.run(runtime),
             Self::Predict(command) => command.run(runtime),
             Self::Embed(command) => command.run(runtime),
+            Self::Calibrate(command) => command.run(runtime),
+            Self::Enroll(command) => command.run(runtime),
+            Self::Index(command) => command.run(runtime),
+            Self::Search(command) => command.run(runtime),
+            Self::Verify(command) => command.run(runtime),
+            Self::Report(command) => command.run(runtime),
             Self::Export(command) => command.run(runtime),
             Self::Sweep(command) => command.run(runtime),
             Self::Info(command) => command.run(),

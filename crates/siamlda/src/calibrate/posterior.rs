@@ -50,9 +50,9 @@ impl Posterior {
     }
 
     /// The log-probability of each class, given one image's half squared distances `k`.
-    pub(crate) fn log_probabilities(&self, k: &[f32], out: &mut [f64]) {
-        for (logit, &k) in out.iter_mut().zip(k) {
-            *logit = -self.a * warp(k.into(), self.b);
+    pub(crate) fn log_probabilities(&self, k: &[f32], log_priors: &[f64], out: &mut [f64]) {
+        for ((logit, &k), log_prior) in out.iter_mut().zip(k).zip(log_priors) {
+            *logit = log_prior - self.a * warp(k.into(), self.b);
         }
         let largest = out.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let log_sum = out.iter().map(|logit| (logit - largest).exp()).sum::<f64>().ln();
@@ -149,7 +149,7 @@ mod tests {
 
     fn probabilities(posterior: Posterior, k: &[f32]) -> Vec<f64> {
         let mut out = vec![f64::NAN; k.len()];
-        posterior.log_probabilities(k, &mut out);
+        posterior.log_probabilities(k, &vec![0.0; k.len()], &mut out);
         out.into_iter().map(f64::exp).collect()
     }
 

@@ -41,6 +41,17 @@ impl Display for Metrics {
             let more = if more > 0 { format!(" and {more} more") } else { String::new() };
             lines.push(("unseen classes", format!("{names}{more} ({}, in retrieval only)", images(self.unseen_count))));
         }
+        if let Some(unknowns) = self.unknowns {
+            let parts = [
+                ("AUROC", unknowns.auroc),
+                ("flagged", unknowns.recall),
+                ("known flagged", unknowns.false_reject_rate),
+            ];
+            lines.push((
+                "as unknowns",
+                list(parts.into_iter().filter_map(|(name, value)| Some(format!("{name} {:.4}", value?)))),
+            ));
+        }
         table(formatter, &lines)
     }
 }

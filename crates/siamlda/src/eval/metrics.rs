@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::classification::{ReliabilityBin, classification};
-use super::retrieval;
+use super::retrieval::retrieval;
+use super::unknowns::UnknownMetrics;
 
 /// Beyond this the confusion matrix, which grows with the square of the classes, would take gigabytes to print.
 const MOST_CONFUSION_CLASSES: usize = 4_096;
@@ -38,10 +39,13 @@ pub struct Metrics {
     pub left_out_of_retrieval: usize,
     /// The model's classes, then the unseen ones. Lists and matrices are in this order.
     pub classes: Vec<String>,
-    /// The classes that the model does not know. Their images count in retrieval only.
+    /// The classes that the model does not know. Their images count in retrieval and as unknowns only.
     pub unseen_classes: Vec<String>,
     /// The number of images in unseen classes.
     pub unseen_count: usize,
+    /// How well the unseen classes are flagged as unknown. Absent, in JSON too, if there are none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unknowns: Option<UnknownMetrics>,
     /// The recall of each of the model's classes, or `None` for one without images.
     pub per_class_recall: Vec<Option<f64>>,
     /// For the model's classes, the number of images by true class (row) and predicted class (column).
@@ -101,7 +105,7 @@ pub(crate) fn evaluate(scored: Scored<'_>) -> Metrics {
     }
     let ranking = retrieved.scores.ok();
 
-    let no_scatter = "it needs two classes, and images that differ within a class";
+    let no_scatter = "it needs two classes, images that differ within a class, and more images than dimensions";
     match &kl_matrix {
         None => explain(&["kl_matrix"], no_scatter),
         Some(matrix) if matrix.iter().flatten().any(|value| !value.is_finite()) => {
@@ -127,6 +131,7 @@ pub(crate) fn evaluate(scored: Scored<'_>) -> Metrics {
         classes: classes.to_vec(),
         unseen_classes: classes[known..].to_vec(),
         unseen_count: labels.iter().filter(|&&label| label >= known).count(),
+        unknowns: None,
         per_class_recall: classified.map_or_else(|| vec![None; known], |scores| scores.recall.clone()),
         confusion: classified.filter(|_| known <= MOST_CONFUSION_CLASSES).map(|scores| scores.confusion()),
         reliability: classified.map(|scores| scores.reliability.clone()).unwrap_or_default(),

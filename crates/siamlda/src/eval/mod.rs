@@ -7,10 +7,10 @@ mod pairs;
 mod retrieval;
 #[cfg(test)]
 mod tests;
+mod unknowns;
 
 pub use classification::ReliabilityBin;
 pub use metrics::Metrics;
 pub(crate) use metrics::{Scored, evaluate};
 pub use pairs::{OperatingPoint, PairMetrics};
-pub(crate) use pairs::{auroc, pair_metrics};
-pub(crate) use retrieval::retrieval;
+pub use unknowns::UnknownMetrics;

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::Result;
+use crate::error::ensure;
+
 /// True-accept rates are reported at one false accept in this many different pairs.
 const PAIRS_PER_FALSE_ACCEPT: [usize; 4] = [10, 100, 1_000, 10_000];
 
@@ -35,7 +38,16 @@ pub struct OperatingPoint {
     pub tar: Option<f64>,
 }
 
-pub(crate) fn pair_metrics<T: Copy + Into<f64>>(distances: &[T], same: &[bool]) -> PairMetrics {
+impl PairMetrics {
+    /// Scores the distances of pairs against whether each truly shows one class.
+    pub fn new(distances: &[f32], same: &[bool]) -> Result<Self> {
+        let (pairs, labels) = (distances.len(), same.len());
+        ensure!(pairs == labels, "there are {labels} labels for {pairs} pairs; give one each");
+        Ok(pair_metrics(distances, same))
+    }
+}
+
+pub(super) fn pair_metrics<T: Copy + Into<f64>>(distances: &[T], same: &[bool]) -> PairMetrics {
     let same_pairs = same.iter().filter(|&&same| same).count();
     let different_pairs = same.len() - same_pairs;
     let curve = Roc::new(distances.iter().map(|&distance| -distance.into()), same);
@@ -60,7 +72,7 @@ pub(crate) fn pair_metrics<T: Copy + Into<f64>>(distances: &[T], same: &[bool]) 
 
 /// The chance that a positive scores higher than a negative, with ties counting half.
 /// `None` unless both kinds are present and every score is a number.
-pub(crate) fn auroc<T: Copy + Into<f64>>(scores: &[T], positives: &[bool]) -> Option<f64> {
+pub(super) fn auroc<T: Copy + Into<f64>>(scores: &[T], positives: &[bool]) -> Option<f64> {
     Roc::new(scores.iter().map(|&score| score.into()), positives).map(|curve| curve.area())
 }
 

@@ -1,6 +1,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::pairs::{auroc, pair_metrics};
+use super::retrieval::retrieval;
 use super::*;
 use crate::rng::Rng;
 

@@ -1,13 +1,16 @@
 //! Exact nearest neighbours by a vectorised scan.
 
+mod index;
 mod scan;
 mod shortlist;
 #[cfg(test)]
 mod tests;
+mod texts;
 
 use fearless_simd::Level;
 use rayon::prelude::*;
 
+pub use index::Index;
 use scan::{BLOCK_ROWS, Column};
 use shortlist::Shortlist;
 
@@ -16,10 +19,13 @@ const QUERY_GROUP: usize = 256;
 /// A smaller part of the gallery is not worth handing to another thread.
 const SHARD_BLOCKS: usize = 64;
 
-/// A row of the gallery and its Euclidean distance from a query.
+/// A row that a search found.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Neighbour {
+#[non_exhaustive]
+pub struct Neighbour {
+    /// Its place among the rows, in the order in which they were added.
     pub index: usize,
+    /// Its Euclidean distance from the query.
     pub distance: f32,
 }
 
@@ -59,6 +65,14 @@ impl Gallery {
                 }
             }
         });
+    }
+
+    /// All rows, one after another.
+    fn descriptors(&self) -> Vec<f32> {
+        let row = |row: usize| {
+            self.columns[row / BLOCK_ROWS * self.dim..][..self.dim].iter().map(move |column| column.0[row % BLOCK_ROWS])
+        };
+        (0..self.len).flat_map(row).collect()
     }
 
     /// The `k` nearest rows for each query, nearest first, or all rows if there are fewer.

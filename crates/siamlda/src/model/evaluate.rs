@@ -1,8 +1,10 @@
 //! Scoring a model on labelled images.
 
-use std::sync::atomic::AtomicUsize;
+use std::collections::HashSet;
 
-use super::{Descriptors, Model, Space};
+use super::decision::Decision;
+use super::{Both, Descriptors, Model, Space};
+use crate::batch::Rows;
 use crate::data::Dataset;
 use crate::error::ensure;
 use crate::eval::{self, Metrics, Scored};
@@ -14,65 +16,146 @@ pub(crate) struct Evaluation {
     pub metrics: Metrics,
     /// Places in `metrics.classes`.
     pub labels: Vec<usize>,
+    pub outputs: Outputs,
+}
+
+/// What a model gives for some images.
+pub(crate) struct Outputs {
     pub descriptors: Descriptors,
     /// Images × the model's classes.
     pub log_probabilities: Vec<f64>,
 }
 
+impl Outputs {
+    fn new(dim: usize) -> Self {
+        Self { descriptors: Descriptors::new(dim, Vec::new()), log_probabilities: Vec::new() }
+    }
+
+    fn append(&mut self, decision: &Decision<'_>, batch: &Both<Descriptors>, space: Space) {
+        self.descriptors.extend(batch.get(space).values());
+        self.log_probabilities.extend(decision.log_probabilities(batch.get(decision.class_space)));
+    }
+}
+
 impl Model {
     /// Scores every image of `data`, and warns of those that the model was trained on.
     ///
-    /// Classes are matched by name. Images of other classes count in the retrieval scores only.
+    /// Classes are matched by name. Images of other classes count in retrieval and as unknowns only.
     pub fn evaluate(&self, data: &Dataset, runtime: &Runtime) -> Result<Metrics> {
-        Ok(self.evaluation(data, runtime)?.metrics)
+        self.evaluate_with(data, None, Space::Discriminant, runtime)
+    }
+
+    /// As [`Model::evaluate`], but retrieval and separation are measured in `space`. With a `gallery`, each image
+    /// retrieves from it, not from the other images.
+    pub fn evaluate_with(
+        &self,
+        data: &Dataset,
+        gallery: Option<&Dataset>,
+        space: Space,
+        runtime: &Runtime,
+    ) -> Result<Metrics> {
+        Ok(self.evaluation_with(data, gallery, space, runtime)?.metrics)
     }
 
     pub(crate) fn evaluation(&self, data: &Dataset, runtime: &Runtime) -> Result<Evaluation> {
+        self.evaluation_with(data, None, Space::Discriminant, runtime)
+    }
+
+    fn evaluation_with(
+        &self,
+        data: &Dataset,
+        gallery: Option<&Dataset>,
+        space: Space,
+        runtime: &Runtime,
+    ) -> Result<Evaluation> {
         ensure!(!data.is_empty(), "there are no images to score");
-        let (familiar, mut descriptors) = (AtomicUsize::new(0), self.no_descriptors().discriminant);
-        self.describe(data, Some(&familiar), runtime, |batch| descriptors.extend(batch.discriminant.values()))?;
-        if let familiar @ 1.. = familiar.into_inner() {
-            let message =
-                format!("the model was trained on {familiar} of these {} images, which flatters it", data.len());
+        let (classes, mut labels) = self.match_classes(data, gallery)?;
+        let gallery_labels = labels.split_off(data.len());
+        self.warn_if_stale(runtime.monitor());
+        let (decision, mut outputs, mut scores) = (self.decision(), Outputs::new(self.dim(space)), Vec::new());
+        let fingerprints = self.describe_and_fingerprint(data, runtime, |batch| {
+            outputs.append(&decision, &batch, space);
+            scores.extend(decision.unknown_scores(batch.get(decision.unknown_space)));
+        })?;
+        if let seen @ 1.. = fingerprints.into_iter().filter(|&fingerprint| self.has_seen(fingerprint)).count() {
+            let message = format!("the model was trained on {seen} of these {} images, which flatters it", data.len());
             runtime.monitor().warn(message);
         }
-        runtime.install(|| self.score(data, descriptors))
+        let gallery = gallery.map(|gallery| self.embed(gallery, space, runtime)).transpose()?;
+        let gallery = gallery.as_ref().map(|descriptors| (descriptors.values(), &gallery_labels[..]));
+        let mut metrics = runtime.install(|| self.metrics(&classes, &labels, &outputs, gallery));
+        let unseen: Vec<bool> = labels.iter().map(|&label| label >= self.classes.len()).collect();
+        metrics.add_unknowns(&scores, &unseen, decision.threshold);
+        Ok(Evaluation { metrics, labels, outputs })
+    }
+
+    /// Scores the `descriptors` of `data`, which are in the space for classes.
+    pub(crate) fn score(&self, data: &Dataset, descriptors: Descriptors) -> Result<Evaluation> {
+        let (classes, labels) = self.match_classes(data, None)?;
+        let outputs = Outputs { log_probabilities: self.decision().log_probabilities(&descriptors), descriptors };
+        Ok(Evaluation { metrics: self.metrics(&classes, &labels, &outputs, None), labels, outputs })
+    }
+
+    /// With descriptors in the discriminant space.
+    pub(crate) fn outputs(&self, data: &Dataset, runtime: &Runtime) -> Result<Outputs> {
+        let (decision, mut outputs) = (self.decision(), Outputs::new(self.dim(Space::Discriminant)));
+        self.describe_and_fingerprint(data, runtime, |batch| outputs.append(&decision, &batch, Space::Discriminant))?;
+        Ok(outputs)
+    }
+
+    /// As [`Self::outputs`], for rows that training has loaded. They need no decoding and no backbone.
+    pub(crate) fn outputs_of_rows(&self, rows: &Rows<'_>, runtime: &Runtime) -> Result<Outputs> {
+        let (decision, mut outputs) = (self.decision(), Outputs::new(self.dim(Space::Discriminant)));
+        self.encoder.run(rows.len(), &|index, out| rows.read(index, out), runtime, |_, batch| {
+            outputs.append(&decision, &batch, Space::Discriminant);
+            runtime.monitor().progress("embedding", "images", outputs.descriptors.rows().len(), rows.len())
+        })?;
+        Ok(outputs)
     }
 
     /// The KL divergence between each two classes, on the training images.
     pub(crate) fn kl_matrix(&self) -> Vec<Vec<f64>> {
-        let divergences = self.half_squared_distances(&self.means.discriminant, Space::Discriminant);
+        let divergences = self.means.discriminant.half_squared_distances(&self.means.discriminant);
         divergences.chunks(self.classes.len()).map(|row| row.iter().map(|&value| value.into()).collect()).collect()
     }
 
-    /// Scores the discriminant `descriptors` of `data`.
-    pub(crate) fn score(&self, data: &Dataset, descriptors: Descriptors) -> Result<Evaluation> {
-        let known = self.classes.len();
-        let unseen = data.classes().iter().filter(|name| !self.classes.contains(name));
+    /// The model's classes, then the others of `data`; and the place there of each image of `data` and `gallery`.
+    /// A class that only the gallery has gets the place after the last.
+    pub(super) fn match_classes(&self, data: &Dataset, gallery: Option<&Dataset>) -> Result<(Vec<String>, Vec<usize>)> {
+        let known: HashSet<&String> = self.classes.iter().collect();
+        let unseen = data.classes().iter().filter(|name| !known.contains(name));
         let classes: Vec<String> = self.classes.iter().chain(unseen).cloned().collect();
-        let labels: Option<Vec<usize>> = data.labels_in(&classes).into_iter().collect();
-        let labels = labels.ok_or_else(|| Error::invalid("every image that is scored needs a label"))?;
-
-        let distances = self.half_squared_distances(&descriptors, Space::Discriminant);
-        let mut log_probabilities = vec![0.0; distances.len()];
-        for (row, out) in distances.chunks(known).zip(log_probabilities.chunks_mut(known)) {
-            self.calibration.posterior.log_probabilities(row, out);
+        let mut labels = Vec::new();
+        for part in [data].into_iter().chain(gallery) {
+            if let Some(index) = (0..part.len()).find(|&index| part.label(index).is_none()) {
+                return Err(Error::invalid("has no label, and every image here needs one").about(part.name(index)));
+            }
+            labels.extend(part.labels_in(&classes).into_iter().map(|label| label.unwrap_or(classes.len())));
         }
-        let (values, dim) = (descriptors.values(), descriptors.dim());
-        let scatter = Scatter::from_f32(values, dim, &labels);
+        Ok((classes, labels))
+    }
+
+    fn metrics(
+        &self,
+        classes: &[String],
+        labels: &[usize],
+        outputs: &Outputs,
+        gallery: Option<(&[f32], &[usize])>,
+    ) -> Metrics {
+        let (descriptors, dim) = (outputs.descriptors.values(), outputs.descriptors.dim());
+        let scatter = Scatter::from_f32(descriptors, dim, labels);
         let scatter = (scatter.classes.len() > 1 && scatter.scarcity() <= 1.0).then_some(scatter);
-        let metrics = eval::evaluate(Scored {
-            classes: &classes,
-            known,
-            labels: &labels,
-            log_probabilities: &log_probabilities,
-            descriptors: values,
+        eval::evaluate(Scored {
+            classes,
+            known: self.classes.len(),
+            labels,
+            log_probabilities: &outputs.log_probabilities,
+            descriptors,
             dim,
-            gallery: None,
+            gallery,
             kl_matrix: scatter.as_ref().and_then(|scatter| kl_matrix(scatter, classes.len())),
             lda_eigenvalues: scatter.and_then(|scatter| Some(scatter.discriminants(0.0, dim).ok()?.1)),
-        });
-        Ok(Evaluation { metrics, labels, descriptors, log_probabilities })
+        })
     }
 }
 

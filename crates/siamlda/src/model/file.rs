@@ -59,6 +59,9 @@ impl Model {
         file.add("features.means", &[classes, dim.features], self.means.features.values());
         file.add("discriminant.means", &[classes, dim.discriminant], self.means.discriminant.values());
         file.add("discriminant.scatter", &[dim.discriminant; 2], &self.scatter);
+        let (scores, images) = (&self.calibration.unknown_scores, self.calibration.images);
+        file.add("discriminant.unknown_scores", &[images], &scores.discriminant);
+        file.add("features.unknown_scores", &[images], &scores.features);
         file.add("training_images", &[self.training_images.len()], &self.training_images);
         let backbone = self.frozen.as_ref().map(|Frozen { backbone, preprocess }| {
             file.add("backbone.onnx", &[backbone.onnx().len()], backbone.onnx());
@@ -81,9 +84,13 @@ impl Model {
     /// Reads the content of a model file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (file, header): (_, Header) = Reader::open(bytes, FORMAT)?;
-        let Header { preprocess, dim, classes, counts, calibration, .. } = header;
+        let Header { preprocess, dim, classes, counts, mut calibration, .. } = header;
         preprocess.validate()?;
-        calibration.validate()?;
+        calibration.validate(classes.len())?;
+        calibration.unknown_scores = Both {
+            discriminant: file.finite("discriminant.unknown_scores", &[calibration.images])?,
+            features: file.finite("features.unknown_scores", &[calibration.images])?,
+        };
         ensure!(
             !classes.is_empty() && counts.len() == classes.len() && !counts.contains(&0) && dim.features > 0,
             "has a damaged list of classes"

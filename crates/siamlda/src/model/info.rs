@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 
 use super::file::FORMAT;
-use super::{Model, Space};
+use super::{Model, Space, Task};
 
 /// What a model takes, knows and gives. It is what `siamlda info --json` prints.
 #[derive(Clone, Debug, Serialize)]
@@ -39,12 +39,32 @@ pub struct ModelInfo {
     pub calibration_images: usize,
     /// The share of images of known classes that is flagged unknown, if there is a threshold.
     pub false_reject_rate: Option<f64>,
+    /// The unknown score above which an image is flagged.
+    pub unknown_threshold: Option<f64>,
+    /// The share of pairs of different classes that is taken for the same, if there is a threshold.
+    pub false_accept_rate: Option<f64>,
+    /// The distance below which a pair is the same.
+    pub same_threshold: Option<f64>,
+    /// Whether the classes have changed since the probabilities and the threshold for unknowns were calibrated.
+    pub stale: bool,
+    /// The classes that were added after training.
+    pub enrolled: Vec<String>,
+    /// The prior probability of each class, unless they are equal.
+    pub priors: Option<Vec<f64>>,
+    /// The space in which images are classified.
+    pub class_space: Space,
+    /// The space in which unknowns are flagged.
+    pub unknown_space: Space,
+    /// The space in which pairs are verified.
+    pub pair_space: Space,
 }
 
 impl Model {
     /// Describes the model.
     pub fn info(&self) -> ModelInfo {
-        let preprocess = self.frozen.as_ref().map_or(&self.preprocess, |frozen| &frozen.preprocess);
+        let (preprocess, calibration) = (self.image_preprocess(), &self.calibration);
+        let unknown = calibration.fits.get(self.space(Task::Unknowns)).unknown;
+        let same = calibration.fits.get(self.space(Task::Pairs)).verifier.and_then(|verifier| verifier.threshold);
         ModelInfo {
             format_version: FORMAT.version,
             input: [preprocess.height, preprocess.width, preprocess.channels],
@@ -58,8 +78,17 @@ impl Model {
             classes: self.classes.clone(),
             counts: self.counts.clone(),
             lda_eigenvalues: self.eigenvalues.clone(),
-            calibration_images: self.calibration.images,
-            false_reject_rate: self.calibration.unknown.map(|threshold| threshold.rate),
+            calibration_images: calibration.images,
+            false_reject_rate: unknown.map(|threshold| threshold.rate),
+            unknown_threshold: unknown.map(|threshold| threshold.value),
+            false_accept_rate: same.map(|threshold| threshold.rate),
+            same_threshold: same.map(|threshold| threshold.value),
+            stale: calibration.stale,
+            enrolled: self.classes.iter().filter(|&name| calibration.enrolled.contains(name)).cloned().collect(),
+            priors: calibration.priors.clone(),
+            class_space: self.space(Task::Classes),
+            unknown_space: self.space(Task::Unknowns),
+            pair_space: self.space(Task::Pairs),
         }
     }
 }
@@ -75,13 +104,23 @@ impl Display for ModelInfo {
         let views = if self.mirror_view { "; also sees the mirror image" } else { "" };
         writeln!(out, "network      {}; {} weights{views}", self.network, self.weights)?;
         writeln!(out, "descriptor   {} numbers; {} in the features space", self.dim, self.features_dim)?;
-        match self.false_reject_rate {
-            Some(rate) => writeln!(out, "calibration  {} images; false-reject rate {rate}", self.calibration_images)?,
-            None => writeln!(out, "calibration  {} images; no threshold for unknowns", self.calibration_images)?,
-        }
-        write!(out, "classes      {}", self.classes.len())?;
-        for (name, count) in self.classes.iter().zip(&self.counts).take(SHOWN) {
-            write!(out, "\n  {count:>9}  {}", name.escape_debug())?;
+        let stale = if self.stale { "; stale, since the classes have changed: run `calibrate`" } else { "" };
+        writeln!(out, "calibration  {} images{stale}", self.calibration_images)?;
+        let rule = |side: &str, threshold: Option<f64>, kind: &str, rate: Option<f64>| match threshold.zip(rate) {
+            Some((threshold, rate)) => format!("{side} {threshold:.2}, for a {kind} rate of {rate}"),
+            None => "no threshold".into(),
+        };
+        let unknown = rule("unknown above", self.unknown_threshold, "false-reject", self.false_reject_rate);
+        writeln!(out, "unknowns     {} space; {unknown}", self.unknown_space)?;
+        let same = rule("the same below", self.same_threshold, "false-accept", self.false_accept_rate);
+        writeln!(out, "pairs        {} space; {same}", self.pair_space)?;
+        write!(out, "classes      {}, in the {} space", self.classes.len(), self.class_space)?;
+        for (class, (name, count)) in self.classes.iter().zip(&self.counts).enumerate().take(SHOWN) {
+            let enrolled = if self.enrolled.contains(name) { "  (enrolled)" } else { "" };
+            write!(out, "\n  {count:>9}  {}{enrolled}", name.escape_debug())?;
+            if let Some(prior) = self.priors.as_ref().and_then(|priors| priors.get(class)) {
+                write!(out, "  (prior {prior:.4})")?;
+            }
         }
         if self.classes.len() > SHOWN { write!(out, "\n  and {} more", self.classes.len() - SHOWN) } else { Ok(()) }
     }

@@ -19,7 +19,7 @@ pub(crate) struct Report<'a> {
 }
 
 /// One epoch of training.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Deserialize)]
 pub(crate) struct HistoryRow {
     pub epoch: usize,
     pub loss: f64,
@@ -28,7 +28,7 @@ pub(crate) struct HistoryRow {
 }
 
 /// An image as the report shows it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Picture {
     pub name: String,
     pub label: usize,

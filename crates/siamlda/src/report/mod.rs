@@ -1,6 +1,7 @@
 //! Figures as SVG, and the report: one HTML file that needs no network.
 
 mod colour;
+mod compose;
 mod curves;
 mod heat_map;
 mod input;
@@ -13,9 +14,9 @@ mod svg;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use compose::{Context, Examined, training_sample};
 pub(crate) use heat_map::heat_map_svg;
 pub(crate) use input::{HistoryRow, Mistake, Picture, Point, Report};
 pub(crate) use matrices::kl_matrix_svg;
-pub(crate) use page::html;
 pub(crate) use projection::projection_svg;
-pub(crate) use selection::{Disagreement, likely_wrong_labels, sample_rows, worst_errors};
+pub(crate) use selection::sample_rows;

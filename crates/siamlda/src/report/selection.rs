@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use crate::gallery::{Neighbour, nearest};
+use crate::model::likeliest;
 use crate::rng::Rng;
 
 /// This many neighbours vote on a label.
@@ -42,7 +43,7 @@ pub(crate) fn worst_errors(
     let error = |(row, &label): (usize, &usize)| {
         let scores = &log_probabilities[row * known..][..known];
         let own = *scores.get(label)?;
-        let predicted = (0..known).fold(0, |best, class| if scores[class] > scores[best] { class } else { best });
+        let predicted = likeliest(scores);
         (scores[predicted] > own).then(|| (own, Disagreement { row, predicted, probability: scores[predicted].exp() }))
     };
     let mut errors: Vec<_> = labels.iter().enumerate().filter_map(error).collect();

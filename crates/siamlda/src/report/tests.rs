@@ -2,6 +2,7 @@ use std::io::Cursor;
 
 use image::{GrayImage, ImageFormat, Luma};
 
+use super::page::html;
 use super::*;
 use crate::calibrate::Posterior;
 use crate::eval::{Metrics, Scored, evaluate};

@@ -1,0 +1,54 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use siamlda::{Model, Rates, Runtime, Space, Split, Task};
+
+use crate::options::{BadFiles, Overwrite, Priors, open_split, rate};
+use crate::terminal::say;
+
+#[derive(Args)]
+pub(crate) struct Calibrate {
+    /// A run folder or a model file
+    model: PathBuf,
+    /// Labelled images that the model was not trained on
+    data: PathBuf,
+    /// The model file to write
+    #[arg(long, value_name = "MODEL2")]
+    out: PathBuf,
+    /// The share of images of known classes to flag as unknown
+    #[arg(long, value_name = "R", value_parser = rate, default_value_t = Rates::default().false_reject_rate)]
+    false_reject_rate: f64,
+    /// The share of pairs of different classes that `verify` may take for the same
+    #[arg(long, value_name = "R", value_parser = rate, default_value_t = Rates::default().false_accept_rate)]
+    false_accept_rate: f64,
+    /// Flag unknowns in the discriminant or the features space [default: as the model does]
+    #[arg(long, value_name = "NAME")]
+    unknown_space: Option<Space>,
+    #[command(flatten)]
+    priors: Priors,
+    /// train, val or test [default: val, else test, else all images]
+    #[arg(long, value_name = "NAME")]
+    split: Option<Split>,
+    #[command(flatten)]
+    bad: BadFiles,
+    #[command(flatten)]
+    overwrite: Overwrite,
+}
+
+impl Calibrate {
+    pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
+        self.overwrite.check(&self.out)?;
+        let mut model = self.priors.apply(Model::load(&self.model)?)?;
+        if let Some(space) = self.unknown_space {
+            model = model.with_space(Task::Unknowns, space);
+        }
+        let data =
+            self.bad.check(&open_split(&self.data, self.split, &[Split::Val, Split::Test], runtime)?, runtime)?;
+        let mut rates = Rates::default();
+        (rates.false_reject_rate, rates.false_accept_rate) = (self.false_reject_rate, self.false_accept_rate);
+        model.calibrate(&data, rates, runtime)?.save(&self.out)?;
+        say(&format!("wrote {}", self.out.display()));
+        Ok(())
+    }
+}

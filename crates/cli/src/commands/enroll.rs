@@ -1,0 +1,58 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use siamlda::{Model, Runtime, Space, Split, Task};
+
+use crate::options::{BadFiles, Overwrite, open_split};
+use crate::terminal::say;
+
+#[derive(Args)]
+pub(crate) struct Enroll {
+    /// A run folder or a model file
+    model: PathBuf,
+    /// Labelled images of the new classes; one image a class is enough
+    #[arg(required_unless_present = "remove")]
+    data: Option<PathBuf>,
+    /// The model file to write
+    #[arg(long, value_name = "MODEL2")]
+    out: PathBuf,
+    /// Drop all the old classes
+    #[arg(long, conflicts_with = "remove")]
+    replace: bool,
+    /// Drop this class first; may be repeated
+    #[arg(long, value_name = "NAME")]
+    remove: Vec<String>,
+    /// Classify in the discriminant or the features space [default: features, unless there are 32 axes or more]
+    #[arg(long, value_name = "NAME")]
+    space: Option<Space>,
+    /// train, val or test [default: train if there is one, and otherwise all images]
+    #[arg(long, value_name = "NAME", requires = "data")]
+    split: Option<Split>,
+    #[command(flatten)]
+    bad: BadFiles,
+    #[command(flatten)]
+    overwrite: Overwrite,
+}
+
+impl Enroll {
+    pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
+        self.overwrite.check(&self.out)?;
+        let mut model = Model::load(&self.model)?.remove_classes(&self.remove)?;
+        if let Some(path) = &self.data {
+            let data = self.bad.check(&open_split(path, self.split, &[Split::Train], runtime)?, runtime)?;
+            model = model.enroll(&data, self.replace, runtime)?;
+        }
+        if let Some(space) = self.space {
+            model = model.with_space(Task::Classes, space);
+        }
+        model.save(&self.out)?;
+        say(&format!(
+            "wrote {}, with {} classes in the {} space; its calibration is stale until you run `calibrate`",
+            self.out.display(),
+            model.classes().len(),
+            model.space(Task::Classes)
+        ));
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use siamlda::{Dataset, Model, Runtime, Split};
+
+use crate::options::{BadFiles, Overwrite, open_split, pick_split};
+use crate::terminal::say;
+
+#[derive(Args)]
+pub(crate) struct Report {
+    /// A model file, or a run folder, which adds the learning curves and the settings
+    model: PathBuf,
+    /// Labelled images
+    data: PathBuf,
+    /// The page to write
+    #[arg(long, value_name = "X.html")]
+    out: PathBuf,
+    /// train, val or test [default: test if there is one, and otherwise all images]
+    #[arg(long, value_name = "NAME")]
+    split: Option<Split>,
+    /// The training images, to show beside the errors [default: the run's, or DATA's train split]
+    #[arg(long, value_name = "DATA")]
+    train: Option<PathBuf>,
+    #[command(flatten)]
+    bad: BadFiles,
+    #[command(flatten)]
+    overwrite: Overwrite,
+}
+
+impl Report {
+    pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
+        self.overwrite.check(&self.out)?;
+        let (model, all) = (Model::load(&self.model)?, Dataset::open(&self.data, runtime.monitor())?);
+        let data = self.bad.check(&pick_split(&all, &self.data, self.split, &[Split::Test], runtime)?, runtime)?;
+        let run = self.model.is_dir().then_some(self.model.as_path());
+        let training = match &self.train {
+            Some(path) => Some(open_split(path, None, &[Split::Train], runtime)?),
+            None => run.and_then(Dataset::trained_in).or_else(|| all.split(Split::Train)),
+        };
+        let training = training.map(|training| self.bad.check(&training, runtime)).transpose()?;
+        model.save_report(&self.out, &data, training.as_ref(), run, runtime)?;
+        say(&format!("wrote {}", self.out.display()));
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+use std::io;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use siamlda::{Index, Runtime, Table};
+
+use crate::options::Inputs;
+
+#[derive(Args)]
+pub(crate) struct Search {
+    /// A file that `index` wrote
+    index: PathBuf,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Rows for each query, nearest first
+    #[arg(long, value_name = "N", default_value = "5")]
+    top_k: NonZeroUsize,
+}
+
+impl Search {
+    pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
+        let (index, queries) = (Index::load(&self.index)?, self.inputs.open(runtime)?);
+        let found = index.search(&queries, self.top_k.get(), runtime)?;
+        Ok(Table::write(&mut io::stdout(), &["query", "rank", "path", "label", "distance"], |table| {
+            for (query, neighbours) in found.iter().enumerate() {
+                for (rank, neighbour) in (1_usize..).zip(neighbours) {
+                    table.row([
+                        queries.name(query).into(),
+                        rank.into(),
+                        index.name(neighbour.index).into(),
+                        index.label(neighbour.index).into(),
+                        neighbour.distance.into(),
+                    ])?;
+                }
+            }
+            Ok(())
+        })?)
+    }
+}

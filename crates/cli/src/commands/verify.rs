@@ -1,0 +1,65 @@
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use siamlda::{Dataset, Model, PairMetrics, Pairs, Runtime, Space, Table, Task};
+
+use crate::options::{BadFiles, print_line};
+use crate::terminal::say;
+
+#[derive(Args)]
+pub(crate) struct Verify {
+    /// A run folder or a model file
+    model: PathBuf,
+    /// Two images; or folders or data sets, whose images are paired in order or all with a single one
+    #[arg(num_args = 2, value_names = ["A", "B"], action = clap::ArgAction::Set, required_unless_present = "pairs")]
+    sides: Vec<PathBuf>,
+    /// A table with the columns a and b, and perhaps same (true or false)
+    #[arg(long, value_name = "CSV", conflicts_with = "sides")]
+    pairs: Option<PathBuf>,
+    /// discriminant or features [default: as the model does]
+    #[arg(long, value_name = "NAME")]
+    space: Option<Space>,
+    /// Print the scores of labelled pairs as JSON, in place of the CSV
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    bad: BadFiles,
+}
+
+impl Verify {
+    pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
+        let mut model = Model::load(&self.model)?;
+        if let Some(space) = self.space {
+            model = model.with_space(Task::Pairs, space);
+        }
+        let pairs = self.open(runtime)?;
+        let results = model.verify_pairs(&pairs, runtime)?;
+        let distances: Vec<f32> = results.iter().map(|result| result.distance).collect();
+        let metrics = pairs.same().map(|same| PairMetrics::new(&distances, same)).transpose()?;
+        if self.json {
+            let metrics = metrics.context("--json scores labelled pairs; give --pairs a table with a column 'same'")?;
+            return print_line(serde_json::to_string_pretty(&metrics)?);
+        }
+        Table::write(&mut io::stdout(), &["a", "b", "distance", "probability", "same"], |table| {
+            pairs.names().zip(results).try_for_each(|([a, b], result)| {
+                table.row([a.into(), b.into(), result.distance.into(), result.probability.into(), result.same.into()])
+            })
+        })?;
+        if let Some(metrics) = metrics {
+            say(&metrics.to_string());
+        }
+        Ok(())
+    }
+
+    fn open(&self, runtime: &Runtime) -> Result<Pairs> {
+        let monitor = runtime.monitor();
+        if let Some(table) = &self.pairs {
+            return Ok(Pairs::read(table, self.bad.skip_bad, monitor)?);
+        }
+        let (a, b) = self.sides.split_at(1);
+        let pairs = Pairs::new(&Dataset::open_inputs(a, monitor)?, &Dataset::open_inputs(b, monitor)?)?;
+        Ok(pairs.without_bad(self.bad.skip_bad, monitor)?)
+    }
+}

@@ -1,0 +1,87 @@
+//! Rows of descriptors.
+
+use std::path::Path;
+
+use npyz::WriterBuilder;
+use rayon::prelude::*;
+
+use super::Both;
+use crate::{Result, files};
+
+/// One descriptor for each image, row by row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Descriptors {
+    dim: usize,
+    values: Vec<f32>,
+}
+
+impl Descriptors {
+    pub(crate) fn new(dim: usize, values: Vec<f32>) -> Self {
+        Self { dim, values }
+    }
+
+    /// The numbers in each descriptor.
+    pub fn dim(&self) -> usize {
+        self.dim
+    }
+
+    /// All numbers, row by row.
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    /// The descriptor of each image.
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = &[f32]> {
+        self.values.chunks_exact(self.dim)
+    }
+
+    /// Writes a float32 NumPy array of images × dim.
+    pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
+        files::write_with(path.as_ref(), |out| {
+            let shape = [self.rows().len() as u64, self.dim as u64];
+            let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(out).begin_nd()?;
+            writer.extend(self.values.iter().copied())?;
+            writer.finish()
+        })
+    }
+
+    pub(crate) fn row(&self, index: usize) -> &[f32] {
+        &self.values[index * self.dim..][..self.dim]
+    }
+
+    pub(crate) fn extend(&mut self, values: &[f32]) {
+        self.values.extend_from_slice(values);
+    }
+
+    pub(crate) fn pick(&self, rows: &[usize]) -> Self {
+        Self::new(self.dim, rows.iter().flat_map(|&row| self.row(row)).copied().collect())
+    }
+
+    /// From each of `others` to each of these rows.
+    pub(super) fn half_squared_distances(&self, others: &Self) -> Vec<f32> {
+        let mut distances = vec![0.0; others.rows().len() * self.rows().len()];
+        distances.par_chunks_mut(self.rows().len()).enumerate().with_min_len(64).for_each(|(other, out)| {
+            for (out, row) in out.iter_mut().zip(self.rows()) {
+                *out = 0.5 * squared_distance(others.row(other), row);
+            }
+        });
+        distances
+    }
+}
+
+/// Summed in independent lanes, which the compiler can vectorise.
+fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (a, b) in a.iter().zip(b) {
+        sums = std::array::from_fn(|lane| sums[lane] + (a[lane] - b[lane]) * (a[lane] - b[lane]));
+    }
+    sums.iter().sum::<f32>() + a_rest.iter().zip(b_rest).map(|(a, b)| (a - b) * (a - b)).sum::<f32>()
+}
+
+impl Both<Descriptors> {
+    pub(crate) fn append(&mut self, other: &Self) {
+        self.discriminant.extend(other.discriminant.values());
+        self.features.extend(other.features.values());
+    }
+}

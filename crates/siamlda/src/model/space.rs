@@ -1,0 +1,119 @@
+//! The two spaces of descriptors, and which one serves which task.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Model;
+use crate::{Error, Result};
+
+/// With fewer discriminant axes than this, classes that training never saw are told apart better by their features.
+const AXES_FOR_NEW_CLASSES: usize = 32;
+
+/// A space of descriptors. In both, a class has unit variance in every direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Space {
+    /// The few axes that separate the training classes, best first.
+    #[default]
+    Discriminant,
+    /// What the head reads, which keeps more of what the training classes did not need.
+    Features,
+}
+
+impl FromStr for Space {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "discriminant" => Ok(Self::Discriminant),
+            "features" => Ok(Self::Features),
+            _ => Err(Error::invalid(format_args!("unknown space {name:?}; use discriminant or features"))),
+        }
+    }
+}
+
+impl fmt::Display for Space {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Discriminant => "discriminant",
+            Self::Features => "features",
+        })
+    }
+}
+
+/// A question that a model answers by distances in one [`Space`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Task {
+    /// Which class an image shows.
+    Classes,
+    /// Whether it shows none of them.
+    Unknowns,
+    /// Whether two images show the same class.
+    Pairs,
+}
+
+/// The space of each [`Task`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Spaces {
+    pub classes: Space,
+    pub unknowns: Space,
+    pub pairs: Space,
+}
+
+/// One value for each [`Space`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Both<T> {
+    pub discriminant: T,
+    pub features: T,
+}
+
+impl<T> Both<T> {
+    pub(crate) fn from_fn(mut value: impl FnMut(Space) -> T) -> Self {
+        Self { discriminant: value(Space::Discriminant), features: value(Space::Features) }
+    }
+
+    pub(crate) fn get(&self, space: Space) -> &T {
+        match space {
+            Space::Discriminant => &self.discriminant,
+            Space::Features => &self.features,
+        }
+    }
+}
+
+impl Model {
+    /// The space in which the model does `task`.
+    pub fn space(&self, task: Task) -> Space {
+        let Spaces { classes, unknowns, pairs } = self.calibration.spaces;
+        match task {
+            Task::Classes => classes,
+            Task::Unknowns => unknowns,
+            Task::Pairs => pairs,
+        }
+    }
+
+    /// A copy that does `task` in `space`. Both spaces are always calibrated, so this needs no images.
+    #[must_use]
+    pub fn with_space(&self, task: Task, space: Space) -> Self {
+        let mut model = self.clone();
+        let Spaces { classes, unknowns, pairs } = &mut model.calibration.spaces;
+        *match task {
+            Task::Classes => classes,
+            Task::Unknowns => unknowns,
+            Task::Pairs => pairs,
+        } = space;
+        model
+    }
+
+    /// `docs/descriptors.md` has the measurements behind these.
+    pub(super) fn default_spaces(&self) -> Spaces {
+        Spaces { classes: Space::Discriminant, unknowns: Space::Features, pairs: self.space_for_new_classes() }
+    }
+
+    pub(super) fn space_for_new_classes(&self) -> Space {
+        if self.dim(Space::Discriminant) < AXES_FOR_NEW_CLASSES { Space::Features } else { Space::Discriminant }
+    }
+}
