@@ -1,7 +1,10 @@
 //! Class names and their order.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::HashMap;
+
+use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use super::limits::check_classes;
 use crate::Result;
@@ -20,7 +23,7 @@ impl Labels {
         let mut first_seen: HashMap<String, u32> = HashMap::new();
         let mut rows = Vec::new();
         for name in names {
-            let name = name.as_ref();
+            let name = &*composed(name.as_ref());
             if !name.is_empty() && !first_seen.contains_key(name) {
                 check_classes(first_seen.len() + 1)?;
                 first_seen.insert(name.to_owned(), first_seen.len() as u32);
@@ -59,6 +62,11 @@ impl Labels {
         };
         Ok(Self { rows: numbers.iter().enumerate().map(label).collect::<Result<_>>()?, classes })
     }
+}
+
+/// macOS spells `é` in a folder's name as two characters, where a keyboard types one.
+fn composed(name: &str) -> Cow<'_, str> {
+    if is_nfc(name) { name.into() } else { name.nfc().collect() }
 }
 
 /// The order of a file manager: `part2` before `part10`, and letter case only to break a tie.

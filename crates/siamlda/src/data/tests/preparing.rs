@@ -176,3 +176,9 @@ fn a_pass_over_the_images_can_be_stopped() {
     }
     assert_eq!(labelled(&[0; 100]).survey(&Impatient).unwrap_err().kind(), ErrorKind::Interrupted);
 }
+
+#[test]
+fn both_spellings_of_an_accent_are_one_class() {
+    let data = Dataset::from_vectors(1, vec![0.0; 2]).unwrap().with_labels(&["caf\u{e9}", "cafe\u{301}"]).unwrap();
+    assert_eq!(data.classes(), ["caf\u{e9}"]);
+}
