@@ -30,7 +30,7 @@ pub(super) fn convolve<I: Isa>(isa: I, source: &Source<'_>, filter: &Filter, tar
     let shape = source.shape();
     let (tiles_across, bands_in_image) = (shape.width.div_ceil(2), shape.height.div_ceil(2));
     // A filter too large for the L2 cache is streamed once a chunk, so it needs more tiles to pay for that.
-    let tiles_in_chunk = if filter.reads * filter.writes > 128 * 128 { super::knob(0, 96) } else { super::knob(1, 48) };
+    let tiles_in_chunk = if filter.reads * filter.writes > 128 * 128 { 96 } else { 60 };
     let bands_in_chunk = (tiles_in_chunk / tiles_across).max(1);
     let pass = Pass { isa, source, filter, shape, tiles_across, bands_in_image, bands_in_chunk };
 

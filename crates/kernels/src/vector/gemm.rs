@@ -89,13 +89,6 @@ impl Product<'_> {
             let mut right = self.right.as_ptr().add(group);
             let out = out.add(row * self.out_stride + group);
             let mut sums = [[isa.splat(0.0); GROUPS]; ROWS];
-            if self.accumulate {
-                for r in 0..ROWS {
-                    for g in 0..GROUPS {
-                        sums[r][g] = isa.load(&*out.add(r * self.out_stride + g));
-                    }
-                }
-            }
             for _ in 0..self.depth {
                 let mut factors = [isa.splat(0.0); GROUPS];
                 for g in 0..GROUPS {
@@ -114,7 +107,9 @@ impl Product<'_> {
             }
             for r in 0..ROWS {
                 for g in 0..GROUPS {
-                    *out.add(r * self.out_stride + g) = isa.line(sums[r][g]);
+                    // Old values are added last, so that waiting for them overlaps the next tile's products.
+                    let out = out.add(r * self.out_stride + g);
+                    *out = isa.line(if self.accumulate { sums[r][g] + isa.load(&*out) } else { sums[r][g] });
                 }
             }
         }

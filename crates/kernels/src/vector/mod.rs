@@ -33,13 +33,6 @@ use self::tasks::{MAX_SLICES, for_each_task, part, with_scratch};
 use crate::buffer::{Buffer, LANES, Line};
 use crate::{Activation, ChannelSums, Filter, FilterUse, Gradient, Input, Kernels, Maps, Products, View};
 
-fn knob(index: usize, default: usize) -> usize {
-    static K: std::sync::LazyLock<Vec<Option<usize>>> = std::sync::LazyLock::new(|| {
-        (0..10).map(|i| std::env::var(format!("K{i}")).ok().map(|v| v.parse().unwrap())).collect()
-    });
-    K[index].unwrap_or(default)
-}
-
 pub(crate) struct Vector<I> {
     isa: I,
     /// What the tasks of one pass share.

@@ -42,8 +42,7 @@ pub(super) fn weight_gradient<I: Isa>(
     // Smaller blocks repeat more of the transforms, but they feed more threads and change no sum's order.
     let blocks = |side: usize| (input_groups.div_ceil(side), output_groups.div_ceil(side));
     let enough = |&(across, down): &(usize, usize)| slices * across * down >= 2 * rayon::current_num_threads();
-    let (input_blocks, output_blocks) =
-        [super::knob(2, 16), 8, 4].map(blocks).into_iter().find(enough).unwrap_or(blocks(2));
+    let (input_blocks, output_blocks) = [16, 8, 4].map(blocks).into_iter().find(enough).unwrap_or(blocks(2));
 
     let partials = scratch.take(slices * lines);
     let pass = Pass { isa, input, gradient, shape, output_groups, partials: Shared::new(partials) };
@@ -74,8 +73,9 @@ pub(super) fn add_partials(
 impl<I: Isa> Pass<'_, I> {
     fn run(&self, slice: usize, bands: Range<usize>, inputs: Range<usize>, outputs: Range<usize>) {
         let (isa, tiles, bands_in_image) = (self.isa, self.shape.width.div_ceil(2), self.shape.height.div_ceil(2));
-        let bands_in_chunk =
-            (if inputs.len() * outputs.len() > 16 { super::knob(3, 96) } else { super::knob(4, 48) } / tiles).max(1);
+        // The totals are read and written once a chunk. Those of a wide layer lie beyond the L2 cache, so it needs more.
+        let words_in_chunk = if self.shape.groups() * self.output_groups > 16 { 192 } else { 96 };
+        let bands_in_chunk = (words_in_chunk / tiles).max(1);
         // Odd strides spread the rows and planes over the cache sets.
         let layout = |groups: usize| {
             let stride = if groups > 2 { groups | 1 } else { groups };
