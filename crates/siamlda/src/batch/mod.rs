@@ -87,16 +87,22 @@ impl Batches {
 
     /// Fills `pixels` and `labels` with the next batch.
     pub(crate) fn advance(&mut self, rows: &Rows<'_>) -> Result<()> {
+        self.advance_share(rows, 0, 1)
+    }
+
+    /// As [`Self::advance`], with only every `world`th image from number `rank` on: one process's share.
+    pub(crate) fn advance_share(&mut self, rows: &Rows<'_>, rank: usize, world: usize) -> Result<()> {
         self.sampler.advance();
-        let (draws, length) = (self.sampler.batch(), self.shape.iter().product());
+        let (batch, length) = (self.sampler.batch(), self.shape.iter().product());
         self.labels.clear();
-        self.labels.extend(draws.iter().map(|draw| draw.label));
-        self.pixels.resize(draws.len() * length, 0.0);
-        self.clean.resize(draws.len() * length, 0.0);
+        self.labels.extend(batch.iter().skip(rank).step_by(world).map(|draw| draw.label));
+        self.pixels.resize(self.labels.len() * length, 0.0);
+        self.clean.resize(self.labels.len() * length, 0.0);
         let (stream, first_flips) = (Rng::new(self.seed, "augment").at(self.step), Rng::new(self.seed, "flips"));
         self.step += 1;
-        let images = self.pixels.par_chunks_mut(length).zip(self.clean.par_chunks_mut(length)).zip(draws);
-        images.enumerate().with_min_len(4).try_for_each(|(position, ((out, clean), draw))| {
+        let images = self.pixels.par_chunks_mut(length).zip(self.clean.par_chunks_mut(length));
+        images.enumerate().with_min_len(4).try_for_each(|(nth, (out, clean))| {
+            let (position, draw) = (rank + nth * world, batch[rank + nth * world]);
             rows.read(draw.item % rows.len(), clean)?;
             // Alternating shows both sides of an image sooner than tossing a coin does.
             let flipped = (first_flips.at(draw.item).below(2) + draw.visit) % 2 == 1;

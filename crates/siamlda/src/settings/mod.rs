@@ -8,6 +8,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::choices::text_of;
 pub use self::choices::{Augment, Dropout, ImageSize, LossKind, OptimizerKind, Preset};
 pub(crate) use self::recipe::{Facts, Recipe};
 use crate::net::Architecture;

@@ -117,6 +117,17 @@ fn measure(job: &Job, seconds: f64, runtime: &Runtime) -> Result<Benchmark> {
     })
 }
 
+impl Job {
+    /// The rate of training steps, in multiplications of the forward pass a second.
+    pub(crate) fn measure_rate(&self, runtime: &Runtime) -> Result<f64> {
+        let rows = self.training_rows();
+        let mut trainer = Trainer::new(&self.recipe, &rows, runtime)?;
+        let recipe = &self.recipe;
+        let step = || trainer.batches.advance(&rows).and_then(|()| trainer.differentiate()).map(drop);
+        Ok(recipe.network.multiplications() * recipe.batch_size() as f64 / median_time(1.0, runtime, step)?.0)
+    }
+}
+
 /// Repeats `work` for `seconds`, and at least three times. Returns its median time and the number of runs.
 fn median_time(seconds: f64, runtime: &Runtime, mut work: impl FnMut() -> Result<()>) -> Result<(f64, usize)> {
     let mut times: Vec<f64> = Vec::new();

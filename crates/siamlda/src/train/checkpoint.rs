@@ -22,7 +22,7 @@ struct Header {
 }
 
 impl Trainer<'_> {
-    pub(super) fn save(&self, path: &Path, data: u64, runtime: &Runtime) -> Result<()> {
+    pub(crate) fn save(&self, path: &Path, data: u64, runtime: &Runtime) -> Result<()> {
         let mut file = Writer::default();
         let tensors = [&self.network.weights, &self.optimizer.momentum, &self.optimizer.squares, &self.average];
         for (name, values) in ["weights", "momentum", "squares", "average"].into_iter().zip(tensors) {
@@ -32,7 +32,7 @@ impl Trainer<'_> {
         files::write(path, file.finish(FORMAT, &Header { data, steps, kernels, progress: self.progress.clone() })?)
     }
 
-    pub(super) fn restore(&mut self, path: &Path, data: u64, runtime: &Runtime) -> Result<()> {
+    pub(crate) fn restore(&mut self, path: &Path, data: u64, runtime: &Runtime) -> Result<()> {
         tensor_file::load(path, |bytes| {
             let (file, header): (_, Header) = Reader::open(bytes, FORMAT)?;
             ensure!(

@@ -105,7 +105,7 @@ impl Trainer<'_> {
         Ok(())
     }
 
-    fn close_epoch(
+    pub(crate) fn close_epoch(
         &mut self,
         validation: Option<&Rows<'_>>,
         checkpoints: Option<Checkpoints<'_>>,

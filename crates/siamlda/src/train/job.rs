@@ -17,11 +17,12 @@ const SUGGEST_BACKBONE_BELOW: usize = 200;
 
 pub(crate) struct Job {
     pub splits: Splits,
+    pub facts: Facts,
     pub recipe: Recipe,
-    frozen: Option<Frozen>,
-    preprocess: Preprocess,
-    train: Samples,
-    validation: Option<Samples>,
+    pub frozen: Option<Frozen>,
+    pub preprocess: Preprocess,
+    pub train: Samples,
+    pub validation: Option<Samples>,
 }
 
 /// What training gives.
@@ -76,7 +77,7 @@ impl Job {
         }
         let load = |data: &Dataset| Samples::load(data, &preprocess, monitor);
         let validation = splits.validation.as_ref().map(|data| load(&inputs(data)?)).transpose()?;
-        Ok(Self { train: load(&train)?, validation, splits, recipe, frozen, preprocess })
+        Ok(Self { train: load(&train)?, validation, splits, facts, recipe, frozen, preprocess })
     }
 
     pub(crate) fn training_rows(&self) -> Rows<'_> {
@@ -84,7 +85,7 @@ impl Job {
     }
 
     /// The validation images of known classes.
-    fn validation_rows(&self) -> Option<Rows<'_>> {
+    pub(crate) fn validation_rows(&self) -> Option<Rows<'_>> {
         let labels = self.splits.validation.as_ref()?.labels_in(self.splits.train.classes());
         let (rows, labels): (Vec<_>, _) =
             labels.iter().enumerate().filter_map(|(row, &label)| Some((row, label?))).unzip();

@@ -13,8 +13,8 @@ mod tests;
 mod trainer;
 
 pub use bench::{Benchmark, LayerTime, benchmark};
-pub(crate) use epochs::Checkpoints;
 pub use epochs::Epoch;
+pub(crate) use epochs::{Checkpoints, duration_in_words};
 pub(crate) use job::{Job, Outcome};
 pub(crate) use splits::Splits;
-pub(crate) use trainer::initial_network;
+pub(crate) use trainer::{Progress, Trainer};

@@ -25,7 +25,7 @@ pub(super) fn norm(values: &[f32]) -> f64 {
 }
 
 /// The moments are laid out like the weights.
-pub(super) struct Optimizer {
+pub(crate) struct Optimizer {
     pub momentum: Vec<f32>,
     /// Only Adam touches it, so elsewhere its pages take no memory.
     pub squares: Vec<f32>,

@@ -17,7 +17,7 @@ const WHITENING_PIXELS: usize = 500_000;
 
 /// How far a run has come.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Progress {
+pub(crate) struct Progress {
     pub step: usize,
     /// The sum of the current epoch's losses.
     pub loss: f64,
@@ -25,7 +25,7 @@ pub(super) struct Progress {
     pub history: Vec<Epoch>,
 }
 
-pub(super) struct Trainer<'a> {
+pub(crate) struct Trainer<'a> {
     pub recipe: &'a Recipe,
     pub train: &'a Rows<'a>,
     pub network: Network,
@@ -41,7 +41,7 @@ pub(super) struct Trainer<'a> {
 }
 
 /// The network that a run starts from.
-pub(crate) fn initial_network(recipe: &Recipe, train: &Rows<'_>) -> Result<Network> {
+fn initial_network(recipe: &Recipe, train: &Rows<'_>) -> Result<Network> {
     let mut network = recipe.network.clone();
     if recipe.epochs == 0 {
         network.pass_through();
@@ -58,7 +58,7 @@ pub(crate) fn initial_network(recipe: &Recipe, train: &Rows<'_>) -> Result<Netwo
 }
 
 impl<'a> Trainer<'a> {
-    pub(super) fn new(recipe: &'a Recipe, train: &'a Rows<'a>, runtime: &Runtime) -> Result<Self> {
+    pub(crate) fn new(recipe: &'a Recipe, train: &'a Rows<'a>, runtime: &Runtime) -> Result<Self> {
         let count = recipe.network.weight_count();
         Ok(Self {
             recipe,
@@ -78,6 +78,10 @@ impl<'a> Trainer<'a> {
     pub(super) fn step(&mut self) -> Result<()> {
         self.batches.advance(self.train)?;
         self.engine.clock.lap(None, "sampling");
+        self.learn()
+    }
+
+    pub(super) fn learn(&mut self) -> Result<()> {
         let (loss, length) = self.differentiate()?;
         let (step, kernels) = (self.progress.step, &mut *self.engine.kernels);
         self.optimizer.step(kernels, self.recipe, step, &mut self.network, &mut self.gradient, length);
