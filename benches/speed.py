@@ -1,0 +1,198 @@
+"""Times siamlda against PyTorch and ONNX Runtime, alternating them on the same cores. Run it on an idle Linux machine.
+
+    python benches/speed.py [--tests train avx2 memory embed start threads] [--archs mnist cifar10 stl10]
+
+Each result is one line of JSON. Rates are images a second, as medians over the rounds.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+PEER = [sys.executable, str(Path(__file__).with_name("peer.py"))]
+BATCHES = {"mnist": 500, "cifar10": 500, "stl10": 100}
+SHAPES = {"mnist": (28, 28), "cifar10": (32, 32, 3), "stl10": (96, 96, 3)}
+# Keeps glibc from returning memory between steps, which makes PyTorch much faster.
+TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
+AVX2_ONLY = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+
+Result = dict[str, Any]
+
+
+class Worker:
+    """A warmed-up peer that sleeps until it is asked for a step."""
+
+    def __init__(self, arguments: list[str], environment: Mapping[str, str]) -> None:
+        self.process = subprocess.Popen(
+            PEER + arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | environment
+        )
+        self._line()
+
+    def _line(self) -> str:
+        assert self.process.stdout
+        if not (line := self.process.stdout.readline()):
+            raise SystemExit(f"{self.process.args!r} stopped")
+        return str(line)
+
+    def step_seconds(self, for_seconds: float) -> float:
+        assert self.process.stdin
+        times: list[float] = []
+        while sum(times) < for_seconds:
+            print(file=self.process.stdin, flush=True)
+            times.append(float(self._line()))
+        return statistics.median(times)
+
+    def close(self) -> float:
+        assert self.process.stdin
+        self.process.stdin.close()
+        return peak_megabytes(self.process)
+
+
+def peak_megabytes(process: "subprocess.Popen[str]") -> float:
+    """Waits for the process, and returns its largest resident set."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = status
+    if status:
+        raise SystemExit(f"{process.args!r} failed")
+    return usage.ru_maxrss / 1024
+
+
+class Comparison:
+    def __init__(self, options: argparse.Namespace, arch: str, folder: Path) -> None:
+        self.options, self.arch, self.folder, self.batch = options, arch, folder, BATCHES[arch]
+        self.peer_flags = [arch, f"--batch={self.batch}", f"--threads={options.threads}"]
+        self.peer_flags += ["--dropout"] if options.dropout else []
+
+    def ours(self, *flags: str, kernels: str = "", threads: int = 0) -> Result:
+        command = [self.options.binary, "bench", "--json", f"--arch={self.arch}", f"--batch-size={self.batch}", *flags]
+        command += ["--optimizer=sgd", f"--threads={threads or self.options.threads}"]
+        command += [f"--seconds={self.options.seconds}", f"--dropout={'table' if self.options.dropout else 0}"]
+        environment = os.environ | {"SIAMLDA_KERNELS": kernels}
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
+        assert process.stdout
+        output = process.stdout.read()
+        return {"megabytes": peak_megabytes(process)} | dict(json.loads(output))
+
+    def rate(self, worker: Worker) -> float:
+        return self.batch / worker.step_seconds(self.options.seconds)
+
+    def against_best(self, peers: Mapping[str, Callable[[], Worker]], ours: Callable[[], Result], job: str) -> Result:
+        """Tries each form of the peer, then alternates the fastest with siamlda."""
+        tried: dict[str, float] = {}
+        workers: dict[str, Worker] = {}
+        for name, start in peers.items():
+            workers[name] = start()
+            tried[name] = self.rate(workers[name])
+            if len(workers) > 1:
+                workers.pop(min(workers, key=tried.__getitem__)).close()
+        ((best, worker),) = workers.items()
+        rounds = [(self.rate(worker), ours()) for _ in range(self.options.rounds)]
+        worker.close()
+        peer = statistics.median(rate for rate, _ in rounds)
+        own, share, peak = (
+            statistics.median(result[key] for _, result in rounds)
+            for key in (f"{job}_images_per_second", f"{job}_share_of_peak", "peak_gflops")
+        )
+        figures = {"siamlda": own, "peer": peer, "ratio": own / peer, "share_of_peak": share, "peak_gflops": peak}
+        return figures | {"kernels": rounds[0][1]["kernels"], "best": best, "tried": tried}
+
+    def _training(self, precisions: list[list[str]], environment: Mapping[str, str], kernels: str) -> Result:
+        forms = [precision + mode for precision in precisions for mode in ([], ["--compile"])]
+        peers = {
+            " ".join(form) or "f32": partial(Worker, ["train", *self.peer_flags, *form], environment) for form in forms
+        }
+        return self.against_best(peers, partial(self.ours, kernels=kernels), "train")
+
+    def train(self) -> Result:
+        return self._training([["--bf16"], []], TUNED_ALLOCATOR, "")
+
+    def avx2(self) -> Result:
+        return self._training([[]], TUNED_ALLOCATOR | AVX2_ONLY, "avx2")
+
+    def memory(self) -> Result:
+        """Against the leaner of PyTorch's precisions, eager, with its default allocator."""
+        peers = []
+        for precision in (["--bf16"], []):
+            worker = Worker(["train", *self.peer_flags, *precision], {})
+            worker.step_seconds(1e-9)
+            peers.append(worker.close())
+        own = self.ours()["megabytes"]
+        return {"siamlda_mb": own, "bf16_peer_mb": peers[0], "f32_peer_mb": peers[1], "ratio": own / min(peers)}
+
+    def _peer_file(self) -> str:
+        flag = f"--file={self.folder / self.arch}"
+        if not (self.folder / self.arch).exists():
+            subprocess.run([*PEER, "write", self.arch, flag], check=True, capture_output=True)
+        return flag
+
+    def embed(self) -> Result:
+        """ONNX Runtime is given the batch whole or in smaller runs, whichever is faster."""
+        flags = ["embed", *self.peer_flags, self._peer_file()]
+        peers = {f"runs of {size}": partial(Worker, [*flags, f"--chunk={size}"], {}) for size in (10, 50, self.batch)}
+        return self.against_best(peers, self.ours, "infer")
+
+    def start(self) -> Result:
+        """From process start to the answer for one image, in seconds."""
+        data, run, random = (
+            self.folder / f"{self.arch}-images",
+            self.folder / f"{self.arch}-run",
+            np.random.default_rng(0),
+        )
+        for index in range(40):
+            image = data / str(index % 10) / f"{index}.png"
+            image.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(random.integers(256, size=SHAPES[self.arch], dtype=np.uint8)).save(image)
+        training = ["train", str(data), f"--out={run}", f"--arch={self.arch}", "--epochs=1"]
+        subprocess.run([self.options.binary, *training], check=True, capture_output=True)
+
+        def seconds(command: list[str]) -> float:
+            started = time.perf_counter()
+            subprocess.run(command, check=True, capture_output=True)
+            return time.perf_counter() - started
+
+        ours = [self.options.binary, "predict", str(run), str(image)]
+        peer = [*PEER, "predict", self.arch, self._peer_file(), f"--image={image}"]
+        rounds = [(seconds(ours), seconds(peer)) for _ in range(2 * self.options.rounds - 1)]
+        own, other = (statistics.median(times) for times in zip(*rounds, strict=True))
+        return {"siamlda_seconds": own, "peer_seconds": other, "ratio": other / own}
+
+    def threads(self) -> Result:
+        """Two threads over one. The peak's own ratio shows whether there were two real cores."""
+        rounds = [(self.ours(threads=1), self.ours(threads=2)) for _ in range(self.options.rounds)]
+        keys = {"ratio": "train_images_per_second", "peak_ratio": "peak_gflops"}
+        return {name: statistics.median(two[key] / one[key] for one, two in rounds) for name, key in keys.items()}
+
+
+def main() -> None:
+    tests = ["train", "avx2", "memory", "embed", "start", "threads"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--binary", default="target/release/siamlda")
+    parser.add_argument("--tests", nargs="+", choices=tests, default=tests)
+    parser.add_argument("--archs", nargs="+", choices=list(BATCHES), default=list(BATCHES))
+    parser.add_argument("--dropout", action="store_true", help="train with Table 1's dropout on both sides")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=2.0, help="the least time of one side in one round")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for test in options.tests:
+            for arch in options.archs:
+                result = getattr(Comparison(options, arch, Path(folder)), test)()
+                rounded = json.loads(json.dumps(result), parse_float=lambda text: float(f"{float(text):.4g}"))
+                print(json.dumps({"test": test, "arch": arch} | rounded), flush=True)
+
+
+if __name__ == "__main__":
+    main()
