@@ -1,12 +1,35 @@
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::Args;
-use siamlda::Runtime;
+use siamlda::{Model, Runtime};
+
+use crate::options::Overwrite;
+use crate::terminal::say;
 
 #[derive(Args)]
-pub(crate) struct Export {}
+pub(crate) struct Export {
+    /// A run folder or a model file
+    model: PathBuf,
+    /// The ONNX file to write
+    #[arg(long, value_name = "X.onnx")]
+    out: PathBuf,
+    #[command(flatten)]
+    overwrite: Overwrite,
+}
 
 impl Export {
     pub(super) fn run(&self, _: &Runtime) -> Result<()> {
-        anyhow::bail!("not built yet")
+        self.overwrite.check(&self.out)?;
+        let model = Model::load(&self.model)?;
+        model.save_onnx(&self.out)?;
+        let info = model.info();
+        if info.unknown_threshold.is_none() {
+            say("warning: the model has no threshold, so there is no output is_unknown; run `calibrate` first");
+        } else if info.stale {
+            say("warning: the classes have changed since calibration, so it is stale; run `calibrate` first");
+        }
+        say(&format!("wrote {}; resize rule: {}", self.out.display(), info.resize));
+        Ok(())
     }
 }

@@ -1,1 +1,65 @@
-//! ONNX export.
+//! A model as one ONNX file. `docs/export.md` describes its input, outputs and metadata.
+
+mod decision;
+mod layers;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::onnx::Element;
+use crate::{Model, Result, Space, files};
+
+impl Model {
+    /// The content of an ONNX file that normalises, describes and classifies resized images.
+    ///
+    /// It has the output `is_unknown` only if the model has a threshold.
+    pub fn export_onnx(&self) -> Result<Vec<u8>> {
+        let (mut graph, descriptors) = layers::descriptors(self)?;
+        for (name, space) in [("descriptor", Space::Discriminant), ("features", Space::Features)] {
+            graph.output(name, *descriptors.get(space), Element::F32, &[self.dim(space)]);
+        }
+        decision::add_outputs(&mut graph, self, &descriptors);
+        for (key, value) in self.onnx_metadata() {
+            graph.metadata(key, &value.as_str().map_or_else(|| value.to_string(), String::from));
+        }
+        graph.into_bytes()
+    }
+
+    /// Writes [`Model::export_onnx`]'s bytes. An old file at `path` stays whole until the new one is complete.
+    pub fn save_onnx(&self, path: impl AsRef<Path>) -> Result<()> {
+        files::write(path.as_ref(), self.export_onnx()?)
+    }
+
+    /// All that another runtime needs in order to feed the graph and to read its outputs.
+    fn onnx_metadata(&self) -> Vec<(&'static str, Value)> {
+        let preprocess = self.frozen.as_ref().map_or(&self.preprocess, |frozen| &frozen.preprocess);
+        let mut entries = vec![
+            ("class_names", json!(self.classes)),
+            ("unknown_threshold", json!(self.decision().threshold)),
+            ("resize", json!(preprocess.resize)),
+            ("resize_rule", json!(preprocess.resize_rule())),
+        ];
+        if !preprocess.is_vectors() {
+            let white = preprocess.depth.white();
+            let colours = match preprocess.channels {
+                1 => "grey; colour becomes 0.299 R + 0.587 G + 0.114 B",
+                3 => "red, green, blue; grey is repeated",
+                _ => "in the order of the training images",
+            };
+            let rule = format!(
+                "float32, batch × channels × height × width; channels: {colours}; {} values divided by {white}; \
+                 upright by the EXIF orientation; anything transparent laid over white",
+                preprocess.depth
+            );
+            entries.extend([
+                ("input_rule", json!(rule)),
+                ("pixel_divisor", json!(white as u32)),
+                ("pad_value", json!(preprocess.range[0])),
+            ]);
+        }
+        entries
+    }
+}

@@ -26,6 +26,7 @@ pub(crate) enum Element {
 pub(crate) enum Attribute<'a> {
     Float(f32),
     Int(i64),
+    #[cfg(test)]
     Text(&'a str),
     Ints(&'a [i64]),
 }
@@ -217,6 +218,7 @@ impl Attribute<'_> {
         match self {
             Self::Float(value) => proto::Attribute { kind: Some(1), f: Some(value), ..named },
             Self::Int(value) => proto::Attribute { kind: Some(2), i: Some(value), ..named },
+            #[cfg(test)]
             Self::Text(value) => proto::Attribute { kind: Some(3), s: Some(value.into()), ..named },
             Self::Ints(values) => proto::Attribute { kind: Some(7), ints: values.into(), ..named },
         }
