@@ -1,1 +1,42 @@
-//! The native module of the Python package.
+//! The native module of the Python package. It is private: `python/siamlda` wraps it, and `_native.pyi` types it.
+
+mod compute;
+mod data;
+mod external;
+mod index;
+mod model;
+mod training;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::data::{Dataset, Image};
+    #[pymodule_export]
+    use crate::external::{Session, kl_loss};
+    #[pymodule_export]
+    use crate::index::Index;
+    #[pymodule_export]
+    use crate::model::{Model, write_file};
+    #[pymodule_export]
+    use crate::training::Training;
+
+    /// Runs the `siamlda` command, and returns its exit status.
+    #[pyfunction]
+    fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| siamlda_cli::run(arguments))
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        // Every panic becomes an exception, so printing it too would only alarm. The hook is this module's own, since
+        // each extension has its own copy of the standard library.
+        std::panic::set_hook(Box::new(|_| {}));
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}

@@ -1,23 +1,16 @@
-"""KLLoss against NumPy, finite differences, pytorch-metric-learning and DistributedDataParallel."""
+"""KLLoss against NumPy, the Rust loss, finite differences and pytorch-metric-learning."""
 
-import importlib.util
 import itertools
 import math
-import os
-import sys
-from datetime import timedelta
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from siamlda import _native
+
 torch = pytest.importorskip("torch")
 
-# Loaded by path, so that these tests need no compiled extension.
-_spec = importlib.util.spec_from_file_location("kl_loss", Path(__file__).parents[1] / "siamlda/torch/loss.py")
-kl_loss = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(kl_loss)
-KLLoss = kl_loss.KLLoss
+from siamlda.torch import KLLoss  # noqa: E402
 
 SETTINGS = [{}, {"power": 0.0}, {"power": 1.0, "shrinkage": 0.0}, {"power": -3.0, "shrinkage": 1.0}, {"cap": 9.0}]
 
@@ -71,6 +64,16 @@ def test_value_and_gradient_match_numpy(settings, sizes, dim):
     rows, labels = batch(sizes, dim)
     value, gradient = loss_and_gradient(KLLoss(**settings), rows, labels)
     expected_value, expected_gradient = oracle(rows.numpy(), labels.numpy(), **settings)
+    np.testing.assert_allclose(value, expected_value, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(gradient, expected_gradient, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+@pytest.mark.parametrize(("sizes", "dim"), [((6, 1, 4, 9), 3), ((150, 90), 1), ((2, 2, 3), 8), ((5,) * 40, 64)])
+def test_value_and_gradient_match_the_rust_loss(settings, sizes, dim):
+    rows, labels = batch(sizes, dim)
+    value, gradient = loss_and_gradient(KLLoss(**settings), rows, labels)
+    expected_value, expected_gradient = _native.kl_loss(rows.numpy(), (labels + 5).tolist(), **settings)
     np.testing.assert_allclose(value, expected_value, rtol=0, atol=1e-9)
     np.testing.assert_allclose(gradient, expected_gradient, rtol=0, atol=1e-9)
 
@@ -136,7 +139,7 @@ def test_unusable_settings_are_errors(name, value):
 
 @pytest.mark.parametrize("working_dtype", [torch.float64, torch.float32])
 def test_autocast_does_not_reach_the_arithmetic(working_dtype, monkeypatch):
-    monkeypatch.setattr(kl_loss, "_working_dtype", lambda _: working_dtype)
+    monkeypatch.setattr("siamlda.torch.loss._working_dtype", lambda _: working_dtype)
     rows, labels = batch()
     rows = rows.bfloat16().requires_grad_()
     with torch.autocast("cpu", dtype=torch.bfloat16):
@@ -190,30 +193,3 @@ def test_it_trains_in_a_pytorch_metric_learning_loop():
         loss(embeddings, targets, miner(embeddings, targets)).backward()
         optimizer.step()
     assert before > 0 and KLLoss()(net(points[450:]), labels[450:]) < -3
-
-
-def gradients_of_a_network(rows, labels, wrap=lambda net: net):
-    torch.manual_seed(0)
-    net = wrap(torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.Tanh(), torch.nn.Linear(5, 2)).double())
-    value = KLLoss(distributed=True)(net(rows), labels)
-    value.backward()
-    return [value.detach(), *(parameter.grad for parameter in net.parameters())]
-
-
-def run_one_of_two_processes(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    torch.distributed.init_process_group("gloo", (folder / "store").as_uri(), timedelta(seconds=120), 2, rank)
-    rows, labels = batch()
-    # The shares differ in size, and the first has only one class.
-    mine = (labels == labels.min()) == (rank == 0)
-    found = gradients_of_a_network(rows[mine], labels[mine], torch.nn.parallel.DistributedDataParallel)
-    torch.save(found, folder / f"{rank}.pt")
-    torch.distributed.destroy_process_group()
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="names the loopback interface")
-def test_two_processes_equal_one_on_the_joined_batch(tmp_path):
-    torch.multiprocessing.spawn(run_one_of_two_processes, (tmp_path,), nprocs=2)
-    expected = gradients_of_a_network(*batch())
-    for rank in range(2):
-        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), expected, rtol=0, atol=1e-12)

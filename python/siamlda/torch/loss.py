@@ -7,8 +7,9 @@ import functools
 import math
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
+
+from ._group import global_batch
 
 __all__ = ["KLLoss"]
 
@@ -88,8 +89,8 @@ class KLLoss(nn.Module):
                 if ref_emb.shape[1] != rows.shape[1]:
                     raise ValueError(f"ref_emb has {ref_emb.shape[1]} columns, but embeddings has {rows.shape[1]}")
                 rows, labels = torch.cat([rows, ref_emb.to(rows)]), torch.cat([labels, ref_labels.to(labels.device)])
-            if self.distributed and dist.is_available() and dist.is_initialized():
-                rows, labels = _global_batch(rows, labels)
+            if self.distributed:
+                rows, labels = global_batch(rows, labels)
             loss = -_log_power_mean(self._divergences(rows, labels), self.power)
         return loss.to(torch.promote_types(embeddings.dtype, torch.float32))
 
@@ -152,25 +153,6 @@ def _log_power_mean(values: Tensor, power: float) -> Tensor:
     if power == 0:
         return logarithms.mean()
     return (torch.logsumexp(power * logarithms, dim=0) - math.log(len(values))) / power
-
-
-def _global_batch(rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows and labels of all processes, with a gradient for this process's rows only."""
-    world = dist.get_world_size()
-    counts = [int(count) for count in _gather(torch.tensor([len(rows)], device=rows.device), [1] * world)]
-    parts = _gather(rows.detach(), counts)
-    # Each process holds one term of the true gradient. DistributedDataParallel averages where the terms should add up.
-    parts[dist.get_rank()] = rows.detach() + world * (rows - rows.detach())
-    return torch.cat(parts), torch.cat(_gather(labels, counts))
-
-
-def _gather(local: Tensor, counts: list[int]) -> list[Tensor]:
-    """Every process's tensor. Their lengths may differ, which ``all_gather`` alone does not allow."""
-    padded = local.new_zeros(max(counts), *local.shape[1:])
-    padded[: len(local)] = local
-    parts = [torch.empty_like(padded) for _ in counts]
-    dist.all_gather(parts, padded)
-    return [part[:count] for part, count in zip(parts, counts, strict=True)]
 
 
 @functools.cache

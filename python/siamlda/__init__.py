@@ -1,0 +1,26 @@
+"""Siamese LDA metric learning: tiny image descriptors that classify, search, compare and spot unknowns."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._native import __version__
+
+__all__ = ["Index", "Matches", "SiameseLDA", "Verdicts", "__version__"]
+
+if TYPE_CHECKING:
+    from ._estimator import SiameseLDA
+    from ._results import Matches, Verdicts
+    from ._search import Index
+else:
+    # Imported on first use, so that the command starts without loading NumPy and scikit-learn.
+    _HOMES = {"SiameseLDA": "._estimator", "Index": "._search", "Matches": "._results", "Verdicts": "._results"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'siamlda' has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

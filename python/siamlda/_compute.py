@@ -1,0 +1,81 @@
+"""How a native call runs, and how its progress, notes and warnings reach the user."""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+import time
+import warnings
+from dataclasses import dataclass, field
+
+_BAR_WIDTH = 24
+_REDRAW_SECONDS = 0.2
+
+
+class Listener:
+    """Shows notes and a progress bar on standard error. With ``verbose=None``, only if somebody is watching."""
+
+    def __init__(self, verbose: bool | None = None) -> None:
+        self._interactive = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+        self._verbose = self._interactive if verbose is None else verbose
+        self._task = ""
+        self._started = self._drawn = 0.0
+        self._done_at_start = self._line_length = 0
+
+    def progress(self, task: str, unit: str, done: int, total: int) -> None:
+        if not (self._verbose and self._interactive):
+            return
+        now = time.monotonic()
+        if done >= total or task != self._task:
+            self._draw("")
+            self._task = task if done < total else ""
+            self._started, self._drawn, self._done_at_start = now, now, done
+        elif now - self._drawn >= _REDRAW_SECONDS and done > self._done_at_start:
+            self._drawn, rate = now, (done - self._done_at_start) / (now - self._started)
+            bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "-")
+            self._draw(f"{task} {bar} {done / total:4.0%}  {rate:.0f} {unit}/s  {(total - done) / rate:.0f}s left")
+
+    def note(self, text: str) -> None:
+        if self._verbose:
+            self._draw("")
+            print(text, file=sys.stderr, flush=True)
+
+    def warning(self, text: str) -> None:
+        self._draw("")
+        warnings.warn(text, UserWarning, stacklevel=_depth_of_caller())
+
+    def _draw(self, line: str) -> None:
+        if line or self._line_length:
+            print(f"\r{line.ljust(self._line_length)}", end="" if line else "\r", file=sys.stderr, flush=True)
+            self._line_length = len(line)
+
+
+@dataclass(frozen=True)
+class Compute:
+    """What the native module reads before each long call."""
+
+    threads: int | None = None
+    precision: str = "auto"
+    listener: Listener = field(default_factory=Listener)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_count(n_jobs: int | None) -> int | None:
+    """joblib's convention for negative numbers. ``None`` is every core, or what joblib allows each of its workers."""
+    if n_jobs is None:
+        limit = os.environ.get("OMP_NUM_THREADS", "")
+        return min(int(limit), available_cores()) if limit.isdecimal() and int(limit) > 0 else None
+    count = operator.index(n_jobs)
+    return max(available_cores() + 1 + count, 1) if count < 0 else count
+
+
+def _depth_of_caller() -> int:
+    """The ``stacklevel`` of the first frame outside this package."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "siamlda":
+        frame, depth = frame.f_back, depth + 1
+    return depth

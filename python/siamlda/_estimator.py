@@ -1,0 +1,298 @@
+"""The scikit-learn estimator."""
+
+from __future__ import annotations
+
+import json
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _files, _inputs, _labels, _native
+from ._compute import Compute, Listener, thread_count
+from ._inputs import Data, PathLike
+from ._results import Verdicts
+from ._search import Index
+from ._sklearn import Estimator, NotFittedError
+
+Space: TypeAlias = Literal["discriminant", "features"]
+
+# Parameters that are settings of the same name.
+_SETTINGS = "preset arch backbone img_size loss kl_power kl_cap optimizer epochs batch_size lr dropout augment"
+
+
+class SiameseLDA(Estimator):
+    """Learns a tiny descriptor in which classes are compact and linearly separable, and classifies with it.
+
+    ``X`` is one of: a path or name that the command line takes; a sequence of image files, PIL images or image arrays
+    of any sizes; an array of N×H×W, N×H×W×C or N×C×H×W; a matrix of N feature vectors.
+
+    The parameters from ``preset`` to ``augment`` are the flags of ``siamlda train``. What is ``None`` is chosen from
+    the data.
+
+    Args:
+        n_components: The numbers in a descriptor. The default is classes − 1, at most 64.
+        settings: Any other key of a run's ``config.toml``, such as ``{"val_fraction": 0.2}``.
+        random_state: The seed. ``None`` is the command line's default, so fits always repeat.
+        precision: ``"auto"``, ``"f32"`` or ``"bf16"``.
+        n_jobs: Threads, which never change a result. The default is all cores, or ``OMP_NUM_THREADS``.
+        verbose: Whether to show progress. The default is to do so in a terminal or a notebook.
+
+    Attributes:
+        classes_: The sorted labels, in the type that they were given in.
+        n_components_: The numbers in a descriptor.
+        n_features_in_: The columns of a feature matrix. A model of images has none.
+        info_: What ``siamlda info --json`` prints.
+        history_: After ``fit``, the rows of a run's ``history.csv``.
+        metrics_: After ``fit``, the content of a run's ``metrics.json``.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        preset: str | None = None,
+        arch: PathLike | None = None,
+        backbone: PathLike | None = None,
+        img_size: int | tuple[int, int] | str | None = None,
+        loss: str | None = None,
+        kl_power: float | None = None,
+        kl_cap: float | None = None,
+        optimizer: str | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        lr: float | None = None,
+        dropout: float | str | None = None,
+        augment: str | Sequence[str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        precision: Literal["auto", "f32", "bf16"] = "auto",
+        n_jobs: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.preset = preset
+        self.arch = arch
+        self.backbone = backbone
+        self.img_size = img_size
+        self.loss = loss
+        self.kl_power = kl_power
+        self.kl_cap = kl_cap
+        self.optimizer = optimizer
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.lr = lr
+        self.dropout = dropout
+        self.augment = augment
+        self.settings = settings
+        self.random_state = random_state
+        self.precision = precision
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Data,
+        y: ArrayLike | None = None,
+        *,
+        validation: Data | None = None,
+        groups: ArrayLike | None = None,
+        skip_bad: bool = False,
+    ) -> SiameseLDA:
+        """Trains, fits the LDA, and calibrates on held-out samples.
+
+        Args:
+            X: The samples.
+            y: Their labels, unless ``X`` is a path that has them. Such a path's splits are respected.
+            validation: A path or ``(X, y)`` to calibrate on, so that no training sample is held out.
+            groups: The plate, patient or camera of each sample. Each group stays on one side of the split.
+            skip_bad: Leave out unreadable image files instead of failing.
+        """
+        compute = self._compute()
+        data, label_type = _inputs.labelled(X, y, compute)
+        if groups is not None:
+            data = data.with_groups([str(group) for group in np.asarray(groups).ravel()])
+        training = _native.Training(data, _inputs.path_or_pair(validation, compute), None, self._settings(), skip_bad)
+        model, metrics, history = training.run(compute)
+        for stale in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(stale, None)
+        self.metrics_: dict[str, Any] = json.loads(metrics)
+        self.history_: list[dict[str, Any]] = json.loads(history)
+        if model.takes_vectors() and (columns := _column_names(X)):
+            self.feature_names_in_ = np.array(columns, object)
+        return self._adopt(model, label_type)
+
+    def transform(self, X: Data, space: Space = "discriminant") -> NDArray[np.float32]:
+        """The descriptor of each sample. The wider space, ``"features"``, suits classes that training did not see."""
+        return self._fitted().embed(self._samples(X), space, self._compute())
+
+    def fit_transform(self, X: Data, y: ArrayLike | None = None, **fit_params: Any) -> NDArray[np.float32]:
+        return self.fit(X, y, **fit_params).transform(X)
+
+    def predict(self, X: Data) -> NDArray[Any]:
+        """The most probable label of each sample. An unknown sample gets one too."""
+        classes = self._predictions(X)[0]
+        return self._labels[classes]
+
+    def predict_proba(self, X: Data) -> NDArray[np.float64]:
+        """The calibrated probabilities, with a column for each of ``classes_``."""
+        probabilities = self._predictions(X)[1][:, np.argsort(self._labels)].astype(np.float64)
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return probabilities
+
+    def score(self, X: Data, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy. Of a path that has a test split, only that is scored."""
+        data = self._to_score(X, y)
+        predicted = np.array(self.info_["classes"], object)[self._model.predict(data, self._compute())[0]]
+        weights = None if sample_weight is None else np.asarray(sample_weight, float)
+        return float(np.average(predicted == np.array(data.labels(), object), weights=weights))
+
+    def evaluate(self, X: Data, y: ArrayLike | None = None) -> dict[str, Any]:
+        """What ``siamlda eval --json`` prints."""
+        return dict(json.loads(self._fitted().evaluate(self._to_score(X, y), self._compute())))
+
+    def unknown_score(self, X: Data) -> NDArray[np.float32]:
+        """The distance from each sample to the nearest class, in within-class standard deviations."""
+        return np.array(self._predictions(X)[2], np.float32)
+
+    def is_unknown(self, X: Data) -> NDArray[np.bool_]:
+        """Whether each sample belongs to no class, at the model's false-reject rate."""
+        if (flags := self._predictions(X)[3]) is None:
+            raise ValueError("too few held-out images set no threshold for unknowns; call calibrate with more")
+        return np.array(flags, bool)
+
+    def verify(self, a: Data, b: Data) -> Verdicts:
+        """Compares each sample of ``a`` with the one at its place in ``b``, or a single one with all the others."""
+        distance, probability, same = self._fitted().verify(self._samples(a), self._samples(b), self._compute())
+        return Verdicts(
+            np.array(distance, np.float32),
+            None if probability is None else np.array(probability, np.float32),
+            None if same is None else np.array(same, bool),
+        )
+
+    def index(self, X: Data, y: ArrayLike | None = None, *, space: Space = "discriminant") -> Index:
+        """An index of these samples, to search. It keeps its own copy of the model."""
+        return Index(_native.Index.empty(self._fitted(), space), self._compute()).add(X, y)
+
+    def enroll(self, X: Data, y: ArrayLike | None = None, *, replace: bool = False) -> SiameseLDA:
+        """Adds classes without training, or with ``replace`` swaps the old ones for them. Calibrate afterwards."""
+        data, label_type = self._labelled(X, y)
+        model = self._model.enroll(data, replace, self._compute())
+        if not replace:
+            both = (self.classes_.dtype, label_type)
+            label_type = np.result_type(*both) if all(part.kind in "iuf" for part in both) else both[0]
+        return self._adopt(model, label_type)
+
+    def remove_classes(self, labels: ArrayLike) -> SiameseLDA:
+        """Forgets classes. Calibrate afterwards."""
+        model = self._fitted().remove_classes(_labels.names(_labels.checked(np.atleast_1d(labels))))
+        return self._adopt(model, self.classes_.dtype)
+
+    def calibrate(
+        self, X: Data, y: ArrayLike | None = None, *, false_reject_rate: float = 0.05, false_accept_rate: float = 0.01
+    ) -> SiameseLDA:
+        """Fits the probabilities and both thresholds to samples that the model has not seen."""
+        data = self._labelled(X, y)[0].preferring(["val", "test"])
+        model = self._model.calibrate(data, false_reject_rate, false_accept_rate, self._compute())
+        return self._adopt(model, self.classes_.dtype)
+
+    def report(
+        self, path: PathLike, X: Data, y: ArrayLike | None = None, *, training: Data | None = None, force: bool = False
+    ) -> None:
+        """Writes the HTML report. With ``training``, a path or ``(X, y)``, errors are shown beside their neighbours."""
+        _files.check_free(path, force)
+        data, compute = self._to_score(X, y), self._compute()
+        trained_on = _inputs.path_or_pair(training, compute)
+        self._model.save_report(path, data, trained_on and trained_on.preferring(["train"]), compute)
+
+    def export(self, path: PathLike, *, force: bool = False) -> None:
+        """Writes the model as ONNX."""
+        _files.check_free(path, force)
+        self._fitted().save_onnx(path)
+
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Writes the model file that the command line reads. Unlike a pickle, it can run no code."""
+        _files.check_free(path, force)
+        content = self._fitted().to_bytes()
+        _native.write_file(path, _files.with_note(content, {"label_type": self.classes_.dtype.str}))
+
+    @classmethod
+    def load(cls, path: PathLike) -> SiameseLDA:
+        """Reads a model file or a run folder. The labels of a model from the command line are text."""
+        model = _native.Model.load(path)
+        return cls()._adopt(model, np.dtype(_files.read_note(path).get("label_type", "U")))
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
+        """The names of a descriptor's numbers."""
+        self._fitted()
+        return np.array([f"siameselda{axis}" for axis in range(self.n_components_)], object)
+
+    def _adopt(self, model: _native.Model, label_type: np.dtype[Any]) -> SiameseLDA:
+        self._model = model
+        self.info_: dict[str, Any] = json.loads(model.info())
+        # In the model's order, which need not be NumPy's.
+        self._labels = _labels.typed(self.info_["classes"], label_type)
+        self.classes_ = np.sort(self._labels)
+        self.n_components_: int = self.info_["dim"]
+        if model.takes_vectors():
+            self.n_features_in_: int = self.info_["input"][2]
+        return self
+
+    def _fitted(self) -> _native.Model:
+        if not hasattr(self, "_model"):
+            raise NotFittedError("this SiameseLDA is not fitted yet; call fit, or SiameseLDA.load")
+        return self._model
+
+    def _compute(self) -> Compute:
+        return Compute(thread_count(self.n_jobs), self.precision, Listener(self.verbose))
+
+    def _features_for(self, X: Data) -> int | None:
+        """The columns that a matrix must have. A data frame must also name them as in training."""
+        self._fitted()
+        given, known = _column_names(X), list(getattr(self, "feature_names_in_", []))
+        if given and known and given != known:
+            raise ValueError(f"X has the columns {given}, but the model was fitted on {known}; give the same order")
+        return getattr(self, "n_features_in_", None)
+
+    def _samples(self, X: Data) -> _native.Dataset:
+        return _inputs.dataset(X, self._compute(), self._features_for(X))
+
+    def _labelled(self, X: Data, y: ArrayLike | None) -> tuple[_native.Dataset, np.dtype[Any]]:
+        return _inputs.labelled(X, y, self._compute(), self._features_for(X))
+
+    def _to_score(self, X: Data, y: ArrayLike | None) -> _native.Dataset:
+        return self._labelled(X, y)[0].preferring(["test"])
+
+    def _predictions(self, X: Data) -> tuple[list[int], NDArray[np.float32], list[float], list[bool] | None]:
+        return self._fitted().predict(self._samples(X), self._compute())
+
+    def _settings(self) -> list[tuple[str, str]]:
+        named = {name: getattr(self, name) for name in _SETTINGS.split()}
+        named.update(dim=self.n_components, seed=_seed(self.random_state))
+        pairs = [*(self.settings or {}).items(), *named.items()]
+        return [(key, _text(value)) for key, value in pairs if value is not None]
+
+
+def _seed(random_state: object) -> int | None:
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4), "little")
+    if random_state is None or isinstance(random_state, numbers.Integral):
+        return None if random_state is None else int(random_state)
+    raise ValueError(f"random_state must be an integer or a NumPy generator, not {random_state!r}")
+
+
+def _text(value: object) -> str:
+    """A value as the command line would give it."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, list | tuple):
+        return ",".join(map(_text, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _column_names(X: Data) -> list[str]:
+    columns = list(getattr(X, "columns", []))
+    return columns if all(isinstance(name, str) for name in columns) else []

@@ -1,0 +1,35 @@
+"""What searching and verifying give."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """The nearest rows of an index. Each array is queries × k, nearest first."""
+
+    indices: NDArray[np.int64]
+    """The rows, counted in the order in which they were added."""
+    distances: NDArray[np.float32]
+    """Euclidean, in within-class standard deviations."""
+    paths: NDArray[np.str_]
+    """The path of each row's image, or a name such as ``images#3``."""
+    labels: NDArray[Any]
+    """The label of each row, or ``None`` where it had none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Verdicts:
+    """Whether the two samples of each pair are of one class."""
+
+    distance: NDArray[np.float32]
+    """Euclidean, in within-class standard deviations."""
+    probability: NDArray[np.float32] | None
+    """At even odds. ``None`` if too few images calibrated the model."""
+    same: NDArray[np.bool_] | None
+    """At the model's false-accept rate. ``None`` if too few images calibrated the model."""

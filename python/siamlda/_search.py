@@ -1,0 +1,60 @@
+"""Finding the most similar images."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _files, _inputs, _labels, _native
+from ._compute import Compute
+from ._inputs import Data, PathLike
+from ._results import Matches
+
+
+class Index:
+    """Descriptors to search exactly, with the model that made them. Get one from ``SiameseLDA.index`` or ``load``."""
+
+    def __init__(self, index: _native.Index, compute: Compute, label_type: str = "U") -> None:
+        self._index, self._compute, self._label_type = index, compute, label_type
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def add(self, X: Data, y: ArrayLike | None = None) -> Index:
+        """Adds a row for each sample, after the present ones. A path brings its own labels, if it has any."""
+        if y is None:
+            self._index.add(_inputs.dataset(X, self._compute), self._compute)
+        else:
+            data, label_type = _inputs.labelled(X, y, self._compute)
+            self._index.add(data, self._compute)
+            self._label_type = label_type.str
+        return self
+
+    def search(self, X: Data, k: int = 5) -> Matches:
+        """The ``k`` nearest rows for each sample, or all if there are fewer. Ties go to the earlier row."""
+        if k < 1:
+            raise ValueError(f"k must be at least 1, not {k}")
+        queries = _inputs.dataset(X, self._compute)
+        rows, distances, paths, names = zip(*self._index.search(queries, k, self._compute), strict=True)
+        known = _labels.typed([name for name in names if name is not None], np.dtype(self._label_type))
+        labels = known
+        if len(known) < len(names):
+            labels = np.full(len(names), None)
+            labels[[name is not None for name in names]] = known
+        shape = len(queries), -1
+        return Matches(
+            np.array(rows, np.int64).reshape(shape),
+            np.array(distances, np.float32).reshape(shape),
+            np.array(paths).reshape(shape),
+            labels.reshape(shape),
+        )
+
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Writes the file that ``siamlda search`` reads."""
+        _files.check_free(path, force)
+        _native.write_file(path, _files.with_note(self._index.to_bytes(), {"label_type": self._label_type}))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Index:
+        """Reads a file from :meth:`save` or ``siamlda index``."""
+        return cls(_native.Index.load(path), Compute(), _files.read_note(path).get("label_type", "U"))

@@ -1,0 +1,56 @@
+"""What the processes of a run exchange. Without a process group, each function is the identity."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+_T = TypeVar("_T")
+
+
+def is_joined() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def rank_and_world() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if is_joined() else (0, 1)
+
+
+def from_leader(value: _T) -> _T:
+    """The first process's ``value``."""
+    box = [value]
+    if is_joined():
+        dist.broadcast_object_list(box)
+    return box[0]
+
+
+def any_process(flag: bool, device: torch.device) -> bool:
+    if not is_joined():
+        return flag
+    count = torch.tensor(int(flag), device=device)
+    dist.all_reduce(count)
+    return bool(count)
+
+
+def global_batch(rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows and labels of all processes, with a gradient for this process's rows only."""
+    if not is_joined():
+        return rows, labels
+    world = dist.get_world_size()
+    counts = [int(count) for count in _gather(torch.tensor([len(rows)], device=rows.device), [1] * world)]
+    parts = _gather(rows.detach(), counts)
+    # Each process holds one term of the true gradient. DistributedDataParallel averages where the terms should add up.
+    parts[dist.get_rank()] = rows.detach() + world * (rows - rows.detach())
+    return torch.cat(parts), torch.cat(_gather(labels, counts))
+
+
+def _gather(local: Tensor, counts: list[int]) -> list[Tensor]:
+    """Every process's tensor. Their lengths may differ, which ``all_gather`` alone does not allow."""
+    padded = local.new_zeros(max(counts), *local.shape[1:])
+    padded[: len(local)] = local
+    parts = [torch.empty_like(padded) for _ in counts]
+    dist.all_gather(parts, padded)
+    return [part[:count] for part, count in zip(parts, counts, strict=True)]

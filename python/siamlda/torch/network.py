@@ -1,0 +1,93 @@
+"""A model file as a PyTorch module."""
+
+from __future__ import annotations
+
+import json
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from .. import _files, _inputs, _native
+from .._compute import Compute
+from .._inputs import Data, PathLike
+from ._layers import Layers, fill, flatten
+
+__all__ = ["Network"]
+
+
+class Network(nn.Module):
+    """Gives a model's descriptors, and can be trained further and saved.
+
+    It takes N×C×H×W floats of the model's size on the scale where white is 1, as ``ToTensor`` makes them, or N×D
+    feature vectors. A backbone stays in the library: the module is its head, and takes its features. In every case
+    :meth:`prepare` makes the input.
+
+    Args:
+        path: A model file or a run folder. The module starts in evaluation mode.
+    """
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, path: PathLike) -> None:
+        super().__init__()
+        self._model = _native.Model.load(path)
+        text, weights = self._model.network()
+        description = json.loads(text)
+        height, width, channels = description["layout"]["input"]
+        self.input_shape: tuple[int, ...] = (channels,) if description["vectors"] else (channels, height, width)
+        self.mirror_view: bool = description["mirror_view"]
+        for name in ("centre", "scale"):
+            self.register_buffer(name, torch.tensor(description[name]).view(-1, 1, 1), persistent=False)
+        self.layers = Layers(description["layout"])
+        fill(self.layers.tensors(), weights)
+        self.eval()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The descriptors. A model that also sees the mirror image does so in evaluation mode only."""
+        if not inputs.is_floating_point() or inputs.shape[1:] != self.input_shape:
+            wanted, given = "×".join(map(str, self.input_shape)), f"{inputs.dtype} {tuple(inputs.shape)}"
+            raise ValueError(f"the network takes N×{wanted} floats, not {given}; make them with prepare()")
+        images = ((inputs if inputs.ndim == 4 else inputs[:, :, None, None]) - self.centre) * self.scale
+        descriptors: Tensor = self.layers(images)
+        if self.mirror_view and not self.training:
+            descriptors = (descriptors + self.layers(images.flip(3))) / 2
+        return descriptors
+
+    def prepare(self, X: Data) -> Tensor:
+        """The input for anything that ``SiameseLDA.transform`` takes, resized by the model's rule, on the CPU."""
+        compute = Compute()
+        images = torch.from_numpy(self._model.inputs(_inputs.dataset(X, compute), compute)).permute(0, 3, 1, 2)
+        return images.reshape(-1, *self.input_shape)
+
+    def save(
+        self,
+        path: PathLike,
+        X: Data | None = None,
+        y: ArrayLike | None = None,
+        *,
+        validation: Data | None = None,
+        force: bool = False,
+    ) -> None:
+        """Writes a model file.
+
+        New weights need new batch-norm statistics, LDA and calibration, which the library fits on the CPU. The file's
+        descriptors are therefore an affine map of this module's; the module itself is left as it is.
+
+        Args:
+            path: The file to write.
+            X: The training data, whose classes become the model's. It is needed once the weights have changed.
+            y: Its labels, unless ``X`` is a path that has them.
+            validation: A path or ``(X, y)`` of images that training did not see, to calibrate on.
+            force: Replace a file that exists.
+        """
+        _files.check_free(path, force)
+        model, weights, compute = self._model, flatten(self.layers.tensors()), Compute()
+        if X is not None:
+            data = _inputs.labelled(X, y, compute)[0]
+            model = model.refit(weights, data, _inputs.path_or_pair(validation, compute), compute)
+        elif validation is not None or not np.array_equal(weights, model.network()[1]):
+            raise ValueError("the classes must be fitted again; give the training data, as in save(path, X, y)")
+        _native.write_file(path, model.to_bytes())

@@ -1,0 +1,59 @@
+//! Descriptors to search, with their model.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::compute::{Compute, exception, quickly};
+use crate::data::Dataset;
+use crate::model::Model;
+
+/// The row, the distance, and the row's name and label.
+type Match = (usize, f32, Option<String>, Option<String>);
+
+#[pyclass(module = "siamlda._native")]
+pub struct Index(siamlda::Index);
+
+#[pymethods]
+impl Index {
+    #[new]
+    fn new(py: Python<'_>, content: &[u8]) -> PyResult<Self> {
+        quickly(py, || siamlda::Index::from_bytes(content)).map(Self)
+    }
+
+    /// A pickle holds the index file.
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyBytes>,)> {
+        Ok((self.to_bytes(py)?,))
+    }
+
+    #[staticmethod]
+    fn empty(model: &Model, space: &str) -> PyResult<Self> {
+        Ok(Self(siamlda::Index::new(&model.0, space.parse().map_err(exception)?)))
+    }
+
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        quickly(py, || siamlda::Index::load(path)).map(Self)
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &quickly(py, || self.0.to_bytes())?))
+    }
+
+    fn add(&mut self, py: Python<'_>, data: &Dataset, compute: Compute) -> PyResult<()> {
+        compute.run(py, |runtime| self.0.add(&data.0, runtime))
+    }
+
+    fn search(&self, py: Python<'_>, queries: &Dataset, k: usize, compute: Compute) -> PyResult<Vec<Match>> {
+        let found = compute.run(py, |runtime| self.0.search(&queries.0, k, runtime))?;
+        let describe = |&siamlda::Neighbour { index, distance, .. }: &_| {
+            (index, distance, self.0.name(index).map(String::from), self.0.label(index).map(String::from))
+        };
+        Ok(found.iter().flatten().map(describe).collect())
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.len()
+    }
+}

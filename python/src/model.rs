@@ -1,0 +1,141 @@
+//! A trained model. Whatever would change it returns a new one.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use siamlda::{Rates, external};
+
+use crate::compute::{Compute, exception, json, quickly};
+use crate::data::{Array, Dataset, array, values};
+
+/// The class, the probabilities, the unknown score, and the flags if there is a threshold.
+type Predictions<'py> = (Vec<usize>, Array<'py, f32>, Vec<f32>, Option<Vec<bool>>);
+/// The distance, and the probability and verdict if the model is calibrated for them.
+type Verifications = (Vec<f32>, Option<Vec<f32>>, Option<Vec<bool>>);
+
+#[pyclass(frozen, module = "siamlda._native")]
+pub struct Model(pub siamlda::Model);
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python<'_>, content: &[u8]) -> PyResult<Self> {
+        quickly(py, || siamlda::Model::from_bytes(content)).map(Self)
+    }
+
+    /// A pickle holds the model file.
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyBytes>,)> {
+        Ok((self.to_bytes(py)?,))
+    }
+
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        quickly(py, || siamlda::Model::load(path)).map(Self)
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &quickly(py, || self.0.to_bytes())?))
+    }
+
+    fn save_onnx(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        quickly(py, || self.0.save_onnx(path))
+    }
+
+    fn info(&self) -> PyResult<String> {
+        json(&self.0.info())
+    }
+
+    fn takes_vectors(&self) -> bool {
+        external::takes_vectors(&self.0)
+    }
+
+    fn embed<'py>(&self, py: Python<'py>, data: &Dataset, space: &str, compute: Compute) -> PyResult<Array<'py, f32>> {
+        let descriptors = compute.run(py, |runtime| self.0.embed(&data.0, space.parse()?, runtime))?;
+        array(py, descriptors.values().to_vec(), &[data.0.len(), descriptors.dim()])
+    }
+
+    fn predict<'py>(&self, py: Python<'py>, data: &Dataset, compute: Compute) -> PyResult<Predictions<'py>> {
+        let all = compute.run(py, |runtime| self.0.predict(&data.0, runtime))?;
+        let probabilities = all.iter().flat_map(|one| &one.probabilities).copied().collect();
+        Ok((
+            all.iter().map(|one| one.class).collect(),
+            array(py, probabilities, &[all.len(), self.0.classes().len()])?,
+            all.iter().map(|one| one.unknown_score).collect(),
+            all.iter().map(|one| one.is_unknown).collect(),
+        ))
+    }
+
+    fn evaluate(&self, py: Python<'_>, data: &Dataset, compute: Compute) -> PyResult<String> {
+        json(&compute.run(py, |runtime| self.0.evaluate(&data.0, runtime))?)
+    }
+
+    fn verify(&self, py: Python<'_>, a: &Dataset, b: &Dataset, compute: Compute) -> PyResult<Verifications> {
+        let all = compute.run(py, |runtime| self.0.verify(&a.0, &b.0, runtime))?;
+        Ok((
+            all.iter().map(|one| one.distance).collect(),
+            all.iter().map(|one| one.probability).collect(),
+            all.iter().map(|one| one.same).collect(),
+        ))
+    }
+
+    fn calibrate(
+        &self,
+        py: Python<'_>,
+        data: &Dataset,
+        false_reject_rate: f64,
+        false_accept_rate: f64,
+        compute: Compute,
+    ) -> PyResult<Self> {
+        let mut rates = Rates::default();
+        (rates.false_reject_rate, rates.false_accept_rate) = (false_reject_rate, false_accept_rate);
+        compute.run(py, |runtime| self.0.calibrate(&data.0, rates, runtime)).map(Self)
+    }
+
+    fn enroll(&self, py: Python<'_>, data: &Dataset, replace: bool, compute: Compute) -> PyResult<Self> {
+        compute.run(py, |runtime| self.0.enroll(&data.0, replace, runtime)).map(Self)
+    }
+
+    fn remove_classes(&self, names: Vec<String>) -> PyResult<Self> {
+        self.0.remove_classes(&names).map(Self).map_err(exception)
+    }
+
+    fn save_report(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        data: &Dataset,
+        training: Option<&Dataset>,
+        compute: Compute,
+    ) -> PyResult<()> {
+        compute.run(py, |runtime| self.0.save_report(path, &data.0, training.map(|data| &data.0), None, runtime))
+    }
+
+    fn network<'py>(&self, py: Python<'py>) -> PyResult<(String, Array<'py, f32>)> {
+        let (description, weights) = external::network(&self.0);
+        Ok((json(&description)?, array(py, weights.to_vec(), &[weights.len()])?))
+    }
+
+    fn inputs<'py>(&self, py: Python<'py>, data: &Dataset, compute: Compute) -> PyResult<Array<'py, f32>> {
+        let (inputs, [height, width, channels]) =
+            compute.run(py, |runtime| external::inputs(&self.0, &data.0, runtime))?;
+        array(py, inputs, &[data.0.len(), height, width, channels])
+    }
+
+    fn refit(
+        &self,
+        py: Python<'_>,
+        weights: numpy::PyReadonlyArray1<'_, f32>,
+        data: &Dataset,
+        validation: Option<&Dataset>,
+        compute: Compute,
+    ) -> PyResult<Self> {
+        let (weights, validation) = (values(&weights), validation.map(|data| &data.0));
+        compute.run(py, |runtime| external::refit(&self.0, weights, &data.0, validation, runtime)).map(Self)
+    }
+}
+
+#[pyfunction]
+pub fn write_file(py: Python<'_>, path: PathBuf, content: &[u8]) -> PyResult<()> {
+    quickly(py, || external::write_file(&path, content))
+}
