@@ -3,15 +3,16 @@
 //! With `y` the descriptor and `u_c` a class's mean, both in the space that [`Model::space`] gives for the task:
 //!
 //! ```text
-//! k_c           = scale_c · ½‖y − u_c‖² + offset_c
+//! k_c           = scale_c · ½‖y − u_c‖²
 //! logit_c       = −a · ln(1 + k_c/b) + log_prior_c      Task::Classes
 //! probabilities = softmax(logit);  label = the first largest
 //! unknown_score = min_c √(scale_c · ‖y − u_c‖²)         Task::Unknowns
 //! is_unknown    = unknown_score > threshold
 //! ```
 //!
-//! A trained class has scale 1 and offset 0. The mean of a class enrolled from n images is uncertain, so its images
-//! have the variance v = 1 + 1/n about it: the scale is 1/v, and the offset is the Gaussian's (dim/2) · ln v.
+//! A trained class has the scale 1. The mean of a class enrolled from n images is uncertain, so its images have the
+//! variance v = 1 + 1/n about it, and its scale is 1/v. The Gaussian's term (dim/2) · ln v is left out: it cost
+//! accuracy, since new classes spread more widely than those that training drew together.
 
 use rayon::prelude::*;
 
@@ -46,8 +47,8 @@ impl Model {
             class_space,
             unknown_space,
             means: &self.means,
-            scales: variances.clone().map(f32::recip).collect(),
-            offsets: variances.map(|variance| 0.5 * self.dim(class_space) as f32 * variance.ln()).collect(),
+            scales: variances.map(f32::recip).collect(),
+            offsets: vec![0.0; self.classes.len()],
             log_priors: match &self.calibration.priors {
                 Some(priors) => priors.iter().map(|prior| prior.ln()).collect(),
                 None => vec![0.0; self.classes.len()],
@@ -89,9 +90,7 @@ impl Decision<'_> {
     pub(super) fn costs(&self, descriptors: &Descriptors) -> Vec<f32> {
         let mut costs = self.means.get(self.class_space).half_squared_distances(descriptors);
         for row in costs.chunks_mut(self.scales.len()) {
-            for ((cost, scale), offset) in row.iter_mut().zip(&self.scales).zip(&self.offsets) {
-                *cost = *cost * scale + offset;
-            }
+            row.iter_mut().zip(&self.scales).for_each(|(cost, scale)| *cost *= scale);
         }
         costs
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::decision::Decision;
-use super::{Both, Descriptors, Model, Space};
+use super::{Both, Descriptors, Model, Space, Task};
 use crate::batch::Rows;
 use crate::data::Dataset;
 use crate::error::ensure;
@@ -96,18 +96,20 @@ impl Model {
         Ok(Evaluation { metrics: self.metrics(&classes, &labels, &outputs, None), labels, outputs })
     }
 
-    /// With descriptors in the discriminant space.
+    /// With descriptors in the space for pairs, where the nearest images look alike even if there are only two classes.
     pub(crate) fn outputs(&self, data: &Dataset, runtime: &Runtime) -> Result<Outputs> {
-        let (decision, mut outputs) = (self.decision(), Outputs::new(self.dim(Space::Discriminant)));
-        self.describe_and_fingerprint(data, runtime, |batch| outputs.append(&decision, &batch, Space::Discriminant))?;
+        let (decision, space) = (self.decision(), self.space(Task::Pairs));
+        let mut outputs = Outputs::new(self.dim(space));
+        self.describe_and_fingerprint(data, runtime, |batch| outputs.append(&decision, &batch, space))?;
         Ok(outputs)
     }
 
     /// As [`Self::outputs`], for rows that training has loaded. They need no decoding and no backbone.
     pub(crate) fn outputs_of_rows(&self, rows: &Rows<'_>, runtime: &Runtime) -> Result<Outputs> {
-        let (decision, mut outputs) = (self.decision(), Outputs::new(self.dim(Space::Discriminant)));
+        let (decision, space) = (self.decision(), self.space(Task::Pairs));
+        let mut outputs = Outputs::new(self.dim(space));
         self.encoder.run(rows.len(), &|index, out| rows.read(index, out), runtime, |_, batch| {
-            outputs.append(&decision, &batch, Space::Discriminant);
+            outputs.append(&decision, &batch, space);
             runtime.monitor().progress("embedding", "images", outputs.descriptors.rows().len(), rows.len())
         })?;
         Ok(outputs)

@@ -14,6 +14,8 @@ use crate::{Monitor, Result};
 const BATCH_NORM_IMAGES: usize = 4000;
 const LDA_IMAGES: usize = 20_000;
 const LDA_IMAGES_PER_CLASS: usize = 20;
+/// Less helps a little to flag unknowns, and more helps to enroll and verify new classes. This serves both.
+const FEATURES_SHRINKAGE: f64 = 0.5;
 /// Wider features are first projected at random, since whitening costs the cube of the width.
 const WIDEST_FEATURES: usize = 2048;
 
@@ -52,7 +54,7 @@ pub(crate) fn fit(
     let outputs = Scatter::from_f32(&outputs, network.outputs(), &train.labels);
     let (discriminants, eigenvalues) = outputs.discriminants(shrinkage(&outputs), recipe.dim)?;
     let features = Scatter::from_f32(&features, features.len() / train.len(), &train.labels);
-    let mut whitening = features.whitening(features.scarcity().clamp(0.1, 0.9))?;
+    let mut whitening = features.whitening(features.scarcity().clamp(FEATURES_SHRINKAGE, 0.9))?;
     let project =
         |scatter: &Scatter, axes: &Matrix| Descriptors::new(axes.rows(), scatter.means.mul_transpose(axes).to_f32());
     let means =

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// With fewer discriminant axes than this, classes that training never saw are told apart better by their features.
 const AXES_FOR_NEW_CLASSES: usize = 32;
 
-/// A space of descriptors. In both, a class has unit variance in every direction.
+/// A space of descriptors. Both are whitened, so that distances are in within-class standard deviations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

@@ -7,7 +7,7 @@ use super::page::html;
 use super::selection::{Disagreement, likely_wrong_labels, sample_rows, worst_errors};
 use crate::data::Dataset;
 use crate::gallery::{Neighbour, nearest};
-use crate::model::{Evaluation, Model, Outputs, likeliest};
+use crate::model::{Evaluation, Model, Outputs, Task, likeliest};
 use crate::{Result, Runtime};
 
 /// No more training images than this are searched for neighbours and wrong labels, so that a report takes seconds.
@@ -71,7 +71,7 @@ impl Model {
         self.compose(data, &evaluation, Some(training), context, runtime)
     }
 
-    /// `evaluation` is of `data`.
+    /// `evaluation` is of `data`. The descriptors of `training` are in the space for pairs.
     pub(crate) fn compose(
         &self,
         data: &Dataset,
@@ -81,6 +81,9 @@ impl Model {
         runtime: &Runtime,
     ) -> Result<String> {
         let scored = Examined { data, labels: &evaluation.labels, outputs: &evaluation.outputs };
+        // The origin goes on to explain the layout.
+        let origin = data.origin();
+        let source = origin.split_once(": ").map_or(&*origin, |(source, _)| source);
         runtime.install(|| {
             let mut suspects = self.suspects(scored);
             for suspect in training.into_iter().flat_map(|training| self.suspects(training)) {
@@ -91,12 +94,12 @@ impl Model {
             }
             html(&Report {
                 title: context.title.as_deref().unwrap_or("Model report"),
-                subtitle: &format!("{} {} of {}", data.len(), context.scored.unwrap_or("images"), data.origin()),
+                subtitle: &format!("{} {} of {source}", data.len(), context.scored.unwrap_or("images")),
                 metrics: &evaluation.metrics,
                 history: &context.history,
                 settings: &context.settings,
                 points: &self.points(scored),
-                worst_errors: &self.errors(scored, training),
+                worst_errors: &self.errors(scored, training, runtime)?,
                 likely_wrong_labels: Some(&suspects),
             })
         })
@@ -114,13 +117,14 @@ impl Model {
         sample_rows(scored.labels, count).into_par_iter().map(point).collect()
     }
 
-    fn errors(&self, scored: Examined<'_>, training: Option<Examined<'_>>) -> Vec<Mistake> {
-        let Outputs { descriptors, log_probabilities } = scored.outputs;
-        let errors = worst_errors(log_probabilities, self.classes.len(), scored.labels, LISTED_MISTAKES);
+    fn errors(&self, scored: Examined<'_>, training: Option<Examined<'_>>, runtime: &Runtime) -> Result<Vec<Mistake>> {
+        let errors =
+            worst_errors(&scored.outputs.log_probabilities, self.classes.len(), scored.labels, LISTED_MISTAKES);
         let Some(training) = training else {
-            return errors.into_iter().map(|error| self.mistake(scored, error, scored, &[])).collect();
+            return Ok(errors.into_iter().map(|error| self.mistake(scored, error, scored, &[])).collect());
         };
-        let queries = descriptors.pick(&errors.iter().map(|error| error.row).collect::<Vec<_>>());
+        let rows: Vec<usize> = errors.iter().map(|error| error.row).collect();
+        let queries = self.embed(&scored.data.subset(&rows), self.space(Task::Pairs), runtime)?;
         let neighbours =
             nearest(training.outputs.descriptors.values(), queries.values(), queries.dim(), NEIGHBOURS + 1);
         let mistake = |(error, neighbours): (Disagreement, Vec<Neighbour>)| {
@@ -129,7 +133,7 @@ impl Model {
             mistake.neighbours.truncate(NEIGHBOURS);
             mistake
         };
-        errors.into_par_iter().zip(neighbours).map(mistake).collect()
+        Ok(errors.into_par_iter().zip(neighbours).map(mistake).collect())
     }
 
     fn suspects(&self, images: Examined<'_>) -> Vec<Mistake> {
