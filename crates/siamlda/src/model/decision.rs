@@ -27,6 +27,7 @@ pub(crate) struct Decision<'a> {
     pub unknown_space: Space,
     pub means: &'a Both<Descriptors>,
     pub scales: Vec<f32>,
+    /// Added to `k_c` by an exported graph. They are all zero.
     pub offsets: Vec<f32>,
     pub log_priors: Vec<f64>,
     pub posterior: Posterior,

@@ -78,7 +78,10 @@ pub(crate) fn quick_accuracy(
     let network = with_statistics(engine, network, recipe, &train.mixed(recipe.batch_size()))?;
     let mut outputs_of = |rows: &Rows<'_>| {
         let mut all = Vec::new();
-        let keep = |_: &mut Engine, _, outputs, _| Ok(all.extend::<Vec<f32>>(outputs));
+        let keep = |_: &mut Engine, _, outputs, _| {
+            all.extend::<Vec<f32>>(outputs);
+            Ok(())
+        };
         encode(engine, &network, false, rows.len(), &|index, out| rows.read(index, out), keep)?;
         Ok(Matrix::from_f32(rows.len(), network.outputs(), &all))
     };

@@ -3,6 +3,7 @@ use std::io::Cursor;
 use image::{GrayImage, ImageFormat, Luma};
 
 use super::page::html;
+use super::selection::{Disagreement, likely_wrong_labels, worst_errors};
 use super::*;
 use crate::calibrate::Posterior;
 use crate::eval::{Metrics, Scored, evaluate};
@@ -37,7 +38,7 @@ impl Blobs {
         };
         let mut log_probabilities = vec![0.0; count * classes];
         for (row, out) in descriptors.chunks(dim).zip(log_probabilities.chunks_mut(classes)) {
-            Posterior { a: 20.0, b: 20.0 }.log_probabilities(&to_means(row), out);
+            Posterior { a: 20.0, b: 20.0 }.log_probabilities(&to_means(row), &vec![0.0; classes], out);
         }
         let metrics = evaluate(Scored {
             classes: &names(classes),
