@@ -120,7 +120,7 @@ pub enum FilterUse {
 }
 
 /// A convolution's weights, in the layout that one implementation wants for one pass.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Filter {
     pub(crate) purpose: FilterUse,
     /// Channels that the pass reads.

@@ -1,6 +1,6 @@
 //! Aligned memory that is kept from step to step.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -41,20 +41,21 @@ impl Line {
 }
 
 /// Memory that only grows, so that a training step allocates nothing after the first.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Buffer(Vec<Line>);
+///
+/// It is floats aligned by hand: those come from the system already zero, where aligned lines would be cleared again.
+#[derive(Debug, Default)]
+pub(crate) struct Buffer(Vec<f32>);
 
 impl Buffer {
     /// The first `count` lines, with unspecified content.
     pub(crate) fn take(&mut self, count: usize) -> &mut [Line] {
-        if self.0.len() < count {
+        if self.len() < count {
             // Free the old memory first: its content is not needed, and the peak stays lower.
             self.0 = Vec::new();
-            self.0.reserve_exact(count);
+            self.0 = vec![0.0; (count + 1) * LANES];
             ask_for_huge_pages(&mut self.0);
-            self.0.resize(count, Line::default());
         }
-        &mut self.0[..count]
+        &mut bytemuck::pod_align_to_mut(&mut self.0).1[..count]
     }
 
     pub(crate) fn zeroed(&mut self, count: usize) -> &mut [Line] {
@@ -67,25 +68,20 @@ impl Buffer {
 impl Deref for Buffer {
     type Target = [Line];
 
+    #[inline]
     fn deref(&self) -> &[Line] {
-        &self.0
+        bytemuck::pod_align_to(&self.0).1
     }
 }
 
-impl DerefMut for Buffer {
-    fn deref_mut(&mut self) -> &mut [Line] {
-        &mut self.0
-    }
-}
-
-/// Feature maps are streamed once a pass, so with 4 KiB pages the TLB misses every 64 lines.
+/// Asks that a large, untouched allocation get 2 MiB pages, which take far fewer faults and TLB misses.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-fn ask_for_huge_pages(lines: &mut Vec<Line>) {
+pub fn ask_for_huge_pages<T>(memory: &mut Vec<T>) {
     const HUGE_PAGE: usize = 2 << 20;
-    let start = lines.as_mut_ptr().cast::<u8>();
+    let start = memory.as_mut_ptr().cast::<u8>();
     let skipped = start.align_offset(HUGE_PAGE);
-    let length = (lines.capacity() * size_of::<Line>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    let length = (memory.capacity() * size_of::<T>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
     if length > 0 {
         // SAFETY: the range lies inside the allocation, and the advice changes no content. A refusal is harmless.
         unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
@@ -93,4 +89,4 @@ fn ask_for_huge_pages(lines: &mut Vec<Line>) {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn ask_for_huge_pages(_: &mut Vec<Line>) {}
+pub fn ask_for_huge_pages<T>(_: &mut Vec<T>) {}

@@ -13,6 +13,7 @@ mod vector;
 mod view;
 
 pub use block::{Activation, ChannelSums, Dropout, Filter, FilterUse, Function, Gradient, Input};
+pub use buffer::ask_for_huge_pages;
 pub use maps::{Maps, Shape};
 pub use path::Path;
 pub use view::{Products, View};

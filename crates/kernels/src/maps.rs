@@ -38,7 +38,7 @@ impl Shape {
 }
 
 /// A batch of feature maps: channels last, padded with zeros to whole groups, in f32 or bf16.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Maps {
     shape: Shape,
     buffer: Buffer,

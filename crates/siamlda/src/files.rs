@@ -1,7 +1,7 @@
 //! Reading and writing whole files, with errors that name them.
 
 use std::fs;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use crate::{Error, Result};
@@ -10,7 +10,14 @@ use crate::{Error, Result};
 pub(crate) const PARTIAL_PREFIX: &str = ".siamlda-partial-";
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).map_err(|cause| Error::io(path, cause))
+    let attempt = || -> io::Result<Vec<u8>> {
+        let (mut file, mut bytes) = (fs::File::open(path)?, Vec::new());
+        bytes.try_reserve_exact(file.metadata()?.len() as usize)?;
+        // Page faults are most of the time that loading a large model takes.
+        siamlda_kernels::ask_for_huge_pages(&mut bytes);
+        file.read_to_end(&mut bytes).map(|_| bytes)
+    };
+    attempt().map_err(|cause| Error::io(path, cause))
 }
 
 /// Reads UTF-8, or UTF-16 with a byte-order mark.

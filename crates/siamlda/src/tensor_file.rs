@@ -112,6 +112,9 @@ impl<'a> Reader<'a> {
     /// Appends an f32 tensor whose values must all be finite.
     pub(crate) fn append_finite(&self, name: &str, shape: &[usize], out: &mut Vec<f32>) -> Result<()> {
         let start = out.len();
+        if start == 0 {
+            siamlda_kernels::ask_for_huge_pages(out);
+        }
         out.extend(self.bytes::<f32>(name, Some(shape))?.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
         // A fold without an early exit is vectorised.
         let finite = out[start..].iter().fold(true, |finite, value| finite & value.is_finite());

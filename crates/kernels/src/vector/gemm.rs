@@ -74,7 +74,6 @@ impl Product<'_> {
     }
 
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "the indices also address the operands")]
     unsafe fn tile<I: Isa, const PACKED: bool, const ROWS: usize, const GROUPS: usize>(
         &self,
         isa: I,

@@ -4,6 +4,7 @@
 //! `sink` writes them out. Each feature map crosses the memory bus once a pass.
 
 #![allow(unsafe_code)]
+#![allow(clippy::needless_range_loop, reason = "indices into arrays of registers must unroll to constants")]
 
 #[cfg(target_arch = "x86_64")]
 mod bf16;
