@@ -161,13 +161,12 @@ impl Recipe {
         let copies = if augment.turn_classes { 4 } else { 1 };
         let facts = &Facts { classes: copies * facts.classes, ..facts.clone() };
 
-        if facts.vectors {
-            // A head can separate few vectors perfectly, and would then collapse the classes to points.
-            settings.kl_cap =
-                settings.kl_cap.or(settings.loss.is_none_or(|loss| loss == LossKind::Kl).then_some(200.0));
+        let architecture = settings.choose_architecture(facts)?;
+        if facts.vectors && architecture.head_dropout == 0.0 && settings.loss.is_none_or(|loss| loss == LossKind::Kl) {
+            // Without dropout, a head separates few vectors perfectly and would then collapse the classes to points.
+            settings.kl_cap.get_or_insert(200.0);
         }
         let loss = settings.choose_loss()?;
-        let architecture = settings.choose_architecture(facts)?;
         let closed_form = settings.arch.as_deref() == Some(CLOSED_FORM);
         let dim = *settings.dim.get_or_insert((facts.classes - 1).min(64));
         let outputs = match loss {
