@@ -46,6 +46,11 @@ pub use run::external;
 pub use run::{Trained, Training};
 pub use runtime::{Precision, Runtime};
 pub use settings::{Augment, Dropout, ImageSize, LossKind, OptimizerKind, Preset, Settings};
-pub use sweep::*;
+pub use sweep::{Grid, Sweep, Swept};
 pub use table::{Cell, Table};
 pub use train::{Benchmark, Epoch, LayerTime, benchmark};
+
+/// Runs the manual's Rust samples as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct ManualSamples;

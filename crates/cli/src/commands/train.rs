@@ -50,7 +50,8 @@ impl Train {
             }
         }
         print_line(format_args!("model:  {}", out.join("model.safetensors").display()))?;
-        print_line(format_args!("figure: {}", out.join("projection.svg").display()))
+        print_line(format_args!("figure: {}", out.join("projection.svg").display()))?;
+        print_line(format_args!("report: {}", out.join("report.html").display()))
     }
 }
 

@@ -34,8 +34,6 @@ pub struct Survey {
     #[serde(skip)]
     is_vectors: bool,
     #[serde(skip)]
-    bad: Vec<(usize, Error)>,
-    #[serde(skip)]
     fingerprints: Vec<u64>,
 }
 
@@ -126,11 +124,6 @@ impl Dataset {
 
 impl Survey {
     fn new(data: &Dataset, facts: &[Result<Facts>]) -> Self {
-        let bad: Vec<(usize, Error)> = facts
-            .iter()
-            .enumerate()
-            .filter_map(|(index, facts)| Some((index, facts.as_ref().err()?.clone())))
-            .collect();
         let summary = |split: Split| {
             let part = data.split(split)?;
             Some((split.to_string(), SplitSummary { images: part.len(), classes: Counts::of_classes(&part) }))
@@ -139,7 +132,7 @@ impl Survey {
         Self {
             layout: data.origin(),
             images: data.len(),
-            unreadable: bad.len(),
+            unreadable: facts.iter().filter(|facts| facts.is_err()).count(),
             skipped: 0,
             classes: Counts::of_classes(data),
             splits: Split::ALL.into_iter().filter_map(summary).collect(),
@@ -150,7 +143,6 @@ impl Survey {
             unseen_classes: findings.unseen_classes,
             problems: findings.problems,
             is_vectors: data.is_vectors(),
-            bad,
             fingerprints: facts.iter().map(|facts| facts.as_ref().map_or(0, |facts| facts.fingerprint)).collect(),
         }
     }
@@ -163,11 +155,6 @@ impl Survey {
     /// The number of unreadable images that [`Dataset::without_bad`] left out.
     pub fn skipped(&self) -> usize {
         self.skipped
-    }
-
-    /// The indices of the unreadable images, with the reasons.
-    pub(crate) fn bad(&self) -> &[(usize, Error)] {
-        &self.bad
     }
 
     /// The fingerprint of each image, or 0 for an unreadable one.

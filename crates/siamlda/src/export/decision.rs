@@ -19,8 +19,6 @@ pub(super) fn add_outputs(graph: &mut Graph, model: &Model, descriptors: &Both<V
 
     let squares = scaled_squares(graph, class_space);
     let ratios = with_constant(graph, "Mul", squares, [0.5 / posterior.b]);
-    let offsets = decision.offsets.iter().map(|&offset| f64::from(offset) / posterior.b);
-    let ratios = with_constant(graph, "Add", ratios, offsets);
     let warped = log_one_plus(graph, ratios);
     let logits = with_constant(graph, "Mul", warped, [-posterior.a]);
     let logits = with_constant(graph, "Add", logits, decision.log_priors.iter().copied());

@@ -27,8 +27,6 @@ pub(crate) struct Decision<'a> {
     pub unknown_space: Space,
     pub means: &'a Both<Descriptors>,
     pub scales: Vec<f32>,
-    /// Added to `k_c` by an exported graph. They are all zero.
-    pub offsets: Vec<f32>,
     pub log_priors: Vec<f64>,
     pub posterior: Posterior,
     pub threshold: Option<f64>,
@@ -49,7 +47,6 @@ impl Model {
             unknown_space,
             means: &self.means,
             scales: variances.map(f32::recip).collect(),
-            offsets: vec![0.0; self.classes.len()],
             log_priors: match &self.calibration.priors {
                 Some(priors) => priors.iter().map(|prior| prior.ln()).collect(),
                 None => vec![0.0; self.classes.len()],

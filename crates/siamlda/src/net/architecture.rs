@@ -12,7 +12,7 @@ const MAX_LAYERS: usize = 64;
 const MAX_WIDTH: usize = 4096;
 
 /// The networks of the paper's Table 1: name, input (height, width, channels) and description.
-pub(crate) const PAPER_NETWORKS: [(&str, [usize; 3], &str); 3] = [
+const PAPER_NETWORKS: [(&str, [usize; 3], &str); 3] = [
     ("mnist", [28, 28, 1], include_str!("networks/mnist.toml")),
     ("cifar10", [32, 32, 3], include_str!("networks/cifar10.toml")),
     ("stl10", [96, 96, 3], include_str!("networks/stl10.toml")),
@@ -92,6 +92,7 @@ impl Architecture {
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let architecture: Self = toml::from_str(&files::read_text(path)?).map_err(|cause| Error::file(path, cause))?;
+        ensure!(architecture != Self::default(), "{}: describes no layer; give it `conv` or `hidden`", path.display());
         architecture.validate().map_err(|error| error.about(path.display()))?;
         Ok(architecture)
     }

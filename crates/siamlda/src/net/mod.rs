@@ -6,6 +6,6 @@ mod engine;
 mod init;
 mod network;
 
-pub(crate) use architecture::{Activation, Architecture, Conv, GlobalPool, Hidden, PAPER_NETWORKS};
+pub(crate) use architecture::{Activation, Architecture, Conv, GlobalPool, Hidden};
 pub(crate) use engine::{Engine, Mode};
-pub(crate) use network::{BATCH_NORM_EPSILON, Network, Role, Slot};
+pub(crate) use network::{BATCH_NORM_EPSILON, Network, Role};

@@ -96,7 +96,7 @@ fn every_bad_file_is_listed_or_skipped() {
     let data = open(scratch.root());
     let message = data.without_bad(false, &Silent).unwrap_err().to_string();
     assert_mentions(&message, &["2 of 5", "0empty.png: is an empty file", "cut.png: is damaged", "--skip-bad"]);
-    assert_eq!(data.survey(&Silent).unwrap().bad().iter().map(|(index, _)| *index).collect::<Vec<_>>(), [0, 3]);
+    assert_eq!(data.survey(&Silent).unwrap().unreadable(), 2);
 
     let listener = Listener::default();
     let (good, survey) = data.without_bad(true, &listener).unwrap();
