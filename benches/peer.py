@@ -8,11 +8,12 @@ from collections.abc import Callable
 
 def torch_training(options: argparse.Namespace) -> Callable[[], object]:
     import torch
+
     from torch_network import INPUTS, kl_loss, paper_network
 
     torch.set_num_threads(options.threads)
     network = paper_network(options.arch, options.dropout)
-    torch.nn.Module.to(network, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    torch.nn.Module.to(network, memory_format=torch.channels_last)
     forward = torch.compile(network) if options.compile else network
     optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
     # The batch is ready-made: PyTorch is not charged for sampling or augmentation.
@@ -45,6 +46,7 @@ def onnx_embedding(options: argparse.Namespace) -> Callable[[], object]:
 def write_files(options: argparse.Namespace) -> None:
     """The network as FILE for ONNX Runtime, and as FILE.pt for `predict_once`."""
     import torch
+
     from torch_network import INPUTS, paper_network
 
     network = paper_network(options.arch).eval()
@@ -57,6 +59,7 @@ def predict_once(options: argparse.Namespace) -> None:
     import numpy as np
     import torch
     from PIL import Image
+
     from torch_network import paper_network
 
     with torch.device("meta"):

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+
 from speed import peak_megabytes
 
 NETWORK = "conv = [{ channels = 16, pool = true }, { channels = 16, pool = true }]\nhidden = [{ units = 32 }]"

@@ -27,6 +27,9 @@ SHAPES = {"mnist": (28, 28), "cifar10": (32, 32, 3), "stl10": (96, 96, 3)}
 # Keeps glibc from returning memory between steps, which makes PyTorch much faster.
 TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
 AVX2_ONLY = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+COMPILED = " compiled"
+# Compiling takes minutes, so it is skipped for a precision that trails the best by more than this.
+MOST_GAIN_FROM_COMPILING = 1.5
 
 Result = dict[str, Any]
 
@@ -93,6 +96,9 @@ class Comparison:
         tried: dict[str, float] = {}
         workers: dict[str, Worker] = {}
         for name, start in peers.items():
+            eager = tried.get(name.removesuffix(COMPILED))
+            if eager and eager * MOST_GAIN_FROM_COMPILING < max(tried.values()):
+                continue
             workers[name] = start()
             tried[name] = self.rate(workers[name])
             if len(workers) > 1:
@@ -108,18 +114,20 @@ class Comparison:
         figures = {"siamlda": own, "peer": peer, "ratio": own / peer, "share_of_peak": share, "peak_gflops": peak}
         return figures | {"kernels": rounds[0][1]["kernels"], "best": best, "tried": tried}
 
-    def _training(self, precisions: list[list[str]], environment: Mapping[str, str], kernels: str) -> Result:
-        forms = [precision + mode for precision in precisions for mode in ([], ["--compile"])]
+    def _training(self, precisions: list[str], environment: Mapping[str, str], kernels: str) -> Result:
+        flags = {"bf16": ["--bf16"], "f32": [], "": [], COMPILED: ["--compile"]}
         peers = {
-            " ".join(form) or "f32": partial(Worker, ["train", *self.peer_flags, *form], environment) for form in forms
+            precision + mode: partial(Worker, ["train", *self.peer_flags, *flags[precision], *flags[mode]], environment)
+            for precision in precisions
+            for mode in ("", COMPILED)
         }
         return self.against_best(peers, partial(self.ours, kernels=kernels), "train")
 
     def train(self) -> Result:
-        return self._training([["--bf16"], []], TUNED_ALLOCATOR, "")
+        return self._training(["bf16", "f32"], TUNED_ALLOCATOR, "")
 
     def avx2(self) -> Result:
-        return self._training([[]], TUNED_ALLOCATOR | AVX2_ONLY, "avx2")
+        return self._training(["f32"], TUNED_ALLOCATOR | AVX2_ONLY, "avx2")
 
     def memory(self) -> Result:
         """Against the leaner of PyTorch's precisions, eager, with its default allocator."""
@@ -186,6 +194,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2.0, help="the least time of one side in one round")
     options = parser.parse_args()
+    # Without cached bytecode, PyTorch would start several times slower than it can.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder:
         for test in options.tests:
             for arch in options.archs:

@@ -1,13 +1,14 @@
 """Writes the values that `train/tests.rs` compares whole training steps with. PyTorch computes them in f64."""
 
 import copy
-import tomllib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import tomllib
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
+
 from torch_network import build, kl_loss
 
 FIXTURES = Path(__file__).parent.parent / "crates/siamlda/src/train/fixtures"

@@ -1,9 +1,9 @@
 """A siamlda network description as a plain PyTorch module, and the KL loss: the peer and the oracle."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
+import tomllib
 import torch
 from torch import Tensor, nn
 
