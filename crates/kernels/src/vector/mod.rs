@@ -14,6 +14,7 @@ mod filter;
 mod gemm;
 mod isa;
 mod matmul;
+mod prefetch;
 mod sink;
 mod source;
 mod square;

@@ -6,6 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::cheap::Cheap;
 use super::isa::{Isa, Lanes, vectorised};
+use super::prefetch::prefetch_ahead;
 use super::tasks::Shared;
 use crate::buffer::{Buffer, LANES, Line};
 use crate::{Activation, ChannelSums, Maps, Shape};
@@ -57,6 +58,9 @@ impl<I: Isa> Sink<'_, I> {
     #[inline(never)]
     pub(super) unsafe fn write_row(&self, slice: usize, image: usize, y: usize, groups: Range<usize>, row: &[Line]) {
         let (isa, count) = (self.isa, groups.len());
+        if groups.start == 0 {
+            self.prefetch(image, y);
+        }
         vectorised!(isa, {
             for (column, group) in groups.enumerate() {
                 let row = Column { lines: &row[column..], stride: count };
@@ -73,6 +77,16 @@ impl<I: Isa> Sink<'_, I> {
                 }
             }
         });
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, image: usize, y: usize) {
+        let (rows, groups) = (if self.through.is_some_and(|below| below.pool) { 2 } else { 1 }, self.shape.groups());
+        let (start, count) = (self.shape.pixel(image, rows * y, 0) * groups, rows * self.shape.width * groups);
+        prefetch_ahead(self.out.as_ptr().wrapping_add(start), count);
+        if let Some(below) = &self.through {
+            prefetch_ahead(&below.raw.groups::<I::Stored>()[start], count);
+        }
     }
 
     #[inline(always)]

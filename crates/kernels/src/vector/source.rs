@@ -6,6 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::cheap::{Cheap, channel_group};
 use super::isa::{Isa, vectorised};
+use super::prefetch::prefetch_ahead;
 use crate::buffer::Line;
 use crate::{Activation, Gradient, Shape};
 
@@ -46,6 +47,10 @@ fn activation_row<I: Isa>(
 ) {
     let (full, raw) = (activation.raw.shape(), activation.raw.groups::<I::Stored>());
     let (right, down, count) = (full.groups(), full.groups() * full.width, groups.len());
+    if count == right {
+        let rows = if activation.pool { 2 } else { 1 };
+        prefetch_ahead(&raw[full.pixel(image, rows * y, 0) * right], rows * down);
+    }
     for (column, group) in groups.enumerate() {
         let cheap = Cheap::new(isa, activation, group);
         if activation.pool {
@@ -81,6 +86,10 @@ fn gradient_row<I: Isa>(
     let (right, count) = (shape.groups(), groups.len());
     let row = shape.pixel(image, y, 0) * right..shape.pixel(image, y + 1, 0) * right;
     let (normalised, raw) = (&gradient.normalised.groups::<I::Stored>()[row.clone()], &gradient.raw.groups()[row]);
+    if count == right {
+        prefetch_ahead(normalised.as_ptr(), normalised.len());
+        prefetch_ahead::<I::Stored>(raw.as_ptr(), raw.len());
+    }
     for (column, group) in groups.enumerate() {
         let gain = channel_group(isa, gradient.gain, group);
         let slope = channel_group(isa, gradient.slope, group);

@@ -50,6 +50,10 @@ impl<'a, T> Shared<'a, T> {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }
 
+    pub(super) fn as_ptr(&self) -> *const T {
+        self.start
+    }
+
     /// # Safety
     /// No other reference to this element may be alive, in this task or another.
     #[inline(always)]
