@@ -40,6 +40,8 @@ install_pip() {
 }
 
 install_cargo() {
+    # Cargo does not look at the dates of git sources, so it would reuse another commit's build of our crates.
+    cargo clean --quiet --release --manifest-path "$repository/Cargo.toml" --package=siamlda{,-cli,-kernels,-linalg}
     cargo install --quiet --locked --root . --git "file://$repository" --rev "$commit" siamlda-cli
 }
 
