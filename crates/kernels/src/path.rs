@@ -14,7 +14,8 @@ pub struct Path {
 }
 
 /// Fastest first. Each `create` checks the CPU.
-const PATHS: &[Path] = &[
+/// As a `const`, it would make each crate that uses it compile all the kernels again, at its own optimisation level.
+static PATHS: &[Path] = &[
     #[cfg(target_arch = "x86_64")]
     Path { name: "avx512-bf16", create: || Some(Vector::boxed(crate::vector::Bf16::detect()?)) },
     #[cfg(target_arch = "x86_64")]
