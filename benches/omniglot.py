@@ -11,24 +11,16 @@ It needs NumPy. SIAMLDA_BIN names the binary. A finished run in --out is used ag
 import argparse
 import csv
 import json
-import os
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+from command import siamlda
+
 SPACES = ("discriminant", "features")
 RECIPE = Path(__file__).with_name("omniglot.toml")
 WAYS, EPISODES = 20, 1000
-
-
-def siamlda(*arguments: object) -> str:
-    command = [os.environ.get("SIAMLDA_BIN", "siamlda"), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return done.stdout
 
 
 def manifest(path: Path, rows: Iterable[tuple[Path, str]]) -> Path:

@@ -10,14 +10,14 @@ import csv
 import gzip
 import io
 import json
-import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+
+from command import siamlda
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]
@@ -30,14 +30,6 @@ SMOOTHINGS = (0.0, 0.2)
 PAIRS = 2000
 # Each class's images in the official training set, by position.
 TRAIN, VALIDATION, ENROLLED, TUNING = slice(0, 2000), slice(2000, 2500), slice(2500, 2505), slice(3000, 4000)
-
-
-def siamlda(*arguments: object) -> str:
-    command = [os.environ.get("SIAMLDA_BIN", "siamlda"), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return done.stdout
 
 
 def read_idx(folder: Path, prefix: str) -> tuple[Bytes, Bytes]:

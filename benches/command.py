@@ -1,0 +1,12 @@
+"""Runs the binary that SIAMLDA_BIN names, or else the one on the path."""
+
+import os
+import subprocess
+
+
+def siamlda(*arguments: object) -> str:
+    command = [os.environ.get("SIAMLDA_BIN", "siamlda"), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return done.stdout
