@@ -4,7 +4,7 @@ use super::{Augment, Dropout, Facts, ImageSize, OptimizerKind, Preset, Settings}
 use crate::data::Survey;
 use crate::net::{Activation, Architecture, Conv, GlobalPool, Hidden};
 
-/// From this many images on, a network twice as wide pays for its time.
+/// From this many images on, a wider network and a longer run pay for their time.
 const PLENTY: usize = 20_000;
 const LARGEST_AREA: f64 = 64.0 * 64.0;
 
@@ -60,7 +60,7 @@ pub(super) fn network(facts: &Facts) -> Architecture {
     let wanted = ((height * width) as f64 / 25.0).log(4.0).ceil().max(1.0) as usize;
     let possible = height.min(width).ilog2() as usize;
     let stages = wanted.min(possible).max(1);
-    let widths = if facts.images >= PLENTY { [256, 256, 64, 32] } else { [128, 64, 32, 32] };
+    let widths = if facts.images >= PLENTY { [256, 128, 64, 32] } else { [128, 64, 32, 32] };
     for from_top in (0..stages).rev() {
         let channels =
             if stages > 3 && facts.images < PLENTY { 256 >> from_top.min(3) } else { widths[from_top.min(3)] };
@@ -84,7 +84,7 @@ pub(super) fn batch_size(facts: &Facts) -> usize {
     match facts.images {
         _ if facts.vectors => 200,
         _ if facts.classes > 25 => 200,
-        images if images >= PLENTY => 250,
+        images if images >= PLENTY => 500,
         images if images >= 2000 => 100,
         _ => 64,
     }
@@ -92,7 +92,51 @@ pub(super) fn batch_size(facts: &Facts) -> usize {
 
 /// Fewer passes over more images, but always enough steps to converge.
 pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
-    let (passes, fewest_steps) = if facts.vectors { (10.0, 400) } else { (20.0, 600) };
+    let (passes, fewest_steps) = match facts.images {
+        _ if facts.vectors => (10.0, 400),
+        images if images >= PLENTY => (25.0, 600),
+        _ => (20.0, 600),
+    };
     let passes = (passes * (5000.0 / facts.images as f64).powf(0.2)).round() as usize;
     passes.max(usize::div_ceil(fewest_steps, steps_per_epoch))
+}
+
+/// Muon's rate for the filters, and AdamW's for the rest. Filters keep their length, so a long run needs shorter steps.
+pub(super) fn muon_rates(facts: &Facts, steps: usize) -> (f64, f64) {
+    if facts.images < PLENTY {
+        return (0.12, 0.003);
+    }
+    let thousandths = (3000.0 / (steps as f64).sqrt()).round().clamp(20.0, 120.0);
+    (thousandths / 1000.0, 0.01)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Recipe;
+    use super::*;
+
+    fn recipe(images: usize, settings: Settings) -> Recipe {
+        Recipe::new(settings, &Facts { images, classes: 10, input: [32, 32, 3], vectors: false, benchmark: None })
+            .unwrap()
+    }
+
+    fn widths(recipe: &Recipe) -> Vec<usize> {
+        recipe.network.architecture.conv.iter().map(|conv| conv.channels).collect()
+    }
+
+    #[test]
+    fn plenty_of_images_get_a_wider_network_and_larger_batches() {
+        let [small, large] = [5000, 45_000].map(|images| recipe(images, Settings::default()));
+        assert_eq!(widths(&small), [24, 32, 32, 64, 64, 128, 128]);
+        assert_eq!((small.epochs, small.batch_size(), small.lr, small.head_lr), (20, 100, 0.12, 0.003));
+        assert_eq!(widths(&large), [24, 64, 64, 128, 128, 256, 256]);
+        assert_eq!((large.epochs, large.batch_size(), large.lr, large.head_lr), (16, 500, 0.079, 0.01));
+    }
+
+    #[test]
+    fn a_longer_run_takes_shorter_steps_unless_the_user_chose() {
+        let rate = |epochs, lr| recipe(50_000, Settings { epochs: Some(epochs), lr, ..Settings::default() }).lr;
+        assert_eq!([1, 25, 100, 10_000].map(|epochs| rate(epochs, None)), [0.12, 0.06, 0.03, 0.02]);
+        assert_eq!(rate(100, Some(0.5)), 0.5);
+    }
 }

@@ -192,10 +192,11 @@ impl Recipe {
 
         let fallback = if network.conv.is_empty() { OptimizerKind::AdamW } else { OptimizerKind::Muon };
         let optimizer = *settings.optimizer.get_or_insert(fallback);
+        let (muon_lr, head_lr) = auto::muon_rates(facts, epochs.saturating_mul(steps_per_epoch));
         let (lr, weight_decay) = match optimizer {
             OptimizerKind::Sgd => (0.01, 5e-4),
             OptimizerKind::AdamW => (2e-3, 0.05),
-            OptimizerKind::Muon => (0.12, 0.05),
+            OptimizerKind::Muon => (muon_lr, 0.05),
         };
         let lr = *settings.lr.get_or_insert(lr);
         Ok(Self {
@@ -204,7 +205,7 @@ impl Recipe {
             loss,
             optimizer,
             lr,
-            head_lr: if optimizer == OptimizerKind::Muon { *settings.head_lr.get_or_insert(3e-3) } else { lr },
+            head_lr: if optimizer == OptimizerKind::Muon { *settings.head_lr.get_or_insert(head_lr) } else { lr },
             weight_decay: *settings.weight_decay.get_or_insert(weight_decay),
             epochs: if closed_form { 0 } else { epochs },
             steps_per_epoch,
