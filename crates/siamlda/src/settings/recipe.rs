@@ -118,9 +118,9 @@ impl Settings {
                 Loss::Kl(loss)
             }
             LossKind::DeepLda => Loss::DeepLda { margin: *self.margin.get_or_insert(1.0) },
-            LossKind::Softmax => Loss::Softmax { smoothing: *self.label_smoothing.get_or_insert(0.2) },
-            LossKind::Contrastive => Loss::Contrastive { margin: *self.margin.get_or_insert(1.0) },
-            LossKind::Triplet => Loss::Triplet { margin: *self.margin.get_or_insert(0.2) },
+            LossKind::Softmax => Loss::Softmax { smoothing: *self.label_smoothing.get_or_insert(0.5) },
+            LossKind::Contrastive => Loss::Contrastive { margin: *self.margin.get_or_insert(0.5) },
+            LossKind::Triplet => Loss::Triplet { margin: *self.margin.get_or_insert(0.1) },
             LossKind::SupCon => Loss::SupCon { temperature: *self.temperature.get_or_insert(0.1) },
         })
     }
