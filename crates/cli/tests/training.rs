@@ -225,6 +225,8 @@ fn a_sweep_shards_resumes_and_chooses_on_validation() {
         "{table}"
     );
     assert!(table.contains("Bold: lr=0.01 batch_size="), "{table}");
+    let bold: Vec<bool> = table.split(", %").skip(1).map(|scores| scores.contains("**")).collect();
+    assert_eq!(bold[..2], [true, false], "only accuracy chooses: {table}");
     assert_eq!(desk.text("sweep/results.csv").lines().count(), 9);
     assert!(desk.text("sweep/heat_map.svg").contains("batch_size=24"));
     desk.fails("sweep parts --out table4 --preset mnist --lr 0.01 --estimate", 0, &["12 runs to train"]);

@@ -6,7 +6,7 @@ use image::{ImageFormat, Rgb, RgbImage};
 
 use super::colour::{BLUES, Colour, GRID, Ramp, WHITE};
 use super::plot::finite_range;
-use super::svg::{NAME_WIDTH, Rect, Style, Svg, png_uri, short_number, text_width};
+use super::svg::{NAME_WIDTH, Rect, Style, Svg, png_uri, text_width};
 
 /// With up to this many rows and columns, each cell shows its value.
 pub(super) const LABELLED_CELLS: usize = 16;
@@ -25,6 +25,8 @@ pub(super) struct HeatMap<'a> {
     pub title: &'a str,
     pub rows: &'a [String],
     pub columns: &'a [String],
+    /// The width beyond which a name is shortened.
+    pub name_room: f64,
     /// The cell at a row and column, or `None` for a blank.
     pub cell: &'a dyn Fn(usize, usize) -> Option<Cell>,
     pub format: &'a dyn Fn(f64) -> String,
@@ -39,17 +41,18 @@ pub(super) struct Key<'a> {
     pub caption: &'a str,
 }
 
-/// `values` is indexed by row and then column. Larger is darker; what is missing or not finite is blank.
+/// `values` are percentages, by row and then column. Larger is darker; what is missing or not finite is blank.
 pub(crate) fn heat_map_svg(rows: &[String], columns: &[String], values: &[Vec<Option<f64>>], title: &str) -> String {
     let ends = finite_range(values.iter().flatten().flatten().copied());
     let cell = |row: usize, column: usize| {
         let (value, (low, high)) = (values.get(row)?.get(column)?.filter(|value| value.is_finite())?, ends?);
         Some(Cell { colour: BLUES.at((value - low) / (high - low)), value })
     };
-    // Accuracies often differ only in the fourth place.
-    let fractions = ends.is_some_and(|(low, high)| low >= 0.0 && (0.01..=1.0).contains(&high));
-    let format = |value| if fractions { format!("{value:.4}") } else { short_number(value) };
-    HeatMap { title, rows, columns, cell: &cell, format: &format, key: Key { ramp: BLUES, ends, caption: "" } }.svg()
+    let format = |value: f64| format!("{value:.2}");
+    // Names list several settings, and differ anywhere.
+    let name_room = 3.0 * NAME_WIDTH;
+    let key = Key { ramp: BLUES, ends, caption: "" };
+    HeatMap { title, rows, columns, name_room, cell: &cell, format: &format, key }.svg()
 }
 
 impl HeatMap<'_> {
@@ -63,7 +66,8 @@ impl HeatMap<'_> {
         } else {
             (GRID_SIDE / side as f64, GRID_SIDE / side as f64)
         };
-        let widest = |names: &[String]| names.iter().map(|name| text_width(name)).fold(0.0, f64::max).min(NAME_WIDTH);
+        let widest =
+            |names: &[String]| names.iter().map(|name| text_width(name)).fold(0.0, f64::max).min(self.name_room);
         let upright = widest(self.columns) + 4.0 <= cell_width;
         // Slanted names reach down and to the left by their width over √2.
         let reach = if upright { 0.0 } else { widest(self.columns) * std::f64::consts::FRAC_1_SQRT_2 };
@@ -84,12 +88,13 @@ impl HeatMap<'_> {
         }
         // Where the names would overlap, only every few are written.
         for (row, name) in self.rows.iter().enumerate().step_by((LINE_HEIGHT / cell_height).ceil() as usize) {
-            svg.name([grid.x - 8.0, grid.y + (row as f64 + 0.5) * cell_height], Style::END, name);
+            svg.name([grid.x - 8.0, grid.y + (row as f64 + 0.5) * cell_height], Style::END, name, self.name_room);
         }
         let (style, spacing) =
             if upright { (Style::MIDDLE, 1.0) } else { (Style::END.rotated(-45.0), 1.3 * LINE_HEIGHT) };
         for (column, name) in self.columns.iter().enumerate().step_by((spacing / cell_width).ceil() as usize) {
-            svg.name([grid.x + (column as f64 + 0.5) * cell_width, grid.y + grid.height + 12.0], style, name);
+            let position = [grid.x + (column as f64 + 0.5) * cell_width, grid.y + grid.height + 12.0];
+            svg.name(position, style, name, self.name_room);
         }
         self.draw_key(&mut svg, key_top);
         svg.finish()

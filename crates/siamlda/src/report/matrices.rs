@@ -3,7 +3,7 @@
 use super::colour::{BLUES, ORANGES};
 use super::heat_map::{Cell, HeatMap, Key, LABELLED_CELLS};
 use super::plot::finite_range;
-use super::svg::short_number;
+use super::svg::{NAME_WIDTH, short_number};
 use crate::eval::Metrics;
 
 /// A matrix as a figure, and for many classes a part of it that is small enough to show its values.
@@ -82,7 +82,7 @@ fn kl_svg(classes: &[String], matrix: &[Vec<f64>], shown: &[usize], title: &str)
     let ends = range.map(|(least, most)| (most, least));
     let key = Key { ramp: BLUES, ends, caption: "Darker classes are harder to tell apart." };
     let names = &names(classes, shown);
-    HeatMap { title, rows: names, columns: names, cell: &cell, format: &short_number, key }.svg()
+    HeatMap { title, rows: names, columns: names, name_room: NAME_WIDTH, cell: &cell, format: &short_number, key }.svg()
 }
 
 fn confusion_svg(classes: &[String], matrix: &[Vec<usize>], shown: &[usize], title: &str) -> String {
@@ -99,5 +99,14 @@ fn confusion_svg(classes: &[String], matrix: &[Vec<usize>], shown: &[usize], tit
     };
     let key = Key { ramp: ORANGES, ends: Some((0.0, worst)), caption: "Rows are labels; columns are predictions." };
     let names = &names(classes, shown);
-    HeatMap { title, rows: names, columns: names, cell: &cell, format: &|count| count.to_string(), key }.svg()
+    HeatMap {
+        title,
+        rows: names,
+        columns: names,
+        name_room: NAME_WIDTH,
+        cell: &cell,
+        format: &|count| count.to_string(),
+        key,
+    }
+    .svg()
 }

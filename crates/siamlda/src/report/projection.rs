@@ -101,7 +101,7 @@ fn legend(svg: &mut Svg, x: f64, classes: &[String], present: &[usize]) {
     let y = |line: usize| TOP + 8.0 + line as f64 * LEGEND_LINE;
     for (line, &class) in present.iter().take(LEGEND_CLASSES).enumerate() {
         svg.dot([x, y(line)], 5.0, Colour::of_class(class));
-        svg.name([x + 12.0, y(line)], Style::START, classes.get(class).map_or("?", String::as_str));
+        svg.name([x + 12.0, y(line)], Style::START, classes.get(class).map_or("?", String::as_str), NAME_WIDTH);
     }
     if present.len() > LEGEND_CLASSES {
         svg.text([x + 12.0, y(LEGEND_CLASSES)], Style::START, &format!("and {} more", present.len() - LEGEND_CLASSES));

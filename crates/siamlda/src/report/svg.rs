@@ -7,7 +7,7 @@ use super::colour::{Colour, INK, MUTED};
 
 /// About the widest that a Latin letter is on average, at the size of ordinary text.
 const LETTER_WIDTH: f64 = 7.0;
-/// A longer name is shortened.
+/// A longer class name is shortened.
 pub(super) const NAME_WIDTH: f64 = 26.0 * LETTER_WIDTH;
 
 #[derive(Clone, Copy)]
@@ -67,9 +67,9 @@ impl Svg {
         self.escaped_text(position, style, &escape(text));
     }
 
-    /// Text no wider than [`NAME_WIDTH`], with the whole of it as a tip.
-    pub(super) fn name(&mut self, position: [f64; 2], style: Style, name: &str) {
-        let short = shorten(name);
+    /// Text no wider than `room`, with the whole of it as a tip.
+    pub(super) fn name(&mut self, position: [f64; 2], style: Style, name: &str, room: f64) {
+        let short = shorten(name, room);
         let tip = if short == name { String::new() } else { format!("<title>{}</title>", escape(name)) };
         self.escaped_text(position, style.coloured(INK), &(escape(&short) + &tip));
     }
@@ -136,19 +136,20 @@ pub(super) fn text_width(text: &str) -> f64 {
 }
 
 /// Cuts from the middle, because names such as `Greek/character07` differ at either end.
-fn shorten(name: &str) -> String {
-    fn half(letters: impl Iterator<Item = char>) -> Vec<char> {
+fn shorten(name: &str, room: f64) -> String {
+    fn half(letters: impl Iterator<Item = char>, room: f64) -> Vec<char> {
         let mut width = LETTER_WIDTH / 2.0;
         let fits = |&letter: &char| {
             width += letter_width(letter);
-            width <= NAME_WIDTH / 2.0
+            width <= room / 2.0
         };
         letters.take_while(fits).collect()
     }
-    if text_width(name) <= NAME_WIDTH {
+    if text_width(name) <= room {
         return name.to_owned();
     }
-    half(name.chars()).into_iter().chain(['…']).chain(half(name.chars().rev()).into_iter().rev()).collect()
+    let (start, end) = (half(name.chars(), room), half(name.chars().rev(), room));
+    start.into_iter().chain(['…']).chain(end.into_iter().rev()).collect()
 }
 
 /// About three significant digits, in at most seven characters.

@@ -183,9 +183,11 @@ fn the_projection_has_a_dot_per_image_and_panel_or_a_histogram_per_class() {
 
 #[test]
 fn a_heat_map_shows_its_values_and_leaves_the_missing_blank() {
-    let values = [vec![Some(0.9973), None], vec![Some(f64::NAN), Some(0.9964)]];
-    let svg = heat_map_svg(&["a".into(), "b".into()], &["c".into(), "d".into()], &values, "Accuracy");
-    assert!(svg.contains("a · c: 0.9973") && svg.contains("b · d: 0.9964"));
+    let values = [vec![Some(99.73), None], vec![Some(f64::NAN), Some(99.64)]];
+    let long = "loss=softmax label_smoothing=0.5 lr=0.01";
+    let svg = heat_map_svg(&["a".into(), long.into()], &["c".into(), "d".into()], &values, "Accuracy");
+    assert!(svg.contains("a · c: 99.73") && svg.contains("lr=0.01 · d: 99.64"));
+    assert!(svg.contains(&format!(">{long}</text>")));
     assert_eq!(svg.matches(" · ").count(), 2);
 }
 

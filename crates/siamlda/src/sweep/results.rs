@@ -109,8 +109,12 @@ pub(super) fn write(folder: &Path, grid: &Grid, cells: &[CellResults]) -> Result
     files::write(&svg, report::heat_map_svg(&rows, &columns, &means, "Validation accuracy, %"))?;
 
     let measured = MEASURES.iter().filter(|measure| cells.iter().any(|cell| cell.statistics(measure.2).is_some()));
-    let mut text: String =
-        measured.map(|&(_, title, measure)| format!("{title}, %\n\n{}\n", table(grid, cells, measure))).collect();
+    let titled = |&(name, title, measure): &(&str, &str, Measure)| {
+        // In a table of MAP@R, bold would read as the best there.
+        let bold = best(cells).filter(|_| name.ends_with("accuracy"));
+        format!("{title}, %\n\n{}\n", table(grid, cells, measure, bold))
+    };
+    let mut text: String = measured.map(titled).collect();
     text += &match best(cells) {
         Some(best) => format!(
             "Bold: {}, the best in validation accuracy. Seeds: {:?}.\n",
@@ -122,8 +126,8 @@ pub(super) fn write(folder: &Path, grid: &Grid, cells: &[CellResults]) -> Result
     files::write(&markdown, &text).map(|()| text)
 }
 
-fn table(grid: &Grid, cells: &[CellResults], measure: Measure) -> String {
-    let (rows, columns, best) = (grid.rows(), grid.columns(), best(cells));
+fn table(grid: &Grid, cells: &[CellResults], measure: Measure, bold: Option<usize>) -> String {
+    let (rows, columns) = (grid.rows(), grid.columns());
     let keys = distinct_keys(rows.iter());
     let line = |texts: Vec<String>| format!("| {} |\n", texts.join(" | "));
     let mut text =
@@ -131,7 +135,7 @@ fn table(grid: &Grid, cells: &[CellResults], measure: Measure) -> String {
     text += &line(vec!["---".into(); keys.len() + columns.len()]);
     for (row, choices) in rows.iter().enumerate() {
         let score = |index: usize| {
-            if best == Some(index) { format!("**{}**", cells[index].text(measure)) } else { cells[index].text(measure) }
+            if bold == Some(index) { format!("**{}**", cells[index].text(measure)) } else { cells[index].text(measure) }
         };
         let values = keys.iter().map(|key| escaped(value_of(choices, key).unwrap_or_default()));
         text += &line(values.chain((row * columns.len()..(row + 1) * columns.len()).map(score)).collect());
