@@ -98,6 +98,9 @@ fn two_classes_flag_unknowns_at_the_rate_asked_for() {
     for row in bench.csv("predict model known --unknown-score") {
         assert_eq!(row["is_unknown"], (number(&row, "unknown_score") > threshold).to_string());
     }
+    for row in bench.csv("predict model more --unknown-score") {
+        assert!((number(&row, "unknown_score") / threshold - 1.0).abs() > 1e-5, "rounding decides the flag: {row:?}");
+    }
     bench.draw("known", &[("c", 2)], 10);
     let unknowns = &bench.json("eval model known")["unknowns"];
     assert_eq!([&unknowns["auroc"], &unknowns["recall"]], [1.0, 1.0]);

@@ -11,6 +11,10 @@ use crate::data::Dataset;
 use crate::error::ensure;
 use crate::{Error, Monitor, Result, Runtime};
 
+/// A quantile is one held-out image's own score. This much above it, that image gets the same flag from an export,
+/// which rounds differently.
+const UNKNOWN_MARGIN: f64 = 1e-4;
+
 /// The error rates that a model's thresholds are set for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -69,7 +73,8 @@ impl Calibration {
 
     /// Returns the number of held-out images that the rate needs, if there are fewer.
     fn set_unknown_thresholds(&mut self, rate: f64) -> Option<usize> {
-        let thresholds = Both::from_fn(|space| Threshold::upper(self.unknown_scores.get(space), rate));
+        let raised = |quantile: Threshold| Threshold { value: quantile.value * (1.0 + UNKNOWN_MARGIN), ..quantile };
+        let thresholds = Both::from_fn(|space| Threshold::upper(self.unknown_scores.get(space), rate).map(raised));
         self.fits = Both::from_fn(|space| Fit { unknown: thresholds.get(space).ok(), ..*self.fits.get(space) });
         thresholds.discriminant.err()
     }
