@@ -38,14 +38,42 @@ impl Scores {
     }
 }
 
-type Measure = fn(&Record) -> Option<f64>;
+struct Measure {
+    column: &'static str,
+    title: &'static str,
+    /// In a table of MAP@R, bold would read as the best there.
+    marks_chosen_cell: bool,
+    value: fn(&Record) -> Option<f64>,
+}
 
-/// Column name, title and value. The first one chooses.
-const MEASURES: [(&str, &str, Measure); 4] = [
-    ("validation_accuracy", "Validation accuracy", |record| record.validation.accuracy),
-    ("validation_map_at_r", "Validation MAP@R", |record| record.validation.mean_average_precision_at_r),
-    ("test_accuracy", "Test accuracy", |record| record.test.accuracy),
-    ("test_map_at_r", "Test MAP@R", |record| record.test.mean_average_precision_at_r),
+/// The measure that chooses.
+const VALIDATION_ACCURACY: Measure = Measure {
+    column: "validation_accuracy",
+    title: "Validation accuracy",
+    marks_chosen_cell: true,
+    value: |record| record.validation.accuracy,
+};
+
+const MEASURES: [Measure; 4] = [
+    VALIDATION_ACCURACY,
+    Measure {
+        column: "validation_map_at_r",
+        title: "Validation MAP@R",
+        marks_chosen_cell: false,
+        value: |record| record.validation.mean_average_precision_at_r,
+    },
+    Measure {
+        column: "test_accuracy",
+        title: "Test accuracy",
+        marks_chosen_cell: true,
+        value: |record| record.test.accuracy,
+    },
+    Measure {
+        column: "test_map_at_r",
+        title: "Test MAP@R",
+        marks_chosen_cell: false,
+        value: |record| record.test.mean_average_precision_at_r,
+    },
 ];
 
 /// One cell, and for each seed its result if it has run.
@@ -56,14 +84,17 @@ pub(super) struct CellResults {
 
 impl CellResults {
     /// The mean and standard deviation in percent, once every seed has a score.
-    fn statistics(&self, measure: Measure) -> Option<(f64, f64)> {
-        let values: Vec<f64> =
-            self.records.iter().map(|record| Some(100.0 * measure(record.as_ref()?)?)).collect::<Option<_>>()?;
+    fn statistics(&self, measure: &Measure) -> Option<(f64, f64)> {
+        let values: Vec<f64> = self
+            .records
+            .iter()
+            .map(|record| Some(100.0 * (measure.value)(record.as_ref()?)?))
+            .collect::<Option<_>>()?;
         let (count, mean) = (values.len() as f64, values.iter().sum::<f64>() / values.len() as f64);
         Some((mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0).max(1.0)).sqrt()))
     }
 
-    fn text(&self, measure: Measure) -> String {
+    fn text(&self, measure: &Measure) -> String {
         match self.statistics(measure) {
             Some((mean, _)) if self.records.len() == 1 => format!("{mean:.2}"),
             Some((mean, deviation)) => format!("{mean:.2} ± {deviation:.2}"),
@@ -75,7 +106,8 @@ impl CellResults {
 
 /// The cell with the best mean validation accuracy. The first of equals wins.
 pub(super) fn best(cells: &[CellResults]) -> Option<usize> {
-    let scored = cells.iter().enumerate().filter_map(|(index, cell)| Some((index, cell.statistics(MEASURES[0].2)?.0)));
+    let scored =
+        cells.iter().enumerate().filter_map(|(index, cell)| Some((index, cell.statistics(&VALIDATION_ACCURACY)?.0)));
     scored.rev().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index)
 }
 
@@ -87,7 +119,7 @@ pub(super) fn write(folder: &Path, grid: &Grid, cells: &[CellResults]) -> Result
         .iter()
         .copied()
         .chain(["seed"])
-        .chain(MEASURES.map(|measure| measure.0))
+        .chain(MEASURES.map(|measure| measure.column))
         .chain(["seconds", "failure"])
         .collect();
     Table::save(csv, &header, |table| {
@@ -96,7 +128,7 @@ pub(super) fn write(folder: &Path, grid: &Grid, cells: &[CellResults]) -> Result
                 let Some(record) = record else { continue };
                 let mut row: Vec<Cell> = keys.iter().map(|key| value_of(&cell.choices, key).into()).collect();
                 row.push(seed.into());
-                row.extend(MEASURES.map(|measure| measure.2(record).into()));
+                row.extend(MEASURES.map(|measure| (measure.value)(record).into()));
                 table.row(row.into_iter().chain([record.seconds.into(), record.failure.as_deref().into()]))?;
             }
         }
@@ -104,21 +136,21 @@ pub(super) fn write(folder: &Path, grid: &Grid, cells: &[CellResults]) -> Result
     })?;
 
     let [rows, columns]: [Vec<String>; 2] = [grid.rows(), grid.columns()].map(|side| side.iter().map(label).collect());
-    let means = |row: &[CellResults]| row.iter().map(|cell| Some(cell.statistics(MEASURES[0].2)?.0)).collect();
+    let means = |row: &[CellResults]| row.iter().map(|cell| Some(cell.statistics(&VALIDATION_ACCURACY)?.0)).collect();
     let means: Vec<_> = cells.chunks(columns.len()).map(means).collect();
     files::write(&svg, report::heat_map_svg(&rows, &columns, &means, "Validation accuracy, %"))?;
 
-    let measured = MEASURES.iter().filter(|measure| cells.iter().any(|cell| cell.statistics(measure.2).is_some()));
-    let titled = |&(name, title, measure): &(&str, &str, Measure)| {
-        // In a table of MAP@R, bold would read as the best there.
-        let bold = best(cells).filter(|_| name.ends_with("accuracy"));
-        format!("{title}, %\n\n{}\n", table(grid, cells, measure, bold))
+    let measured = MEASURES.iter().filter(|measure| cells.iter().any(|cell| cell.statistics(measure).is_some()));
+    let chosen = best(cells);
+    let titled = |measure: &Measure| {
+        let bold = chosen.filter(|_| measure.marks_chosen_cell);
+        format!("{}, %\n\n{}\n", measure.title, table(grid, cells, measure, bold))
     };
     let mut text: String = measured.map(titled).collect();
-    text += &match best(cells) {
-        Some(best) => format!(
+    text += &match chosen {
+        Some(chosen) => format!(
             "Bold: {}, the best in validation accuracy. Seeds: {:?}.\n",
-            escaped(&label(&cells[best].choices)),
+            escaped(&label(&cells[chosen].choices)),
             grid.seeds
         ),
         None => "No cell has a score for every seed yet.\n".into(),
@@ -126,7 +158,7 @@ pub(super) fn write(folder: &Path, grid: &Grid, cells: &[CellResults]) -> Result
     files::write(&markdown, &text).map(|()| text)
 }
 
-fn table(grid: &Grid, cells: &[CellResults], measure: Measure, bold: Option<usize>) -> String {
+fn table(grid: &Grid, cells: &[CellResults], measure: &Measure, bold: Option<usize>) -> String {
     let (rows, columns) = (grid.rows(), grid.columns());
     let keys = distinct_keys(rows.iter());
     let line = |texts: Vec<String>| format!("| {} |\n", texts.join(" | "));
