@@ -17,6 +17,14 @@ from siamlda import SiameseLDA
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals, terminals and fork")
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A shell's background job ignores SIGINT, and a fit that waits for it would never end."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 def test_other_threads_run_and_ctrl_c_stops_a_fit():
     # The timer's thread can send the signal only if the fit has released the interpreter lock.
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
