@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::trainer::Trainer;
-use super::{Checkpoints, Epoch, Splits};
+use super::{Checkpoints, Epoch, Splits, memory};
 use crate::batch::Rows;
 use crate::data::{Dataset, Samples, fit_preprocess};
 use crate::image::Preprocess;
@@ -71,6 +71,7 @@ impl Job {
             benchmark: data.benchmark().map(String::from),
         };
         let recipe = Recipe::new(settings, &facts)?;
+        memory::check(&recipe, runtime.path())?;
         recipe.describe().iter().for_each(|line| monitor.note(line));
         if !facts.vectors && facts.images < SUGGEST_BACKBONE_BELOW * facts.classes {
             monitor.note("hint: for so few photographs, --backbone dinov2-small is usually far more accurate");

@@ -5,6 +5,7 @@ mod checkpoint;
 mod cross_fit;
 mod epochs;
 mod job;
+mod memory;
 mod muon;
 mod optimizer;
 mod splits;
