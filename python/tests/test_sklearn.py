@@ -24,7 +24,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 def test_check_estimator(monkeypatch):
     # The batches are too small for a second thread to pay.
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    results = check_estimator(SiameseLDA(), on_fail=None)
+    # The checks make many fits, and the default length would take minutes.
+    results = check_estimator(SiameseLDA(epochs=30), on_fail=None)
     assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
     assert sum(result["status"] == "passed" for result in results) > 50
 

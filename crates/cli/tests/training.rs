@@ -113,7 +113,9 @@ fn bad_input_is_named_with_its_cause() {
     desk.fails("train parts --loss hinge", 2, &["hinge", "supcon"]);
     desk.fails("train parts --epochs 0", 1, &["epochs"]);
     desk.fails("train parts --arch cifar10 --img-size 16", 1, &["32×32", "--img-size"]);
-    desk.fails("train parts --img-size 4096 --batch-size 16000", 1, &["4096×4096", "GB of memory", "--batch-size"]);
+    fs::write(desk.path("wide.toml"), "global_pool = \"max\"\nconv = [{ channels = 2048 }]").unwrap();
+    let terabytes = "train parts --arch wide.toml --img-size 256 --batch-size 16000";
+    desk.fails(terabytes, 1, &["256×256", "GB of memory", "--batch-size"]);
     fs::write(desk.path("net.toml"), "conv = [{ chanels = 3 }]").unwrap();
     desk.fails("train parts --arch net.toml", 1, &["net.toml", "chanels"]);
     assert!(!desk.path("runs").exists());
