@@ -50,3 +50,29 @@ impl Rng {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_generator_gives_the_published_outputs_of_splitmix64() {
+        let mut rng = Rng(0);
+        let outputs = [rng.next_u64(), rng.next_u64()];
+        assert_eq!(outputs, [0xe220_a839_7b1d_cdaf, 0x6e78_9e6a_a1b9_65f4]);
+    }
+
+    /// Stored runs resume by these streams. The values come from a separate implementation in Python.
+    #[test]
+    fn a_stream_gives_its_known_answers() {
+        let mut rng = Rng::new(7, "dropout").at(3);
+        assert_eq!(rng.next_u64(), 18048873223023004501);
+        assert_eq!([1000; 3].map(|bound| rng.below(bound)), [589, 608, 333]);
+        assert!((rng.unit() - 0.668971).abs() < 1e-6);
+        assert!((rng.within(2.0) - 0.083505).abs() < 1e-6);
+        assert!((rng.normal() - -0.49517).abs() < 1e-5);
+        let mut cards = [0, 1, 2, 3, 4, 5, 6, 7];
+        rng.shuffle(&mut cards);
+        assert_eq!(cards, [1, 0, 2, 4, 6, 3, 5, 7]);
+    }
+}

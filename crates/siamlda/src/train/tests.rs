@@ -192,10 +192,29 @@ fn a_run_folder_of_version_1_resumes() {
     for name in ["config.toml", "checkpoint.safetensors"] {
         std::fs::copy(fixture("stopped-run-v1").join(name), folder.path().join(name)).unwrap();
     }
-    let trained = Training::new(&data).folder(folder.path()).resume(true).run(&runtime(2)).unwrap();
+    let trained = Training::new(&data).folder(folder.path()).resume(true).run(&in_f32()).unwrap();
     // The first half of the history can only have come from the file.
     assert_eq!((trained.history.len(), trained.history[0].seconds), (20, 0.00170065));
-    assert!(trained.validation.unwrap().accuracy.unwrap() > 0.9);
+    assert_same_weights(&trained.model, "stopped-run-v1/final.safetensors");
+}
+
+/// It pins the streams of the initial weights, the batches, the augmentation and each layer's dropout.
+#[test]
+fn a_config_of_version_1_repeats_its_run() {
+    let stored = Settings::read(fixture("finished-run-v1/config.toml")).unwrap();
+    let trained = Training::new(&three_classes(90)).settings(stored).run(&in_f32()).unwrap();
+    assert_same_weights(&trained.model, "finished-run-v1/model.safetensors");
+}
+
+fn in_f32() -> Runtime {
+    Runtime::new(Some(2), Precision::F32).unwrap()
+}
+
+/// Against a model from `tools/make_v1_fixtures.py`. The tolerance is for kernels that round differently.
+fn assert_same_weights(model: &Model, released: &str) {
+    let released = Model::load(fixture(released)).unwrap();
+    let error = relative_error(&model.encoder.network.weights, &released.encoder.network.weights);
+    assert!(error < 1e-3, "the weights are off by {error}");
 }
 
 #[test]
