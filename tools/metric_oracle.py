@@ -23,7 +23,7 @@ from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-FIXTURE = Path(__file__).resolve().parents[1] / "crates/siamlda/src/eval/oracle.json"
+FIXTURE = Path(__file__).resolve().parents[1] / "crates/siamlda/src/stats/eval/oracle.json"
 CLASS_SIZES = [40, 25, 1, 0, 12, 9]
 GALLERY_SIZES = [10, 0, 3, 5, 20, 4]
 KNOWN = 5

@@ -4,6 +4,7 @@
 mod commands;
 mod options;
 mod terminal;
+mod wording;
 
 use std::ffi::OsString;
 use std::io;
@@ -14,6 +15,7 @@ use siamlda::ErrorKind;
 
 use crate::commands::Command;
 use crate::options::Compute;
+pub use crate::wording::with_flags;
 
 /// Learns a tiny image descriptor from labelled images, then classifies, searches, compares and spots unknowns.
 #[derive(Parser)]
@@ -48,10 +50,22 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return 0;
     }
-    terminal::say(&format!("error: {error:#}"));
+    terminal::say(&format!("error: {}", explain(&error)));
     if error.downcast_ref::<siamlda::Error>().is_some_and(|error| error.kind() == ErrorKind::Interrupted) {
         130
     } else {
         1
     }
+}
+
+/// The chain of causes, up to the first error of the library, whose message already includes its own cause.
+fn explain(error: &anyhow::Error) -> String {
+    let mut messages = Vec::new();
+    for cause in error.chain() {
+        messages.push(cause.to_string());
+        if cause.is::<siamlda::Error>() {
+            break;
+        }
+    }
+    with_flags(&messages.join(": "))
 }

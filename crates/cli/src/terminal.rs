@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use siamlda::{Event, Monitor};
 
+use crate::wording::with_flags;
+
 /// A task that ends sooner gets no bar.
 const BAR_DELAY: Duration = Duration::from_millis(200);
 
@@ -54,8 +56,8 @@ impl Monitor for Terminal {
                 }
                 return;
             }
-            Event::Note(note) => note.into(),
-            Event::Warning(warning) => format!("warning: {warning}"),
+            Event::Note(note) => with_flags(note),
+            Event::Warning(warning) => format!("warning: {}", with_flags(warning)),
             _ => return,
         };
         match current.as_ref().and_then(|task| task.bar.as_ref()) {

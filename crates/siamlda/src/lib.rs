@@ -6,49 +6,27 @@
 
 #![warn(missing_docs)]
 
-mod backbone;
-mod batch;
-mod calibrate;
+mod base;
 mod data;
-mod error;
-mod eval;
 mod export;
-mod files;
-mod gallery;
-mod hub;
-mod image;
-mod lda;
-mod loss;
+mod index;
 mod model;
-mod monitor;
 mod net;
 mod onnx;
 mod report;
-mod rng;
 mod run;
-mod runtime;
-mod settings;
-mod sweep;
-mod table;
-mod tensor_file;
+mod stats;
 mod train;
 
-pub use data::{Dataset, Split, Survey};
-pub use error::{Error, ErrorKind, Result};
-pub use eval::{Metrics, OperatingPoint, PairMetrics, ReliabilityBin, UnknownMetrics};
-pub use gallery::{Index, Neighbour};
-pub use image::Image;
-pub use loss::{Divergence, KlLoss, LossValue, kl_divergence};
-pub use model::{Descriptors, Model, ModelInfo, Pairs, Prediction, Rates, Space, Task, Verification};
-pub use monitor::{Event, Monitor, Silent};
-#[doc(hidden)]
-pub use run::external;
-pub use run::{Trained, Training};
-pub use runtime::{Precision, Runtime};
-pub use settings::{Augment, Dropout, ImageSize, LossKind, OptimizerKind, Preset, Settings};
-pub use sweep::{Grid, Sweep, Swept};
-pub use table::{Cell, Table};
-pub use train::{Benchmark, Epoch, LayerTime, benchmark};
+// Each module's `pub use` lines say what it adds to the public interface.
+pub use base::*;
+pub use data::*;
+pub use index::*;
+pub use model::*;
+pub use net::*;
+pub use run::*;
+pub use stats::*;
+pub use train::*;
 
 /// Runs the manual's Rust samples as doctests.
 #[cfg(doctest)]

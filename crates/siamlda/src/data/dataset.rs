@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::Split;
 use super::classes::{Labels, natural_order};
 use super::source::{Source, Vectors};
-use crate::error::ensure;
-use crate::image::{Image, check_shape, stable_hash};
+use crate::base::error::ensure;
+use crate::data::image::{Image, check_shape, stable_hash};
 use crate::{Error, Result};
 
 /// Images or feature vectors, usually labelled.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{Dataset, parallel};
-use crate::error::ensure;
-use crate::image::{Depth, Image, Preprocess, Resize};
-use crate::rng::Rng;
+use crate::base::error::ensure;
+use crate::base::rng::Rng;
+use crate::data::image::{Depth, Image, Preprocess, Resize};
 use crate::{Monitor, Result};
 
 /// The sample is as many images as hold this many values, within the bounds below.

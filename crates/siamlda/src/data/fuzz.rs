@@ -6,7 +6,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 
-use crate::rng::Rng;
+use crate::base::rng::Rng;
 
 /// An input this slow has found a loop or an allocation that its size does not justify.
 const TOO_SLOW: Duration = Duration::from_secs(20);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Dataset;
-use crate::rng::Rng;
+use crate::base::rng::Rng;
 
 /// A class of this size gives up an image even when its share rounds to none.
 const ALWAYS_HELD_FROM: usize = 5;

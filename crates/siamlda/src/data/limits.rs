@@ -1,6 +1,6 @@
 //! The sizes beyond which a data set is refused before any memory is taken for it.
 
-use crate::error::ensure;
+use crate::base::error::ensure;
 use crate::{Error, Result};
 
 const MAX_IMAGES: u64 = 50_000_000;

@@ -7,10 +7,13 @@ mod formats;
 #[cfg(test)]
 pub(crate) mod fuzz;
 mod hold_out;
+pub(crate) mod hub;
+pub(crate) mod image;
 mod limits;
 mod open;
 mod parallel;
 mod problems;
+mod rows;
 mod samples;
 mod sheet;
 mod source;
@@ -21,10 +24,12 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use self::image::{Image, ImageSize};
 pub use dataset::Dataset;
 pub(crate) use fit::fit_preprocess;
 pub(crate) use hold_out::hold_out;
+pub(crate) use rows::Rows;
 pub(crate) use samples::Samples;
 pub use split::Split;
 pub use survey::Survey;
-pub(crate) use table::{Column, Table};
+pub(crate) use table::{Column, CsvFile};

@@ -6,8 +6,9 @@ use super::Dataset;
 use super::formats::{self, idx};
 use super::limits::check_count;
 use super::problems::examples;
-use crate::error::ensure;
-use crate::{Error, ErrorKind, Monitor, Result, hub};
+use crate::base::error::ensure;
+use crate::data::hub;
+use crate::{Error, ErrorKind, Monitor, Result};
 
 const BUILTIN_PREFIX: &str = "builtin:";
 const NAMES: [&str; 5] = ["demo", "mnist", "fashion-mnist", "cifar10", "stl10"];

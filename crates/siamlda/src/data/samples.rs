@@ -3,9 +3,10 @@
 use super::limits::memory_budget;
 use super::store::Store;
 use super::{Dataset, parallel};
-use crate::error::ensure;
-use crate::image::{Normaliser, Preprocess};
-use crate::{Monitor, Result, hub};
+use crate::base::error::ensure;
+use crate::data::hub;
+use crate::data::image::{Normaliser, Preprocess};
+use crate::{Monitor, Result};
 
 /// The bytes of prepared images that may wait to be stored.
 const PENDING_BYTES: usize = 16 << 20;

@@ -7,9 +7,10 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use rayon::prelude::*;
 
 use super::{Dataset, Split, fit_preprocess};
-use crate::error::ensure;
-use crate::image::Preprocess;
-use crate::{Monitor, Result, files};
+use crate::base::error::ensure;
+use crate::base::files;
+use crate::data::image::Preprocess;
+use crate::{Monitor, Result};
 
 const MOST_ROWS: usize = 100;
 const COLUMNS: usize = 10;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::Result;
-use crate::image::Image;
+use crate::data::image::Image;
 
 /// Numbered images that are read only when asked for.
 pub(super) trait Source: Send + Sync {

@@ -7,7 +7,8 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use super::limits::memory_budget;
-use crate::{Error, Result, hub};
+use crate::data::hub;
+use crate::{Error, Result};
 
 pub(super) struct Store {
     backing: Backing,

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 
 use super::problems::{self, Problem};
 use super::{Dataset, Split, parallel};
-use crate::image::Depth;
+use crate::data::image::Depth;
 use crate::{Error, Monitor, Result};
 
 /// The most entries of a list that are shown to people. JSON has them all.
@@ -92,7 +92,7 @@ impl Dataset {
         }
         if !skip_bad {
             return Err(Error::invalid(format_args!(
-                "{skipped} of {total} images cannot be read:\n  {list}\nRepair or remove them, or pass --skip-bad to \
+                "{skipped} of {total} images cannot be read:\n  {list}\nRepair or remove them, or pass `skip_bad=True` to \
                  go on without them."
             )));
         }

@@ -7,8 +7,9 @@ use std::path::{Component, Path, PathBuf};
 
 use csv::{ReaderBuilder, StringRecord};
 
-use crate::error::ensure;
-use crate::{Error, Result, files};
+use crate::base::error::ensure;
+use crate::base::files;
+use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 1 << 30;
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -40,7 +41,7 @@ impl Column {
 }
 
 /// The `N` columns that were asked for, from every row that is not blank.
-pub(crate) struct Table<const N: usize> {
+pub(crate) struct CsvFile<const N: usize> {
     pub(crate) rows: Vec<Row<N>>,
     /// Whether the header has each column.
     pub(crate) has: [bool; N],
@@ -58,7 +59,7 @@ pub(crate) struct Row<const N: usize> {
 /// A folder's names by their lower case. A name is `None` where two share it.
 type Listing = HashMap<String, Option<PathBuf>>;
 
-impl<const N: usize> Table<N> {
+impl<const N: usize> CsvFile<N> {
     /// Reads UTF-8 or UTF-16 with any of the usual separators. The header is the first row with every required column.
     pub(crate) fn read(path: &Path, columns: [Column; N]) -> Result<Self> {
         let size = path.metadata().map_err(|cause| Error::io(path, cause))?.len();

@@ -1,10 +1,11 @@
 //! A model's preprocessing, backbone and network as ONNX nodes.
 
-use crate::image::Preprocess;
+use super::network::add_network;
+use crate::Result;
+use crate::data::image::Preprocess;
+use crate::model::Space;
 use crate::model::{Both, Encoder, Model};
-use crate::net::{Activation, BATCH_NORM_EPSILON, GlobalPool, Network};
 use crate::onnx::{self, Attribute, Element, Graph, Value};
-use crate::{Result, Space};
 
 /// Old enough for most runtimes in the field. A backbone brings its own.
 const OPSET: i64 = 13;
@@ -53,26 +54,8 @@ pub(super) fn descriptors(model: &Model) -> Result<(Graph, Both<Value>)> {
         false => rows,
     };
 
-    let maps = (0..network.conv.len()).fold(input, |maps, index| block(&mut graph, network, index, maps));
-    let mut values = if model.preprocess.is_vectors() { maps } else { pool(&mut graph, network, maps) };
-    let mut last_input = values;
-    for (index, layer) in network.linear.iter().enumerate() {
-        if index > 0 {
-            values = graph.node("Relu", &[values], &[]);
-        }
-        last_input = values;
-        let (inputs, outputs) = layer.weight.matrix();
-        let weight = graph.floats(&[inputs, outputs], layer.weight.of(&network.weights));
-        let bias = graph.floats(&[outputs], layer.bias.of(&network.weights));
-        values = graph.node("Gemm", &[values, weight, bias], &[]);
-    }
-    let discriminant = blend(&mut graph, values, network.outputs());
-
-    let features = match model.preprocess.is_vectors() {
-        true => input,
-        false if network.conv.is_empty() => flatten(&mut graph, input),
-        false => last_input,
-    };
+    let (outputs, features) = add_network(&mut graph, network, input, model.preprocess.is_vectors());
+    let discriminant = blend(&mut graph, outputs, network.outputs());
     let (width, dim) = (network.features(), model.dim(Space::Features));
     let (features, centre) = (blend(&mut graph, features, width), graph.floats(&[width], &whitening.centre));
     let centred = graph.node("Sub", &[features, centre], &[]);
@@ -94,48 +77,4 @@ fn normalise(graph: &mut Graph, input: Value, preprocess: &Preprocess) -> Value 
     let (centre, scale) = (graph.floats(shape, &centre), graph.floats(shape, &scale));
     let centred = graph.node("Sub", &[input, centre], &[]);
     graph.node("Mul", &[centred, scale], &[])
-}
-
-/// A convolution with its batch norm folded in, the activation and the pooling.
-fn block(graph: &mut Graph, network: &Network, index: usize, input: Value) -> Value {
-    let (slots, conv, weights) = (&network.conv[index], &network.architecture.conv[index], &network.weights);
-    let (inputs, outputs, stored) = (slots.input[2], conv.channels, slots.filter.of(weights));
-    let (mut filter, mut bias) = (Vec::with_capacity(stored.len()), Vec::new());
-    for output in 0..outputs {
-        let [gain, shift, mean, variance] =
-            [&slots.gain, &slots.bias, &slots.mean, &slots.variance].map(|slot| f64::from(slot.of(weights)[output]));
-        let scale = gain / (variance + BATCH_NORM_EPSILON).sqrt();
-        // We store [tap][input][output], and ONNX wants [output][input][tap].
-        let taps = (0..inputs * 9).map(|at| stored[(at % 9 * inputs + at / 9) * outputs + output]);
-        filter.extend(taps.map(|tap| (f64::from(tap) * scale) as f32));
-        bias.push((shift - scale * mean) as f32);
-    }
-    let raw = graph.convolve(input, [outputs, inputs, 3, 3], &filter, &bias, 1, 1);
-    let active = match conv.activation {
-        Activation::Relu => graph.node("Relu", &[raw], &[]),
-        Activation::HardGelu => {
-            let slope = [("alpha", Attribute::Float(0.25)), ("beta", Attribute::Float(0.5))];
-            let gate = graph.node("HardSigmoid", &[raw], &slope);
-            graph.node("Mul", &[raw, gate], &[])
-        }
-        Activation::None => raw,
-    };
-    let window = [("kernel_shape", Attribute::Ints(&[2, 2])), ("strides", Attribute::Ints(&[2, 2]))];
-    if conv.pool { graph.node("MaxPool", &[active], &window) } else { active }
-}
-
-fn pool(graph: &mut Graph, network: &Network, maps: Value) -> Value {
-    let operator = match network.architecture.global_pool {
-        GlobalPool::None => return flatten(graph, maps),
-        GlobalPool::Average => "GlobalAveragePool",
-        GlobalPool::Max => "GlobalMaxPool",
-    };
-    let pooled = graph.node(operator, &[maps], &[]);
-    graph.node("Flatten", &[pooled], &[])
-}
-
-/// In the order row, column, channel.
-fn flatten(graph: &mut Graph, maps: Value) -> Value {
-    let channels_last = graph.transpose(maps, &[0, 2, 3, 1]);
-    graph.node("Flatten", &[channels_last], &[])
 }

@@ -2,6 +2,7 @@
 
 mod decision;
 mod layers;
+mod network;
 #[cfg(test)]
 mod tests;
 
@@ -9,8 +10,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::Result;
+use crate::base::files;
+use crate::model::Model;
+use crate::model::Space;
 use crate::onnx::Element;
-use crate::{Model, Result, Space, files};
 
 impl Model {
     /// The content of an ONNX file that normalises, describes and classifies resized images.

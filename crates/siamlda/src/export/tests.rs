@@ -3,9 +3,14 @@
 use std::sync::Arc;
 
 use super::decision::log_one_plus;
+use crate::base::rng::Rng;
+use crate::data::Dataset;
+use crate::model::Model;
+use crate::net::Precision;
+use crate::net::Runtime;
 use crate::onnx::{Element, Graph};
-use crate::rng::Rng;
-use crate::{Dataset, Model, Precision, Runtime, Settings, Training};
+use crate::run::Training;
+use crate::train::settings::Settings;
 
 const DIM: usize = 4;
 

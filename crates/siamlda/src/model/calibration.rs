@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::space::Spaces;
 use super::{Both, Descriptors, Model, Task};
-use crate::calibrate::{Posterior, Threshold, Verifier};
+use crate::base::error::ensure;
 use crate::data::Dataset;
-use crate::error::ensure;
-use crate::{Error, Monitor, Result, Runtime};
+use crate::net::Runtime;
+use crate::stats::calibrate::{Posterior, Threshold, Verifier};
+use crate::{Error, Monitor, Result};
 
 /// A quantile is one held-out image's own score. This much above it, that image gets the same flag from an export,
 /// which rounds differently.

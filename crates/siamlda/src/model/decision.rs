@@ -17,8 +17,8 @@
 use rayon::prelude::*;
 
 use super::{Both, Descriptors, Model, Prediction, Space, Task};
-use crate::calibrate::Posterior;
-use crate::error::ensure;
+use crate::base::error::ensure;
+use crate::stats::calibrate::Posterior;
 use crate::{Monitor, Result};
 
 /// Every number in the formulas above. Lists have one entry for each class.

@@ -6,7 +6,8 @@ use npyz::WriterBuilder;
 use rayon::prelude::*;
 
 use super::Both;
-use crate::{Result, files};
+use crate::Result;
+use crate::base::files;
 
 /// One descriptor for each image, row by row.
 #[derive(Clone, Debug, PartialEq)]

@@ -6,10 +6,11 @@ use rayon::prelude::*;
 use siamlda_kernels::{Products, View};
 
 use super::{Both, Descriptors};
-use crate::batch::mirror;
-use crate::lda::Projection;
+use crate::Result;
+use crate::data::image::mirror;
+use crate::net::Runtime;
 use crate::net::{Engine, Mode, Network};
-use crate::{Result, Runtime};
+use crate::stats::lda::Projection;
 
 /// Writes input `index`, preprocessed, to the buffer.
 pub(crate) type Read<'a> = &'a (dyn Fn(usize, &mut [f32]) -> Result<()> + Sync);
@@ -21,11 +22,11 @@ pub(crate) struct Whitening {
 }
 
 impl Whitening {
-    pub(super) fn dim(&self) -> usize {
+    pub(crate) fn dim(&self) -> usize {
         self.axes.len() / self.centre.len()
     }
 
-    pub(super) fn apply(&self, engine: &mut Engine, mut features: Vec<f32>) -> Vec<f32> {
+    pub(crate) fn apply(&self, engine: &mut Engine, mut features: Vec<f32>) -> Vec<f32> {
         let (width, rows) = (self.centre.len(), features.len() / self.centre.len());
         features
             .chunks_mut(width)

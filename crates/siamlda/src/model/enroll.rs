@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use super::{Both, Descriptors, Model, Space};
+use crate::base::error::ensure;
 use crate::data::Dataset;
-use crate::error::ensure;
-use crate::{Error, Result, Runtime};
+use crate::net::Runtime;
+use crate::{Error, Result};
 
 impl Model {
     /// A copy that also knows the classes of `data`, or with `replace` only those. One image a class is enough.
@@ -21,8 +22,8 @@ impl Model {
         let known: HashSet<&String> = model.classes.iter().collect();
         if let Some(name) = data.classes().iter().find(|name| known.contains(name)) {
             return Err(Error::invalid(format_args!(
-                "the model already has the class {name:?}; add --remove with that name to enroll it anew, or \
-                 --replace to drop all the old classes"
+                "the model already has the class {name:?}; remove it to enroll it anew, or give \
+                 `replace=True` to drop all the old classes"
             )));
         }
 
@@ -61,7 +62,7 @@ impl Model {
             return Err(Error::invalid(format_args!("the model has no class {name:?}; `info` lists its classes")));
         }
         let names: HashSet<&str> = names.iter().map(AsRef::as_ref).collect();
-        ensure!(names.len() < known.len(), "that would leave no class; to swap them all, enroll with --replace");
+        ensure!(names.len() < known.len(), "that would leave no class; to swap them all, enroll with `replace=True`");
         Ok(if names.is_empty() { self.clone() } else { self.keeping(|name| !names.contains(name)) })
     }
 

@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use super::decision::Decision;
 use super::{Both, Descriptors, Model, Space, Task};
-use crate::batch::Rows;
+use crate::base::error::ensure;
 use crate::data::Dataset;
-use crate::error::ensure;
-use crate::eval::{self, Metrics, Scored};
-use crate::lda::Scatter;
-use crate::{Error, Result, Runtime};
+use crate::data::Rows;
+use crate::net::Runtime;
+use crate::stats::eval::{self, Metrics, Scored};
+use crate::stats::lda::Scatter;
+use crate::{Error, Result};
 
 /// Scores, and what they were computed from.
 pub(crate) struct Evaluation {

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Both, Calibration, Descriptors, Encoder, Frozen, Model, Whitening};
-use crate::backbone::{Backbone, BackboneInfo};
-use crate::error::ensure;
-use crate::image::Preprocess;
+use crate::Result;
+use crate::base::error::ensure;
+use crate::base::files;
+use crate::base::tensor_file::{self, Format, Reader, Writer};
+use crate::data::image::Preprocess;
+use crate::model::backbone::{Backbone, BackboneInfo};
 use crate::net::{Architecture, Network};
-use crate::tensor_file::{self, Format, Reader, Writer};
-use crate::{Result, files};
 
 /// The model's name in a run folder.
 pub(crate) const MODEL_FILE: &str = "model.safetensors";

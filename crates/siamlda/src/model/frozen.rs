@@ -2,12 +2,13 @@
 
 use rayon::prelude::*;
 
-use crate::backbone::Backbone;
+use crate::Result;
+use crate::base::error::ensure;
+use crate::data::ImageSize;
+use crate::data::image::Preprocess;
 use crate::data::{Dataset, fit_preprocess};
-use crate::error::ensure;
-use crate::image::Preprocess;
-use crate::settings::ImageSize;
-use crate::{Result, Runtime};
+use crate::model::backbone::Backbone;
+use crate::net::Runtime;
 
 const BATCH: usize = 16;
 
@@ -20,7 +21,7 @@ pub(crate) struct Frozen {
 impl Frozen {
     /// Takes the range and the resize rule from the training images, and the normalisation from the backbone.
     pub(crate) fn open(spec: &str, size: Option<ImageSize>, train: &Dataset, runtime: &Runtime) -> Result<Self> {
-        ensure!(!train.is_vectors(), "a backbone reads images, and these are feature vectors; drop --backbone");
+        ensure!(!train.is_vectors(), "a backbone reads images, and these are feature vectors; drop `backbone=`");
         let backbone = Backbone::open(spec, size.map(|size| (size.height, size.width)), runtime.monitor())?;
         let info = backbone.info();
         // The size affects only the mean and deviation, which are replaced, so a small one saves time.

@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Both, Descriptors, Model, Space};
+use crate::Result;
+use crate::base::error::ensure;
 use crate::data::Dataset;
-use crate::error::ensure;
-use crate::{Result, Runtime};
+use crate::net::Runtime;
 
 /// What a model makes of one image.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,5 +1,6 @@
 //! A trained model: preprocessing, a network, the classes in its two spaces, and their calibration.
 
+pub(crate) mod backbone;
 mod calibration;
 mod decision;
 mod descriptors;
@@ -7,7 +8,6 @@ mod encoder;
 mod enroll;
 mod evaluate;
 mod file;
-mod fit;
 mod frozen;
 mod infer;
 mod info;
@@ -25,7 +25,6 @@ pub use self::descriptors::Descriptors;
 pub(crate) use self::encoder::{Encoder, Whitening, encode};
 pub(crate) use self::evaluate::{Evaluation, Outputs};
 pub(crate) use self::file::MODEL_FILE;
-pub(crate) use self::fit::{Fitted, fit, quick_accuracy};
 pub(crate) use self::frozen::Frozen;
 pub use self::infer::Prediction;
 pub use self::info::ModelInfo;
@@ -33,7 +32,7 @@ pub use self::pairs::Pairs;
 pub(crate) use self::space::Both;
 pub use self::space::{Space, Task};
 pub use self::verify::Verification;
-use crate::image::Preprocess;
+use crate::data::image::Preprocess;
 
 /// A trained model. It classifies images and turns them into descriptors.
 #[derive(Clone)]

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use crate::data::{Column, Dataset, Table};
-use crate::error::ensure;
+use crate::base::error::ensure;
+use crate::data::{Column, CsvFile, Dataset};
 use crate::{Monitor, Result};
 
 const A: Column = Column::required(&["a", "patha", "imagea", "filea", "path1", "image1", "img1", "file1", "left"]);
@@ -42,7 +42,7 @@ impl Pairs {
     ///
     /// It fails with a list of the images that cannot be read, or with `skip_bad` leaves their pairs out.
     pub fn read(path: impl AsRef<Path>, skip_bad: bool, monitor: &dyn Monitor) -> Result<Self> {
-        let table = Table::read(path.as_ref(), [A, B, SAME])?;
+        let table = CsvFile::read(path.as_ref(), [A, B, SAME])?;
         let labelled = table.has[2] && table.rows.iter().any(|row| !row.cells[2].is_empty());
         let (mut paths, mut places) = (Vec::new(), HashMap::new());
         let (mut rows, mut same) = (Vec::new(), Vec::new());

@@ -1,8 +1,9 @@
 //! Whether two images show the same class.
 
 use super::{Model, Pairs, Task};
+use crate::Result;
 use crate::data::Dataset;
-use crate::{Result, Runtime};
+use crate::net::Runtime;
 
 /// What a model makes of two images.
 #[derive(Clone, Copy, Debug, PartialEq)]

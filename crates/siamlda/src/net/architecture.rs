@@ -5,8 +5,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use siamlda_kernels::Function;
 
-use crate::error::ensure;
-use crate::{Error, Result, files};
+use crate::base::error::ensure;
+use crate::base::files;
+use crate::{Error, Result};
 
 const MAX_LAYERS: usize = 64;
 const MAX_WIDTH: usize = 4096;

@@ -7,7 +7,7 @@ use siamlda_kernels::{Dropout, Kernels, Path, Products, View};
 
 use super::conv_stack::ConvStack;
 use super::{GlobalPool, Network};
-use crate::rng::Rng;
+use crate::base::rng::Rng;
 
 pub(crate) enum Mode {
     /// The batch's own statistics, and dropout drawn from this stream.

@@ -3,7 +3,7 @@
 use siamlda_linalg::Matrix;
 
 use super::Network;
-use crate::rng::Rng;
+use crate::base::rng::Rng;
 
 impl Network {
     /// Small uniform weights. With `identity`, each convolution also starts by passing its input channels through,

@@ -6,7 +6,7 @@ use siamlda_linalg::Matrix;
 
 use super::{Architecture, GlobalPool};
 use crate::Result;
-use crate::error::ensure;
+use crate::base::error::ensure;
 
 pub(crate) const BATCH_NORM_EPSILON: f64 = 1e-5;
 const MAX_WEIGHTS: usize = 1 << 28;
@@ -89,7 +89,7 @@ impl Network {
         let ([height, width, channels], side) = (input, architecture.smallest_side());
         ensure!(
             height >= side && width >= side,
-            "this network's poolings need images of at least {side}×{side}, not {height}×{width}; raise --img-size"
+            "this network's poolings need images of at least {side}×{side}, not {height}×{width}; raise `img_size=`"
         );
         ensure!(channels > 0 && outputs > 0, "a network needs at least one input and one output");
         let mut used = 0_usize;
@@ -118,7 +118,7 @@ impl Network {
         }
         ensure!(
             used <= MAX_WEIGHTS,
-            "this network would have {used} weights, and the limit is {MAX_WEIGHTS}; lower --img-size or pool globally"
+            "this network would have {used} weights, and the limit is {MAX_WEIGHTS}; lower `img_size=` or pool globally"
         );
         Ok(Self { architecture, input, conv, linear, weights: Vec::new() })
     }

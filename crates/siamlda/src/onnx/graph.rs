@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::proto;
 use crate::Result;
-use crate::error::ensure;
+use crate::base::error::ensure;
 
 /// Protocol Buffers cannot hold more in one message.
 pub(super) const MAX_MODEL_BYTES: usize = i32::MAX as usize;

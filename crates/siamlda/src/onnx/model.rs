@@ -9,8 +9,9 @@ use prost::Message;
 
 use super::graph::{Element, MAX_MODEL_BYTES};
 use super::proto;
-use crate::error::ensure;
-use crate::{Error, Result, files};
+use crate::base::error::ensure;
+use crate::base::files;
+use crate::{Error, Result};
 
 /// Earlier operator sets broadcast by other rules, so nodes that we add would mean something else.
 const OLDEST_OPSET: i64 = 7;

@@ -2,7 +2,7 @@
 
 use super::{Graph, Model, Value, proto};
 use crate::Result;
-use crate::error::ensure;
+use crate::base::error::ensure;
 
 impl Graph {
     /// An empty graph that `model` can be spliced into: it has the same operator set and any fixed batch size.

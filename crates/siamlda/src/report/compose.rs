@@ -5,10 +5,11 @@ use rayon::prelude::*;
 use super::input::{HistoryRow, Mistake, Picture, Point, Report};
 use super::page::html;
 use super::selection::{Disagreement, likely_wrong_labels, sample_rows, worst_errors};
+use crate::Result;
 use crate::data::Dataset;
-use crate::gallery::{Neighbour, nearest};
 use crate::model::{Evaluation, Model, Outputs, Task, likeliest};
-use crate::{Result, Runtime};
+use crate::net::Runtime;
+use crate::stats::neighbours::{Neighbour, nearest};
 
 /// No more training images than this are searched for neighbours and wrong labels, so that a report takes seconds.
 const TRAINING_IMAGES: usize = 5_000;

@@ -4,7 +4,7 @@ use super::HistoryRow;
 use super::colour::{BLUE, BLUES, MUTED};
 use super::plot::{Axis, BOTTOM_MARGIN, LEFT_MARGIN, Plot};
 use super::svg::{Rect, Svg};
-use crate::eval::ReliabilityBin;
+use crate::stats::eval::ReliabilityBin;
 
 /// With more epochs than this, dots would hide the line.
 const MOST_DOTS: usize = 40;

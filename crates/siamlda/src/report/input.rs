@@ -1,6 +1,6 @@
 //! What a report shows. Every class number is a position in `metrics.classes`.
 
-use crate::eval::Metrics;
+use crate::stats::eval::Metrics;
 
 /// A section whose list is empty is left out of the page.
 pub(crate) struct Report<'a> {

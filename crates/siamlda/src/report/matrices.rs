@@ -4,7 +4,7 @@ use super::colour::{BLUES, ORANGES};
 use super::heat_map::{Cell, HeatMap, Key, LABELLED_CELLS};
 use super::plot::finite_range;
 use super::svg::{NAME_WIDTH, short_number};
-use crate::eval::Metrics;
+use crate::stats::eval::Metrics;
 
 /// A matrix as a figure, and for many classes a part of it that is small enough to show its values.
 pub(super) struct Views {

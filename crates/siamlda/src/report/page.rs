@@ -10,7 +10,7 @@ use super::matrices::{Views, closest_class, confusion_views, kl_views};
 use super::projection::LEGEND_CLASSES;
 use super::svg::{png_uri, short_number};
 use super::{Mistake, Picture, Point, Report, projection_svg};
-use crate::eval::Metrics;
+use crate::stats::eval::Metrics;
 use crate::{Error, Result};
 
 /// Later axes separate the classes least, and each one adds to the file.

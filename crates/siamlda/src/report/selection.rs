@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::gallery::{Neighbour, nearest};
+use crate::base::rng::Rng;
 use crate::model::likeliest;
-use crate::rng::Rng;
+use crate::stats::neighbours::{Neighbour, nearest};
 
 /// This many neighbours vote on a label.
 const VOTERS: usize = 5;

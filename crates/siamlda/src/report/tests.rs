@@ -5,10 +5,10 @@ use image::{GrayImage, ImageFormat, Luma};
 use super::page::html;
 use super::selection::{Disagreement, likely_wrong_labels, worst_errors};
 use super::*;
-use crate::calibrate::Posterior;
-use crate::eval::{Metrics, Scored, evaluate};
-use crate::gallery::{Neighbour, nearest};
-use crate::rng::Rng;
+use crate::base::rng::Rng;
+use crate::stats::calibrate::Posterior;
+use crate::stats::eval::{Metrics, Scored, evaluate};
+use crate::stats::neighbours::{Neighbour, nearest};
 
 const AWKWARD_NAMES: [&str; 6] = ["<b>x", "=1+1", "a,\"b\"", "猫", "</script><!--&amp;", "bell\u{7}"];
 

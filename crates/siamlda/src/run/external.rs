@@ -11,13 +11,21 @@ use siamlda_linalg::Matrix;
 
 use super::folder::RunFolder;
 use super::{Trained, Training, conclude};
-use crate::batch::Batches;
+use crate::base::error::ensure;
+use crate::base::files;
+use crate::data::Dataset;
 use crate::data::Samples;
-use crate::error::ensure;
+use crate::model::Model;
+use crate::model::Space;
+use crate::net::Runtime;
 use crate::net::{BATCH_NORM_EPSILON, Engine, Network};
-use crate::settings::{Facts, Recipe};
+use crate::stats::loss::LossValue;
+use crate::train::batch::Batches;
+use crate::train::settings::Augment;
+use crate::train::settings::Settings;
+use crate::train::settings::{Facts, Recipe};
 use crate::train::{Checkpoints, Epoch, Job, Outcome, Progress, Splits, Trainer};
-use crate::{Augment, Dataset, Error, ErrorKind, LossValue, Model, Result, Runtime, Settings, Space, files};
+use crate::{Error, ErrorKind, Result};
 
 /// What steps change. Each array is laid out like the weights; `average` is empty until averaging begins.
 #[allow(missing_docs)]
@@ -112,7 +120,7 @@ impl Session {
         let (recipe, width) = (&self.job.recipe, self.job.recipe.network.outputs());
         ensure!(outputs.len() == labels.len() * width, "a batch needs {width} outputs for each label");
         if !outputs.iter().all(|value| value.is_finite()) {
-            let advice = format!("lower --lr from {}, or check the data for extreme values", recipe.lr);
+            let advice = format!("lower `lr=` from {}, or check the data for extreme values", recipe.lr);
             let message = format!("the loss is not finite at step {}; {advice}", step + 1);
             return Err(Error::new(ErrorKind::Diverged, message));
         }

@@ -3,11 +3,12 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use crate::error::ensure;
+use crate::base::error::ensure;
+use crate::base::files;
 use crate::model::{MODEL_FILE, Model};
-use crate::settings::Settings;
 use crate::train::Job;
-use crate::{Error, ErrorKind, Result, files};
+use crate::train::settings::Settings;
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const CONFIG: &str = "config.toml";
 pub(super) const SPLIT: &str = "split.csv";
@@ -40,11 +41,11 @@ impl RunFolder {
         let refuse = |cause| Err(Error::new(ErrorKind::Exists, cause).about(path.display()));
         let resuming = resume && has(CONFIG);
         if !force && has(METRICS) && !has(CHECKPOINT) {
-            return refuse("holds a finished run; choose another --out, or replace it with --force");
+            return refuse("holds a finished run; choose another `out=`, or replace it with `force=True`");
         }
         if !force && !resuming && RUN_FILES.into_iter().any(has) {
             return refuse(
-                "already holds a run; go on with --resume, choose another --out, or replace it with --force",
+                "already holds a run; go on with `resume=True`, choose another `out=`, or replace it with `force=True`",
             );
         }
         Ok(Self { path: path.into(), resuming, lock: None })
@@ -59,7 +60,7 @@ impl RunFolder {
         stored.checkpoint_seconds = given.checkpoint_seconds.or(stored.checkpoint_seconds);
         let (given, known) = (given.to_toml(), stored.to_toml());
         if let Some(line) = given.lines().find(|line| !known.lines().any(|known| known == *line)) {
-            let cause = format!("the run did not begin with `{line}`; leave it out, or start again with --force");
+            let cause = format!("the run did not begin with `{line}`; leave it out, or start again with `force=True`");
             return Err(Error::file(&self.path, cause));
         }
         Ok(stored)
@@ -112,10 +113,8 @@ impl RunFolder {
     /// Adds to an error that the run is not lost, where that is so.
     pub(super) fn explain(&self, error: Error) -> Error {
         match error.kind() {
-            kind @ (ErrorKind::Interrupted | ErrorKind::Io) if self.checkpoint().exists() => Error::new(
-                kind,
-                format_args!("{error}. The run is saved in {}; add --resume to go on", self.path.display()),
-            ),
+            ErrorKind::Interrupted | ErrorKind::Io if self.checkpoint().exists() => error
+                .followed_by(format_args!("The run is saved in {}; add `resume=True` to go on", self.path.display())),
             _ => error,
         }
     }

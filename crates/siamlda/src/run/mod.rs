@@ -1,20 +1,24 @@
 //! Training from start to finish: what the command line and Python call.
 
+#[doc(hidden)]
 pub mod external;
 mod folder;
 mod outputs;
+mod sweep;
 
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use self::folder::RunFolder;
+pub use self::sweep::{Grid, Sweep, Swept};
 use crate::data::Dataset;
-use crate::eval::Metrics;
 use crate::model::Model;
-use crate::settings::Settings;
+use crate::net::Runtime;
+use crate::stats::eval::Metrics;
+use crate::train::settings::Settings;
 use crate::train::{Checkpoints, Epoch, Job, Outcome};
-use crate::{Error, ErrorKind, Result, Runtime};
+use crate::{Error, ErrorKind, Result};
 
 /// A training run, before it starts.
 ///

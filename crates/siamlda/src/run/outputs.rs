@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 
 use super::Trained;
 use super::folder::{CONFIG, HISTORY, KL_MATRIX, METRICS, PROJECTION, REPORT, RunFolder, SPLIT};
+use crate::base::files;
+use crate::base::table::{Cell, Table};
 use crate::data::{Dataset, Split};
 use crate::model::{Evaluation, Model};
+use crate::net::Runtime;
+use crate::report;
 use crate::report::{Context, Examined, HistoryRow};
-use crate::table::{Cell, Table};
 use crate::train::{Epoch, Job, Splits};
-use crate::{Error, Result, Runtime, files, report};
+use crate::{Error, Result};
 
 impl RunFolder {
     pub(super) fn write_split(&self, splits: &Splits) -> Result<()> {
@@ -69,7 +72,7 @@ impl RunFolder {
         };
         files::write(&self.path.join(KL_MATRIX), kl_matrix)?;
         files::write(&self.path.join(REPORT), self.report(job, trained, data, evaluation, runtime)?)?;
-        files::write(&self.path.join(METRICS), serde_json::to_string_pretty(trained).map_err(Error::invalid)? + "\n")?;
+        files::write(&self.path.join(METRICS), serde_json::to_string_pretty(trained).map_err(Error::refused)? + "\n")?;
         self.close()
     }
 

@@ -8,14 +8,16 @@ use serde::Serialize;
 
 use super::Job;
 use super::trainer::Trainer;
+use crate::base::error::ensure;
+use crate::base::rng::Rng;
 use crate::data::Dataset;
-use crate::error::ensure;
-use crate::image::Image;
+use crate::data::ImageSize;
+use crate::data::image::Image;
 use crate::model::encode;
 use crate::net::Architecture;
-use crate::rng::Rng;
-use crate::settings::{ImageSize, Settings};
-use crate::{Result, Runtime, Silent};
+use crate::net::Runtime;
+use crate::train::settings::Settings;
+use crate::{Result, Silent};
 
 const CLASSES: usize = 10;
 

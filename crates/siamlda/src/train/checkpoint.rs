@@ -5,10 +5,12 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::trainer::{Progress, Trainer};
-use crate::batch::Batches;
-use crate::error::ensure;
-use crate::tensor_file::{self, Format, Reader, Writer};
-use crate::{Result, Runtime, files};
+use crate::Result;
+use crate::base::error::ensure;
+use crate::base::files;
+use crate::base::tensor_file::{self, Format, Reader, Writer};
+use crate::net::Runtime;
+use crate::train::batch::Batches;
 
 const FORMAT: Format = Format { kind: "checkpoint", version: 1 };
 
@@ -37,11 +39,11 @@ impl Trainer<'_> {
             let (file, header): (_, Header) = Reader::open(bytes, FORMAT)?;
             ensure!(
                 header.data == data,
-                "was made from other images or labels; give the same data, or start again with --force"
+                "was made from other images or labels; give the same data, or start again with `force=True`"
             );
             ensure!(
                 header.steps == self.recipe.steps() && header.progress.step <= header.steps,
-                "was made with other settings; restore config.toml, or start again with --force"
+                "was made with other settings; restore config.toml, or start again with `force=True`"
             );
             if header.kernels != runtime.kernels() {
                 let (then, now) = (&header.kernels, runtime.kernels());

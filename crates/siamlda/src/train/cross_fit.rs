@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use siamlda_linalg::Matrix;
 
+use super::fit::fit;
 use super::job::{Job, describe};
 use super::trainer::Trainer;
 use crate::data::{Dataset, hold_out};
-use crate::lda::{Scatter, whitener};
-use crate::model::{Both, Descriptors, Model, fit};
-use crate::{Result, Runtime, Silent};
+use crate::model::{Both, Descriptors, Model};
+use crate::net::Runtime;
+use crate::stats::lda::{Scatter, whitener};
+use crate::{Result, Silent};
 
 /// The last fold always trains, so that every head knows every class.
 const FOLDS: usize = 5;

@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::fit::quick_accuracy;
 use super::trainer::Trainer;
-use crate::batch::Rows;
-use crate::model::quick_accuracy;
-use crate::{ErrorKind, Result, Runtime};
+use crate::data::Rows;
+use crate::net::Runtime;
+use crate::{ErrorKind, Result};
 
 /// Validations in a run, at most.
 const VALIDATIONS: usize = 20;
@@ -78,7 +79,7 @@ impl Trainer<'_> {
             }
             let (step, elapsed) = (self.progress.step, started.elapsed().as_secs_f64());
             if self.collapsed && !std::mem::replace(&mut warned, true) {
-                monitor.warn("the network has collapsed: it gives every image the same descriptor; lower --lr");
+                monitor.warn("the network has collapsed: it gives every image the same descriptor; lower `lr=`");
             }
             if elapsed > ESTIMATE_AFTER_SECONDS && !std::mem::replace(&mut estimated, true) {
                 let left = elapsed * (recipe.steps() - step) as f64 / (step - first_step) as f64;

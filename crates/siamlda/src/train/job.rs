@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use super::fit::{Fitted, fit};
 use super::trainer::Trainer;
 use super::{Checkpoints, Epoch, Splits, memory};
-use crate::batch::Rows;
+use crate::data::ImageSize;
+use crate::data::Rows;
+use crate::data::image::Preprocess;
 use crate::data::{Dataset, Samples, fit_preprocess};
-use crate::image::Preprocess;
-use crate::model::{Both, Calibration, Descriptors, Evaluation, Fitted, Frozen, Model, fit};
+use crate::model::{Both, Calibration, Descriptors, Evaluation, Frozen, Model};
+use crate::net::Runtime;
 use crate::net::{Engine, Network};
-use crate::settings::{Facts, ImageSize, Recipe, Settings};
-use crate::{Error, ErrorKind, Result, Runtime};
+use crate::train::settings::{Facts, Recipe, Settings};
+use crate::{Error, ErrorKind, Result};
 
 /// With fewer images a class than this, a pretrained backbone usually beats training from scratch.
 const SUGGEST_BACKBONE_BELOW: usize = 200;
@@ -74,7 +77,7 @@ impl Job {
         memory::check(&recipe, runtime.path())?;
         recipe.describe().iter().for_each(|line| monitor.note(line));
         if !facts.vectors && facts.images < SUGGEST_BACKBONE_BELOW * facts.classes {
-            monitor.note("hint: for so few photographs, --backbone dinov2-small is usually far more accurate");
+            monitor.note("hint: for so few photographs, `backbone=dinov2-small` is usually far more accurate");
         }
         let load = |data: &Dataset| Samples::load(data, &preprocess, monitor);
         let validation = splits.validation.as_ref().map(|data| load(&inputs(data)?)).transpose()?;

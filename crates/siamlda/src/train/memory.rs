@@ -4,9 +4,9 @@ use siamlda_kernels::Path;
 use sysinfo::{MemoryRefreshKind, System};
 
 use crate::Result;
-use crate::error::ensure;
+use crate::base::error::ensure;
 use crate::net::Network;
-use crate::settings::Recipe;
+use crate::train::settings::Recipe;
 
 const GIGABYTE: f64 = (1_u64 << 30) as f64;
 
@@ -17,7 +17,7 @@ pub(super) fn check(recipe: &Recipe, path: Path) -> Result<()> {
     ensure!(
         needed <= installed,
         "a batch of {images} images of {height}×{width} needs at least {:.1} GB of memory, and this machine has {:.1}; \
-         lower --img-size or --batch-size",
+         lower `img_size=` or `batch_size=`",
         needed / GIGABYTE,
         installed / GIGABYTE
     );

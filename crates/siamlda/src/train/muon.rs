@@ -85,7 +85,7 @@ mod tests {
     use siamlda_linalg::Matrix;
 
     use super::*;
-    use crate::rng::Rng;
+    use crate::base::rng::Rng;
 
     #[test]
     fn each_singular_value_goes_through_the_polynomial() {

@@ -5,7 +5,7 @@ use siamlda_kernels::Kernels;
 
 use super::muon::Muon;
 use crate::net::{Network, Role};
-use crate::settings::{OptimizerKind, Recipe};
+use crate::train::settings::{OptimizerKind, Recipe};
 
 /// Values for one task. It is fixed, so that sums do not depend on the number of threads.
 pub(super) const CHUNK: usize = 1 << 14;

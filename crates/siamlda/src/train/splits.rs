@@ -1,9 +1,9 @@
 //! Checking the images, and deciding which train, which validate and which test.
 
+use crate::base::error::ensure;
+use crate::data::image::stable_hash;
 use crate::data::{Dataset, Split, hold_out};
-use crate::error::ensure;
-use crate::image::stable_hash;
-use crate::settings::Settings;
+use crate::train::settings::Settings;
 use crate::{Monitor, Result};
 
 const VALIDATION_SHARE: f64 = 0.1;

@@ -7,9 +7,9 @@ use siamlda_kernels::Path;
 use super::Job;
 use super::optimizer::norm;
 use super::trainer::Trainer;
+use crate::base::rng::Rng;
 use crate::data::fuzz::fuzz;
 use crate::net::{Engine, Role};
-use crate::rng::Rng;
 use crate::*;
 
 fn fixture(name: &str) -> PathBuf {
@@ -144,7 +144,8 @@ fn descriptors_of_the_training_set_have_unit_covariance() {
     let data = three_classes(300);
     let model = train(&data, "epochs=2 val_fraction=0").model;
     let descriptors = model.embed(&data, Space::Discriminant, &runtime(2)).unwrap();
-    let scatter = lda::Scatter::from_f32(descriptors.values(), 2, &(0..300).map(|row| row % 3).collect::<Vec<_>>());
+    let scatter =
+        stats::lda::Scatter::from_f32(descriptors.values(), 2, &(0..300).map(|row| row % 3).collect::<Vec<_>>());
     assert!(relative_error(&scatter.within.to_f32(), &[1.0, 0.0, 0.0, 1.0]) < 0.01, "{:?}", scatter.within);
 }
 
@@ -223,7 +224,10 @@ fn a_diverged_run_stops_with_advice_and_keeps_good_weights() {
     let training = Training::new(&data).settings(settings("optimizer=sgd lr=1e30 epochs=20")).folder(folder.path());
     let error = training.run(&runtime(2)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Diverged);
-    assert!(error.to_string().contains("lower --lr") && error.to_string().contains("last-good.safetensors"), "{error}");
+    assert!(
+        error.to_string().contains("lower `lr=`") && error.to_string().contains("last-good.safetensors"),
+        "{error}"
+    );
     let model = Model::load(folder.path().join("last-good.safetensors")).unwrap();
     assert!(model.evaluate(&data, &runtime(2)).unwrap().accuracy.unwrap() > 0.5);
 }

@@ -6,11 +6,13 @@ use siamlda_linalg::Matrix;
 
 use super::Epoch;
 use super::optimizer::{Optimizer, norm};
-use crate::batch::{Batches, Rows};
+use crate::base::rng::Rng;
+use crate::data::Rows;
+use crate::net::Runtime;
 use crate::net::{Engine, Mode, Network};
-use crate::rng::Rng;
-use crate::settings::{OptimizerKind, Recipe};
-use crate::{Error, ErrorKind, Result, Runtime};
+use crate::train::batch::Batches;
+use crate::train::settings::{OptimizerKind, Recipe};
+use crate::{Error, ErrorKind, Result};
 
 /// Enough pixels to estimate the covariance of small patches.
 const WHITENING_PIXELS: usize = 500_000;
@@ -104,7 +106,7 @@ impl<'a> Trainer<'a> {
     pub(super) fn differentiate(&mut self) -> Result<(f64, f64)> {
         let (Batches { pixels, labels, .. }, step) = (&self.batches, self.progress.step);
         let diverged = || {
-            let advice = format!("lower --lr from {}, or check the data for extreme values", self.recipe.lr);
+            let advice = format!("lower `lr=` from {}, or check the data for extreme values", self.recipe.lr);
             Error::new(ErrorKind::Diverged, format_args!("the loss is not finite at step {}; {advice}", step + 1))
         };
         self.engine.load(&self.network);

@@ -1,11 +1,11 @@
 //! Records of one size, read by offset: what IDX, CIFAR-10, STL-10 and NumPy files have in common.
 
 use crate::Result;
+use crate::base::error::ensure;
+use crate::data::image::{Image, Pixels, check_shape};
 use crate::data::limits::check_count;
 use crate::data::source::Source;
 use crate::data::store::{Store, cut_off};
-use crate::error::ensure;
-use crate::image::{Image, Pixels, check_shape};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {

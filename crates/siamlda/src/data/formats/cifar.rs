@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::array::{Array, Element, Record};
 use super::{class_names, lowercase_name};
+use crate::base::error::ensure;
 use crate::data::classes::Labels;
 use crate::data::limits::check_count;
 use crate::data::store::Store;
 use crate::data::{Dataset, Split};
-use crate::error::ensure;
 use crate::{Error, Result};
 
 const CLASSES: [&str; 10] = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"];

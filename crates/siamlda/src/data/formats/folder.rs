@@ -9,8 +9,8 @@ use super::layout::Layout;
 use super::{extension, first_bytes};
 use crate::data::Dataset;
 use crate::data::classes::{Labels, natural_order};
+use crate::data::image::has_image_signature;
 use crate::data::problems::examples;
-use crate::image::has_image_signature;
 use crate::{Error, ErrorKind, Monitor, Result};
 
 const IMAGE_EXTENSIONS: [&str; 15] =

@@ -8,11 +8,11 @@ use flate2::read::MultiGzDecoder;
 
 use super::array::{Array, Element, Kind, Record};
 use super::{first_bytes, lowercase_name};
+use crate::base::error::ensure;
 use crate::data::classes::Labels;
 use crate::data::limits::check_count;
 use crate::data::store::{Store, cut_off, damaged};
 use crate::data::{Dataset, Split};
-use crate::error::ensure;
 use crate::{Error, ErrorKind, Result};
 
 const FASHION_CLASSES: [&str; 10] =

@@ -17,7 +17,8 @@ use std::path::{Path, PathBuf};
 
 use super::problems::examples;
 use super::{Dataset, Split};
-use crate::{Error, Monitor, Result, files};
+use crate::base::files;
+use crate::{Error, Monitor, Result};
 
 const EXPECTED: &str = "give a folder of class folders, a CSV manifest, .npy, .npz or Parquet files, or the binary \
                         files of MNIST, CIFAR-10 or STL-10";

@@ -8,10 +8,10 @@ use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::array::{Array, Element, Kind, Record};
+use crate::base::error::ensure;
+use crate::data::image::catch_panic;
 use crate::data::limits::check_count;
 use crate::data::store::{Store, cut_off, damaged};
-use crate::error::ensure;
-use crate::image::catch_panic;
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"\x93NUMPY";

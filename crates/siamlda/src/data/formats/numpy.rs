@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::npy::Npy;
 use super::{extension, manifest};
+use crate::base::error::ensure;
 use crate::data::classes::Labels;
 use crate::data::problems::examples;
 use crate::data::{Dataset, Split};
-use crate::error::ensure;
 use crate::{Error, Result};
 
 /// What an array is for. When a name has words of two roles, as `X.labels` does, the later role wins.

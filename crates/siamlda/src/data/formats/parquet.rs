@@ -12,14 +12,14 @@ use ::parquet::schema::types::ColumnDescPtr;
 use serde_json::Value;
 
 use super::lowercase_name;
+use crate::base::error::ensure;
 use crate::data::classes::Labels;
+use crate::data::image::{Image, catch_panic};
 use crate::data::limits::check_count;
 use crate::data::problems::examples;
 use crate::data::source::Source;
 use crate::data::store::{Store, damaged};
 use crate::data::{Dataset, Split};
-use crate::error::ensure;
-use crate::image::{Image, catch_panic};
 use crate::{Error, Result};
 
 const IMAGE_COLUMNS: [&str; 2] = ["image", "img"];

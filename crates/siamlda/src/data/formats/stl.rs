@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use super::array::{Array, Element, Record};
 use super::{class_names, lowercase_name};
 use crate::Result;
+use crate::base::error::ensure;
 use crate::data::classes::Labels;
 use crate::data::store::Store;
 use crate::data::{Dataset, Split};
-use crate::error::ensure;
 
 const CLASSES: [&str; 10] = ["airplane", "bird", "car", "cat", "deer", "dog", "horse", "monkey", "ship", "truck"];
 const IMAGE: Record =

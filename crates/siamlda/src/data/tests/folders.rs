@@ -95,7 +95,7 @@ fn every_bad_file_is_listed_or_skipped() {
     scratch.write("b/cut.png", &png(9)[..45]);
     let data = open(scratch.root());
     let message = data.without_bad(false, &Silent).unwrap_err().to_string();
-    assert_mentions(&message, &["2 of 5", "0empty.png: is an empty file", "cut.png: is damaged", "--skip-bad"]);
+    assert_mentions(&message, &["2 of 5", "0empty.png: is an empty file", "cut.png: is damaged", "`skip_bad=True`"]);
     assert_eq!(data.survey(&Silent).unwrap().unreadable(), 2);
 
     let listener = Listener::default();

@@ -1,6 +1,6 @@
 use super::*;
-use crate::data::{Column, Table};
-use crate::rng::Rng;
+use crate::base::rng::Rng;
+use crate::data::{Column, CsvFile};
 
 const CLEAN: &str = "path,label\nimg/a.png,猫\nimg/b.png,\"a,\"\"b\"\"\"\n";
 
@@ -75,7 +75,7 @@ fn any_cells_survive_writing_and_reading() {
         let rows: Vec<[String; 3]> = (0..3).map(|_| [cell(), cell(), String::new()]).collect();
         writer.write_record(["B", "A"]).unwrap();
         rows.iter().for_each(|row| writer.write_record([&row[1], &row[0]]).unwrap());
-        let table = Table::read(&scratch.write("pairs.csv", writer.into_inner().unwrap()), columns).unwrap();
+        let table = CsvFile::read(&scratch.write("pairs.csv", writer.into_inner().unwrap()), columns).unwrap();
         assert_eq!(table.has, [true, true, false]);
         assert_eq!(table.rows.into_iter().map(|row| row.cells).collect::<Vec<_>>(), rows);
     }

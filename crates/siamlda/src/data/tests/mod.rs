@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::{Dataset, Split};
-use crate::image::{Image, Pixels, Preprocess};
+use crate::data::image::{Image, Pixels, Preprocess};
 use crate::{Event, Monitor, Silent};
 
 struct Scratch(tempfile::TempDir);

@@ -1,9 +1,9 @@
 use super::*;
 use crate::ErrorKind;
+use crate::base::rng::Rng;
+use crate::data::image::{Depth, Resize};
 use crate::data::store::Store;
 use crate::data::{Samples, fit_preprocess, hold_out};
-use crate::image::{Depth, Resize};
-use crate::rng::Rng;
 
 fn applied(preprocess: &Preprocess, image: &Image) -> Vec<f32> {
     let mut out = vec![f32::NAN; preprocess.len()];

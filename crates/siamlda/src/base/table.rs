@@ -1,0 +1,96 @@
+//! Writing CSV in which a user's text stays text when a spreadsheet opens it.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::Result;
+use crate::base::files;
+
+/// One value of a [`Table`]: text, a number, a truth value, or nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cell(String);
+
+impl From<&str> for Cell {
+    /// Text that a spreadsheet would run as a formula gets an apostrophe before it. A label such as `-1` is left alone.
+    fn from(text: &str) -> Self {
+        let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
+        let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+        Self(if is_formula && !is_number { format!("'{text}") } else { text.into() })
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl<T: Into<Self>> From<Option<T>> for Cell {
+    fn from(value: Option<T>) -> Self {
+        value.map(Into::into).unwrap_or_default()
+    }
+}
+
+macro_rules! plain_cells {
+    ($($kind:ty),*) => {$(
+        impl From<$kind> for Cell {
+            fn from(value: $kind) -> Self {
+                // `Debug` writes very small and very large floats with an exponent.
+                Self(format!("{value:?}"))
+            }
+        }
+    )*};
+}
+plain_cells!(bool, usize, u64, f32, f64);
+
+/// A CSV writer.
+pub struct Table<'a>(csv::Writer<&'a mut dyn Write>);
+
+impl Table<'_> {
+    /// Writes the header to `out`, and then the rows that `fill` adds.
+    pub fn write(
+        out: &mut dyn Write,
+        header: &[&str],
+        fill: impl FnOnce(&mut Table<'_>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut table = Table(csv::Writer::from_writer(out));
+        table.row(header.iter().map(|&name| name.into()))?;
+        fill(&mut table)?;
+        table.0.flush()
+    }
+
+    /// As [`Table::write`], to a file that appears only once it is complete.
+    pub fn save(
+        path: impl AsRef<Path>,
+        header: &[&str],
+        fill: impl FnOnce(&mut Table<'_>) -> io::Result<()>,
+    ) -> Result<()> {
+        files::write_with(path.as_ref(), |out| Self::write(out, header, fill))
+    }
+
+    /// Adds a row, which must have as many cells as the header.
+    pub fn row(&mut self, cells: impl IntoIterator<Item = Cell>) -> io::Result<()> {
+        // The kind of error must survive, so that a closed pipe and a full disk are recognised.
+        self.0.write_record(cells.into_iter().map(|cell| cell.0)).map_err(|error| match error.kind() {
+            csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+            _ => io::Error::other(error),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_stay_text_and_numbers_stay_numbers() {
+        let mut out = Vec::new();
+        let names = ["<b>x", "=1+1", "a,\"b\"", "猫", "-1", " @x"];
+        Table::write(&mut out, &["name", "score"], |table| {
+            names.iter().try_for_each(|&name| table.row([name.into(), (-0.5_f32).into()]))
+        })
+        .unwrap();
+        let expected = "name,score\n<b>x,-0.5\n'=1+1,-0.5\n\"a,\"\"b\"\"\",-0.5\n猫,-0.5\n-1,-0.5\n' @x,-0.5\n";
+        assert_eq!(String::from_utf8(out).unwrap(), expected);
+    }
+}

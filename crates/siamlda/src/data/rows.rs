@@ -1,0 +1,44 @@
+//! A selection of loaded samples.
+
+use super::Samples;
+use crate::Result;
+use crate::base::rng::Rng;
+
+/// Some rows of loaded samples, with their labels.
+#[derive(Clone)]
+pub(crate) struct Rows<'a> {
+    pub samples: &'a Samples,
+    pub rows: Vec<usize>,
+    /// One for each of `rows`.
+    pub labels: Vec<usize>,
+}
+
+impl<'a> Rows<'a> {
+    pub(crate) fn all(samples: &'a Samples, labels: &[usize]) -> Self {
+        Self { samples, rows: (0..samples.len()).collect(), labels: labels.to_vec() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub(crate) fn read(&self, index: usize, out: &mut [f32]) -> Result<()> {
+        self.samples.read(self.rows[index], out)
+    }
+
+    pub(crate) fn pick(&self, indices: &[usize]) -> Self {
+        let pick = |from: &[usize]| indices.iter().map(|&index| from[index]).collect();
+        Self { samples: self.samples, rows: pick(&self.rows), labels: pick(&self.labels) }
+    }
+
+    /// At most `limit` rows, from each class in turn, so that any run of them mixes the classes.
+    pub(crate) fn mixed(&self, limit: usize) -> Self {
+        let mut order: Vec<usize> = (0..self.len()).collect();
+        Rng::new(0, "mixing").shuffle(&mut order);
+        let mut seen = vec![0_usize; self.labels.iter().max().map_or(0, |last| last + 1)];
+        let mut turn = |index: usize| (seen[self.labels[index]] += 1, seen[self.labels[index]]).1;
+        let mut turns: Vec<(usize, usize)> = order.into_iter().map(|index| (turn(index), index)).collect();
+        turns.sort_by_key(|&(turn, _)| turn);
+        self.pick(&turns.iter().take(limit).map(|&(_, index)| index).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,167 @@
+//! Descriptors to search, with their names and the model that made them. `docs/formats.md` describes the file.
+
+mod texts;
+
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use self::texts::Texts;
+use crate::Result;
+use crate::base::error::ensure;
+use crate::base::files;
+use crate::base::tensor_file::{self, Format, Reader, Writer};
+use crate::data::Dataset;
+use crate::model::{Model, Space};
+use crate::net::Runtime;
+use crate::stats::neighbours::{Gallery, Neighbour};
+
+const FORMAT: Format = Format { kind: "index", version: 1 };
+/// The scan numbers rows with 32 bits.
+const MOST_ROWS: usize = u32::MAX as usize;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    space: Space,
+    count: usize,
+}
+
+/// Images that can be searched by their descriptors. The search is exact.
+#[derive(Clone)]
+pub struct Index {
+    model: Model,
+    space: Space,
+    gallery: Gallery,
+    names: Texts,
+    /// Empty for a row without one.
+    labels: Texts,
+}
+
+impl Index {
+    /// An empty index, which keeps its own copy of the model.
+    pub fn new(model: &Model, space: Space) -> Self {
+        let gallery = Gallery::new(&[], model.dim(space));
+        Self { model: model.clone(), space, gallery, names: Texts::default(), labels: Texts::default() }
+    }
+
+    /// The model that describes the images and the queries.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The space of the descriptors.
+    pub fn space(&self) -> Space {
+        self.space
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.gallery.len()
+    }
+
+    /// Whether there is no row.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The path or name of a row's image, if there is such a row.
+    pub fn name(&self, index: usize) -> Option<&str> {
+        self.names.get(index)
+    }
+
+    /// The label of a row's image, if it had one.
+    pub fn label(&self, index: usize) -> Option<&str> {
+        self.labels.get(index).filter(|label| !label.is_empty())
+    }
+
+    /// Adds a row for each image, after the present ones. If it fails, nothing is added.
+    pub fn add(&mut self, data: &Dataset, runtime: &Runtime) -> Result<()> {
+        self.append(self.model.embed(data, self.space, runtime)?.values(), runtime)?;
+        for index in 0..data.len() {
+            self.names.push(&data.name(index));
+            self.labels.push(data.label(index).map_or("", |label| &data.classes()[label]));
+        }
+        Ok(())
+    }
+
+    /// Adds descriptors that the model gave earlier, one after another. They are named `descriptors#ROW`.
+    pub fn add_descriptors(&mut self, descriptors: &[f32], runtime: &Runtime) -> Result<()> {
+        let first = self.len();
+        self.append(descriptors, runtime)?;
+        for row in first..self.len() {
+            self.names.push(&format!("descriptors#{row}"));
+            self.labels.push("");
+        }
+        Ok(())
+    }
+
+    /// The `k` nearest rows for each image, nearest first, or all if there are fewer. Ties go to the earlier row.
+    pub fn search(&self, queries: &Dataset, k: usize, runtime: &Runtime) -> Result<Vec<Vec<Neighbour>>> {
+        self.search_descriptors(self.model.embed(queries, self.space, runtime)?.values(), k, runtime)
+    }
+
+    /// As [`Index::search`], for descriptors that lie one after another.
+    pub fn search_descriptors(&self, queries: &[f32], k: usize, runtime: &Runtime) -> Result<Vec<Vec<Neighbour>>> {
+        self.check(queries)?;
+        Ok(runtime.install(|| self.gallery.nearest(queries, k)))
+    }
+
+    /// Reads an index file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        tensor_file::load(path.as_ref(), Self::from_bytes)
+    }
+
+    /// Writes the index file. An old file at `path` stays whole until the new one is complete.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        files::write(path.as_ref(), self.to_bytes()?)
+    }
+
+    /// The content of the index file.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let (model, descriptors) = (self.model.to_bytes()?, self.gallery.descriptors());
+        let mut file = Writer::default();
+        file.add("model", &[model.len()], &model);
+        file.add("descriptors", &[self.len(), self.gallery.dim()], &descriptors);
+        self.names.write(&mut file, ["names.text", "names.ends"]);
+        self.labels.write(&mut file, ["labels.text", "labels.ends"]);
+        file.finish(FORMAT, &Header { space: self.space, count: self.len() })
+    }
+
+    /// Reads the content of an index file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let (file, Header { space, count }) = Reader::open(bytes, FORMAT)?;
+        let model = Model::from_bytes(file.bytes::<u8>("model", None)?).map_err(|error| error.about("its model"))?;
+        ensure!(count <= MOST_ROWS, "has {count} rows, and the limit is {MOST_ROWS}");
+        let dim = model.dim(space);
+        Ok(Self {
+            gallery: Gallery::new(&file.finite("descriptors", &[count, dim])?, dim),
+            names: Texts::read(&file, ["names.text", "names.ends"], count)?,
+            labels: Texts::read(&file, ["labels.text", "labels.ends"], count)?,
+            model,
+            space,
+        })
+    }
+
+    fn append(&mut self, descriptors: &[f32], runtime: &Runtime) -> Result<()> {
+        self.check(descriptors)?;
+        let rows = self.len() + descriptors.len() / self.gallery.dim();
+        ensure!(rows <= MOST_ROWS, "an index holds at most {MOST_ROWS} rows; start another");
+        runtime.install(|| self.gallery.append(descriptors));
+        Ok(())
+    }
+
+    fn check(&self, descriptors: &[f32]) -> Result<()> {
+        let (count, dim) = (descriptors.len(), self.gallery.dim());
+        ensure!(count.is_multiple_of(dim), "{count} values do not divide into descriptors of {dim}");
+        let faulty = descriptors.iter().position(|value| !value.is_finite());
+        ensure!(faulty.is_none(), "descriptor {} holds a number that is not finite", faulty.unwrap_or(0) / dim);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Index {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Index({} rows of {} numbers, {} space)", self.len(), self.gallery.dim(), self.space)
+    }
+}

@@ -1,0 +1,114 @@
+//! Where work runs: the threads, the kernels, and who watches.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use siamlda_kernels::Path;
+
+use crate::base::error::ensure;
+use crate::{Error, ErrorKind, Monitor, Result, Silent};
+
+/// Names the kernels to use, whatever the precision asks for.
+const KERNELS_VARIABLE: &str = "SIAMLDA_KERNELS";
+const MAX_THREADS: usize = 1024;
+
+/// The precision of feature maps and of the factors in convolutions. Weights and sums are always f32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// bf16 where the CPU has bf16 products, and otherwise f32.
+    #[default]
+    Auto,
+    /// f32 throughout.
+    F32,
+    /// bf16, or an error on a CPU without it.
+    Bf16,
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "auto" => Ok(Self::Auto),
+            "f32" => Ok(Self::F32),
+            "bf16" => Ok(Self::Bf16),
+            _ => Err(Error::invalid(format_args!("unknown precision {name:?}; use auto, f32 or bf16"))),
+        }
+    }
+}
+
+/// A pool of threads, the kernels for this CPU, and a [`Monitor`].
+///
+/// The number of threads never changes a result. After a `fork`, make a new one in the child.
+#[derive(Clone)]
+pub struct Runtime {
+    pool: Arc<rayon::ThreadPool>,
+    path: Path,
+    monitor: Arc<dyn Monitor + Send>,
+}
+
+impl Runtime {
+    /// A silent runtime. `None` uses every core.
+    pub fn new(threads: Option<usize>, precision: Precision) -> Result<Self> {
+        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        ensure!((1..=MAX_THREADS).contains(&threads), "threads must be from 1 to {MAX_THREADS}, not {threads}");
+        let path = choose_path(std::env::var(KERNELS_VARIABLE).ok().filter(|name| !name.is_empty()), precision)?;
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(8 << 20).build();
+        let pool = pool.map_err(|cause| Error::new(ErrorKind::Io, format_args!("cannot start threads: {cause}")))?;
+        Ok(Self { pool: Arc::new(pool), path, monitor: Arc::new(Silent) })
+    }
+
+    /// Sends progress, notes and warnings to `monitor`.
+    #[must_use]
+    pub fn with_monitor(self, monitor: Arc<dyn Monitor + Send>) -> Self {
+        Self { monitor, ..self }
+    }
+
+    /// The monitor, for calls that take one directly.
+    pub fn monitor(&self) -> &dyn Monitor {
+        &*self.monitor
+    }
+
+    /// The number of threads.
+    pub fn threads(&self) -> usize {
+        self.pool.current_num_threads()
+    }
+
+    /// The name of the kernels in use, such as `avx512-bf16` or `avx2`.
+    pub fn kernels(&self) -> &'static str {
+        self.path.name()
+    }
+
+    /// Runs `work` on these threads. Calls that take a runtime do so themselves.
+    pub fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
+        self.pool.install(work)
+    }
+
+    pub(crate) fn path(&self) -> Path {
+        self.path
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Runtime({} threads, {})", self.threads(), self.kernels())
+    }
+}
+
+fn choose_path(forced: Option<String>, precision: Precision) -> Result<Path> {
+    let suits = |path: &Path| match (&forced, precision) {
+        (Some(name), _) => path.name() == name,
+        (None, Precision::Auto) => true,
+        (None, Precision::F32) => !path.is_bf16(),
+        (None, Precision::Bf16) => path.is_bf16(),
+    };
+    Path::available().find(suits).ok_or_else(|| match forced {
+        Some(name) => {
+            let names: Vec<_> = Path::available().map(|path| path.name()).collect();
+            Error::invalid(format_args!("{KERNELS_VARIABLE} is {name:?}, but this CPU runs {}", names.join(", ")))
+        }
+        None => Error::invalid("this CPU has no AVX-512 bf16 products; use the precision auto or f32"),
+    })
+}

@@ -1,0 +1,217 @@
+//! Whether two images show the same class, judged by the distance between their descriptors.
+
+use serde::{Deserialize, Serialize};
+
+use super::scale::{SLOPES, STORABLE, best_scale, warp};
+use super::{Threshold, rows_by_class};
+use crate::Result;
+use crate::base::error::ensure;
+use crate::base::rng::Rng;
+
+/// The pairs of each kind that the probability is fitted on.
+const FITTED_PAIRS: usize = 10_000;
+/// The threshold is drawn from enough different pairs to expect this many false accepts, within `MOST_PAIRS`.
+const EXPECTED_ACCEPTS: f64 = 500.0;
+const MOST_PAIRS: usize = 1_000_000;
+
+/// The log-odds of "same" are `intercept − a·log(1 + k/b)`, where `k` is half the squared distance.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Verifier {
+    intercept: f64,
+    a: f64,
+    b: f64,
+    /// A pair is accepted below this distance. `None` if there were too few different pairs for the rate.
+    pub threshold: Option<Threshold>,
+}
+
+impl Verifier {
+    /// Fits on a seeded sample of pairs in which every class has the same weight.
+    ///
+    /// `None` unless there are two classes and one of them has two images.
+    pub(crate) fn fit(
+        descriptors: &[f32],
+        dim: usize,
+        labels: &[usize],
+        false_accept_rate: f64,
+        seed: u64,
+    ) -> Option<Self> {
+        let classes = rows_by_class(labels);
+        let crowded: Vec<&Vec<usize>> = classes.iter().filter(|rows| rows.len() > 1).collect();
+        if classes.len() < 2 || crowded.is_empty() {
+            return None;
+        }
+        let mut rng = Rng::new(seed, "verifier");
+        let same = sample(descriptors, dim, FITTED_PAIRS, |turn| {
+            let rows = crowded[turn % crowded.len()];
+            let first = rng.below(rows.len());
+            [rows[first], rows[another(&mut rng, first, rows.len())]]
+        });
+        let mut different = |count| {
+            sample(descriptors, dim, count, |turn| {
+                let first = turn % classes.len();
+                [first, another(&mut rng, first, classes.len())].map(|at| classes[at][rng.below(classes[at].len())])
+            })
+        };
+        let examples = [examples(&same, true, labels.len()), examples(&different(FITTED_PAIRS), false, labels.len())];
+        let examples = examples.concat();
+        let b = best_scale(examples.iter().map(|example| example.k), |b| fit_line(&examples, b).1);
+        let ([intercept, a], _) = fit_line(&examples, b);
+        let draws = ((EXPECTED_ACCEPTS / false_accept_rate) as usize).clamp(FITTED_PAIRS, MOST_PAIRS);
+        let threshold = Threshold::lower_weighted(different(draws), false_accept_rate).ok();
+        Some(Self { intercept, a, b, threshold })
+    }
+
+    /// The probability that a pair this far apart shows one class, if both answers were equally likely before.
+    pub(crate) fn probability(&self, distance: f64) -> f64 {
+        sigmoid(self.intercept - self.a * warp(distance * distance / 2.0, self.b))
+    }
+
+    /// The decision at the threshold's false-accept rate, if there is a threshold.
+    pub(crate) fn accepts(&self, distance: f64) -> Option<bool> {
+        self.threshold.map(|threshold| distance < threshold.value)
+    }
+
+    /// Checks values that were read from a file.
+    pub(crate) fn validate(&self) -> Result<()> {
+        let Self { intercept, a, b, threshold } = self;
+        ensure!(
+            intercept.is_finite() && STORABLE.contains(a) && STORABLE.contains(b),
+            "the verifier has the intercept {intercept:?}, a = {a:?} and b = {b:?}, but a and b must be positive \
+             and all of ordinary size"
+        );
+        threshold.as_ref().map_or(Ok(()), Threshold::validate)
+    }
+}
+
+/// Uniform over `0..count` without `taken`.
+fn another(rng: &mut Rng, taken: usize, count: usize) -> usize {
+    (taken + 1 + rng.below(count - 1)) % count
+}
+
+/// The distance of each distinct pair among `draws`, and how often it was drawn.
+fn sample(descriptors: &[f32], dim: usize, draws: usize, draw: impl FnMut(usize) -> [usize; 2]) -> Vec<(f64, usize)> {
+    let mut pairs: Vec<[usize; 2]> = (0..draws).map(draw).map(|[a, b]| [a.min(b), a.max(b)]).collect();
+    pairs.sort_unstable();
+    let distance = |pair: [usize; 2]| {
+        let [a, b] = pair.map(|row| &descriptors[row * dim..][..dim]);
+        a.iter().zip(b).map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2)).sum::<f64>().sqrt()
+    };
+    pairs.chunk_by(|a, b| a == b).map(|repeats| (distance(repeats[0]), repeats.len())).collect()
+}
+
+#[derive(Clone, Copy)]
+struct Example {
+    k: f64,
+    target: f64,
+    weight: f64,
+}
+
+/// Platt's smoothed targets. Pairs share images, so they are worth no more observations than there are images.
+fn examples(pairs: &[(f64, usize)], same: bool, images: usize) -> Vec<Example> {
+    let doubt = 1.0 / (pairs.len().min(images) + 2) as f64;
+    let target = if same { 1.0 - doubt } else { doubt };
+    let example = |&(distance, repeats): &(f64, usize)| Example {
+        k: distance * distance / 2.0,
+        target,
+        weight: repeats as f64 / (2 * FITTED_PAIRS) as f64,
+    };
+    pairs.iter().map(example).collect()
+}
+
+fn sigmoid(logit: f64) -> f64 {
+    1.0 / (1.0 + (-logit).exp())
+}
+
+/// Logistic regression on the warped distance, by damped Newton steps: `[intercept, a]` and the loss.
+fn fit_line(examples: &[Example], b: f64) -> ([f64; 2], f64) {
+    let warped: Vec<f64> = examples.iter().map(|example| warp(example.k, b)).collect();
+    let rows = || examples.iter().zip(warped.iter().copied());
+    let loss_and_step = |[intercept, a]: [f64; 2]| {
+        let (mut loss, mut gradient, mut moments) = (0.0, [0.0; 2], [0.0; 3]);
+        for (example, x) in rows() {
+            let logit = intercept - a * x;
+            let odds = (-logit.abs()).exp();
+            loss += example.weight * (logit.max(0.0) + odds.ln_1p() - example.target * logit);
+            let p = if logit > 0.0 { 1.0 } else { odds } / (1.0 + odds);
+            let (error, spread) = (example.weight * (p - example.target), example.weight * p * (1.0 - p));
+            gradient = [gradient[0] + error, gradient[1] - error * x];
+            moments = [moments[0] + spread, moments[1] + spread * x, moments[2] + spread * x * x];
+        }
+        // The intercept's step is solved after the slope's is clamped, so that it suits the slope actually taken.
+        let centre = moments[1] / moments[0];
+        let curvature = (moments[2] - centre * moments[1]).max(1e-12 * moments[2]).max(f64::MIN_POSITIVE);
+        let slope_step =
+            (a - (gradient[1] + centre * gradient[0]) / curvature).clamp(*SLOPES.start(), *SLOPES.end()) - a;
+        (loss, [centre * slope_step - gradient[0] / moments[0], slope_step])
+    };
+
+    let mut line = [0.0, *SLOPES.start()];
+    let (mut loss, mut step) = loss_and_step(line);
+    for _ in 0..100 {
+        let trial = [line[0] + step[0], line[1] + step[1]];
+        let (trial_loss, next_step) = loss_and_step(trial);
+        let gain = loss - trial_loss;
+        if gain > 0.0 {
+            (line, loss, step) = (trial, trial_loss, next_step);
+        } else {
+            step = step.map(|part| part / 2.0);
+        }
+        if gain.abs() < 1e-9 {
+            break;
+        }
+    }
+    (line, loss)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Unit Gaussians in four dimensions, about means with the standard deviation `spread`.
+    fn blobs(classes: usize, each: usize, spread: f32) -> (Vec<f32>, Vec<usize>) {
+        let mut rng = Rng::new(3, "test");
+        let means: Vec<f32> = (0..classes * 4).map(|_| spread * rng.normal()).collect();
+        let labels: Vec<usize> = (0..classes * each).map(|row| row % classes).collect();
+        ((0..labels.len() * 4).map(|at| means[at % means.len()] + rng.normal()).collect(), labels)
+    }
+
+    #[test]
+    fn gaussian_classes_give_the_analytic_probability_and_rate() {
+        let (descriptors, labels) = blobs(3_000, 3, 2.0);
+        let verifier = Verifier::fit(&descriptors, 4, &labels, 0.01, 0).unwrap();
+        // A difference has the variance 2 in each dimension within a class, and 10 between classes.
+        for distance in [1.0f64, 2.0, 3.0, 4.0, 5.0, 7.0] {
+            let exact = sigmoid(2.0 * 5f64.ln() - distance * distance * (1.0 / 4.0 - 1.0 / 20.0));
+            assert!((verifier.probability(distance) - exact).abs() < 0.02, "{verifier:?} at {distance}");
+        }
+        let x = verifier.threshold.unwrap().value.powi(2) / 10.0;
+        let chi_squared_cdf = 1.0 - (-x / 2.0).exp() * (1.0 + x / 2.0);
+        assert!((chi_squared_cdf - 0.01).abs() < 0.002, "{chi_squared_cdf}");
+        assert_eq!((verifier.accepts(0.1), verifier.accepts(9.0)), (Some(true), Some(false)));
+    }
+
+    #[test]
+    fn repeated_draws_of_a_few_pairs_are_no_evidence() {
+        let (descriptors, labels) = blobs(2, 3, 1e4);
+        let verifier = Verifier::fit(&descriptors, 4, &labels, 0.01, 0).unwrap();
+        assert_eq!(verifier.accepts(0.0), None);
+        assert!((0.8..0.95).contains(&verifier.probability(2.0)), "{verifier:?}");
+        assert_eq!(Verifier::fit(&descriptors, 4, &labels, 0.1, 0).unwrap().threshold.unwrap().count, 9);
+    }
+
+    #[test]
+    fn useless_descriptors_still_give_a_valid_decreasing_probability() {
+        for descriptors in [[0.0; 4], [0.0, 9.0, 9.0, 0.0], [0.0, 1e30, f32::NAN, 1.0]] {
+            let verifier = Verifier::fit(&descriptors, 1, &[0, 0, 1, 1], 0.5, 0).unwrap();
+            verifier.validate().unwrap();
+            assert!(verifier.probability(1.0) > verifier.probability(1e6), "{verifier:?}");
+            assert!(Verifier { a: -1.0, ..verifier }.validate().is_err());
+        }
+    }
+
+    #[test]
+    fn both_kinds_of_pair_are_needed() {
+        assert_eq!(Verifier::fit(&[0.0, 1.0], 1, &[0, 0], 0.1, 0), None);
+        assert_eq!(Verifier::fit(&[0.0, 1.0], 1, &[0, 1], 0.1, 0), None);
+    }
+}

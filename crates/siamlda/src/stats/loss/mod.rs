@@ -1,0 +1,81 @@
+//! Losses: descriptors and labels in, a value and its gradient out. Everything is f64.
+
+mod contrastive;
+mod deep_lda;
+mod kl;
+mod softmax;
+mod sphere;
+mod supcon;
+#[cfg(test)]
+mod tests;
+mod triplet;
+mod two_branch;
+
+use siamlda_linalg::Matrix;
+
+pub use self::kl::KlLoss;
+pub use self::two_branch::{Divergence, kl_divergence};
+use crate::Result;
+use crate::base::error::ensure;
+
+/// A loss and its gradient.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LossValue {
+    /// The loss.
+    pub value: f64,
+    /// Its derivative by each number of the descriptors, in their layout.
+    pub gradient: Vec<f64>,
+}
+
+impl LossValue {
+    fn new(value: f64, gradient: Matrix) -> Self {
+        Self { value, gradient: gradient.into_values() }
+    }
+}
+
+/// Ours and the baselines that it is compared with.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Loss {
+    Kl(KlLoss),
+    DeepLda {
+        margin: f64,
+    },
+    /// The descriptors are the logits.
+    Softmax {
+        smoothing: f64,
+    },
+    Contrastive {
+        margin: f64,
+    },
+    Triplet {
+        margin: f64,
+    },
+    SupCon {
+        temperature: f64,
+    },
+}
+
+impl Loss {
+    pub(crate) fn evaluate(&self, descriptors: Matrix, labels: &[usize]) -> Result<LossValue> {
+        match *self {
+            Self::Kl(loss) => loss.on_matrix(descriptors, labels),
+            Self::DeepLda { margin } => deep_lda::loss(descriptors, labels, margin),
+            Self::Softmax { smoothing } => Ok(softmax::loss(&descriptors, labels, smoothing)),
+            Self::Contrastive { margin } => Ok(contrastive::loss(descriptors, labels, margin)),
+            Self::Triplet { margin } => Ok(triplet::loss(descriptors, labels, margin)),
+            Self::SupCon { temperature } => Ok(supcon::loss(descriptors, labels, temperature)),
+        }
+    }
+}
+
+/// Checks a caller's row-major descriptors.
+fn checked_rows(values: &[f64], dim: usize) -> Result<Matrix> {
+    ensure!(
+        dim > 0 && !values.is_empty() && values.len().is_multiple_of(dim),
+        "{} numbers are not one or more descriptors of {dim}",
+        values.len()
+    );
+    ensure!(values.iter().all(|value| value.is_finite()), "the descriptors are not all finite");
+    Ok(Matrix::new(values.len() / dim, dim, values.to_vec()))
+}
