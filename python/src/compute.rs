@@ -8,8 +8,8 @@ use std::thread;
 use std::time::Duration;
 
 use pyo3::exceptions::{
-    PyFileExistsError, PyFileNotFoundError, PyFloatingPointError, PyKeyboardInterrupt, PyOSError, PyRuntimeError,
-    PyValueError,
+    PyFileExistsError, PyFileNotFoundError, PyFloatingPointError, PyKeyboardInterrupt, PyOSError,
+    PyRuntimeError, PyValueError,
 };
 use pyo3::prelude::*;
 use siamlda::{Error, ErrorKind, Event, Monitor, Runtime};
@@ -41,7 +41,13 @@ struct Relay {
 impl Monitor for Relay {
     fn event(&self, event: Event<'_>) {
         let _ = self.sender.send(match event {
-            Event::Progress { task, unit, done, total, .. } => Message::Progress(task.into(), unit.into(), done, total),
+            Event::Progress {
+                task,
+                unit,
+                done,
+                total,
+                ..
+            } => Message::Progress(task.into(), unit.into(), done, total),
             Event::Note(note) => Message::Note(note.into()),
             Event::Warning(warning) => Message::Warning(warning.into()),
             _ => return,
@@ -55,7 +61,10 @@ impl Monitor for Relay {
 
 impl Compute {
     pub fn runtime(&self) -> PyResult<Runtime> {
-        self.precision.parse().and_then(|precision| Runtime::new(self.threads, precision)).map_err(exception)
+        self.precision
+            .parse()
+            .and_then(|precision| Runtime::new(self.threads, precision))
+            .map_err(exception)
     }
 
     /// Runs `work` on threads that end with the call, so a forked child never waits for its parent's.
@@ -65,7 +74,10 @@ impl Compute {
         work: impl FnOnce(&Runtime) -> siamlda::Result<T> + Send,
     ) -> PyResult<T> {
         let (sender, receiver) = mpsc::channel();
-        let relay = Arc::new(Relay { sender, stop: AtomicBool::new(false) });
+        let relay = Arc::new(Relay {
+            sender,
+            stop: AtomicBool::new(false),
+        });
         let runtime = self.runtime()?.with_monitor(relay.clone());
         let (relay, runtime) = (&*relay, &runtime);
         py.detach(move || {
@@ -96,7 +108,9 @@ impl Compute {
                             listener.call_method1("progress", (task, unit, done, total))?
                         }
                         Message::Note(note) => listener.call_method1("note", (note,))?,
-                        Message::Warning(warning) => listener.call_method1("warning", (warning,))?,
+                        Message::Warning(warning) => {
+                            listener.call_method1("warning", (warning,))?
+                        }
                         Message::Finished => return Ok(true),
                     };
                 }
@@ -110,16 +124,24 @@ impl Compute {
 }
 
 /// Runs short work that reports nothing, without the interpreter lock.
-pub fn quickly<T: Send>(py: Python<'_>, work: impl FnOnce() -> siamlda::Result<T> + Send) -> PyResult<T> {
+pub fn quickly<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> siamlda::Result<T> + Send,
+) -> PyResult<T> {
     py.detach(|| guarded(work))
 }
 
 fn guarded<T>(work: impl FnOnce() -> siamlda::Result<T>) -> PyResult<T> {
-    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|cause| bug(&*cause))?.map_err(exception)
+    panic::catch_unwind(AssertUnwindSafe(work))
+        .map_err(|cause| bug(&*cause))?
+        .map_err(exception)
 }
 
 fn bug(cause: &(dyn Any + Send)) -> PyErr {
-    let cause = cause.downcast_ref::<String>().map(String::as_str).or(cause.downcast_ref::<&str>().copied());
+    let cause = cause
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(cause.downcast_ref::<&str>().copied());
     PyRuntimeError::new_err(format!(
         "a bug in siamlda stopped the call ({}); please report it",
         cause.unwrap_or("unknown")

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use numpy::{Element, PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray, PyReadonlyArray2, PyReadonlyArray3};
+use numpy::{
+    Element, PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray, PyReadonlyArray2,
+    PyReadonlyArray3,
+};
 use numpy::{PyUntypedArrayMethods, ndarray::Dimension};
 use pyo3::prelude::*;
 use siamlda::Split;
@@ -12,11 +15,16 @@ use crate::compute::{Compute, exception, quickly};
 /// A copy in row-major order, whatever the array's strides.
 pub fn values<T: Element + Copy, D: Dimension>(array: &PyReadonlyArray<'_, T, D>) -> Vec<T> {
     let view = array.as_array();
-    view.as_slice().map_or_else(|| view.iter().copied().collect(), <[T]>::to_vec)
+    view.as_slice()
+        .map_or_else(|| view.iter().copied().collect(), <[T]>::to_vec)
 }
 
 /// Hands row-major `values` to NumPy without a copy.
-pub fn array<'py, T: Element>(py: Python<'py>, values: Vec<T>, shape: &[usize]) -> PyResult<Array<'py, T>> {
+pub fn array<'py, T: Element>(
+    py: Python<'py>,
+    values: Vec<T>,
+    shape: &[usize],
+) -> PyResult<Array<'py, T>> {
     PyArray1::from_vec(py, values).reshape(shape)
 }
 
@@ -42,7 +50,9 @@ impl Image {
             make: fn(usize, usize, usize, Vec<T>) -> siamlda::Result<siamlda::Image>,
         ) -> PyResult<Image> {
             let (height, width, channels) = pixels.as_array().dim();
-            make(height, width, channels, values(pixels)).map(Image).map_err(exception)
+            make(height, width, channels, values(pixels))
+                .map(Image)
+                .map_err(exception)
         }
         match &pixels {
             Pixels::U8(pixels) => convert(pixels, siamlda::Image::from_u8),
@@ -64,12 +74,20 @@ pub struct Dataset(pub siamlda::Dataset);
 impl Dataset {
     #[staticmethod]
     fn open(py: Python<'_>, spec: PathBuf, compute: Compute) -> PyResult<Self> {
-        compute.run(py, |runtime| siamlda::Dataset::open(spec, runtime.monitor())).map(Self)
+        compute
+            .run(py, |runtime| {
+                siamlda::Dataset::open(spec, runtime.monitor())
+            })
+            .map(Self)
     }
 
     #[staticmethod]
     fn open_input(py: Python<'_>, spec: PathBuf, compute: Compute) -> PyResult<Self> {
-        compute.run(py, |runtime| siamlda::Dataset::open_inputs(&[spec], runtime.monitor())).map(Self)
+        compute
+            .run(py, |runtime| {
+                siamlda::Dataset::open_inputs(&[spec], runtime.monitor())
+            })
+            .map(Self)
     }
 
     #[staticmethod]
@@ -79,30 +97,52 @@ impl Dataset {
 
     #[staticmethod]
     fn from_images(images: Vec<PyRef<'_, Image>>) -> Self {
-        Self(siamlda::Dataset::from_images(images.iter().map(|image| image.0.clone()).collect()))
+        Self(siamlda::Dataset::from_images(
+            images.iter().map(|image| image.0.clone()).collect(),
+        ))
     }
 
     #[staticmethod]
     fn from_vectors(vectors: PyReadonlyArray2<'_, f32>) -> PyResult<Self> {
-        siamlda::Dataset::from_vectors(vectors.shape()[1], values(&vectors)).map(Self).map_err(exception)
+        siamlda::Dataset::from_vectors(vectors.shape()[1], values(&vectors))
+            .map(Self)
+            .map_err(exception)
     }
 
     fn with_labels(&self, labels: Vec<String>) -> PyResult<Self> {
-        self.0.clone().with_labels(&labels).map(Self).map_err(exception)
+        self.0
+            .clone()
+            .with_labels(&labels)
+            .map(Self)
+            .map_err(exception)
     }
 
     fn with_groups(&self, groups: Vec<String>) -> PyResult<Self> {
-        self.0.clone().with_groups(&groups).map(Self).map_err(exception)
+        self.0
+            .clone()
+            .with_groups(&groups)
+            .map(Self)
+            .map_err(exception)
     }
 
     /// The first of these splits that there is, or else everything.
     fn preferring(&self, splits: Vec<String>) -> PyResult<Self> {
-        let splits: Vec<Split> = splits.iter().map(|name| name.parse().map_err(exception)).collect::<PyResult<_>>()?;
-        Ok(Self(splits.into_iter().find_map(|split| self.0.split(split)).unwrap_or_else(|| self.0.clone())))
+        let splits: Vec<Split> = splits
+            .iter()
+            .map(|name| name.parse().map_err(exception))
+            .collect::<PyResult<_>>()?;
+        Ok(Self(
+            splits
+                .into_iter()
+                .find_map(|split| self.0.split(split))
+                .unwrap_or_else(|| self.0.clone()),
+        ))
     }
 
     fn labels(&self) -> Vec<Option<&str>> {
-        (0..self.0.len()).map(|index| Some(self.0.classes()[self.0.label(index)?].as_str())).collect()
+        (0..self.0.len())
+            .map(|index| Some(self.0.classes()[self.0.label(index)?].as_str()))
+            .collect()
     }
 
     fn __len__(&self) -> usize {

@@ -22,23 +22,48 @@ pub struct Session {
 impl Session {
     /// `settings` are those of the session that leads, for one that follows it.
     #[new]
-    fn new(py: Python<'_>, training: &Training, settings: Option<String>, compute: Compute) -> PyResult<Self> {
-        let session = compute.run(py, |runtime| external::Session::start(&training.0, settings.as_deref(), runtime))?;
-        Ok(Self { session, runtime: compute.runtime()? })
+    fn new(
+        py: Python<'_>,
+        training: &Training,
+        settings: Option<String>,
+        compute: Compute,
+    ) -> PyResult<Self> {
+        let session = compute.run(py, |runtime| {
+            external::Session::start(&training.0, settings.as_deref(), runtime)
+        })?;
+        Ok(Self {
+            session,
+            runtime: compute.runtime()?,
+        })
     }
 
     fn plan(&self) -> PyResult<String> {
         json(&self.session.plan())
     }
 
-    fn restore<'py>(&mut self, py: Python<'py>, compute: Compute) -> PyResult<(usize, Vec<Array<'py, f32>>)> {
+    fn restore<'py>(
+        &mut self,
+        py: Python<'py>,
+        compute: Compute,
+    ) -> PyResult<(usize, Vec<Array<'py, f32>>)> {
         let (step, state) = compute.run(py, |runtime| self.session.restore(runtime))?;
         let flat = |values: Vec<f32>| {
             let length = values.len();
             array(py, values, &[length])
         };
-        let State { weights, momentum, squares, average } = state;
-        Ok((step, [weights, momentum, squares, average].into_iter().map(flat).collect::<PyResult<_>>()?))
+        let State {
+            weights,
+            momentum,
+            squares,
+            average,
+        } = state;
+        Ok((
+            step,
+            [weights, momentum, squares, average]
+                .into_iter()
+                .map(flat)
+                .collect::<PyResult<_>>()?,
+        ))
     }
 
     fn schedule(&self, step: usize) -> f64 {
@@ -53,9 +78,13 @@ impl Session {
         world: usize,
     ) -> PyResult<(Array<'py, f32>, Vec<usize>)> {
         let Self { session, runtime } = self;
-        let (pixels, labels) = quickly(py, || runtime.install(|| session.batch(step, rank, world)))?;
+        let (pixels, labels) =
+            quickly(py, || runtime.install(|| session.batch(step, rank, world)))?;
         let [height, width, channels] = session.input();
-        Ok((array(py, pixels, &[labels.len(), height, width, channels])?, labels))
+        Ok((
+            array(py, pixels, &[labels.len(), height, width, channels])?,
+            labels,
+        ))
     }
 
     fn loss<'py>(
@@ -65,7 +94,10 @@ impl Session {
         labels: Vec<usize>,
     ) -> PyResult<(f64, Array<'py, f64>)> {
         let rows = values(&outputs);
-        let loss = quickly(outputs.py(), || self.runtime.install(|| self.session.loss(step, rows, &labels)))?;
+        let loss = quickly(outputs.py(), || {
+            self.runtime
+                .install(|| self.session.loss(step, rows, &labels))
+        })?;
         shaped_like(loss, &outputs)
     }
 
@@ -80,7 +112,17 @@ impl Session {
 
     fn save(&self, py: Python<'_>, state: [Flat<'_>; 4], compute: Compute) -> PyResult<()> {
         let [weights, momentum, squares, average] = state.each_ref().map(values);
-        compute.run(py, |runtime| self.session.save(State { weights, momentum, squares, average }, runtime))
+        compute.run(py, |runtime| {
+            self.session.save(
+                State {
+                    weights,
+                    momentum,
+                    squares,
+                    average,
+                },
+                runtime,
+            )
+        })
     }
 
     fn finish(&self, py: Python<'_>, weights: Flat<'_>, compute: Compute) -> PyResult<Results> {
@@ -102,9 +144,15 @@ pub fn kl_loss<'py>(
     let mut loss = KlLoss::default();
     (loss.power, loss.shrinkage, loss.cap) = (power, shrinkage, cap);
     let (rows, dim) = (values(&descriptors), descriptors.shape()[1]);
-    shaped_like(quickly(descriptors.py(), || loss.evaluate(&rows, dim, &labels))?, &descriptors)
+    shaped_like(
+        quickly(descriptors.py(), || loss.evaluate(&rows, dim, &labels))?,
+        &descriptors,
+    )
 }
 
-fn shaped_like<'py>(loss: LossValue, rows: &PyReadonlyArray2<'py, f64>) -> PyResult<(f64, Array<'py, f64>)> {
+fn shaped_like<'py>(
+    loss: LossValue,
+    rows: &PyReadonlyArray2<'py, f64>,
+) -> PyResult<(f64, Array<'py, f64>)> {
     Ok((loss.value, array(rows.py(), loss.gradient, rows.shape())?))
 }

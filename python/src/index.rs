@@ -29,7 +29,10 @@ impl Index {
 
     #[staticmethod]
     fn empty(model: &Model, space: &str) -> PyResult<Self> {
-        Ok(Self(siamlda::Index::new(&model.0, space.parse().map_err(exception)?)))
+        Ok(Self(siamlda::Index::new(
+            &model.0,
+            space.parse().map_err(exception)?,
+        )))
     }
 
     #[staticmethod]
@@ -45,10 +48,23 @@ impl Index {
         compute.run(py, |runtime| self.0.add(&data.0, runtime))
     }
 
-    fn search(&self, py: Python<'_>, queries: &Dataset, k: usize, compute: Compute) -> PyResult<Vec<Match>> {
+    fn search(
+        &self,
+        py: Python<'_>,
+        queries: &Dataset,
+        k: usize,
+        compute: Compute,
+    ) -> PyResult<Vec<Match>> {
         let found = compute.run(py, |runtime| self.0.search(&queries.0, k, runtime))?;
-        let describe = |&siamlda::Neighbour { index, distance, .. }: &_| {
-            (index, distance, self.0.name(index).map(String::from), self.0.label(index).map(String::from))
+        let describe = |&siamlda::Neighbour {
+                            index, distance, ..
+                        }: &_| {
+            (
+                index,
+                distance,
+                self.0.name(index).map(String::from),
+                self.0.label(index).map(String::from),
+            )
         };
         Ok(found.iter().flatten().map(describe).collect())
     }

@@ -50,14 +50,34 @@ impl Model {
         external::takes_vectors(&self.0)
     }
 
-    fn embed<'py>(&self, py: Python<'py>, data: &Dataset, space: &str, compute: Compute) -> PyResult<Array<'py, f32>> {
-        let descriptors = compute.run(py, |runtime| self.0.embed(&data.0, space.parse()?, runtime))?;
-        array(py, descriptors.values().to_vec(), &[data.0.len(), descriptors.dim()])
+    fn embed<'py>(
+        &self,
+        py: Python<'py>,
+        data: &Dataset,
+        space: &str,
+        compute: Compute,
+    ) -> PyResult<Array<'py, f32>> {
+        let descriptors =
+            compute.run(py, |runtime| self.0.embed(&data.0, space.parse()?, runtime))?;
+        array(
+            py,
+            descriptors.values().to_vec(),
+            &[data.0.len(), descriptors.dim()],
+        )
     }
 
-    fn predict<'py>(&self, py: Python<'py>, data: &Dataset, compute: Compute) -> PyResult<Predictions<'py>> {
+    fn predict<'py>(
+        &self,
+        py: Python<'py>,
+        data: &Dataset,
+        compute: Compute,
+    ) -> PyResult<Predictions<'py>> {
         let all = compute.run(py, |runtime| self.0.predict(&data.0, runtime))?;
-        let probabilities = all.iter().flat_map(|one| &one.probabilities).copied().collect();
+        let probabilities = all
+            .iter()
+            .flat_map(|one| &one.probabilities)
+            .copied()
+            .collect();
         Ok((
             all.iter().map(|one| one.class).collect(),
             array(py, probabilities, &[all.len(), self.0.classes().len()])?,
@@ -70,7 +90,13 @@ impl Model {
         json(&compute.run(py, |runtime| self.0.evaluate(&data.0, runtime))?)
     }
 
-    fn verify(&self, py: Python<'_>, a: &Dataset, b: &Dataset, compute: Compute) -> PyResult<Verifications> {
+    fn verify(
+        &self,
+        py: Python<'_>,
+        a: &Dataset,
+        b: &Dataset,
+        compute: Compute,
+    ) -> PyResult<Verifications> {
         let all = compute.run(py, |runtime| self.0.verify(&a.0, &b.0, runtime))?;
         Ok((
             all.iter().map(|one| one.distance).collect(),
@@ -89,11 +115,21 @@ impl Model {
     ) -> PyResult<Self> {
         let mut rates = Rates::default();
         (rates.false_reject_rate, rates.false_accept_rate) = (false_reject_rate, false_accept_rate);
-        compute.run(py, |runtime| self.0.calibrate(&data.0, rates, runtime)).map(Self)
+        compute
+            .run(py, |runtime| self.0.calibrate(&data.0, rates, runtime))
+            .map(Self)
     }
 
-    fn enroll(&self, py: Python<'_>, data: &Dataset, replace: bool, compute: Compute) -> PyResult<Self> {
-        compute.run(py, |runtime| self.0.enroll(&data.0, replace, runtime)).map(Self)
+    fn enroll(
+        &self,
+        py: Python<'_>,
+        data: &Dataset,
+        replace: bool,
+        compute: Compute,
+    ) -> PyResult<Self> {
+        compute
+            .run(py, |runtime| self.0.enroll(&data.0, replace, runtime))
+            .map(Self)
     }
 
     fn remove_classes(&self, names: Vec<String>) -> PyResult<Self> {
@@ -108,15 +144,26 @@ impl Model {
         training: Option<&Dataset>,
         compute: Compute,
     ) -> PyResult<()> {
-        compute.run(py, |runtime| self.0.save_report(path, &data.0, training.map(|data| &data.0), None, runtime))
+        compute.run(py, |runtime| {
+            self.0
+                .save_report(path, &data.0, training.map(|data| &data.0), None, runtime)
+        })
     }
 
     fn network<'py>(&self, py: Python<'py>) -> PyResult<(String, Array<'py, f32>)> {
         let (description, weights) = external::network(&self.0);
-        Ok((json(&description)?, array(py, weights.to_vec(), &[weights.len()])?))
+        Ok((
+            json(&description)?,
+            array(py, weights.to_vec(), &[weights.len()])?,
+        ))
     }
 
-    fn inputs<'py>(&self, py: Python<'py>, data: &Dataset, compute: Compute) -> PyResult<Array<'py, f32>> {
+    fn inputs<'py>(
+        &self,
+        py: Python<'py>,
+        data: &Dataset,
+        compute: Compute,
+    ) -> PyResult<Array<'py, f32>> {
         let (inputs, [height, width, channels]) =
             compute.run(py, |runtime| external::inputs(&self.0, &data.0, runtime))?;
         array(py, inputs, &[data.0.len(), height, width, channels])
@@ -131,7 +178,11 @@ impl Model {
         compute: Compute,
     ) -> PyResult<Self> {
         let (weights, validation) = (values(&weights), validation.map(|data| &data.0));
-        compute.run(py, |runtime| external::refit(&self.0, weights, &data.0, validation, runtime)).map(Self)
+        compute
+            .run(py, |runtime| {
+                external::refit(&self.0, weights, &data.0, validation, runtime)
+            })
+            .map(Self)
     }
 }
 

@@ -23,9 +23,18 @@ impl Training {
         settings: Vec<(String, String)>,
         skip_bad: bool,
     ) -> PyResult<Self> {
-        let mut merged = config.map(Settings::read).transpose().map_err(exception)?.unwrap_or_default();
-        settings.iter().try_for_each(|(key, value)| merged.set(key, value)).map_err(exception)?;
-        let training = siamlda::Training::new(&data.0).settings(merged).skip_bad(skip_bad);
+        let mut merged = config
+            .map(Settings::read)
+            .transpose()
+            .map_err(exception)?
+            .unwrap_or_default();
+        settings
+            .iter()
+            .try_for_each(|(key, value)| merged.set(key, value))
+            .map_err(exception)?;
+        let training = siamlda::Training::new(&data.0)
+            .settings(merged)
+            .skip_bad(skip_bad);
         Ok(Self(match validation {
             Some(validation) => training.validation(&validation.0),
             None => training,

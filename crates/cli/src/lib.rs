@@ -19,7 +19,12 @@ pub use crate::wording::with_flags;
 
 /// Learns a tiny image descriptor from labelled images, then classifies, searches, compares and spots unknowns.
 #[derive(Parser)]
-#[command(name = "siamlda", bin_name = "siamlda", version, after_help = "Start with: siamlda train demo")]
+#[command(
+    name = "siamlda",
+    bin_name = "siamlda",
+    version,
+    after_help = "Start with: siamlda train demo"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -43,15 +48,27 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         runtime.install(|| cli.command.run(&runtime))
     };
     let error = panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|cause| {
-        let cause = cause.downcast_ref::<String>().map(String::as_str).or(cause.downcast_ref::<&str>().copied());
-        Err(anyhow::anyhow!("a bug in siamlda stopped the command ({}); please report it", cause.unwrap_or("unknown")))
+        let cause = cause
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(cause.downcast_ref::<&str>().copied());
+        Err(anyhow::anyhow!(
+            "a bug in siamlda stopped the command ({}); please report it",
+            cause.unwrap_or("unknown")
+        ))
     });
     let Err(error) = error else { return 0 };
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
         return 0;
     }
     terminal::say(&format!("error: {}", explain(&error)));
-    if error.downcast_ref::<siamlda::Error>().is_some_and(|error| error.kind() == ErrorKind::Interrupted) {
+    if error
+        .downcast_ref::<siamlda::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::Interrupted)
+    {
         130
     } else {
         1

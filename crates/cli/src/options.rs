@@ -24,7 +24,8 @@ pub(crate) struct Compute {
 
 impl Compute {
     pub(crate) fn runtime(&self) -> Result<Runtime> {
-        Ok(Runtime::new(self.threads.map(usize::from), self.precision)?.with_monitor(Arc::new(Terminal::default())))
+        Ok(Runtime::new(self.threads.map(usize::from), self.precision)?
+            .with_monitor(Arc::new(Terminal::default())))
     }
 }
 
@@ -40,13 +41,27 @@ pub(crate) struct Inputs {
 
 impl Inputs {
     pub(crate) fn open(&self, runtime: &Runtime) -> Result<Dataset> {
-        self.bad.check(&Dataset::open_inputs(&self.inputs, runtime.monitor())?, runtime)
+        self.bad.check(
+            &Dataset::open_inputs(&self.inputs, runtime.monitor())?,
+            runtime,
+        )
     }
 }
 
 /// Opens labelled data and takes one split of it, as [`pick_split`] does.
-pub(crate) fn open_split(path: &Path, asked: Option<Split>, usual: &[Split], runtime: &Runtime) -> Result<Dataset> {
-    pick_split(&Dataset::open(path, runtime.monitor())?, path, asked, usual, runtime)
+pub(crate) fn open_split(
+    path: &Path,
+    asked: Option<Split>,
+    usual: &[Split],
+    runtime: &Runtime,
+) -> Result<Dataset> {
+    pick_split(
+        &Dataset::open(path, runtime.monitor())?,
+        path,
+        asked,
+        usual,
+        runtime,
+    )
 }
 
 /// The split that was asked for, or else the first of the `usual` ones that `data` has, or else all of it.
@@ -58,18 +73,29 @@ pub(crate) fn pick_split(
     runtime: &Runtime,
 ) -> Result<Dataset> {
     if let Some(split) = asked {
-        return data.split(split).with_context(|| format!("{}: has no {split} split", path.display()));
+        return data
+            .split(split)
+            .with_context(|| format!("{}: has no {split} split", path.display()));
     }
-    let Some((split, part)) = usual.iter().find_map(|&split| Some((split, data.split(split)?))) else {
+    let Some((split, part)) = usual
+        .iter()
+        .find_map(|&split| Some((split, data.split(split)?)))
+    else {
         return Ok(data.clone());
     };
-    runtime.monitor().event(Event::Note(&format!("using the {split} split of {}", path.display())));
+    runtime.monitor().event(Event::Note(&format!(
+        "using the {split} split of {}",
+        path.display()
+    )));
     Ok(part)
 }
 
 /// Parses an error rate.
 pub(crate) fn rate(text: &str) -> Result<f64> {
-    text.parse().ok().filter(|&rate| rate > 0.0 && rate < 1.0).context("give a fraction between 0 and 1, such as 0.05")
+    text.parse()
+        .ok()
+        .filter(|&rate| rate > 0.0 && rate < 1.0)
+        .context("give a fraction between 0 and 1, such as 0.05")
 }
 
 #[derive(Args)]
@@ -92,13 +118,26 @@ impl Priors {
         let mut shares = vec![None; model.classes().len()];
         for (name, share) in &self.prior {
             let class = model.classes().iter().position(|class| class == name);
-            let class =
-                class.with_context(|| format!("--prior: the model has no class {name:?}; `info` lists them"))?;
-            ensure!(shares[class].replace(*share).is_none(), "--prior: {name:?} is given twice; keep one");
+            let class = class.with_context(|| {
+                format!("--prior: the model has no class {name:?}; `info` lists them")
+            })?;
+            ensure!(
+                shares[class].replace(*share).is_none(),
+                "--prior: {name:?} is given twice; keep one"
+            );
         }
-        let (given, others) = (shares.iter().flatten().sum::<f64>(), shares.len() - self.prior.len());
-        ensure!(others == 0 || given < 1.0, "--prior: the shares add up to {given}; leave some for the other classes");
-        let weights: Vec<f64> = shares.iter().map(|share| share.unwrap_or((1.0 - given) / others as f64)).collect();
+        let (given, others) = (
+            shares.iter().flatten().sum::<f64>(),
+            shares.len() - self.prior.len(),
+        );
+        ensure!(
+            others == 0 || given < 1.0,
+            "--prior: the shares add up to {given}; leave some for the other classes"
+        );
+        let weights: Vec<f64> = shares
+            .iter()
+            .map(|share| share.unwrap_or((1.0 - given) / others as f64))
+            .collect();
         Ok(model.with_priors(&weights)?)
     }
 }
@@ -126,8 +165,16 @@ pub(crate) struct Overwrite {
 
 impl Overwrite {
     pub(crate) fn check(&self, path: &Path) -> Result<()> {
-        ensure!(!path.is_dir(), "{}: is a folder; give the name of a file to write", path.display());
-        ensure!(self.force || !path.exists(), "{}: already exists; replace it with --force", path.display());
+        ensure!(
+            !path.is_dir(),
+            "{}: is a folder; give the name of a file to write",
+            path.display()
+        );
+        ensure!(
+            self.force || !path.exists(),
+            "{}: already exists; replace it with --force",
+            path.display()
+        );
         Ok(())
     }
 }
@@ -141,7 +188,14 @@ pub(crate) struct Format {
 
 impl Format {
     pub(crate) fn print(&self, value: &(impl Display + serde::Serialize)) -> Result<()> {
-        print_line(if self.json { serde_json::to_string_pretty(value)? } else { value.to_string() }.trim_end())
+        print_line(
+            if self.json {
+                serde_json::to_string_pretty(value)?
+            } else {
+                value.to_string()
+            }
+            .trim_end(),
+        )
     }
 }
 

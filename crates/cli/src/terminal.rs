@@ -43,15 +43,28 @@ pub(crate) struct Terminal {
 
 impl Monitor for Terminal {
     fn event(&self, event: Event<'_>) {
-        let Ok(mut current) = self.task.lock() else { return };
+        let Ok(mut current) = self.task.lock() else {
+            return;
+        };
         let line = match event {
-            Event::Progress { task, unit, done, total, .. } => {
+            Event::Progress {
+                task,
+                unit,
+                done,
+                total,
+                ..
+            } => {
                 current.take_if(|current| current.name != task || done >= total);
                 if done < total {
-                    let task =
-                        current.get_or_insert_with(|| Task { name: task.into(), started: Instant::now(), bar: None });
+                    let task = current.get_or_insert_with(|| Task {
+                        name: task.into(),
+                        started: Instant::now(),
+                        bar: None,
+                    });
                     if task.started.elapsed() > BAR_DELAY {
-                        task.bar.get_or_insert_with(|| bar(&task.name, unit, done, total)).set_position(done);
+                        task.bar
+                            .get_or_insert_with(|| bar(&task.name, unit, done, total))
+                            .set_position(done);
                     }
                 }
                 return;
@@ -73,12 +86,20 @@ impl Monitor for Terminal {
 
 /// It is drawn only on a terminal, and clears itself when it is dropped.
 fn bar(name: &str, unit: &str, done: u64, total: u64) -> ProgressBar {
-    let rate = if unit == "bytes" { "{bytes_per_sec}".into() } else { format!("{{rate}} {unit}/s") };
+    let rate = if unit == "bytes" {
+        "{bytes_per_sec}".into()
+    } else {
+        format!("{{rate}} {unit}/s")
+    };
     let template = format!("{name} {{wide_bar}} {{percent:>3}}%  {rate}  {{eta}} left");
-    let whole_rate =
-        |state: &ProgressState, out: &mut dyn std::fmt::Write| write!(out, "{:.0}", state.per_sec()).unwrap_or(());
-    let style = ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::new(total).with_style(style.with_key("rate", whole_rate)).with_position(done);
+    let whole_rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+        write!(out, "{:.0}", state.per_sec()).unwrap_or(())
+    };
+    let style =
+        ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::new(total)
+        .with_style(style.with_key("rate", whole_rate))
+        .with_position(done);
     bar.reset_eta();
     bar
 }

@@ -47,7 +47,10 @@ mod tests {
     #[test]
     fn options_become_flags_and_other_text_stays() {
         let message = "a`b.png: raise `img_size=`, use `augment=none` or `force=True`";
-        assert_eq!(with_flags(message), "a`b.png: raise --img-size, use --augment none or --force");
+        assert_eq!(
+            with_flags(message),
+            "a`b.png: raise --img-size, use --augment none or --force"
+        );
         let unchanged = "unknown field `lr`; it began with `lr = 0.5` and `colour=red`";
         assert_eq!(with_flags(unchanged), unchanged);
     }

@@ -8,7 +8,10 @@ use assert_cmd::Command;
 type Row = HashMap<String, String>;
 
 fn rows(csv: &[u8]) -> Vec<Row> {
-    csv::Reader::from_reader(csv).deserialize().map(Result::unwrap).collect()
+    csv::Reader::from_reader(csv)
+        .deserialize()
+        .map(Result::unwrap)
+        .collect()
 }
 
 fn fixtures() -> PathBuf {
@@ -18,7 +21,10 @@ fn fixtures() -> PathBuf {
 /// Runs the command in `folder`. It may print more columns than `answers` has.
 fn assert_answers(folder: &Path, words: &str, answers: &str) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_siamlda"));
-    command.current_dir(folder).args(words.split(' ')).args(["--precision", "f32"]);
+    command
+        .current_dir(folder)
+        .args(words.split(' '))
+        .args(["--precision", "f32"]);
     let actual = rows(&command.assert().success().get_output().stdout);
     let expected = rows(&std::fs::read(folder.join(answers)).unwrap());
     assert!(!expected.is_empty());
@@ -37,9 +43,18 @@ fn assert_answers(folder: &Path, words: &str, answers: &str) {
 #[test]
 fn a_plain_model_and_its_index_give_their_known_answers() {
     for (words, answers) in [
-        ("predict model-v1.safetensors v1-queries.npy --top-k 2 --unknown-score", "v1-predict.csv"),
-        ("verify model-v1.safetensors v1-queries.npy v1-others.npy", "v1-verify.csv"),
-        ("search index-v1.safetensors v1-queries.npy --top-k 2", "v1-search.csv"),
+        (
+            "predict model-v1.safetensors v1-queries.npy --top-k 2 --unknown-score",
+            "v1-predict.csv",
+        ),
+        (
+            "verify model-v1.safetensors v1-queries.npy v1-others.npy",
+            "v1-verify.csv",
+        ),
+        (
+            "search index-v1.safetensors v1-queries.npy --top-k 2",
+            "v1-search.csv",
+        ),
     ] {
         assert_answers(&fixtures(), words, answers);
     }

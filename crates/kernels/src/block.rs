@@ -52,10 +52,16 @@ impl Dropout {
     #[inline]
     pub fn factor(&self, position: usize) -> f32 {
         let [first, second, third] = Self::MULTIPLIERS;
-        let hash = (position as u32).wrapping_mul(first).wrapping_add(self.key[0]);
+        let hash = (position as u32)
+            .wrapping_mul(first)
+            .wrapping_add(self.key[0]);
         let hash = (hash ^ (hash >> 16) ^ self.key[1]).wrapping_mul(second);
         let hash = (hash ^ (hash >> 13)).wrapping_mul(third);
-        if hash >= self.threshold { self.gain } else { 0.0 }
+        if hash >= self.threshold {
+            self.gain
+        } else {
+            0.0
+        }
     }
 }
 
@@ -73,7 +79,11 @@ pub struct Activation<'a> {
 
 impl Activation<'_> {
     pub fn shape(&self) -> Shape {
-        if self.pool { self.raw.shape().pooled() } else { self.raw.shape() }
+        if self.pool {
+            self.raw.shape().pooled()
+        } else {
+            self.raw.shape()
+        }
     }
 }
 
@@ -133,12 +143,23 @@ pub struct Filter {
 impl Filter {
     pub(crate) fn describe(&mut self, inputs: usize, outputs: usize, purpose: FilterUse) {
         self.purpose = purpose;
-        (self.reads, self.writes) = if purpose == FilterUse::Backward { (outputs, inputs) } else { (inputs, outputs) };
+        (self.reads, self.writes) = if purpose == FilterUse::Backward {
+            (outputs, inputs)
+        } else {
+            (inputs, outputs)
+        };
     }
 
     /// The shape that the pass writes when it reads `input`.
     pub(crate) fn output_shape(&self, input: Shape, purpose: FilterUse) -> Shape {
-        assert_eq!((self.reads, self.purpose), (input.channels, purpose), "the filter was packed for another pass");
-        Shape { channels: self.writes, ..input }
+        assert_eq!(
+            (self.reads, self.purpose),
+            (input.channels, purpose),
+            "the filter was packed for another pass"
+        );
+        Shape {
+            channels: self.writes,
+            ..input
+        }
     }
 }

@@ -21,10 +21,23 @@ pub use view::{Products, View};
 /// One implementation of every pass. Weights are laid out `[ky][kx][input][output]`, and images channels last.
 pub trait Kernels: Send {
     /// Prepares `weights` for one use.
-    fn pack(&mut self, weights: &[f32], inputs: usize, outputs: usize, purpose: FilterUse, filter: &mut Filter);
+    fn pack(
+        &mut self,
+        weights: &[f32],
+        inputs: usize,
+        outputs: usize,
+        purpose: FilterUse,
+        filter: &mut Filter,
+    );
 
     /// `raw = input ∗ filter`, with padding 1. `sums` gets Σ raw and Σ raw².
-    fn forward(&mut self, input: Input<'_>, filter: &Filter, raw: &mut Maps, sums: &mut ChannelSums);
+    fn forward(
+        &mut self,
+        input: Input<'_>,
+        filter: &Filter,
+        raw: &mut Maps,
+        sums: &mut ChannelSums,
+    );
 
     /// Carries `gradient` back through the convolution and then through the activation `below` it.
     /// `out` gets g, the gradient of that block's normalised values, and `sums` gets Σ g and Σ g·raw.

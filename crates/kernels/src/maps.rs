@@ -24,7 +24,11 @@ impl Shape {
 
     /// After 2×2 pooling, which drops an odd last row or column.
     pub fn pooled(self) -> Self {
-        Self { height: self.height / 2, width: self.width / 2, ..self }
+        Self {
+            height: self.height / 2,
+            width: self.width / 2,
+            ..self
+        }
     }
 
     /// Groups of sixteen channels in a pixel.
@@ -57,7 +61,9 @@ impl Maps {
     pub(crate) fn reshape<Group: Pod>(&mut self, shape: Shape) -> &mut [Group] {
         self.shape = shape;
         let count = shape.pixels() * shape.groups();
-        let lines = self.buffer.take((count * size_of::<Group>()).div_ceil(size_of::<Line>()));
+        let lines = self
+            .buffer
+            .take((count * size_of::<Group>()).div_ceil(size_of::<Line>()));
         &mut bytemuck::cast_slice_mut(lines)[..count]
     }
 }

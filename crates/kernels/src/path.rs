@@ -17,22 +17,43 @@ pub struct Path {
 /// As a `const`, it would make each crate that uses it compile all the kernels again, at its own optimisation level.
 static PATHS: &[Path] = &[
     #[cfg(target_arch = "x86_64")]
-    Path { name: "avx512-bf16", create: || Some(Vector::boxed(crate::vector::Bf16::detect()?)) },
+    Path {
+        name: "avx512-bf16",
+        create: || Some(Vector::boxed(crate::vector::Bf16::detect()?)),
+    },
     #[cfg(target_arch = "x86_64")]
-    Path { name: "avx512", create: || Some(Vector::boxed(Portable::<_, 4>(Level::new().as_avx512()?))) },
+    Path {
+        name: "avx512",
+        create: || Some(Vector::boxed(Portable::<_, 4>(Level::new().as_avx512()?))),
+    },
     #[cfg(target_arch = "x86_64")]
-    Path { name: "avx2", create: || Some(Vector::boxed(Portable::<_, 1>(Level::new().as_avx2()?))) },
+    Path {
+        name: "avx2",
+        create: || Some(Vector::boxed(Portable::<_, 1>(Level::new().as_avx2()?))),
+    },
     #[cfg(target_arch = "x86_64")]
-    Path { name: "sse2", create: || Some(Vector::boxed(Portable::<_, 1>(Level::new().as_sse2()?))) },
+    Path {
+        name: "sse2",
+        create: || Some(Vector::boxed(Portable::<_, 1>(Level::new().as_sse2()?))),
+    },
     #[cfg(target_arch = "aarch64")]
-    Path { name: "neon", create: || Some(Vector::boxed(Portable::<_, 1>(Level::new().as_neon()?))) },
-    Path { name: "reference", create: || Some(Box::new(Reference)) },
+    Path {
+        name: "neon",
+        create: || Some(Vector::boxed(Portable::<_, 1>(Level::new().as_neon()?))),
+    },
+    Path {
+        name: "reference",
+        create: || Some(Box::new(Reference)),
+    },
 ];
 
 impl Path {
     /// The paths that this CPU can run, fastest first. The last is the plain reference.
     pub fn available() -> impl Iterator<Item = Self> {
-        PATHS.iter().copied().filter(|path| (path.create)().is_some())
+        PATHS
+            .iter()
+            .copied()
+            .filter(|path| (path.create)().is_some())
     }
 
     pub fn name(&self) -> &'static str {

@@ -3,24 +3,55 @@
 use std::hint::black_box;
 
 use crate::buffer::{LANES, Line};
-use crate::{Activation, ChannelSums, Filter, FilterUse, Gradient, Input, Kernels, Maps, Products, Shape, View};
+use crate::{
+    Activation, ChannelSums, Filter, FilterUse, Gradient, Input, Kernels, Maps, Products, Shape,
+    View,
+};
 
 pub(crate) struct Reference;
 
 impl Kernels for Reference {
-    fn pack(&mut self, weights: &[f32], inputs: usize, outputs: usize, purpose: FilterUse, filter: &mut Filter) {
+    fn pack(
+        &mut self,
+        weights: &[f32],
+        inputs: usize,
+        outputs: usize,
+        purpose: FilterUse,
+        filter: &mut Filter,
+    ) {
         filter.describe(inputs, outputs, purpose);
-        let packed: &mut [f32] = bytemuck::cast_slice_mut(filter.buffer.take(weights.len().div_ceil(LANES)));
+        let packed: &mut [f32] =
+            bytemuck::cast_slice_mut(filter.buffer.take(weights.len().div_ceil(LANES)));
         for (at, &weight) in weights.iter().enumerate() {
-            let (tap, input, output) = (at / (inputs * outputs), at / outputs % inputs, at % outputs);
+            let (tap, input, output) =
+                (at / (inputs * outputs), at / outputs % inputs, at % outputs);
             let mirrored = ((8 - tap) * outputs + output) * inputs + input;
-            packed[if purpose == FilterUse::Backward { mirrored } else { at }] = weight;
+            packed[if purpose == FilterUse::Backward {
+                mirrored
+            } else {
+                at
+            }] = weight;
         }
     }
 
-    fn forward(&mut self, input: Input<'_>, filter: &Filter, raw: &mut Maps, sums: &mut ChannelSums) {
+    fn forward(
+        &mut self,
+        input: Input<'_>,
+        filter: &Filter,
+        raw: &mut Maps,
+        sums: &mut ChannelSums,
+    ) {
         let values = convolve(&input_values(input), input.shape(), filter);
-        store(&values, &values, Shape { channels: filter.writes, ..input.shape() }, raw, sums);
+        store(
+            &values,
+            &values,
+            Shape {
+                channels: filter.writes,
+                ..input.shape()
+            },
+            raw,
+            sums,
+        );
     }
 
     fn backward_input(
@@ -42,14 +73,19 @@ impl Kernels for Reference {
         for (pixel, tap, neighbour) in neighbours(input.shape()) {
             for (i, o) in pairs(inputs, outputs) {
                 totals[(tap * inputs + i) * outputs + o] +=
-                    f64::from(values[neighbour * inputs + i]) * f64::from(gradient[pixel * outputs + o]);
+                    f64::from(values[neighbour * inputs + i])
+                        * f64::from(gradient[pixel * outputs + o]);
             }
         }
-        out.iter_mut().zip(totals).for_each(|(out, total)| *out = total as f32);
+        out.iter_mut()
+            .zip(totals)
+            .for_each(|(out, total)| *out = total as f32);
     }
 
     fn activate(&mut self, activation: Activation<'_>, out: &mut [f32]) {
-        out.iter_mut().zip(winners(activation)).for_each(|(out, winner)| *out = winner.value);
+        out.iter_mut()
+            .zip(winners(activation))
+            .for_each(|(out, winner)| *out = winner.value);
     }
 
     fn activate_backward(
@@ -63,12 +99,19 @@ impl Kernels for Reference {
         for (winner, gradient) in winners(activation).iter().zip(gradient) {
             values[winner.at] = winner.slope * gradient;
         }
-        store(&values, &load(activation.raw), activation.raw.shape(), out, sums);
+        store(
+            &values,
+            &load(activation.raw),
+            activation.raw.shape(),
+            out,
+            sums,
+        );
     }
 
     fn matmul(&mut self, left: View<'_>, right: View<'_>, _: Products, out: &mut [f32]) {
         for (row, col) in pairs(left.rows, right.cols) {
-            let terms = (0..left.cols).map(|k| f64::from(left.at(row, k)) * f64::from(right.at(k, col)));
+            let terms =
+                (0..left.cols).map(|k| f64::from(left.at(row, k)) * f64::from(right.at(k, col)));
             out[row * right.cols + col] = terms.sum::<f64>() as f32;
         }
     }
@@ -87,9 +130,17 @@ fn pairs(outer: usize, inner: usize) -> impl Iterator<Item = (usize, usize)> {
 /// Every (pixel, tap, neighbour under that tap) that lies inside the image.
 fn neighbours(shape: Shape) -> impl Iterator<Item = (usize, usize, usize)> {
     pairs(shape.pixels(), 9).filter_map(move |(pixel, tap)| {
-        let y = (pixel / shape.width % shape.height + tap / 3).checked_sub(1).filter(|&y| y < shape.height)?;
-        let x = (pixel % shape.width + tap % 3).checked_sub(1).filter(|&x| x < shape.width)?;
-        Some((pixel, tap, shape.pixel(pixel / (shape.width * shape.height), y, x)))
+        let y = (pixel / shape.width % shape.height + tap / 3)
+            .checked_sub(1)
+            .filter(|&y| y < shape.height)?;
+        let x = (pixel % shape.width + tap % 3)
+            .checked_sub(1)
+            .filter(|&x| x < shape.width)?;
+        Some((
+            pixel,
+            tap,
+            shape.pixel(pixel / (shape.width * shape.height), y, x),
+        ))
     })
 }
 
@@ -99,8 +150,8 @@ fn convolve(values: &[f32], shape: Shape, filter: &Filter) -> Vec<f32> {
     let mut totals = vec![0.0; shape.pixels() * writes];
     for (pixel, tap, neighbour) in neighbours(shape) {
         for (i, o) in pairs(reads, writes) {
-            totals[pixel * writes + o] +=
-                f64::from(values[neighbour * reads + i]) * f64::from(weights[(tap * reads + i) * writes + o]);
+            totals[pixel * writes + o] += f64::from(values[neighbour * reads + i])
+                * f64::from(weights[(tap * reads + i) * writes + o]);
         }
     }
     totals.into_iter().map(|total| total as f32).collect()
@@ -115,45 +166,80 @@ struct Winner {
 }
 
 fn winners(activation: Activation<'_>) -> Vec<Winner> {
-    let (raw, full, shape) = (load(activation.raw), activation.raw.shape(), activation.shape());
+    let (raw, full, shape) = (
+        load(activation.raw),
+        activation.raw.shape(),
+        activation.shape(),
+    );
     let side = if activation.pool { 2 } else { 1 };
     let winner = |(pixel, channel): (usize, usize)| {
-        let (image, y, x) =
-            (pixel / (shape.width * shape.height), pixel / shape.width % shape.height, pixel % shape.width);
+        let (image, y, x) = (
+            pixel / (shape.width * shape.height),
+            pixel / shape.width % shape.height,
+            pixel % shape.width,
+        );
         let candidates = pairs(side, side).map(|(dy, dx)| {
             let pixel = full.pixel(image, side * y + dy, side * x + dx);
             let at = pixel * full.channels + channel;
             let normalised = raw[at].mul_add(activation.scale[channel], activation.shift[channel]);
             let (value, slope) = activation.function.at(normalised);
-            let kept = activation.dropout.map_or(1.0, |mask| mask.factor(pixel * full.groups() * LANES + channel));
-            Winner { at, value: value * kept, slope: slope * kept }
+            let kept = activation.dropout.map_or(1.0, |mask| {
+                mask.factor(pixel * full.groups() * LANES + channel)
+            });
+            Winner {
+                at,
+                value: value * kept,
+                slope: slope * kept,
+            }
         });
         candidates.reduce(|best, next| if next.value > best.value { next } else { best })
     };
-    pairs(shape.pixels(), shape.channels).filter_map(winner).collect()
+    pairs(shape.pixels(), shape.channels)
+        .filter_map(winner)
+        .collect()
 }
 
 fn input_values(input: Input<'_>) -> Vec<f32> {
     match input {
         Input::Pixels(values, _) => values.to_vec(),
-        Input::Block(activation) => winners(activation).iter().map(|winner| winner.value).collect(),
+        Input::Block(activation) => winners(activation)
+            .iter()
+            .map(|winner| winner.value)
+            .collect(),
     }
 }
 
 fn gradient_values(gradient: Gradient<'_>) -> Vec<f32> {
     let channels = (0..gradient.raw.shape().channels).cycle();
-    let values = load(gradient.normalised).into_iter().zip(load(gradient.raw)).zip(channels);
-    values.map(|((g, raw), c)| gradient.gain[c] * g + gradient.slope[c] * raw + gradient.offset[c]).collect()
+    let values = load(gradient.normalised)
+        .into_iter()
+        .zip(load(gradient.raw))
+        .zip(channels);
+    values
+        .map(|((g, raw), c)| gradient.gain[c] * g + gradient.slope[c] * raw + gradient.offset[c])
+        .collect()
 }
 
 fn load(maps: &Maps) -> Vec<f32> {
-    let (shape, padded) = (maps.shape(), bytemuck::cast_slice::<Line, f32>(maps.groups()));
-    padded.chunks(shape.groups() * LANES).flat_map(|pixel| &pixel[..shape.channels]).copied().collect()
+    let (shape, padded) = (
+        maps.shape(),
+        bytemuck::cast_slice::<Line, f32>(maps.groups()),
+    );
+    padded
+        .chunks(shape.groups() * LANES)
+        .flat_map(|pixel| &pixel[..shape.channels])
+        .copied()
+        .collect()
 }
 
 fn store(values: &[f32], raw: &[f32], shape: Shape, out: &mut Maps, sums: &mut ChannelSums) {
-    let groups = values.chunks(shape.channels).flat_map(|pixel| pixel.chunks(LANES));
-    out.reshape(shape).iter_mut().zip(groups).for_each(|(out, group)| *out = Line::padded(group));
+    let groups = values
+        .chunks(shape.channels)
+        .flat_map(|pixel| pixel.chunks(LANES));
+    out.reshape(shape)
+        .iter_mut()
+        .zip(groups)
+        .for_each(|(out, group)| *out = Line::padded(group));
     *sums = vec![[0.0; 2]; shape.channels];
     for (at, (&value, &raw)) in values.iter().zip(raw).enumerate() {
         sums[at % shape.channels][0] += f64::from(value);

@@ -12,16 +12,30 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     pub fn new(values: &'a [f32], rows: usize, cols: usize) -> Self {
         assert_eq!(values.len(), rows * cols, "a {rows}×{cols} matrix");
-        Self { values, rows, cols, transposed: false }
+        Self {
+            values,
+            rows,
+            cols,
+            transposed: false,
+        }
     }
 
     #[must_use]
     pub fn transpose(self) -> Self {
-        Self { rows: self.cols, cols: self.rows, transposed: !self.transposed, ..self }
+        Self {
+            rows: self.cols,
+            cols: self.rows,
+            transposed: !self.transposed,
+            ..self
+        }
     }
 
     pub(crate) fn at(&self, row: usize, col: usize) -> f32 {
-        self.values[if self.transposed { col * self.rows + row } else { row * self.cols + col }]
+        self.values[if self.transposed {
+            col * self.rows + row
+        } else {
+            row * self.cols + col
+        }]
     }
 }
 

@@ -30,11 +30,21 @@ impl Matrix {
     }
 
     pub fn from_fn(rows: usize, cols: usize, mut entry: impl FnMut(usize, usize) -> f64) -> Self {
-        Self::new(rows, cols, (0..rows * cols).map(|at| entry(at / cols, at % cols)).collect())
+        Self::new(
+            rows,
+            cols,
+            (0..rows * cols)
+                .map(|at| entry(at / cols, at % cols))
+                .collect(),
+        )
     }
 
     pub fn from_f32(rows: usize, cols: usize, values: &[f32]) -> Self {
-        Self::new(rows, cols, values.iter().map(|&value| f64::from(value)).collect())
+        Self::new(
+            rows,
+            cols,
+            values.iter().map(|&value| f64::from(value)).collect(),
+        )
     }
 
     pub fn to_f32(&self) -> Vec<f32> {
@@ -86,7 +96,10 @@ impl Matrix {
     /// `self += factor · other`
     pub fn add_scaled(&mut self, factor: f64, other: &Self) {
         assert_eq!((self.rows, self.cols), (other.rows, other.cols));
-        self.values.iter_mut().zip(&other.values).for_each(|(value, other)| *value += factor * other);
+        self.values
+            .iter_mut()
+            .zip(&other.values)
+            .for_each(|(value, other)| *value += factor * other);
     }
 
     /// `self += value · I`
@@ -114,7 +127,11 @@ impl Matrix {
     pub fn whitener(&self) -> Option<Self> {
         let factor = self.finite()?.llt(Side::Lower).ok()?;
         let mut inverse = Self::identity(self.rows);
-        faer::linalg::triangular_solve::solve_lower_triangular_in_place(factor.L(), inverse.view_mut(), Par::Seq);
+        faer::linalg::triangular_solve::solve_lower_triangular_in_place(
+            factor.L(),
+            inverse.view_mut(),
+            Par::Seq,
+        );
         Some(inverse)
     }
 
@@ -127,14 +144,20 @@ impl Matrix {
         let mut vectors = Self::from_fn(size, size, |i, j| eigen.U()[(j, size - 1 - i)]);
         for i in 0..size {
             let row = vectors.row_mut(i);
-            let largest = row.iter().copied().max_by(|a, b| a.abs().total_cmp(&b.abs()))?;
+            let largest = row
+                .iter()
+                .copied()
+                .max_by(|a, b| a.abs().total_cmp(&b.abs()))?;
             row.iter_mut().for_each(|value| *value *= largest.signum());
         }
         Some((values, vectors))
     }
 
     fn finite(&self) -> Option<MatRef<'_, f64>> {
-        self.values.iter().all(|value| value.is_finite()).then(|| self.view())
+        self.values
+            .iter()
+            .all(|value| value.is_finite())
+            .then(|| self.view())
     }
 
     fn view(&self) -> MatRef<'_, f64> {
@@ -173,22 +196,44 @@ mod tests {
     use super::*;
 
     fn assert_close(actual: &Matrix, expected: &Matrix) {
-        assert!(actual.values().iter().zip(expected.values()).all(|(a, b)| (a - b).abs() < 1e-12), "{actual:?}");
+        assert!(
+            actual
+                .values()
+                .iter()
+                .zip(expected.values())
+                .all(|(a, b)| (a - b).abs() < 1e-12),
+            "{actual:?}"
+        );
     }
 
     #[test]
     fn the_whitener_turns_a_covariance_into_the_identity() {
         let covariance = Matrix::new(2, 2, vec![4.0, 2.0, 2.0, 3.0]);
         let whitener = covariance.whitener().unwrap();
-        assert_close(&whitener.mul(&covariance).mul_transpose(&whitener), &Matrix::identity(2));
-        assert!(Matrix::new(2, 2, vec![1.0, 2.0, 2.0, 1.0]).whitener().is_none());
+        assert_close(
+            &whitener.mul(&covariance).mul_transpose(&whitener),
+            &Matrix::identity(2),
+        );
+        assert!(
+            Matrix::new(2, 2, vec![1.0, 2.0, 2.0, 1.0])
+                .whitener()
+                .is_none()
+        );
         assert!(Matrix::new(1, 1, vec![f64::NAN]).whitener().is_none());
     }
 
     #[test]
     fn eigenvectors_come_largest_first_with_fixed_signs() {
-        let (values, vectors) = Matrix::new(2, 2, vec![2.0, -2.0, -2.0, 5.0]).symmetric_eigen().unwrap();
-        assert_close(&Matrix::new(1, 2, values), &Matrix::new(1, 2, vec![6.0, 1.0]));
-        assert_close(&vectors, &Matrix::new(2, 2, vec![-1.0, 2.0, 2.0, 1.0]).scaled(0.2_f64.sqrt()));
+        let (values, vectors) = Matrix::new(2, 2, vec![2.0, -2.0, -2.0, 5.0])
+            .symmetric_eigen()
+            .unwrap();
+        assert_close(
+            &Matrix::new(1, 2, values),
+            &Matrix::new(1, 2, vec![6.0, 1.0]),
+        );
+        assert_close(
+            &vectors,
+            &Matrix::new(2, 2, vec![-1.0, 2.0, 2.0, 1.0]).scaled(0.2_f64.sqrt()),
+        );
     }
 }

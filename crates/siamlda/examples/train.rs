@@ -18,7 +18,10 @@ impl Monitor for Log {
 fn train() -> siamlda::Result<()> {
     let mut arguments = std::env::args_os().skip(1);
     let runtime = Runtime::new(None, Precision::Auto)?.with_monitor(Arc::new(Log));
-    let mut training = Training::new(&Dataset::open(arguments.next().unwrap_or("demo".into()), runtime.monitor())?);
+    let mut training = Training::new(&Dataset::open(
+        arguments.next().unwrap_or("demo".into()),
+        runtime.monitor(),
+    )?);
     if let Some(folder) = arguments.next() {
         training = training.folder(folder);
     }
@@ -31,5 +34,7 @@ fn train() -> siamlda::Result<()> {
 }
 
 fn main() -> ExitCode {
-    train().inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    train()
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

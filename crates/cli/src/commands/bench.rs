@@ -23,7 +23,15 @@ impl Bench {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         let benchmark = siamlda::benchmark(&self.recipe.settings()?, self.seconds, runtime)?;
         self.format.print(&benchmark)?;
-        let mut layers = benchmark.layers.iter().filter(|_| self.layers && !self.format.json);
-        layers.try_for_each(|layer| print_line(format_args!("{:>9.2} ms  {}", layer.milliseconds, layer.name)))
+        let mut layers = benchmark
+            .layers
+            .iter()
+            .filter(|_| self.layers && !self.format.json);
+        layers.try_for_each(|layer| {
+            print_line(format_args!(
+                "{:>9.2} ms  {}",
+                layer.milliseconds, layer.name
+            ))
+        })
     }
 }

@@ -43,10 +43,13 @@ impl Calibrate {
         if let Some(space) = self.unknown_space {
             model = model.with_space(Task::Unknowns, space);
         }
-        let data =
-            self.bad.check(&open_split(&self.data, self.split, &[Split::Val, Split::Test], runtime)?, runtime)?;
+        let data = self.bad.check(
+            &open_split(&self.data, self.split, &[Split::Val, Split::Test], runtime)?,
+            runtime,
+        )?;
         let mut rates = Rates::default();
-        (rates.false_reject_rate, rates.false_accept_rate) = (self.false_reject_rate, self.false_accept_rate);
+        (rates.false_reject_rate, rates.false_accept_rate) =
+            (self.false_reject_rate, self.false_accept_rate);
         model.calibrate(&data, rates, runtime)?.save(&self.out)?;
         say(&format!("wrote {}", self.out.display()));
         Ok(())

@@ -24,12 +24,16 @@ pub(crate) struct Check {
 
 impl Check {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        self.sheet.iter().try_for_each(|sheet| self.overwrite.check(sheet))?;
+        self.sheet
+            .iter()
+            .try_for_each(|sheet| self.overwrite.check(sheet))?;
         let data = Dataset::open(&self.data, runtime.monitor())?;
         let survey = data.survey(runtime.monitor())?;
         self.format.print(&survey)?;
         if let Some(sheet) = &self.sheet {
-            let size = self.img_size.unwrap_or_else(|| ImageSize::for_survey(&survey));
+            let size = self
+                .img_size
+                .unwrap_or_else(|| ImageSize::for_survey(&survey));
             data.contact_sheet((size.height, size.width), sheet, runtime.monitor())?;
         }
         Ok(())

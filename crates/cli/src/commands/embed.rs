@@ -26,13 +26,19 @@ pub(crate) struct Embed {
 impl Embed {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         let names = self.out.with_extension("paths.csv");
-        [&self.out, &names].into_iter().try_for_each(|path| self.overwrite.check(path))?;
+        [&self.out, &names]
+            .into_iter()
+            .try_for_each(|path| self.overwrite.check(path))?;
         let (model, data) = (Model::load(&self.model)?, self.inputs.open(runtime)?);
         let descriptors = model.embed(&data, self.space, runtime)?;
         descriptors.save_npy(&self.out)?;
         Table::save(&names, &["path", "label"], |table| {
-            let label = |index| data.label(index).map(|label| data.classes()[label].as_str());
-            (0..data.len()).try_for_each(|index| table.row([data.name(index).into(), label(index).into()]))
+            let label = |index| {
+                data.label(index)
+                    .map(|label| data.classes()[label].as_str())
+            };
+            (0..data.len())
+                .try_for_each(|index| table.row([data.name(index).into(), label(index).into()]))
         })?;
         say(&format!(
             "wrote {}×{} descriptors to {}, and {}",

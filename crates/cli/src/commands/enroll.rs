@@ -40,7 +40,10 @@ impl Enroll {
         self.overwrite.check(&self.out)?;
         let mut model = Model::load(&self.model)?.remove_classes(&self.remove)?;
         if let Some(path) = &self.data {
-            let data = self.bad.check(&open_split(path, self.split, &[Split::Train], runtime)?, runtime)?;
+            let data = self.bad.check(
+                &open_split(path, self.split, &[Split::Train], runtime)?,
+                runtime,
+            )?;
             model = model.enroll(&data, self.replace, runtime)?;
         }
         if let Some(space) = self.space {

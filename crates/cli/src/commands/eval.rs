@@ -32,9 +32,17 @@ pub(crate) struct Eval {
 impl Eval {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         let model = self.priors.apply(Model::load(&self.model)?)?;
-        let open = |path, asked, usual| self.bad.check(&open_split(path, asked, &[usual], runtime)?, runtime);
+        let open = |path, asked, usual| {
+            self.bad
+                .check(&open_split(path, asked, &[usual], runtime)?, runtime)
+        };
         let data = open(&self.data, self.split, Split::Test)?;
-        let gallery = self.gallery.as_ref().map(|path| open(path, None, Split::Train)).transpose()?;
-        self.format.print(&model.evaluate_with(&data, gallery.as_ref(), self.space, runtime)?)
+        let gallery = self
+            .gallery
+            .as_ref()
+            .map(|path| open(path, None, Split::Train))
+            .transpose()?;
+        self.format
+            .print(&model.evaluate_with(&data, gallery.as_ref(), self.space, runtime)?)
     }
 }

@@ -25,11 +25,19 @@ impl Export {
         model.save_onnx(&self.out)?;
         let info = model.info();
         if info.unknown_threshold.is_none() {
-            say("warning: the model has no threshold, so there is no output is_unknown; run `calibrate` first");
+            say(
+                "warning: the model has no threshold, so there is no output is_unknown; run `calibrate` first",
+            );
         } else if info.stale {
-            say("warning: the classes have changed since calibration, so it is stale; run `calibrate` first");
+            say(
+                "warning: the classes have changed since calibration, so it is stale; run `calibrate` first",
+            );
         }
-        say(&format!("wrote {}; resize rule: {}", self.out.display(), info.resize));
+        say(&format!(
+            "wrote {}; resize rule: {}",
+            self.out.display(),
+            info.resize
+        ));
         Ok(())
     }
 }

@@ -42,13 +42,22 @@ impl Index {
         };
         let data = self.inputs.open(runtime)?;
         let present: HashSet<&str> = (0..index.len()).filter_map(|row| index.name(row)).collect();
-        let new: Vec<usize> = (0..data.len()).filter(|&row| !present.contains(data.name(row).as_str())).collect();
+        let new: Vec<usize> = (0..data.len())
+            .filter(|&row| !present.contains(data.name(row).as_str()))
+            .collect();
         if new.len() < data.len() {
-            say(&format!("warning: left out {} images whose paths are already in the index", data.len() - new.len()));
+            say(&format!(
+                "warning: left out {} images whose paths are already in the index",
+                data.len() - new.len()
+            ));
         }
         index.add(&data.subset(&new), runtime)?;
         index.save(&self.out)?;
-        say(&format!("added {} images to {out}, which now has {}", new.len(), index.len()));
+        say(&format!(
+            "added {} images to {out}, which now has {}",
+            new.len(),
+            index.len()
+        ));
         Ok(())
     }
 
@@ -56,11 +65,15 @@ impl Index {
     fn existing(&self) -> Result<siamlda::Index> {
         let (index, out) = (siamlda::Index::load(&self.out)?, self.out.display());
         ensure!(
-            self.model == self.out || Model::load(&self.model)?.to_bytes()? == index.model().to_bytes()?,
+            self.model == self.out
+                || Model::load(&self.model)?.to_bytes()? == index.model().to_bytes()?,
             "{out}: was made with another model; give the index itself as MODEL to use the one that it carries"
         );
         let space = index.space();
-        ensure!(self.space.is_none_or(|given| given == space), "{out}: is in the {space} space; leave out --space");
+        ensure!(
+            self.space.is_none_or(|given| given == space),
+            "{out}: is in the {space} space; leave out --space"
+        );
         Ok(index)
     }
 }

@@ -35,24 +35,35 @@ impl Predict {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         let (model, data) = (self.model()?, self.inputs.open(runtime)?);
         let predictions = model.predict(&data, runtime)?;
-        let header = ["path", "label", "probability", "distance", "is_unknown", "unknown_score"];
+        let header = [
+            "path",
+            "label",
+            "probability",
+            "distance",
+            "is_unknown",
+            "unknown_score",
+        ];
         let columns = header.len() - usize::from(!self.unknown_score);
-        Ok(Table::write(&mut io::stdout(), &header[..columns], |table| {
-            for (index, prediction) in predictions.iter().enumerate() {
-                for class in prediction.ranking().into_iter().take(self.top_k.get()) {
-                    let cells = [
-                        data.name(index).into(),
-                        model.classes()[class].as_str().into(),
-                        prediction.probabilities[class].into(),
-                        prediction.distances[class].into(),
-                        prediction.is_unknown.into(),
-                        prediction.unknown_score.into(),
-                    ];
-                    table.row(cells.into_iter().take(columns))?;
+        Ok(Table::write(
+            &mut io::stdout(),
+            &header[..columns],
+            |table| {
+                for (index, prediction) in predictions.iter().enumerate() {
+                    for class in prediction.ranking().into_iter().take(self.top_k.get()) {
+                        let cells = [
+                            data.name(index).into(),
+                            model.classes()[class].as_str().into(),
+                            prediction.probabilities[class].into(),
+                            prediction.distances[class].into(),
+                            prediction.is_unknown.into(),
+                            prediction.unknown_score.into(),
+                        ];
+                        table.row(cells.into_iter().take(columns))?;
+                    }
                 }
-            }
-            Ok(())
-        })?)
+                Ok(())
+            },
+        )?)
     }
 
     fn model(&self) -> Result<Model> {
@@ -64,7 +75,9 @@ impl Predict {
             model = model.with_false_reject_rate(rate)?;
         }
         if model.info().false_reject_rate.is_none() {
-            say("warning: is_unknown is empty, because too few held-out images calibrated the model; run `calibrate`");
+            say(
+                "warning: is_unknown is empty, because too few held-out images calibrated the model; run `calibrate`",
+            );
         }
         Ok(model)
     }

@@ -63,7 +63,9 @@ pub(super) struct RecipeFlags {
 }
 
 fn one_setting(text: &str) -> Result<Settings> {
-    let (key, value) = text.split_once('=').ok_or_else(|| anyhow::anyhow!("write it as KEY=VALUE"))?;
+    let (key, value) = text
+        .split_once('=')
+        .ok_or_else(|| anyhow::anyhow!("write it as KEY=VALUE"))?;
     let mut settings = Settings::default();
     settings.set(key.trim(), value.trim())?;
     Ok(settings)

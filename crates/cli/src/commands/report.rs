@@ -31,14 +31,24 @@ pub(crate) struct Report {
 impl Report {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         self.overwrite.check(&self.out)?;
-        let (model, all) = (Model::load(&self.model)?, Dataset::open(&self.data, runtime.monitor())?);
-        let data = self.bad.check(&pick_split(&all, &self.data, self.split, &[Split::Test], runtime)?, runtime)?;
+        let (model, all) = (
+            Model::load(&self.model)?,
+            Dataset::open(&self.data, runtime.monitor())?,
+        );
+        let data = self.bad.check(
+            &pick_split(&all, &self.data, self.split, &[Split::Test], runtime)?,
+            runtime,
+        )?;
         let run = self.model.is_dir().then_some(self.model.as_path());
         let training = match &self.train {
             Some(path) => Some(open_split(path, None, &[Split::Train], runtime)?),
-            None => run.and_then(Dataset::trained_in).or_else(|| all.split(Split::Train)),
+            None => run
+                .and_then(Dataset::trained_in)
+                .or_else(|| all.split(Split::Train)),
         };
-        let training = training.map(|training| self.bad.check(&training, runtime)).transpose()?;
+        let training = training
+            .map(|training| self.bad.check(&training, runtime))
+            .transpose()?;
         model.save_report(&self.out, &data, training.as_ref(), run, runtime)?;
         say(&format!("wrote {}", self.out.display()));
         Ok(())

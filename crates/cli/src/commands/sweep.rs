@@ -36,7 +36,9 @@ pub(crate) struct Sweep {
 }
 
 fn shard(text: &str) -> Result<(usize, usize)> {
-    let (index, count) = text.split_once('/').context("write it as I/N, such as 1/4")?;
+    let (index, count) = text
+        .split_once('/')
+        .context("write it as I/N, such as 1/4")?;
     Ok((index.parse()?, count.parse()?))
 }
 
@@ -52,14 +54,25 @@ impl Sweep {
         if let Some(count) = self.seeds {
             grid = grid.seeds(0..count);
         }
-        let sweep = siamlda::Sweep::new(&Dataset::open(&self.data, runtime.monitor())?, grid, &self.out);
-        let sweep = sweep.shard(self.shard.0, self.shard.1).force(self.overwrite.force).skip_bad(self.bad.skip_bad);
+        let sweep = siamlda::Sweep::new(
+            &Dataset::open(&self.data, runtime.monitor())?,
+            grid,
+            &self.out,
+        );
+        let sweep = sweep
+            .shard(self.shard.0, self.shard.1)
+            .force(self.overwrite.force)
+            .skip_bad(self.bad.skip_bad);
         if self.estimate {
             return Ok(sweep.estimate(runtime).map(drop)?);
         }
         let swept = sweep.run(runtime)?;
         if swept.missing > 0 {
-            say(&format!("{} runs belong to other shards and are not in {} yet", swept.missing, self.out.display()));
+            say(&format!(
+                "{} runs belong to other shards and are not in {} yet",
+                swept.missing,
+                self.out.display()
+            ));
         }
         print_line(swept.tables.trim_end())
     }

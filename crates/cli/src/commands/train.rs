@@ -32,31 +32,56 @@ pub(crate) struct Train {
 impl Train {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         terminal::stop_gently_on_ctrl_c();
-        let (settings, out) = (self.recipe.settings()?, self.out.clone().unwrap_or_else(|| default_folder(&self.data)));
-        let mut training =
-            Training::new(&Dataset::open(&self.data, runtime.monitor())?).settings(settings).folder(&out);
+        let (settings, out) = (
+            self.recipe.settings()?,
+            self.out
+                .clone()
+                .unwrap_or_else(|| default_folder(&self.data)),
+        );
+        let mut training = Training::new(&Dataset::open(&self.data, runtime.monitor())?)
+            .settings(settings)
+            .folder(&out);
         if let Some(validation) = &self.val {
             training = training.validation(&Dataset::open(validation, runtime.monitor())?);
         }
-        let trained =
-            training.resume(self.resume).force(self.overwrite.force).skip_bad(self.bad.skip_bad).run(runtime)?;
+        let trained = training
+            .resume(self.resume)
+            .force(self.overwrite.force)
+            .skip_bad(self.bad.skip_bad)
+            .run(runtime)?;
         for (name, metrics) in [("validation", &trained.validation), ("test", &trained.test)] {
             let Some(metrics) = metrics else { continue };
-            if let (Some(accuracy), Some([low, high])) = (metrics.accuracy, metrics.accuracy_interval) {
+            if let (Some(accuracy), Some([low, high])) =
+                (metrics.accuracy, metrics.accuracy_interval)
+            {
                 let count = metrics.count - metrics.unseen_count;
                 print_line(format_args!(
                     "{name} accuracy {accuracy:.4} (95%: {low:.4} to {high:.4}) on {count} images"
                 ))?;
             }
         }
-        print_line(format_args!("model:  {}", out.join("model.safetensors").display()))?;
-        print_line(format_args!("figure: {}", out.join("projection.svg").display()))?;
-        print_line(format_args!("report: {}", out.join("report.html").display()))
+        print_line(format_args!(
+            "model:  {}",
+            out.join("model.safetensors").display()
+        ))?;
+        print_line(format_args!(
+            "figure: {}",
+            out.join("projection.svg").display()
+        ))?;
+        print_line(format_args!(
+            "report: {}",
+            out.join("report.html").display()
+        ))
     }
 }
 
 fn default_folder(data: &Path) -> PathBuf {
     let data = data.canonicalize().unwrap_or_else(|_| data.into());
-    let name = if data.is_file() { data.file_stem() } else { data.file_name() }.unwrap_or("run".as_ref());
+    let name = if data.is_file() {
+        data.file_stem()
+    } else {
+        data.file_name()
+    }
+    .unwrap_or("run".as_ref());
     Path::new("runs").join(name.to_string_lossy().trim_start_matches("builtin:"))
 }

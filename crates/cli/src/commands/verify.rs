@@ -37,16 +37,31 @@ impl Verify {
         let pairs = self.open(runtime)?;
         let results = model.verify_pairs(&pairs, runtime)?;
         let distances: Vec<f32> = results.iter().map(|result| result.distance).collect();
-        let metrics = pairs.same().map(|same| PairMetrics::new(&distances, same)).transpose()?;
+        let metrics = pairs
+            .same()
+            .map(|same| PairMetrics::new(&distances, same))
+            .transpose()?;
         if self.json {
-            let metrics = metrics.context("--json scores labelled pairs; give --pairs a table with a column 'same'")?;
+            let metrics = metrics.context(
+                "--json scores labelled pairs; give --pairs a table with a column 'same'",
+            )?;
             return print_line(serde_json::to_string_pretty(&metrics)?);
         }
-        Table::write(&mut io::stdout(), &["a", "b", "distance", "probability", "same"], |table| {
-            pairs.names().zip(results).try_for_each(|([a, b], result)| {
-                table.row([a.into(), b.into(), result.distance.into(), result.probability.into(), result.same.into()])
-            })
-        })?;
+        Table::write(
+            &mut io::stdout(),
+            &["a", "b", "distance", "probability", "same"],
+            |table| {
+                pairs.names().zip(results).try_for_each(|([a, b], result)| {
+                    table.row([
+                        a.into(),
+                        b.into(),
+                        result.distance.into(),
+                        result.probability.into(),
+                        result.same.into(),
+                    ])
+                })
+            },
+        )?;
         if let Some(metrics) = metrics {
             say(&metrics.to_string());
         }
@@ -59,7 +74,10 @@ impl Verify {
             return Ok(Pairs::read(table, self.bad.skip_bad, monitor)?);
         }
         let (a, b) = self.sides.split_at(1);
-        let pairs = Pairs::new(&Dataset::open_inputs(a, monitor)?, &Dataset::open_inputs(b, monitor)?)?;
+        let pairs = Pairs::new(
+            &Dataset::open_inputs(a, monitor)?,
+            &Dataset::open_inputs(b, monitor)?,
+        )?;
         Ok(pairs.without_bad(self.bad.skip_bad, monitor)?)
     }
 }

@@ -13,15 +13,24 @@ pub(crate) struct Bf16(Avx512);
 
 impl Bf16 {
     pub(crate) fn detect() -> Option<Self> {
-        Level::new().as_avx512().filter(|_| is_x86_feature_detected!("avx512bf16")).map(Self)
+        Level::new()
+            .as_avx512()
+            .filter(|_| is_x86_feature_detected!("avx512bf16"))
+            .map(Self)
     }
 }
 
 /// The features of fearless_simd's AVX-512 level, which its functions need in order to be inlined, and bf16.
 #[inline]
-#[target_feature(enable = "avx512bf16,adx,aes,avx512bitalg,avx512bw,avx512cd,avx512dq,avx512f,avx512ifma,avx512vbmi")]
-#[target_feature(enable = "avx512vbmi2,avx512vl,avx512vnni,avx512vpopcntdq,bmi1,bmi2,cmpxchg16b,fma,fxsr,gfni,lzcnt")]
-#[target_feature(enable = "movbe,pclmulqdq,popcnt,rdrand,rdseed,sha,vaes,vpclmulqdq,xsave,xsavec,xsaveopt,xsaves")]
+#[target_feature(
+    enable = "avx512bf16,adx,aes,avx512bitalg,avx512bw,avx512cd,avx512dq,avx512f,avx512ifma,avx512vbmi"
+)]
+#[target_feature(
+    enable = "avx512vbmi2,avx512vl,avx512vnni,avx512vpopcntdq,bmi1,bmi2,cmpxchg16b,fma,fxsr,gfni,lzcnt"
+)]
+#[target_feature(
+    enable = "movbe,pclmulqdq,popcnt,rdrand,rdseed,sha,vaes,vpclmulqdq,xsave,xsavec,xsaveopt,xsaves"
+)]
 fn with_features<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
@@ -60,21 +69,30 @@ impl Isa for Bf16 {
     #[inline(always)]
     fn pack(self, first: f32x16<Avx512>, second: f32x16<Avx512>) -> f32x16<Avx512> {
         const INTERLEAVE: [u16; 32] = [
-            0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14,
-            30, 15, 31,
+            0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23, 8, 24, 9, 25, 10, 26, 11, 27,
+            12, 28, 13, 29, 14, 30, 15, 31,
         ];
         unsafe {
-            let halves = transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(second.into(), first.into()));
-            let pairs = _mm512_permutexvar_epi16(transmute::<[u16; 32], __m512i>(INTERLEAVE), halves);
+            let halves =
+                transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(second.into(), first.into()));
+            let pairs =
+                _mm512_permutexvar_epi16(transmute::<[u16; 32], __m512i>(INTERLEAVE), halves);
             _mm512_castsi512_ps(pairs).simd_into(self.0)
         }
     }
 
     #[inline(always)]
-    fn dot(self, sum: f32x16<Avx512>, left: f32x16<Avx512>, right: f32x16<Avx512>) -> f32x16<Avx512> {
+    fn dot(
+        self,
+        sum: f32x16<Avx512>,
+        left: f32x16<Avx512>,
+        right: f32x16<Avx512>,
+    ) -> f32x16<Avx512> {
         unsafe {
-            let (left, right) =
-                (transmute::<__m512, __m512bh>(left.into()), transmute::<__m512, __m512bh>(right.into()));
+            let (left, right) = (
+                transmute::<__m512, __m512bh>(left.into()),
+                transmute::<__m512, __m512bh>(right.into()),
+            );
             _mm512_dpbf16_ps(sum.into(), left, right).simd_into(self.0)
         }
     }

@@ -25,8 +25,17 @@ pub(super) struct Cheap<I: Isa> {
 impl<I: Isa> Cheap<I> {
     #[inline(always)]
     pub(super) fn new(isa: I, activation: &Activation<'_>, group: usize) -> Self {
-        let (scale, shift) = (channel_group(isa, activation.scale, group), channel_group(isa, activation.shift, group));
-        Self { isa, scale, shift, function: activation.function, dropout: activation.dropout }
+        let (scale, shift) = (
+            channel_group(isa, activation.scale, group),
+            channel_group(isa, activation.shift, group),
+        );
+        Self {
+            isa,
+            scale,
+            shift,
+            function: activation.function,
+            dropout: activation.dropout,
+        }
     }
 
     /// The value and slope for `raw`, which is group `at` of its maps.
@@ -40,7 +49,10 @@ impl<I: Isa> Cheap<I> {
             Function::Relu => (zero.max(x), x.simd_gt(zero).select(one, zero)),
             Function::HardGelu => {
                 let gate = x.mul_add(0.25, 0.5).max(zero).min(one);
-                (x * gate, x.abs().simd_lt(2.0).select(x.mul_add(0.5, 0.5), gate))
+                (
+                    x * gate,
+                    x.abs().simd_lt(2.0).select(x.mul_add(0.5, 0.5), gate),
+                )
             }
         };
         match &self.dropout {
@@ -57,10 +69,13 @@ impl<I: Isa> Cheap<I> {
     fn dropout_factor(&self, dropout: &Dropout, at: usize) -> Lanes<I> {
         const LANE: [u32; LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
         let [first, second, third] = Dropout::MULTIPLIERS;
-        let start = ((at * LANES) as u32).wrapping_mul(first).wrapping_add(dropout.key[0]);
+        let start = ((at * LANES) as u32)
+            .wrapping_mul(first)
+            .wrapping_add(dropout.key[0]);
         let hash = u32x16::load_array(self.isa.simd(), LANE) * first + start;
         let hash = (hash ^ (hash >> 16) ^ dropout.key[1]) * second;
         let hash = (hash ^ (hash >> 13)) * third;
-        hash.simd_ge(dropout.threshold).select(self.isa.splat(dropout.gain), self.isa.splat(0.0))
+        hash.simd_ge(dropout.threshold)
+            .select(self.isa.splat(dropout.gain), self.isa.splat(0.0))
     }
 }

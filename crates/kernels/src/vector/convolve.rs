@@ -30,9 +30,21 @@ pub(super) fn convolve<I: Isa>(isa: I, source: &Source<'_>, filter: &Filter, tar
     let shape = source.shape();
     let (tiles_across, bands_in_image) = (shape.width.div_ceil(2), shape.height.div_ceil(2));
     // A filter too large for the L2 cache is streamed once a chunk, so it needs more tiles to pay for that.
-    let tiles_in_chunk = if filter.reads * filter.writes > 128 * 128 { 96 } else { 60 };
+    let tiles_in_chunk = if filter.reads * filter.writes > 128 * 128 {
+        96
+    } else {
+        60
+    };
     let bands_in_chunk = (tiles_in_chunk / tiles_across).max(1);
-    let pass = Pass { isa, source, filter, shape, tiles_across, bands_in_image, bands_in_chunk };
+    let pass = Pass {
+        isa,
+        source,
+        filter,
+        shape,
+        tiles_across,
+        bands_in_image,
+        bands_in_chunk,
+    };
 
     let bands = shape.images * bands_in_image;
     let chunks = bands.div_ceil(bands_in_chunk);
@@ -40,14 +52,23 @@ pub(super) fn convolve<I: Isa>(isa: I, source: &Source<'_>, filter: &Filter, tar
     // With few images, threads share out the output channels too. That changes no sum's order.
     let groups = filter.writes.div_ceil(LANES);
     let panels = groups.div_ceil(PANEL);
-    let shares = if slices > 1 { 4 * rayon::current_num_threads() } else { rayon::current_num_threads() };
+    let shares = if slices > 1 {
+        4 * rayon::current_num_threads()
+    } else {
+        rayon::current_num_threads()
+    };
     let shares = shares.div_ceil(slices).min(panels);
     target.fill(isa, slices, |sink| {
         for_each_task(slices * shares, &|task| {
             let (slice, panels) = (task / shares, part(panels, shares, task % shares));
             let chunks = part(chunks, slices, slice);
             let bands = chunks.start * bands_in_chunk..bands.min(chunks.end * bands_in_chunk);
-            pass.run(sink, slice, bands, panels.start * PANEL..groups.min(panels.end * PANEL));
+            pass.run(
+                sink,
+                slice,
+                bands,
+                panels.start * PANEL..groups.min(panels.end * PANEL),
+            );
         });
     });
 }
@@ -59,24 +80,51 @@ impl<I: Isa> Pass<'_, I> {
         let input_plane = (tiles * groups).div_ceil(I::DEPTH) | 1;
         let output_plane = (tiles * PANEL.min(written.len())) | 1;
         let row = 2 * self.tiles_across * PANEL;
-        let sizes = [Window::size(self.shape, groups), POINTS * input_plane, POINTS * output_plane, row, row];
+        let sizes = [
+            Window::size(self.shape, groups),
+            POINTS * input_plane,
+            POINTS * output_plane,
+            row,
+            row,
+        ];
         with_scratch(sizes, |[window, inputs, outputs, top, bottom]| {
             let mut window = Window::new(self.source, 0..groups, window);
             for chunk in pieces(bands, self.bands_in_chunk) {
-                let layout = Layout { tiles: self.tiles_across, groups, stride: groups, plane: input_plane * I::DEPTH };
+                let layout = Layout {
+                    tiles: self.tiles_across,
+                    groups,
+                    stride: groups,
+                    plane: input_plane * I::DEPTH,
+                };
                 for (nth, band) in chunk.clone().enumerate() {
-                    let rows = window.rows(self.isa, band / self.bands_in_image, band % self.bands_in_image);
-                    let planes = &mut bytemuck::cast_slice_mut(inputs)[nth * self.tiles_across * groups..];
+                    let rows = window.rows(
+                        self.isa,
+                        band / self.bands_in_image,
+                        band % self.bands_in_image,
+                    );
+                    let planes =
+                        &mut bytemuck::cast_slice_mut(inputs)[nth * self.tiles_across * groups..];
                     transform_input(self.isa, rows, layout, planes);
                 }
                 for first in written.clone().step_by(PANEL) {
                     let panel = first..written.end.min(first + PANEL);
-                    self.multiply(chunk.len() * self.tiles_across, inputs, panel.clone(), outputs);
-                    let layout = Layout { groups: panel.len(), stride: panel.len(), plane: output_plane, ..layout };
+                    self.multiply(
+                        chunk.len() * self.tiles_across,
+                        inputs,
+                        panel.clone(),
+                        outputs,
+                    );
+                    let layout = Layout {
+                        groups: panel.len(),
+                        stride: panel.len(),
+                        plane: output_plane,
+                        ..layout
+                    };
                     for (nth, band) in chunk.clone().enumerate() {
                         let planes = &outputs[nth * self.tiles_across * panel.len()..];
                         transform_output(self.isa, planes, layout, [top, bottom]);
-                        let (image, y) = (band / self.bands_in_image, band % self.bands_in_image * 2);
+                        let (image, y) =
+                            (band / self.bands_in_image, band % self.bands_in_image * 2);
                         for (y, row) in (y..self.shape.height).zip([&*top, &*bottom]) {
                             // SAFETY: tasks differ in their slice and bands, or in their panels.
                             unsafe { sink.write_row(slice, image, y, panel.clone(), row) };
@@ -89,7 +137,9 @@ impl<I: Isa> Pass<'_, I> {
 
     fn multiply(&self, tiles: usize, inputs: &[Line], panel: Range<usize>, outputs: &mut [Line]) {
         let depth = self.shape.groups() * LANES / I::DEPTH;
-        let planes = inputs.chunks(inputs.len() / POINTS).zip(outputs.chunks_mut(outputs.len() / POINTS));
+        let planes = inputs
+            .chunks(inputs.len() / POINTS)
+            .zip(outputs.chunks_mut(outputs.len() / POINTS));
         for (point, (input, output)) in planes.enumerate() {
             for first in panel.clone().step_by(I::STRIP) {
                 let (right, groups) = packed_strip::<I>(self.filter, first, point);

@@ -13,9 +13,16 @@ fn depth<I: Isa>(filter: &Filter) -> usize {
 }
 
 /// One plane of the strip that starts at output group `first`, and the strip's width in groups.
-pub(super) fn packed_strip<I: Isa>(filter: &Filter, first: usize, point: usize) -> (&[Line], usize) {
+pub(super) fn packed_strip<I: Isa>(
+    filter: &Filter,
+    first: usize,
+    point: usize,
+) -> (&[Line], usize) {
     let width = I::STRIP.min(filter.writes.div_ceil(LANES) - first);
-    (&filter.buffer[(first * POINTS + point * width) * depth::<I>(filter)..], width)
+    (
+        &filter.buffer[(first * POINTS + point * width) * depth::<I>(filter)..],
+        width,
+    )
 }
 
 pub(super) fn pack<I: Isa>(isa: I, weights: &[f32], filter: &mut Filter) {
@@ -26,40 +33,55 @@ pub(super) fn pack<I: Isa>(isa: I, weights: &[f32], filter: &mut Filter) {
         _ => View::new(tap(index), reads, writes),
     });
     let packed = filter.buffer.take(writes.div_ceil(LANES) * POINTS * depth);
-    packed.par_chunks_mut(I::STRIP * POINTS * depth).enumerate().for_each(|(strip, out)| {
-        let width = out.len() / (POINTS * depth);
-        let mut squares = [[Line::default(); LANES]; 9];
-        let mut points = [[Line::default(); LANES]; POINTS];
-        vectorised!(isa, {
-            for row in (0..reads).step_by(LANES) {
-                for group in 0..width {
-                    for (square, tap) in squares.iter_mut().zip(&taps) {
-                        read_square(isa, tap, row, (strip * I::STRIP + group) * LANES, square);
-                    }
-                    for input in 0..LANES {
-                        transform(isa, &squares, input, &mut points);
-                    }
-                    for (point, inputs) in points.iter().enumerate() {
-                        for (word, factors) in inputs.chunks_exact(I::DEPTH).enumerate() {
-                            let packed = isa.pack(isa.load(&factors[0]), isa.load(&factors[I::DEPTH - 1]));
-                            out[(point * depth + row / I::DEPTH + word) * width + group] = isa.line(packed);
+    packed
+        .par_chunks_mut(I::STRIP * POINTS * depth)
+        .enumerate()
+        .for_each(|(strip, out)| {
+            let width = out.len() / (POINTS * depth);
+            let mut squares = [[Line::default(); LANES]; 9];
+            let mut points = [[Line::default(); LANES]; POINTS];
+            vectorised!(isa, {
+                for row in (0..reads).step_by(LANES) {
+                    for group in 0..width {
+                        for (square, tap) in squares.iter_mut().zip(&taps) {
+                            read_square(isa, tap, row, (strip * I::STRIP + group) * LANES, square);
+                        }
+                        for input in 0..LANES {
+                            transform(isa, &squares, input, &mut points);
+                        }
+                        for (point, inputs) in points.iter().enumerate() {
+                            for (word, factors) in inputs.chunks_exact(I::DEPTH).enumerate() {
+                                let packed = isa
+                                    .pack(isa.load(&factors[0]), isa.load(&factors[I::DEPTH - 1]));
+                                out[(point * depth + row / I::DEPTH + word) * width + group] =
+                                    isa.line(packed);
+                            }
                         }
                     }
                 }
-            }
+            });
         });
-    });
 }
 
 #[inline(always)]
-fn transform<I: Isa>(isa: I, taps: &[[Line; LANES]; 9], input: usize, points: &mut [[Line; LANES]; POINTS]) {
+fn transform<I: Isa>(
+    isa: I,
+    taps: &[[Line; LANES]; 9],
+    input: usize,
+    points: &mut [[Line; LANES]; POINTS],
+) {
     let mut rows: [[Lanes<I>; 4]; 3] = [[isa.splat(0.0); 4]; 3];
     for (row, taps) in rows.iter_mut().zip(taps.chunks_exact(3)) {
-        *row = spread_taps::<I>([isa.load(&taps[0][input]), isa.load(&taps[1][input]), isa.load(&taps[2][input])]);
+        *row = spread_taps::<I>([
+            isa.load(&taps[0][input]),
+            isa.load(&taps[1][input]),
+            isa.load(&taps[2][input]),
+        ]);
     }
     for column in 0..4 {
-        for (row, point) in
-            spread_taps::<I>([rows[0][column], rows[1][column], rows[2][column]]).into_iter().enumerate()
+        for (row, point) in spread_taps::<I>([rows[0][column], rows[1][column], rows[2][column]])
+            .into_iter()
+            .enumerate()
         {
             points[4 * row + column][input] = isa.line(point);
         }

@@ -27,7 +27,10 @@ impl Product<'_> {
     #[inline(never)]
     pub(super) fn run<I: Isa, const PACKED: bool>(&self, isa: I, out: &mut [Line]) {
         assert!(self.rows > 0 && self.groups > 0 && self.depth > 0);
-        assert!((self.rows - 1) * self.left_strides.0 + (self.depth - 1) * self.left_strides.1 < self.left.len());
+        assert!(
+            (self.rows - 1) * self.left_strides.0 + (self.depth - 1) * self.left_strides.1
+                < self.left.len()
+        );
         assert!((self.depth - 1) * self.right_stride + self.groups <= self.right.len());
         assert!((self.rows - 1) * self.out_stride + self.groups <= out.len());
         let out = out.as_mut_ptr();
@@ -97,8 +100,11 @@ impl Product<'_> {
                     let word = isa.splat(*left.add(r * row_stride));
                     for g in 0..GROUPS {
                         let sum = sums[r][g];
-                        sums[r][g] =
-                            if PACKED { isa.dot(sum, word, factors[g]) } else { word.mul_add(factors[g], sum) };
+                        sums[r][g] = if PACKED {
+                            isa.dot(sum, word, factors[g])
+                        } else {
+                            word.mul_add(factors[g], sum)
+                        };
                     }
                 }
                 left = left.wrapping_add(step);
@@ -108,7 +114,11 @@ impl Product<'_> {
                 for g in 0..GROUPS {
                     // Old values are added last, so that waiting for them overlaps the next tile's products.
                     let out = out.add(r * self.out_stride + g);
-                    *out = isa.line(if self.accumulate { sums[r][g] + isa.load(&*out) } else { sums[r][g] });
+                    *out = isa.line(if self.accumulate {
+                        sums[r][g] + isa.load(&*out)
+                    } else {
+                        sums[r][g]
+                    });
                 }
             }
         }
@@ -135,7 +145,12 @@ pub(super) fn burn<I: Isa>(isa: I, rounds: usize) -> f64 {
         }
         COUNT
     }
-    let count =
-        vectorised!(isa, { if I::STRIP == 4 { chains::<I, 24>(isa, rounds) } else { chains::<I, 6>(isa, rounds) } });
+    let count = vectorised!(isa, {
+        if I::STRIP == 4 {
+            chains::<I, 24>(isa, rounds)
+        } else {
+            chains::<I, 6>(isa, rounds)
+        }
+    });
     rounds as f64 * (2 * count * LANES * I::DEPTH) as f64
 }

@@ -27,10 +27,13 @@ pub(super) fn matmul<I: Isa, const PACKED: bool>(
     let strip = left.cols.next_multiple_of(LANES) / factors * GROUPS;
     let (down, across) = (left.rows.div_ceil(SIDE), right.cols.div_ceil(SIDE));
     let strips = scratch.take((down + across) * strip);
-    strips.par_chunks_mut(strip).enumerate().for_each(|(index, out)| match index.checked_sub(down) {
-        None => pack_strip(isa, &left.transpose(), index * SIDE, factors, out),
-        Some(index) => pack_strip(isa, &right, index * SIDE, factors, out),
-    });
+    strips
+        .par_chunks_mut(strip)
+        .enumerate()
+        .for_each(|(index, out)| match index.checked_sub(down) {
+            None => pack_strip(isa, &left.transpose(), index * SIDE, factors, out),
+            Some(index) => pack_strip(isa, &right, index * SIDE, factors, out),
+        });
     let (strips, out) = (&*strips, Shared::new(out));
     for_each_task(down * across, &|task| {
         let (top, first) = (task / across * SIDE, task % across * SIDE);
@@ -41,7 +44,9 @@ pub(super) fn matmul<I: Isa, const PACKED: bool>(
                     rows,
                     groups: cols.div_ceil(LANES),
                     depth: sweep.len(),
-                    left: bytemuck::cast_slice(&strips[task / across * strip + sweep.start * GROUPS..]),
+                    left: bytemuck::cast_slice(
+                        &strips[task / across * strip + sweep.start * GROUPS..],
+                    ),
                     left_strides: (1, SIDE),
                     right: &strips[(down + task % across) * strip + sweep.start * GROUPS..],
                     right_stride: GROUPS,
@@ -50,9 +55,14 @@ pub(super) fn matmul<I: Isa, const PACKED: bool>(
                 };
                 product.run::<I, PACKED>(isa, square);
             }
-            for (row, values) in bytemuck::cast_slice::<Line, f32>(square).chunks(SIDE).take(rows).enumerate() {
+            for (row, values) in bytemuck::cast_slice::<Line, f32>(square)
+                .chunks(SIDE)
+                .take(rows)
+                .enumerate()
+            {
                 // SAFETY: each task has its own square.
-                unsafe { out.run((top + row) * right.cols + first, cols) }.copy_from_slice(&values[..cols]);
+                unsafe { out.run((top + row) * right.cols + first, cols) }
+                    .copy_from_slice(&values[..cols]);
             }
         });
     });

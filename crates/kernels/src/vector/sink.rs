@@ -34,9 +34,16 @@ impl Target<'_> {
     /// Lets `pass` write every row, in `slices` runs of rows whose sums are then added in order.
     pub(super) fn fill<I: Isa>(self, isa: I, slices: usize, pass: impl FnOnce(&Sink<'_, I>)) {
         let (shape, groups) = (self.shape, self.shape.groups());
-        let partial_sums: &mut [[Line; 2]] = self.scratch.zeroed(2 * slices * groups).as_chunks_mut().0;
+        let partial_sums: &mut [[Line; 2]] =
+            self.scratch.zeroed(2 * slices * groups).as_chunks_mut().0;
         let out = Shared::new(self.maps.reshape(shape));
-        pass(&Sink { isa, through: self.through, shape, out, partial_sums: Shared::new(partial_sums) });
+        pass(&Sink {
+            isa,
+            through: self.through,
+            shape,
+            out,
+            partial_sums: Shared::new(partial_sums),
+        });
         self.sums.clear();
         self.sums.resize(shape.channels, [0.0; 2]);
         for slice in partial_sums.chunks(groups) {
@@ -56,19 +63,31 @@ impl<I: Isa> Sink<'_, I> {
     /// # Safety
     /// Tasks that run together must differ in their groups, or else in both their slice and their rows.
     #[inline(never)]
-    pub(super) unsafe fn write_row(&self, slice: usize, image: usize, y: usize, groups: Range<usize>, row: &[Line]) {
+    pub(super) unsafe fn write_row(
+        &self,
+        slice: usize,
+        image: usize,
+        y: usize,
+        groups: Range<usize>,
+        row: &[Line],
+    ) {
         let (isa, count) = (self.isa, groups.len());
         if groups.start == 0 {
             self.prefetch(image, y);
         }
         vectorised!(isa, {
             for (column, group) in groups.enumerate() {
-                let row = Column { lines: &row[column..], stride: count };
+                let row = Column {
+                    lines: &row[column..],
+                    stride: count,
+                };
                 // SAFETY: the caller owns this row and this slice of the group.
                 unsafe {
                     let sums = match &self.through {
                         None => self.write_raw(image, y, group, row),
-                        Some(below) if below.pool => self.write_unpooled(below, image, y, group, row),
+                        Some(below) if below.pool => {
+                            self.write_unpooled(below, image, y, group, row)
+                        }
                         Some(below) => self.write_gradient(below, image, y, group, row),
                     };
                     let totals = self.partial_sums.at(slice * self.shape.groups() + group);
@@ -81,8 +100,18 @@ impl<I: Isa> Sink<'_, I> {
 
     #[inline(always)]
     fn prefetch(&self, image: usize, y: usize) {
-        let (rows, groups) = (if self.through.is_some_and(|below| below.pool) { 2 } else { 1 }, self.shape.groups());
-        let (start, count) = (self.shape.pixel(image, rows * y, 0) * groups, rows * self.shape.width * groups);
+        let (rows, groups) = (
+            if self.through.is_some_and(|below| below.pool) {
+                2
+            } else {
+                1
+            },
+            self.shape.groups(),
+        );
+        let (start, count) = (
+            self.shape.pixel(image, rows * y, 0) * groups,
+            rows * self.shape.width * groups,
+        );
         prefetch_ahead(self.out.as_ptr().wrapping_add(start), count);
         if let Some(below) = &self.through {
             prefetch_ahead(&below.raw.groups::<I::Stored>()[start], count);
@@ -90,7 +119,13 @@ impl<I: Isa> Sink<'_, I> {
     }
 
     #[inline(always)]
-    unsafe fn write_raw(&self, image: usize, y: usize, group: usize, row: Column<'_>) -> [Lanes<I>; 2] {
+    unsafe fn write_raw(
+        &self,
+        image: usize,
+        y: usize,
+        group: usize,
+        row: Column<'_>,
+    ) -> [Lanes<I>; 2] {
         let (isa, right) = (self.isa, self.shape.groups());
         let start = self.shape.pixel(image, y, 0) * right + group;
         let mut sums = [isa.splat(0.0); 2];
@@ -113,7 +148,10 @@ impl<I: Isa> Sink<'_, I> {
         row: Column<'_>,
     ) -> [Lanes<I>; 2] {
         let (isa, right) = (self.isa, self.shape.groups());
-        let (cheap, raw) = (Cheap::new(isa, below, group), below.raw.groups::<I::Stored>());
+        let (cheap, raw) = (
+            Cheap::new(isa, below, group),
+            below.raw.groups::<I::Stored>(),
+        );
         let start = self.shape.pixel(image, y, 0) * right + group;
         let mut sums = [isa.splat(0.0); 2];
         for x in 0..self.shape.width {
@@ -139,7 +177,10 @@ impl<I: Isa> Sink<'_, I> {
     ) -> [Lanes<I>; 2] {
         let (isa, shape, zero) = (self.isa, self.shape, self.isa.splat(0.0));
         let (right, down) = (shape.groups(), shape.groups() * shape.width);
-        let (cheap, raw) = (Cheap::new(isa, below, group), below.raw.groups::<I::Stored>());
+        let (cheap, raw) = (
+            Cheap::new(isa, below, group),
+            below.raw.groups::<I::Stored>(),
+        );
         let start = shape.pixel(image, 2 * y, 0) * right + group;
         let mut sums = [zero; 2];
         for x in 0..shape.width / 2 {
@@ -160,7 +201,10 @@ impl<I: Isa> Sink<'_, I> {
             sums = [sums[0] + gradient, gradient.mul_add(winner_raw, sums[1])];
             for (place, &at) in window.iter().enumerate() {
                 // SAFETY: the two rows under a pooled row belong to its writer.
-                unsafe { *self.out.at(at) = isa.narrow(winner.simd_eq(place as f32).select(gradient, zero)) };
+                unsafe {
+                    *self.out.at(at) =
+                        isa.narrow(winner.simd_eq(place as f32).select(gradient, zero))
+                };
             }
         }
         // Pooling drops an odd last column and row, so their gradient is zero.

@@ -26,10 +26,19 @@ impl Source<'_> {
 
     /// Writes row `y` of an image as `out[x][group]`.
     #[inline(never)]
-    pub(super) fn read_row<I: Isa>(&self, isa: I, image: usize, y: usize, groups: Range<usize>, out: &mut [Line]) {
+    pub(super) fn read_row<I: Isa>(
+        &self,
+        isa: I,
+        image: usize,
+        y: usize,
+        groups: Range<usize>,
+        out: &mut [Line],
+    ) {
         vectorised!(isa, {
             match self {
-                Self::Activation(activation) => activation_row(isa, activation, image, y, groups, out),
+                Self::Activation(activation) => {
+                    activation_row(isa, activation, image, y, groups, out)
+                }
                 Self::Gradient(gradient) => gradient_row(isa, gradient, image, y, groups, out),
             }
         });
@@ -85,7 +94,10 @@ fn gradient_row<I: Isa>(
     let shape = gradient.raw.shape();
     let (right, count) = (shape.groups(), groups.len());
     let row = shape.pixel(image, y, 0) * right..shape.pixel(image, y + 1, 0) * right;
-    let (normalised, raw) = (&gradient.normalised.groups::<I::Stored>()[row.clone()], &gradient.raw.groups()[row]);
+    let (normalised, raw) = (
+        &gradient.normalised.groups::<I::Stored>()[row.clone()],
+        &gradient.raw.groups()[row],
+    );
     if count == right {
         prefetch_ahead(normalised.as_ptr(), normalised.len());
         prefetch_ahead::<I::Stored>(raw.as_ptr(), raw.len());
@@ -96,7 +108,9 @@ fn gradient_row<I: Isa>(
         let offset = channel_group(isa, gradient.offset, group);
         for x in 0..shape.width {
             let at = x * right + group;
-            let value = isa.widen(&normalised[at]).mul_add(gain, isa.widen(&raw[at]).mul_add(slope, offset));
+            let value = isa
+                .widen(&normalised[at])
+                .mul_add(gain, isa.widen(&raw[at]).mul_add(slope, offset));
             out[x * count + column] = isa.line(value);
         }
     }
@@ -118,21 +132,37 @@ impl<'a> Window<'a> {
         4 * (shape.width.next_multiple_of(2) + 2) * groups
     }
 
-    pub(super) fn new(source: &'a Source<'a>, groups: Range<usize>, memory: &'a mut [Line]) -> Self {
+    pub(super) fn new(
+        source: &'a Source<'a>,
+        groups: Range<usize>,
+        memory: &'a mut [Line],
+    ) -> Self {
         let shape = source.shape();
         let ring = &mut memory[..Self::size(shape, groups.len())];
         ring.fill(Line::default());
-        Self { source, shape, groups, ring, held: None }
+        Self {
+            source,
+            shape,
+            groups,
+            ring,
+            held: None,
+        }
     }
 
     /// Rows `2 · tile_row − 1` and the three below, as `[x + 1][group]`. An image past the end is all zeros.
     pub(super) fn rows<I: Isa>(&mut self, isa: I, image: usize, tile_row: usize) -> [&[Line]; 4] {
         let (length, count) = (self.ring.len() / 4, self.groups.len());
-        let kept = if tile_row > 0 && self.held == Some((image, tile_row - 1)) { 2 } else { 0 };
+        let kept = if tile_row > 0 && self.held == Some((image, tile_row - 1)) {
+            2
+        } else {
+            0
+        };
         for padded_y in 2 * tile_row + kept..2 * tile_row + 4 {
-            let inside = &mut self.ring[padded_y % 4 * length + count..][..self.shape.width * count];
+            let inside =
+                &mut self.ring[padded_y % 4 * length + count..][..self.shape.width * count];
             if image < self.shape.images && (1..=self.shape.height).contains(&padded_y) {
-                self.source.read_row(isa, image, padded_y - 1, self.groups.clone(), inside);
+                self.source
+                    .read_row(isa, image, padded_y - 1, self.groups.clone(), inside);
             } else {
                 inside.fill(Line::default());
             }

@@ -8,12 +8,24 @@ use crate::buffer::{LANES, Line};
 
 /// The sixteen rows from `row`, and of each the sixteen values from `col`. Outside the matrix they are zero.
 #[inline(always)]
-pub(super) fn read_square<I: Isa>(isa: I, view: &View<'_>, row: usize, col: usize, out: &mut [Line; LANES]) {
-    let (row, col, rows, cols) =
-        if view.transposed { (col, row, view.cols, view.rows) } else { (row, col, view.rows, view.cols) };
+pub(super) fn read_square<I: Isa>(
+    isa: I,
+    view: &View<'_>,
+    row: usize,
+    col: usize,
+    out: &mut [Line; LANES],
+) {
+    let (row, col, rows, cols) = if view.transposed {
+        (col, row, view.cols, view.rows)
+    } else {
+        (row, col, view.rows, view.cols)
+    };
     for (row, out) in (row..).zip(out.iter_mut()) {
-        *out =
-            if row < rows { Line::padded(&view.values[row * cols + col..(row + 1) * cols]) } else { Line::default() };
+        *out = if row < rows {
+            Line::padded(&view.values[row * cols + col..(row + 1) * cols])
+        } else {
+            Line::default()
+        };
     }
     if view.transposed {
         // Four perfect shuffles of the rows transpose a square of sixteen.

@@ -19,7 +19,9 @@ pub(super) fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
 /// `range` cut into the fewest nearly equal pieces of at most `limit`.
 pub(super) fn pieces(range: Range<usize>, limit: usize) -> impl Iterator<Item = Range<usize>> {
     let (start, total, count) = (range.start, range.len(), range.len().div_ceil(limit));
-    (0..count).map(move |index| part(total, count, index)).map(move |piece| start + piece.start..start + piece.end)
+    (0..count)
+        .map(move |index| part(total, count, index))
+        .map(move |piece| start + piece.start..start + piece.end)
 }
 
 pub(super) fn for_each_task(count: usize, task: &(dyn Fn(usize) + Sync)) {
@@ -47,7 +49,11 @@ unsafe impl<T: Send> Sync for Shared<'_, T> {}
 
 impl<'a, T> Shared<'a, T> {
     pub(super) fn new(slice: &'a mut [T]) -> Self {
-        Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
+        Self {
+            start: slice.as_mut_ptr(),
+            len: slice.len(),
+            borrow: PhantomData,
+        }
     }
 
     pub(super) fn as_ptr(&self) -> *const T {

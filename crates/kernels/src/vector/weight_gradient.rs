@@ -37,19 +37,42 @@ pub(super) fn weight_gradient<I: Isa>(
     let (input_groups, output_groups) = (shape.groups(), gradient.shape().groups());
     let lines = 9 * shape.channels * output_groups;
     let bands = shape.images.div_ceil(I::DEPTH) * shape.height.div_ceil(2);
-    let slices = (PARTIAL_BYTES / (lines * size_of::<Line>())).min(shape.pixels() / 2048).min(bands);
+    let slices = (PARTIAL_BYTES / (lines * size_of::<Line>()))
+        .min(shape.pixels() / 2048)
+        .min(bands);
     let slices = 1 << slices.clamp(1, 64).ilog2();
     // Smaller blocks repeat more of the transforms, but they feed more threads and change no sum's order.
     let blocks = |side: usize| (input_groups.div_ceil(side), output_groups.div_ceil(side));
-    let enough = |&(across, down): &(usize, usize)| slices * across * down >= 2 * rayon::current_num_threads();
-    let (input_blocks, output_blocks) = [16, 8, 4].map(blocks).into_iter().find(enough).unwrap_or(blocks(2));
+    let enough = |&(across, down): &(usize, usize)| {
+        slices * across * down >= 2 * rayon::current_num_threads()
+    };
+    let (input_blocks, output_blocks) = [16, 8, 4]
+        .map(blocks)
+        .into_iter()
+        .find(enough)
+        .unwrap_or(blocks(2));
 
     let partials = scratch.take(slices * lines);
-    let pass = Pass { isa, input, gradient, shape, output_groups, partials: Shared::new(partials) };
+    let pass = Pass {
+        isa,
+        input,
+        gradient,
+        shape,
+        output_groups,
+        partials: Shared::new(partials),
+    };
     for_each_task(slices * input_blocks * output_blocks, &|task| {
-        let (slice, block) = (task / (input_blocks * output_blocks), task % (input_blocks * output_blocks));
+        let (slice, block) = (
+            task / (input_blocks * output_blocks),
+            task % (input_blocks * output_blocks),
+        );
         let inputs = part(input_groups, input_blocks, block / output_blocks);
-        pass.run(slice, part(bands, slices, slice), inputs, part(output_groups, output_blocks, block % output_blocks));
+        pass.run(
+            slice,
+            part(bands, slices, slice),
+            inputs,
+            part(output_groups, output_blocks, block % output_blocks),
+        );
     });
     add_partials(partials, gradient.shape().channels, |row| row, out);
 }
@@ -62,61 +85,114 @@ pub(super) fn add_partials(
     out: &mut [f32],
 ) {
     let (padded, rows) = (outputs.next_multiple_of(LANES), out.len() / outputs);
-    out.par_chunks_mut(outputs).enumerate().with_min_len(16).for_each(|(row, out)| {
-        out.fill(0.0);
-        for slice in bytemuck::cast_slice::<Line, f32>(partials).chunks(rows * padded) {
-            out.iter_mut().zip(&slice[source_row(row) * padded..]).for_each(|(out, partial)| *out += partial);
-        }
-    });
+    out.par_chunks_mut(outputs)
+        .enumerate()
+        .with_min_len(16)
+        .for_each(|(row, out)| {
+            out.fill(0.0);
+            for slice in bytemuck::cast_slice::<Line, f32>(partials).chunks(rows * padded) {
+                out.iter_mut()
+                    .zip(&slice[source_row(row) * padded..])
+                    .for_each(|(out, partial)| *out += partial);
+            }
+        });
 }
 
 impl<I: Isa> Pass<'_, I> {
     fn run(&self, slice: usize, bands: Range<usize>, inputs: Range<usize>, outputs: Range<usize>) {
-        let (isa, tiles, bands_in_image) = (self.isa, self.shape.width.div_ceil(2), self.shape.height.div_ceil(2));
+        let (isa, tiles, bands_in_image) = (
+            self.isa,
+            self.shape.width.div_ceil(2),
+            self.shape.height.div_ceil(2),
+        );
         // The totals are read and written once a chunk. Those of a wide layer lie beyond the L2 cache, so it needs more.
-        let words_in_chunk = if self.shape.groups() * self.output_groups > 16 { 192 } else { 96 };
+        let words_in_chunk = if self.shape.groups() * self.output_groups > 16 {
+            192
+        } else {
+            96
+        };
         let bands_in_chunk = (words_in_chunk / tiles).max(1);
         // Odd strides spread the rows and planes over the cache sets.
         let layout = |groups: usize| {
             let stride = if groups > 2 { groups | 1 } else { groups };
-            Layout { tiles, groups, stride, plane: (bands_in_chunk * tiles * stride) | 1 }
+            Layout {
+                tiles,
+                groups,
+                stride,
+                plane: (bands_in_chunk * tiles * stride) | 1,
+            }
         };
         let (left, right) = (layout(inputs.len()), layout(outputs.len()));
         let rows = (inputs.len() * LANES).min(self.shape.channels - inputs.start * LANES);
         let total_plane = (rows * outputs.len()) | 1;
         let [a, b] = [left.groups, right.groups].map(|groups| Window::size(self.shape, groups));
-        let sizes = [a, a, b, b, POINTS * left.plane, POINTS * right.plane, POINTS * total_plane];
-        with_scratch(sizes, |[a0, a1, b0, b1, left_planes, right_planes, totals]| {
-            let mut input_windows = [a0, a1].map(|memory| Window::new(self.input, inputs.clone(), memory));
-            let mut gradient_windows = [b0, b1].map(|memory| Window::new(self.gradient, outputs.clone(), memory));
-            for chunk in pieces(bands.clone(), bands_in_chunk) {
-                for (nth, band) in chunk.clone().enumerate() {
-                    let (image, tile_row) = (band / bands_in_image * I::DEPTH, band % bands_in_image);
-                    let rows = pair(isa, &mut input_windows, image, tile_row);
-                    transform_input_pair(isa, rows, left, &mut left_planes[nth * tiles * left.stride..]);
-                    let rows = pair(isa, &mut gradient_windows, image, tile_row);
-                    transform_gradient_pair(isa, rows, right, &mut right_planes[nth * tiles * right.stride..]);
+        let sizes = [
+            a,
+            a,
+            b,
+            b,
+            POINTS * left.plane,
+            POINTS * right.plane,
+            POINTS * total_plane,
+        ];
+        with_scratch(
+            sizes,
+            |[a0, a1, b0, b1, left_planes, right_planes, totals]| {
+                let mut input_windows =
+                    [a0, a1].map(|memory| Window::new(self.input, inputs.clone(), memory));
+                let mut gradient_windows =
+                    [b0, b1].map(|memory| Window::new(self.gradient, outputs.clone(), memory));
+                for chunk in pieces(bands.clone(), bands_in_chunk) {
+                    for (nth, band) in chunk.clone().enumerate() {
+                        let (image, tile_row) =
+                            (band / bands_in_image * I::DEPTH, band % bands_in_image);
+                        let rows = pair(isa, &mut input_windows, image, tile_row);
+                        transform_input_pair(
+                            isa,
+                            rows,
+                            left,
+                            &mut left_planes[nth * tiles * left.stride..],
+                        );
+                        let rows = pair(isa, &mut gradient_windows, image, tile_row);
+                        transform_gradient_pair(
+                            isa,
+                            rows,
+                            right,
+                            &mut right_planes[nth * tiles * right.stride..],
+                        );
+                    }
+                    for point in 0..POINTS {
+                        let product = Product {
+                            rows,
+                            groups: outputs.len(),
+                            depth: chunk.len() * tiles,
+                            left: bytemuck::cast_slice(&left_planes[point * left.plane..]),
+                            left_strides: (1, left.stride * LANES),
+                            right: &right_planes[point * right.plane..],
+                            right_stride: right.stride,
+                            out_stride: outputs.len(),
+                            accumulate: chunk.start > bands.start,
+                        };
+                        product.run::<I, true>(isa, &mut totals[point * total_plane..]);
+                    }
                 }
-                for point in 0..POINTS {
-                    let product = Product {
-                        rows,
-                        groups: outputs.len(),
-                        depth: chunk.len() * tiles,
-                        left: bytemuck::cast_slice(&left_planes[point * left.plane..]),
-                        left_strides: (1, left.stride * LANES),
-                        right: &right_planes[point * right.plane..],
-                        right_stride: right.stride,
-                        out_stride: outputs.len(),
-                        accumulate: chunk.start > bands.start,
-                    };
-                    product.run::<I, true>(isa, &mut totals[point * total_plane..]);
-                }
-            }
-            self.write_taps(totals, slice, inputs.start * LANES..inputs.start * LANES + rows, outputs);
-        });
+                self.write_taps(
+                    totals,
+                    slice,
+                    inputs.start * LANES..inputs.start * LANES + rows,
+                    outputs,
+                );
+            },
+        );
     }
 
-    fn write_taps(&self, totals: &[Line], slice: usize, inputs: Range<usize>, outputs: Range<usize>) {
+    fn write_taps(
+        &self,
+        totals: &[Line],
+        slice: usize,
+        inputs: Range<usize>,
+        outputs: Range<usize>,
+    ) {
         let (isa, plane) = (self.isa, totals.len() / POINTS);
         vectorised!(isa, {
             for (row, input) in inputs.enumerate() {
@@ -125,15 +201,22 @@ impl<I: Isa> Pass<'_, I> {
                     for (y, half) in halves.iter_mut().enumerate() {
                         let mut points = [isa.splat(0.0); 4];
                         for (x, point) in points.iter_mut().enumerate() {
-                            *point = isa.load(&totals[(4 * y + x) * plane + row * outputs.len() + column]);
+                            *point = isa
+                                .load(&totals[(4 * y + x) * plane + row * outputs.len() + column]);
                         }
                         *half = gather_taps::<I>(points);
                     }
                     for x in 0..3 {
-                        let taps = gather_taps::<I>([halves[0][x], halves[1][x], halves[2][x], halves[3][x]]);
+                        let taps = gather_taps::<I>([
+                            halves[0][x],
+                            halves[1][x],
+                            halves[2][x],
+                            halves[3][x],
+                        ]);
                         for (y, tap) in taps.into_iter().enumerate() {
-                            let at =
-                                ((slice * 9 + 3 * y + x) * self.shape.channels + input) * self.output_groups + group;
+                            let at = ((slice * 9 + 3 * y + x) * self.shape.channels + input)
+                                * self.output_groups
+                                + group;
                             // SAFETY: tasks differ in their slice, their inputs or their outputs.
                             unsafe { *self.partials.at(at) = isa.line(tap) };
                         }
@@ -145,8 +228,20 @@ impl<I: Isa> Pass<'_, I> {
 }
 
 /// The rows of the images that share packed words: two with bf16, and one, given twice, with f32.
-fn pair<'a, I: Isa>(isa: I, windows: &'a mut [Window<'_>; 2], image: usize, tile_row: usize) -> [[&'a [Line]; 4]; 2] {
+fn pair<'a, I: Isa>(
+    isa: I,
+    windows: &'a mut [Window<'_>; 2],
+    image: usize,
+    tile_row: usize,
+) -> [[&'a [Line]; 4]; 2] {
     let [first, second] = windows;
     let first = first.rows(isa, image, tile_row);
-    [first, if I::DEPTH == 2 { second.rows(isa, image + 1, tile_row) } else { first }]
+    [
+        first,
+        if I::DEPTH == 2 {
+            second.rows(isa, image + 1, tile_row)
+        } else {
+            first
+        },
+    ]
 }

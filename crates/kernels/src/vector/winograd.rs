@@ -25,7 +25,10 @@ impl Layout {
     /// Checks the bounds once, for the unchecked loops that follow.
     fn check(&self, planes: usize, rows: &[&[Line]]) {
         assert!((POINTS - 1) * self.plane + (self.tiles - 1) * self.stride + self.groups <= planes);
-        assert!(rows.iter().all(|row| row.len() >= (2 * self.tiles + 2) * self.groups));
+        assert!(
+            rows.iter()
+                .all(|row| row.len() >= (2 * self.tiles + 2) * self.groups)
+        );
     }
 }
 
@@ -45,12 +48,24 @@ pub(super) fn gather_taps<I: Isa>([a, b, c, d]: [Lanes<I>; 4]) -> [Lanes<I>; 3] 
 
 /// One column of row `I` of `Bᵀ d`.
 #[inline(always)]
-unsafe fn input_column<I: Isa, const ROW: usize>(isa: I, rows: &[&[Line]; 4], at: usize) -> Lanes<I> {
+unsafe fn input_column<I: Isa, const ROW: usize>(
+    isa: I,
+    rows: &[&[Line]; 4],
+    at: usize,
+) -> Lanes<I> {
     let (first, second) = INPUT_TERMS[ROW];
     // SAFETY: the caller checked the layout.
-    let (first, second) =
-        unsafe { (isa.load(rows[first].get_unchecked(at)), isa.load(rows[second].get_unchecked(at))) };
-    if ROW == 1 { first + second } else { first - second }
+    let (first, second) = unsafe {
+        (
+            isa.load(rows[first].get_unchecked(at)),
+            isa.load(rows[second].get_unchecked(at)),
+        )
+    };
+    if ROW == 1 {
+        first + second
+    } else {
+        first - second
+    }
 }
 
 /// Row `ROW` of `Bᵀ d B` along a row of tiles, for `N` images at once. Neighbouring tiles share two columns.
@@ -67,7 +82,10 @@ unsafe fn input_points<I: Isa, const ROW: usize, const N: usize>(
         // SAFETY: the caller checked that the rows hold `2 · tiles + 2` pixels.
         unsafe {
             for (shared, rows) in shared.iter_mut().zip(images) {
-                *shared = [input_column::<I, ROW>(isa, rows, group), input_column::<I, ROW>(isa, rows, group + right)];
+                *shared = [
+                    input_column::<I, ROW>(isa, rows, group),
+                    input_column::<I, ROW>(isa, rows, group + right),
+                ];
             }
             for tile in 0..layout.tiles {
                 let at = (2 * tile + 2) * right + group;
@@ -76,11 +94,15 @@ unsafe fn input_points<I: Isa, const ROW: usize, const N: usize>(
                     let [a, b] = shared[n];
                     let c = input_column::<I, ROW>(isa, &images[n], at);
                     let d = input_column::<I, ROW>(isa, &images[n], at + right);
-                    (points[0][n], points[1][n], points[2][n], points[3][n]) = (a - c, b + c, c - b, b - d);
+                    (points[0][n], points[1][n], points[2][n], points[3][n]) =
+                        (a - c, b + c, c - b, b - d);
                     shared[n] = [c, d];
                 }
                 for (column, point) in points.into_iter().enumerate() {
-                    emit((4 * ROW + column) * layout.plane + tile * layout.stride + group, point);
+                    emit(
+                        (4 * ROW + column) * layout.plane + tile * layout.stride + group,
+                        point,
+                    );
                 }
             }
         }
@@ -89,7 +111,12 @@ unsafe fn input_points<I: Isa, const ROW: usize, const N: usize>(
 
 /// `Bᵀ d B` of each tile, in the storage format: the left operand of a convolution.
 #[inline(never)]
-pub(super) fn transform_input<I: Isa>(isa: I, rows: [&[Line]; 4], layout: Layout, planes: &mut [I::Stored]) {
+pub(super) fn transform_input<I: Isa>(
+    isa: I,
+    rows: [&[Line]; 4],
+    layout: Layout,
+    planes: &mut [I::Stored],
+) {
     layout.check(planes.len(), &rows);
     let planes = planes.as_mut_ptr();
     // SAFETY: the layout was checked.
@@ -109,7 +136,12 @@ pub(super) fn transform_input<I: Isa>(isa: I, rows: [&[Line]; 4], layout: Layout
 
 /// `Bᵀ d B` of the same tiles of two images, packed word by word: the weights' gradient sums over images.
 #[inline(never)]
-pub(super) fn transform_input_pair<I: Isa>(isa: I, images: [[&[Line]; 4]; 2], layout: Layout, planes: &mut [Line]) {
+pub(super) fn transform_input_pair<I: Isa>(
+    isa: I,
+    images: [[&[Line]; 4]; 2],
+    layout: Layout,
+    planes: &mut [Line],
+) {
     layout.check(planes.len(), images.as_flattened());
     let planes = planes.as_mut_ptr();
     // SAFETY: the layout was checked.
@@ -117,7 +149,9 @@ pub(super) fn transform_input_pair<I: Isa>(isa: I, images: [[&[Line]; 4]; 2], la
         unsafe {
             let emit = std::convert::identity(
                 #[inline(always)]
-                |at: usize, [first, second]: [Lanes<I>; 2]| *planes.add(at) = isa.line(isa.pack(first, second)),
+                |at: usize, [first, second]: [Lanes<I>; 2]| {
+                    *planes.add(at) = isa.line(isa.pack(first, second))
+                },
             );
             input_points::<I, 0, 2>(isa, &images, layout, emit);
             input_points::<I, 1, 2>(isa, &images, layout, emit);
@@ -135,7 +169,12 @@ fn spread_outputs<I: Isa>(first: Lanes<I>, second: Lanes<I>) -> [Lanes<I>; 4] {
 
 /// `A y Aᵀ` of the gradient's tiles in two images, packed like [`transform_input_pair`].
 #[inline(never)]
-pub(super) fn transform_gradient_pair<I: Isa>(isa: I, images: [[&[Line]; 4]; 2], layout: Layout, planes: &mut [Line]) {
+pub(super) fn transform_gradient_pair<I: Isa>(
+    isa: I,
+    images: [[&[Line]; 4]; 2],
+    layout: Layout,
+    planes: &mut [Line],
+) {
     layout.check(planes.len(), images.as_flattened());
     vectorised!(isa, {
         for tile in 0..layout.tiles {
@@ -145,7 +184,8 @@ pub(super) fn transform_gradient_pair<I: Isa>(isa: I, images: [[&[Line]; 4]; 2],
                     for (x, column) in columns.iter_mut().enumerate() {
                         let at = (2 * tile + 1 + x) * layout.groups + group;
                         // SAFETY: the layout was checked.
-                        let (top, bottom) = unsafe { (rows[1].get_unchecked(at), rows[2].get_unchecked(at)) };
+                        let (top, bottom) =
+                            unsafe { (rows[1].get_unchecked(at), rows[2].get_unchecked(at)) };
                         *column = spread_outputs::<I>(isa.load(top), isa.load(bottom));
                     }
                 }
@@ -155,7 +195,10 @@ pub(super) fn transform_gradient_pair<I: Isa>(isa: I, images: [[&[Line]; 4]; 2],
                     for column in 0..4 {
                         let at = (4 * row + column) * layout.plane + tile * layout.stride + group;
                         // SAFETY: the layout was checked.
-                        unsafe { *planes.get_unchecked_mut(at) = isa.line(isa.pack(first[column], second[column])) };
+                        unsafe {
+                            *planes.get_unchecked_mut(at) =
+                                isa.line(isa.pack(first[column], second[column]))
+                        };
                     }
                 }
             }
@@ -165,7 +208,12 @@ pub(super) fn transform_gradient_pair<I: Isa>(isa: I, images: [[&[Line]; 4]; 2],
 
 /// `Aᵀ m A` of each tile, into two rows of `[x][group]`.
 #[inline(never)]
-pub(super) fn transform_output<I: Isa>(isa: I, planes: &[Line], layout: Layout, [top, bottom]: [&mut [Line]; 2]) {
+pub(super) fn transform_output<I: Isa>(
+    isa: I,
+    planes: &[Line],
+    layout: Layout,
+    [top, bottom]: [&mut [Line]; 2],
+) {
     layout.check(planes.len(), &[]);
     vectorised!(isa, {
         for tile in 0..layout.tiles {

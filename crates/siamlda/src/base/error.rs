@@ -44,7 +44,11 @@ impl std::panic::RefUnwindSafe for Error {}
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), source: None }
+        Self {
+            kind,
+            message: message.to_string(),
+            source: None,
+        }
     }
 
     /// What went wrong.
@@ -70,14 +74,20 @@ impl Error {
     pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
         let error = match cause.kind() {
             io::ErrorKind::NotFound => Self::new(ErrorKind::NotFound, "no such file or folder"),
-            io::ErrorKind::StorageFull => Self::new(ErrorKind::Io, "the disk is full; free some space and try again"),
+            io::ErrorKind::StorageFull => Self::new(
+                ErrorKind::Io,
+                "the disk is full; free some space and try again",
+            ),
             _ => Self::new(ErrorKind::Io, &cause),
         };
         error.about(path.display()).caused_by(cause)
     }
 
     /// Keeps the underlying error as the `source`. The message should already say what matters of it.
-    pub(crate) fn caused_by(mut self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+    pub(crate) fn caused_by(
+        mut self,
+        cause: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
         self.source = Some(Arc::new(cause));
         self
     }
@@ -127,8 +137,13 @@ mod tests {
     #[test]
     fn the_underlying_error_survives_added_context() {
         let cause = io::Error::from(io::ErrorKind::PermissionDenied);
-        let error = Error::io(Path::new("model"), cause).about("saving").followed_by("Try again");
-        assert_eq!(error.to_string(), "saving: model: permission denied. Try again");
+        let error = Error::io(Path::new("model"), cause)
+            .about("saving")
+            .followed_by("Try again");
+        assert_eq!(
+            error.to_string(),
+            "saving: model: permission denied. Try again"
+        );
         let source = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
         assert_eq!(source.kind(), io::ErrorKind::PermissionDenied);
     }

@@ -54,11 +54,20 @@ impl dyn Monitor + '_ {
 
     /// Reports progress, and fails if the caller wants to stop.
     pub(crate) fn progress(&self, task: &str, unit: &str, done: usize, total: usize) -> Result<()> {
-        self.event(Event::Progress { task, unit, done: done as u64, total: total as u64 });
+        self.event(Event::Progress {
+            task,
+            unit,
+            done: done as u64,
+            total: total as u64,
+        });
         self.check_stop()
     }
 
     pub(crate) fn check_stop(&self) -> Result<()> {
-        if self.should_stop() { Err(Error::new(ErrorKind::Interrupted, "interrupted")) } else { Ok(()) }
+        if self.should_stop() {
+            Err(Error::new(ErrorKind::Interrupted, "interrupted"))
+        } else {
+            Ok(())
+        }
     }
 }

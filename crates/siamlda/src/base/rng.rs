@@ -9,7 +9,9 @@ pub(crate) struct Rng(u64);
 impl Rng {
     /// The stream for one purpose, such as "split" or "dropout".
     pub(crate) fn new(seed: u64, purpose: &str) -> Self {
-        purpose.bytes().fold(Self(seed), |rng, byte| rng.at(byte.into()))
+        purpose
+            .bytes()
+            .fold(Self(seed), |rng, byte| rng.at(byte.into()))
     }
 
     /// An independent stream for one step, image or layer.

@@ -14,8 +14,13 @@ impl From<&str> for Cell {
     /// Text that a spreadsheet would run as a formula gets an apostrophe before it. A label such as `-1` is left alone.
     fn from(text: &str) -> Self {
         let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
-        let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-        Self(if is_formula && !is_number { format!("'{text}") } else { text.into() })
+        let is_formula =
+            text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+        Self(if is_formula && !is_number {
+            format!("'{text}")
+        } else {
+            text.into()
+        })
     }
 }
 
@@ -71,10 +76,12 @@ impl Table<'_> {
     /// Adds a row, which must have as many cells as the header.
     pub fn row(&mut self, cells: impl IntoIterator<Item = Cell>) -> io::Result<()> {
         // The kind of error must survive, so that a closed pipe and a full disk are recognised.
-        self.0.write_record(cells.into_iter().map(|cell| cell.0)).map_err(|error| match error.kind() {
-            csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
-            _ => io::Error::other(error),
-        })
+        self.0
+            .write_record(cells.into_iter().map(|cell| cell.0))
+            .map_err(|error| match error.kind() {
+                csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+                _ => io::Error::other(error),
+            })
     }
 }
 
@@ -87,7 +94,9 @@ mod tests {
         let mut out = Vec::new();
         let names = ["<b>x", "=1+1", "a,\"b\"", "猫", "-1", " @x"];
         Table::write(&mut out, &["name", "score"], |table| {
-            names.iter().try_for_each(|&name| table.row([name.into(), (-0.5_f32).into()]))
+            names
+                .iter()
+                .try_for_each(|&name| table.row([name.into(), (-0.5_f32).into()]))
         })
         .unwrap();
         let expected = "name,score\n<b>x,-0.5\n'=1+1,-0.5\n\"a,\"\"b\"\"\",-0.5\n猫,-0.5\n-1,-0.5\n' @x,-0.5\n";

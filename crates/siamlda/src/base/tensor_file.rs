@@ -14,7 +14,10 @@ use crate::base::files;
 use crate::{Error, Result};
 
 const KEY: &str = "siamlda";
-const _: () = assert!(cfg!(target_endian = "little"), "tensors are stored as they lie in memory");
+const _: () = assert!(
+    cfg!(target_endian = "little"),
+    "tensors are stored as they lie in memory"
+);
 
 /// What a file holds, and the newest version of it that this release reads and writes.
 #[derive(Clone, Copy)]
@@ -54,13 +57,19 @@ pub(crate) struct Writer<'a> {
 impl<'a> Writer<'a> {
     pub(crate) fn add<T: Element>(&mut self, name: &'a str, shape: &[usize], values: &'a [T]) {
         let view = TensorView::new(T::DTYPE, shape.to_vec(), bytemuck::cast_slice(values));
-        self.tensors.push((name, view.expect("a tensor's shape matches its values")));
+        self.tensors
+            .push((name, view.expect("a tensor's shape matches its values")));
     }
 
     pub(crate) fn finish(self, format: Format, content: &impl Serialize) -> Result<Vec<u8>> {
-        let envelope = Envelope { kind: format.kind.into(), format_version: format.version, content };
+        let envelope = Envelope {
+            kind: format.kind.into(),
+            format_version: format.version,
+            content,
+        };
         let header = serde_json::to_string(&envelope).map_err(Error::refused)?;
-        safetensors::serialize(self.tensors, Some(HashMap::from([(KEY.into(), header)]))).map_err(Error::refused)
+        safetensors::serialize(self.tensors, Some(HashMap::from([(KEY.into(), header)])))
+            .map_err(Error::refused)
     }
 }
 
@@ -71,30 +80,60 @@ pub(crate) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// Checks the container, the kind and the version, and returns the header's content.
-    pub(crate) fn open<Content: DeserializeOwned>(bytes: &'a [u8], format: Format) -> Result<(Self, Content)> {
+    pub(crate) fn open<Content: DeserializeOwned>(
+        bytes: &'a [u8],
+        format: Format,
+    ) -> Result<(Self, Content)> {
         let Format { kind, version } = format;
-        let (length, metadata) = SafeTensors::read_metadata(bytes).map_err(|cause| match bytes {
-            [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] if bytes.get(8) != Some(&b'{') => pickle_refusal(kind),
-            _ => Error::invalid(format_args!("is cut off or is not a siamlda {kind} ({cause})")),
+        let (length, metadata) =
+            SafeTensors::read_metadata(bytes).map_err(|cause| match bytes {
+                [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] if bytes.get(8) != Some(&b'{') => {
+                    pickle_refusal(kind)
+                }
+                _ => Error::invalid(format_args!(
+                    "is cut off or is not a siamlda {kind} ({cause})"
+                )),
+            })?;
+        let header = metadata
+            .metadata()
+            .as_ref()
+            .and_then(|entries| entries.get(KEY));
+        let header = header.ok_or_else(|| {
+            Error::invalid(format_args!("holds tensors, but is not a siamlda {kind}"))
         })?;
-        let header = metadata.metadata().as_ref().and_then(|entries| entries.get(KEY));
-        let header =
-            header.ok_or_else(|| Error::invalid(format_args!("holds tensors, but is not a siamlda {kind}")))?;
         let damaged = |cause| Error::invalid(format_args!("has a damaged header ({cause})"));
-        let envelope: Envelope<serde_json::Value> = serde_json::from_str(header).map_err(damaged)?;
-        ensure!(envelope.kind == kind, "is a siamlda {}, where a siamlda {kind} is needed", envelope.kind);
+        let envelope: Envelope<serde_json::Value> =
+            serde_json::from_str(header).map_err(damaged)?;
+        ensure!(
+            envelope.kind == kind,
+            "is a siamlda {}, where a siamlda {kind} is needed",
+            envelope.kind
+        );
         ensure!(
             (1..=version).contains(&envelope.format_version),
             "has format version {}, and this release reads up to {version}; update siamlda",
             envelope.format_version
         );
         let content = serde_json::from_value(envelope.content).map_err(damaged)?;
-        Ok((Self { metadata, data: &bytes[8 + length..] }, content))
+        Ok((
+            Self {
+                metadata,
+                data: &bytes[8 + length..],
+            },
+            content,
+        ))
     }
 
     /// The bytes of a tensor that must have this type, and this shape if one is given.
-    pub(crate) fn bytes<T: Element>(&self, name: &str, shape: Option<&[usize]>) -> Result<&'a [u8]> {
-        let info = self.metadata.info(name).ok_or_else(|| Error::invalid(format_args!("lacks the tensor {name}")))?;
+    pub(crate) fn bytes<T: Element>(
+        &self,
+        name: &str,
+        shape: Option<&[usize]>,
+    ) -> Result<&'a [u8]> {
+        let info = self
+            .metadata
+            .info(name)
+            .ok_or_else(|| Error::invalid(format_args!("lacks the tensor {name}")))?;
         let shape = shape.unwrap_or(&info.shape);
         ensure!(
             info.dtype == T::DTYPE && info.shape == shape,
@@ -107,25 +146,46 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn values<T: Element>(&self, name: &str, shape: Option<&[usize]>) -> Result<Vec<T>> {
-        Ok(self.bytes::<T>(name, shape)?.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
+        Ok(self
+            .bytes::<T>(name, shape)?
+            .chunks_exact(size_of::<T>())
+            .map(bytemuck::pod_read_unaligned)
+            .collect())
     }
 
     /// Appends an f32 tensor whose values must all be finite.
-    pub(crate) fn append_finite(&self, name: &str, shape: &[usize], out: &mut Vec<f32>) -> Result<()> {
+    pub(crate) fn append_finite(
+        &self,
+        name: &str,
+        shape: &[usize],
+        out: &mut Vec<f32>,
+    ) -> Result<()> {
         let start = out.len();
         if start == 0 {
             siamlda_kernels::ask_for_huge_pages(out);
         }
-        out.extend(self.bytes::<f32>(name, Some(shape))?.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
+        out.extend(
+            self.bytes::<f32>(name, Some(shape))?
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&bytes| f32::from_le_bytes(bytes)),
+        );
         // A fold without an early exit is vectorised.
-        let finite = out[start..].iter().fold(true, |finite, value| finite & value.is_finite());
-        ensure!(finite, "the tensor {name} holds numbers that are not finite");
+        let finite = out[start..]
+            .iter()
+            .fold(true, |finite, value| finite & value.is_finite());
+        ensure!(
+            finite,
+            "the tensor {name} holds numbers that are not finite"
+        );
         Ok(())
     }
 
     pub(crate) fn finite(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
         let mut values = Vec::new();
-        self.append_finite(name, shape, &mut values).map(|()| values)
+        self.append_finite(name, shape, &mut values)
+            .map(|()| values)
     }
 }
 

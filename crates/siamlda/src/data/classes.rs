@@ -33,13 +33,25 @@ impl Labels {
         let mut sorted: Vec<(String, u32)> = first_seen.into_iter().collect();
         sorted.sort_by(|(left, _), (right, _)| natural_order(left, right));
         let mut rank = vec![0; sorted.len()];
-        sorted.iter().zip(0..).for_each(|((_, seen), position)| rank[*seen as usize] = position);
-        rows.iter_mut().flatten().for_each(|label| *label = rank[*label as usize]);
-        Ok(Self { classes: sorted.into_iter().map(|(name, _)| name).collect(), rows })
+        sorted
+            .iter()
+            .zip(0..)
+            .for_each(|((_, seen), position)| rank[*seen as usize] = position);
+        rows.iter_mut()
+            .flatten()
+            .for_each(|label| *label = rank[*label as usize]);
+        Ok(Self {
+            classes: sorted.into_iter().map(|(name, _)| name).collect(),
+            rows,
+        })
     }
 
     /// Labels that count from `first` into a list of names.
-    pub(super) fn from_numbers(numbers: &[i64], first: i64, names: &[impl AsRef<str>]) -> Result<Self> {
+    pub(super) fn from_numbers(
+        numbers: &[i64],
+        first: i64,
+        names: &[impl AsRef<str>],
+    ) -> Result<Self> {
         check_classes(names.len())?;
         // Two numbers may share a name, and are then one class.
         let mut classes = Vec::new();
@@ -52,7 +64,9 @@ impl Labels {
         };
         let numbered: Vec<u32> = names.iter().map(|name| class_of(name.as_ref())).collect();
         let label = |(row, &number): (usize, &i64)| {
-            let class = usize::try_from(number.saturating_sub(first)).ok().and_then(|index| numbered.get(index));
+            let class = usize::try_from(number.saturating_sub(first))
+                .ok()
+                .and_then(|index| numbered.get(index));
             class.map(|&class| Some(class)).ok_or_else(|| {
                 let last = first + names.len() as i64 - 1;
                 crate::Error::invalid(format_args!(
@@ -60,18 +74,31 @@ impl Labels {
                 ))
             })
         };
-        Ok(Self { rows: numbers.iter().enumerate().map(label).collect::<Result<_>>()?, classes })
+        Ok(Self {
+            rows: numbers
+                .iter()
+                .enumerate()
+                .map(label)
+                .collect::<Result<_>>()?,
+            classes,
+        })
     }
 }
 
 /// macOS spells `é` in a folder's name as two characters, where a keyboard types one.
 fn composed(name: &str) -> Cow<'_, str> {
-    if is_nfc(name) { name.into() } else { name.nfc().collect() }
+    if is_nfc(name) {
+        name.into()
+    } else {
+        name.nfc().collect()
+    }
 }
 
 /// The order of a file manager: `part2` before `part10`, and letter case only to break a tie.
 pub(super) fn natural_order(left: &str, right: &str) -> Ordering {
-    natural_key(left).cmp(natural_key(right)).then_with(|| left.cmp(right))
+    natural_key(left)
+        .cmp(natural_key(right))
+        .then_with(|| left.cmp(right))
 }
 
 /// One key for each letter and each run of digits. A number with more digits is larger.

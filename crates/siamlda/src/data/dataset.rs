@@ -49,7 +49,11 @@ impl Dataset {
     /// Feature vectors of `dim` finite values each, one after another, without labels.
     pub fn from_vectors(dim: usize, values: Vec<f32>) -> Result<Self> {
         check_shape(1, 1, dim)?;
-        ensure!(values.len().is_multiple_of(dim), "{} values do not divide into vectors of {dim}", values.len());
+        ensure!(
+            values.len().is_multiple_of(dim),
+            "{} values do not divide into vectors of {dim}",
+            values.len()
+        );
         if let Some(index) = values.iter().position(|value| !value.is_finite()) {
             let (row, column, value) = (index / dim, index % dim, values[index]);
             return Err(Error::invalid(format_args!(
@@ -61,7 +65,10 @@ impl Dataset {
 
     /// Gives each image the name of its class. An empty name leaves the image without a label.
     pub fn with_labels(self, labels: &[impl AsRef<str>]) -> Result<Self> {
-        Ok(Self { benchmark: None, ..self.labelled(Labels::from_names(labels)?)? })
+        Ok(Self {
+            benchmark: None,
+            ..self.labelled(Labels::from_names(labels)?)?
+        })
     }
 
     /// Names the plate, patient or camera of each image. A validation split keeps each group on one side. An empty
@@ -107,19 +114,29 @@ impl Dataset {
 
     /// Reads and decodes an image.
     pub fn image(&self, index: usize) -> Result<Image> {
-        ensure!(index < self.len(), "there is no image {index} in a data set of {}", self.len());
+        ensure!(
+            index < self.len(),
+            "there is no image {index} in a data set of {}",
+            self.len()
+        );
         let item = self.items[index];
         self.sources[item.source as usize].image(item.row as usize)
     }
 
     /// The images at `indices`, in that order. Classes left without an image are dropped.
     pub fn subset(&self, indices: &[usize]) -> Self {
-        Self { items: indices.iter().map(|&index| self.items[index]).collect(), ..self.clone() }.without_empty_classes()
+        Self {
+            items: indices.iter().map(|&index| self.items[index]).collect(),
+            ..self.clone()
+        }
+        .without_empty_classes()
     }
 
     /// The images that the source puts in `split`, if there are any.
     pub fn split(&self, split: Split) -> Option<Self> {
-        let indices: Vec<usize> = (0..self.len()).filter(|&index| self.split_of(index) == Some(split)).collect();
+        let indices: Vec<usize> = (0..self.len())
+            .filter(|&index| self.split_of(index) == Some(split))
+            .collect();
         (!indices.is_empty()).then(|| self.subset(&indices))
     }
 
@@ -131,7 +148,10 @@ impl Dataset {
     /// Each image's position in another list of classes, matched by name.
     pub(crate) fn labels_in(&self, classes: &[String]) -> Vec<Option<usize>> {
         let positions = self.class_positions(classes);
-        self.items.iter().map(|item| positions[item.label? as usize]).collect()
+        self.items
+            .iter()
+            .map(|item| positions[item.label? as usize])
+            .collect()
     }
 
     /// Joins data sets end to end. Classes and groups are matched by name.
@@ -141,10 +161,15 @@ impl Dataset {
         for part in parts {
             let (first_source, positions) = (sources.len() as u32, part.class_positions(&classes));
             sources.extend(part.sources.iter().cloned());
-            items.extend(part.items.iter().map(|item| Item {
-                source: first_source + item.source,
-                label: item.label.and_then(|label| positions[label as usize]).map(|label| label as u32),
-                ..*item
+            items.extend(part.items.iter().map(|item| {
+                Item {
+                    source: first_source + item.source,
+                    label: item
+                        .label
+                        .and_then(|label| positions[label as usize])
+                        .map(|label| label as u32),
+                    ..*item
+                }
             }));
         }
         let mut origins: Vec<&str> = parts.iter().map(|part| &*part.origin).collect();
@@ -181,22 +206,44 @@ impl Dataset {
     /// The number of images in each class.
     pub(crate) fn class_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.classes.len()];
-        self.items.iter().filter_map(|item| item.label).for_each(|label| counts[label as usize] += 1);
+        self.items
+            .iter()
+            .filter_map(|item| item.label)
+            .for_each(|label| counts[label as usize] += 1);
         counts
     }
 
     pub(super) fn from_source(source: impl Source + 'static) -> Self {
-        let item = |row| Item { source: 0, row, label: None, group: None, split: None };
+        let item = |row| Item {
+            source: 0,
+            row,
+            label: None,
+            group: None,
+            split: None,
+        };
         let items = (0..source.len() as u32).map(item).collect();
         let source: Arc<dyn Source> = Arc::new(source);
-        Self { sources: [source].into(), items, classes: [].into(), origin: "".into(), benchmark: None }
+        Self {
+            sources: [source].into(),
+            items,
+            classes: [].into(),
+            origin: "".into(),
+            benchmark: None,
+        }
     }
 
     /// Classes without images stay until [`Self::without_empty_classes`], so that joined parts keep their order.
     pub(super) fn labelled(self, labels: Labels) -> Result<Self> {
         let count = labels.rows.len();
-        ensure!(count == self.len(), "there are {count} labels for {} images; give one each", self.len());
-        Ok(Self { classes: labels.classes.into(), ..self.edited(|index, item| item.label = labels.rows[index]) })
+        ensure!(
+            count == self.len(),
+            "there are {count} labels for {} images; give one each",
+            self.len()
+        );
+        Ok(Self {
+            classes: labels.classes.into(),
+            ..self.edited(|index, item| item.label = labels.rows[index])
+        })
     }
 
     pub(super) fn with_splits(self, split_of: impl Fn(usize) -> Option<Split>) -> Self {
@@ -204,7 +251,10 @@ impl Dataset {
     }
 
     pub(super) fn described(self, origin: impl AsRef<str>) -> Self {
-        Self { origin: origin.as_ref().into(), ..self }
+        Self {
+            origin: origin.as_ref().into(),
+            ..self
+        }
     }
 
     pub(super) fn with_benchmark(self, benchmark: Option<&'static str>) -> Self {
@@ -213,23 +263,36 @@ impl Dataset {
 
     pub(super) fn without_empty_classes(self) -> Self {
         let counted = self.classes.iter().zip(self.class_counts());
-        let present: Vec<String> = counted.filter(|(_, count)| *count > 0).map(|(name, _)| name.clone()).collect();
+        let present: Vec<String> = counted
+            .filter(|(_, count)| *count > 0)
+            .map(|(name, _)| name.clone())
+            .collect();
         if present.len() == self.classes.len() {
             return self;
         }
         let labels = self.labels_in(&present);
-        let relabelled = self.edited(|index, item| item.label = labels[index].map(|label| label as u32));
-        Self { classes: present.into(), ..relabelled }
+        let relabelled =
+            self.edited(|index, item| item.label = labels[index].map(|label| label as u32));
+        Self {
+            classes: present.into(),
+            ..relabelled
+        }
     }
 
     fn edited(mut self, edit: impl Fn(usize, &mut Item)) -> Self {
-        Arc::make_mut(&mut self.items).iter_mut().enumerate().for_each(|(index, item)| edit(index, item));
+        Arc::make_mut(&mut self.items)
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, item)| edit(index, item));
         self
     }
 
     fn class_positions(&self, classes: &[String]) -> Vec<Option<usize>> {
         let positions: HashMap<&String, usize> = classes.iter().zip(0..).collect();
-        self.classes.iter().map(|name| positions.get(name).copied()).collect()
+        self.classes
+            .iter()
+            .map(|name| positions.get(name).copied())
+            .collect()
     }
 }
 
@@ -246,6 +309,12 @@ fn merged_classes(parts: &[Dataset]) -> Vec<String> {
 
 impl fmt::Debug for Dataset {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Dataset({} images, {} classes, {})", self.len(), self.classes.len(), self.origin)
+        write!(
+            formatter,
+            "Dataset({} images, {} classes, {})",
+            self.len(),
+            self.classes.len(),
+            self.origin
+        )
     }
 }

@@ -32,16 +32,27 @@ pub(crate) fn fit_preprocess(
     let (mut preprocess, sample);
     if train.is_vectors() {
         sample = sample_of(train, MOST_VECTORS);
-        preprocess = Preprocess { depth: Depth::F32, resize: Resize::None, ..Preprocess::unit(1, 1, first.channels()) };
+        preprocess = Preprocess {
+            depth: Depth::F32,
+            resize: Resize::None,
+            ..Preprocess::unit(1, 1, first.channels())
+        };
     } else {
-        sample = sample_of(train, (VALUES_TO_DECODE / first.pixels().len()).clamp(FEWEST_IMAGES, MOST_IMAGES));
+        sample = sample_of(
+            train,
+            (VALUES_TO_DECODE / first.pixels().len()).clamp(FEWEST_IMAGES, MOST_IMAGES),
+        );
         let glances = glance_at(&sample, monitor)?;
         let depth = commonest(glances.iter().map(|glance| glance.depth)).unwrap_or(first.depth());
         preprocess = Preprocess {
             depth,
             range: value_range(&glances, depth),
             resize: resize_rule(&glances),
-            ..Preprocess::unit(size.0, size.1, channels.unwrap_or_else(|| channel_count(&glances)))
+            ..Preprocess::unit(
+                size.0,
+                size.1,
+                channels.unwrap_or_else(|| channel_count(&glances)),
+            )
         };
     }
     preprocess.validate()?;
@@ -72,9 +83,18 @@ fn glance_at(sample: &Dataset, monitor: &dyn Monitor) -> Result<Vec<Glance>> {
     let quota = RANGE_VALUES / sample.len();
     let glance = |index: usize| {
         let image = sample.image(index)?;
-        let values = if image.depth() == Depth::U8 { Vec::new() } else { some_values(&image, quota, index) };
+        let values = if image.depth() == Depth::U8 {
+            Vec::new()
+        } else {
+            some_values(&image, quota, index)
+        };
         let aspect = image.width() as f32 / image.height() as f32;
-        Ok(Glance { depth: image.depth(), channels: image.channels(), aspect, values })
+        Ok(Glance {
+            depth: image.depth(),
+            channels: image.channels(),
+            aspect,
+            values,
+        })
     };
     let mut glances = Vec::new();
     let keep = |glance: Result<Glance>| glance.map(|glance| glances.push(glance));
@@ -88,14 +108,20 @@ fn some_values(image: &Image, quota: usize, stream: usize) -> Vec<f32> {
         return (0..pixels.len()).map(|index| pixels.unit(index)).collect();
     }
     let mut rng = Rng::new(0, "range").at(stream);
-    (0..quota).map(|_| pixels.unit(rng.below(pixels.len()))).chain(pixels.extent()).collect()
+    (0..quota)
+        .map(|_| pixels.unit(rng.below(pixels.len())))
+        .chain(pixels.extent())
+        .collect()
 }
 
 /// The most frequent value, or the greater one in a tie.
 fn commonest<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
     let mut counts = BTreeMap::new();
     values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
-    counts.into_iter().max_by_key(|(_, count)| *count).map(|(value, _)| value)
+    counts
+        .into_iter()
+        .max_by_key(|(_, count)| *count)
+        .map(|(value, _)| value)
 }
 
 fn channel_count(glances: &[Glance]) -> usize {
@@ -108,24 +134,35 @@ fn channel_count(glances: &[Glance]) -> usize {
 /// The values that leave `tail` of a non-empty list beyond them at each end.
 fn inner_range(values: &mut [f32], tail: f64) -> [f32; 2] {
     let skipped = (values.len() as f64 * tail) as usize;
-    [skipped, values.len() - 1 - skipped].map(|rank| *values.select_nth_unstable_by(rank, f32::total_cmp).1)
+    [skipped, values.len() - 1 - skipped]
+        .map(|rank| *values.select_nth_unstable_by(rank, f32::total_cmp).1)
 }
 
 fn value_range(glances: &[Glance], depth: Depth) -> [f32; 2] {
     let of_depth = glances.iter().filter(|glance| glance.depth == depth);
-    let mut values: Vec<f32> = of_depth.flat_map(|glance| &glance.values).copied().collect();
+    let mut values: Vec<f32> = of_depth
+        .flat_map(|glance| &glance.values)
+        .copied()
+        .collect();
     if values.is_empty() {
         return [0.0, 1.0];
     }
     // Sparse images are all background between the tails, and blank ones have no range at all.
     let ranges = [RANGE_TAIL, 0.0].map(|tail| inner_range(&mut values, tail));
-    ranges.into_iter().find(|[low, high]| (high - low).is_normal()).unwrap_or([0.0, 1.0])
+    ranges
+        .into_iter()
+        .find(|[low, high]| (high - low).is_normal())
+        .unwrap_or([0.0, 1.0])
 }
 
 fn resize_rule(glances: &[Glance]) -> Resize {
     let mut aspects: Vec<f32> = glances.iter().map(|glance| glance.aspect).collect();
     let [narrow, wide] = inner_range(&mut aspects, 0.05);
-    if wide > PAD_BEYOND_SPREAD * narrow { Resize::Pad } else { Resize::Stretch }
+    if wide > PAD_BEYOND_SPREAD * narrow {
+        Resize::Pad
+    } else {
+        Resize::Stretch
+    }
 }
 
 /// The count, mean and sum of squared deviations of one channel.
@@ -140,7 +177,11 @@ impl Moments {
     fn of(values: impl ExactSizeIterator<Item = f64> + Clone) -> Self {
         let count = values.len() as f64;
         let mean = values.clone().sum::<f64>() / count;
-        Self { count, mean, squares: values.map(|value| (value - mean).powi(2)).sum() }
+        Self {
+            count,
+            mean,
+            squares: values.map(|value| (value - mean).powi(2)).sum(),
+        }
     }
 
     /// Chan's update, which stays accurate when the mean dwarfs the spread.
@@ -154,7 +195,11 @@ impl Moments {
     /// A channel that varies only by rounding gets 1, so that it stays near zero.
     fn deviation(&self) -> f32 {
         let deviation = (self.squares / self.count).sqrt();
-        if deviation > f64::from(f32::EPSILON) * self.mean.abs() + 1e-30 { deviation as f32 } else { 1.0 }
+        if deviation > f64::from(f32::EPSILON) * self.mean.abs() + 1e-30 {
+            deviation as f32
+        } else {
+            1.0
+        }
     }
 }
 
@@ -166,16 +211,38 @@ fn mean_and_deviation(
     let channels = preprocess.channels;
     let normaliser = preprocess.normaliser();
     let measure = |index: usize| -> Result<Vec<Moments>> {
-        let image = preprocess.conform(&sample.image(index)?).map_err(|error| error.about(sample.name(index)))?;
+        let image = preprocess
+            .conform(&sample.image(index)?)
+            .map_err(|error| error.about(sample.name(index)))?;
         let mut values = vec![0.0; preprocess.len()];
         normaliser.apply(image.pixels().as_bytes(), &mut values)?;
-        let of_channel = |channel: usize| values[channel..].iter().step_by(channels).map(|&value| f64::from(value));
-        Ok((0..channels).map(|channel| Moments::of(of_channel(channel))).collect())
+        let of_channel = |channel: usize| {
+            values[channel..]
+                .iter()
+                .step_by(channels)
+                .map(|&value| f64::from(value))
+        };
+        Ok((0..channels)
+            .map(|channel| Moments::of(of_channel(channel)))
+            .collect())
     };
     let mut totals = vec![Moments::default(); channels];
-    parallel::in_order("measuring", sample.len(), (1 << 18) / channels, monitor, measure, |moments| {
-        totals.iter_mut().zip(moments?).for_each(|(total, moments)| total.merge(moments));
-        Ok(())
-    })?;
-    Ok(totals.iter().map(|total| (total.mean as f32, total.deviation())).unzip())
+    parallel::in_order(
+        "measuring",
+        sample.len(),
+        (1 << 18) / channels,
+        monitor,
+        measure,
+        |moments| {
+            totals
+                .iter_mut()
+                .zip(moments?)
+                .for_each(|(total, moments)| total.merge(moments));
+            Ok(())
+        },
+    )?;
+    Ok(totals
+        .iter()
+        .map(|total| (total.mean as f32, total.deviation()))
+        .unzip())
 }

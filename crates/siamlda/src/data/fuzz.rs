@@ -11,16 +11,37 @@ use crate::base::rng::Rng;
 /// An input this slow has found a loop or an allocation that its size does not justify.
 const TOO_SLOW: Duration = Duration::from_secs(20);
 const FEWEST_ROUNDS: usize = 50;
-const EDGE_NUMBERS: [u64; 10] = [0, 1, 0x7f, 0xff, 0xffff, 60_000, 1_000_000_000, 0x7fff_ffff, 0xffff_ffff, u64::MAX];
+const EDGE_NUMBERS: [u64; 10] = [
+    0,
+    1,
+    0x7f,
+    0xff,
+    0xffff,
+    60_000,
+    1_000_000_000,
+    0x7fff_ffff,
+    0xffff_ffff,
+    u64::MAX,
+];
 const PUNCTUATION: &[u8] = b"\0\n\r\t \"',;|\\/()[]{}:-.";
 
 /// Gives `read` mutations of `seeds`, which are valid files, and fails if it panics or stalls. `read` returns whether
 /// it accepted the input.
 pub(crate) fn fuzz(name: &str, seeds: &[Vec<u8>], mut read: impl FnMut(&[u8]) -> bool) {
-    let setting = |variable| std::env::var(variable).ok().map(|text| text.parse::<u64>().expect(variable));
-    let (seconds, seed) = (setting("SIAMLDA_FUZZ_SECONDS").unwrap_or(1), setting("SIAMLDA_FUZZ_SEED").unwrap_or(0));
+    let setting = |variable| {
+        std::env::var(variable)
+            .ok()
+            .map(|text| text.parse::<u64>().expect(variable))
+    };
+    let (seconds, seed) = (
+        setting("SIAMLDA_FUZZ_SECONDS").unwrap_or(1),
+        setting("SIAMLDA_FUZZ_SEED").unwrap_or(0),
+    );
     for (index, input) in seeds.iter().enumerate() {
-        assert!(read(input), "{name}: seed {index} is refused as it is, so its mutations would test little");
+        assert!(
+            read(input),
+            "{name}: seed {index} is refused as it is, so its mutations would test little"
+        );
     }
     let (started, mut rounds, mut refused) = (Instant::now(), 0, 0);
     while rounds < FEWEST_ROUNDS || started.elapsed().as_secs() < seconds {
@@ -32,13 +53,19 @@ pub(crate) fn fuzz(name: &str, seeds: &[Vec<u8>], mut read: impl FnMut(&[u8]) ->
         if outcome.is_err() || before.elapsed() > TOO_SLOW {
             let path = std::env::temp_dir().join(format!("siamlda-fuzz-{name}-{seed}-{rounds}"));
             std::fs::write(&path, &input).unwrap();
-            panic!("{name}: round {rounds} of seed {seed} panicked or stalled; the input is {}", path.display());
+            panic!(
+                "{name}: round {rounds} of seed {seed} panicked or stalled; the input is {}",
+                path.display()
+            );
         }
         refused += usize::from(matches!(outcome, Ok(false)));
         rounds += 1;
     }
     println!("{name}: {rounds} inputs, {refused} refused");
-    assert!(refused > 0, "{name}: none of {rounds} damaged inputs was refused");
+    assert!(
+        refused > 0,
+        "{name}: none of {rounds} damaged inputs was refused"
+    );
 }
 
 fn mutate(input: &mut Vec<u8>, rng: &mut Rng) {
@@ -67,16 +94,30 @@ fn mutate(input: &mut Vec<u8>, rng: &mut Rng) {
 }
 
 fn overwrite(input: &mut [u8], at: usize, bytes: &[u8]) {
-    input[at..].iter_mut().zip(bytes).for_each(|(slot, byte)| *slot = *byte);
+    input[at..]
+        .iter_mut()
+        .zip(bytes)
+        .for_each(|(slot, byte)| *slot = *byte);
 }
 
 /// Changes the next number in a text header. Spaces that pad the header make room, so its stated length stays true.
 fn replace_digits(input: &mut Vec<u8>, from: usize, number: u64) {
-    let Some(start) = (from..input.len()).find(|&index| input[index].is_ascii_digit()) else { return };
-    let (digits, text) = (input[start..].iter().take_while(|byte| byte.is_ascii_digit()).count(), number.to_string());
+    let Some(start) = (from..input.len()).find(|&index| input[index].is_ascii_digit()) else {
+        return;
+    };
+    let (digits, text) = (
+        input[start..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count(),
+        number.to_string(),
+    );
     input.splice(start..start + digits, text.bytes());
     let grown = text.len().saturating_sub(digits);
-    if let Some(padding) = input[start..].windows(grown + 1).position(|run| run.iter().all(|&byte| byte == b' ')) {
+    if let Some(padding) = input[start..]
+        .windows(grown + 1)
+        .position(|run| run.iter().all(|&byte| byte == b' '))
+    {
         input.drain(start + padding..start + padding + grown);
     }
 }

@@ -59,7 +59,9 @@ fn units_of(data: &Dataset) -> Vec<Unit> {
     let mut unit_of_group = HashMap::new();
     for index in 0..data.len() {
         let next = units.len();
-        let unit = data.group(index).map_or(next, |group| *unit_of_group.entry(group).or_insert(next));
+        let unit = data
+            .group(index)
+            .map_or(next, |group| *unit_of_group.entry(group).or_insert(next));
         if unit == next {
             units.push(Unit::default());
         }
@@ -67,7 +69,9 @@ fn units_of(data: &Dataset) -> Vec<Unit> {
     }
     for unit in &mut units {
         let mut counts = BTreeMap::new();
-        unit.images.iter().for_each(|&index| *counts.entry(class_of(data, index)).or_insert(0) += 1);
+        unit.images
+            .iter()
+            .for_each(|&index| *counts.entry(class_of(data, index)).or_insert(0) += 1);
         unit.classes = counts.into_iter().collect();
     }
     units
@@ -89,16 +93,25 @@ impl Tally {
             let least = usize::from(fraction > 0.0 && size >= ALWAYS_HELD_FROM);
             ((fraction * size as f64).round() as usize).max(least)
         };
-        Self { targets: sizes.iter().map(target).collect(), held: vec![0; sizes.len()], held_total: 0, sizes }
+        Self {
+            targets: sizes.iter().map(target).collect(),
+            held: vec![0; sizes.len()],
+            held_total: 0,
+            sizes,
+        }
     }
 
     fn add(&mut self, unit: &Unit) {
-        unit.classes.iter().for_each(|&(class, count)| self.held[class] += count);
+        unit.classes
+            .iter()
+            .for_each(|&(class, count)| self.held[class] += count);
         self.held_total += unit.images.len();
     }
 
     fn can_spare(&self, unit: &Unit) -> bool {
-        unit.classes.iter().all(|&(class, count)| self.held[class] + count + FEWEST_KEPT <= self.sizes[class])
+        unit.classes
+            .iter()
+            .all(|&(class, count)| self.held[class] + count + FEWEST_KEPT <= self.sizes[class])
     }
 
     /// Whether the squared misses of the targets, each relative to its class's size, would shrink.
@@ -111,6 +124,8 @@ impl Tally {
     }
 
     fn lacks_a_class_of(&self, unit: &Unit) -> bool {
-        unit.classes.iter().any(|&(class, _)| self.held[class] == 0 && self.targets[class] > 0)
+        unit.classes
+            .iter()
+            .any(|&(class, _)| self.held[class] == 0 && self.targets[class] > 0)
     }
 }

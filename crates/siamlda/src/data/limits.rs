@@ -9,12 +9,18 @@ const MEMORY_VARIABLE: &str = "SIAMLDA_MEMORY_MB";
 const DEFAULT_MEMORY_MB: usize = 1024;
 
 pub(super) fn check_count(images: u64) -> Result<usize> {
-    ensure!(images <= MAX_IMAGES, "{images} images is over the limit of {MAX_IMAGES} in a data set");
+    ensure!(
+        images <= MAX_IMAGES,
+        "{images} images is over the limit of {MAX_IMAGES} in a data set"
+    );
     Ok(images as usize)
 }
 
 pub(super) fn check_classes(classes: usize) -> Result<()> {
-    ensure!(classes <= MAX_CLASSES, "has more than the limit of {MAX_CLASSES} classes; are these really the labels?");
+    ensure!(
+        classes <= MAX_CLASSES,
+        "has more than the limit of {MAX_CLASSES} classes; are these really the labels?"
+    );
     Ok(())
 }
 

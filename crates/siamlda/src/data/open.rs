@@ -25,22 +25,35 @@ impl Dataset {
         let (labelled, unlabelled): (Vec<usize>, Vec<usize>) =
             (0..data.len()).partition(|&index| data.label(index).is_some());
         if labelled.is_empty() {
-            return Err(Error::file(spec, format_args!("has no labels; {}", formats::how_to_label(spec))));
+            return Err(Error::file(
+                spec,
+                format_args!("has no labels; {}", formats::how_to_label(spec)),
+            ));
         }
         if !unlabelled.is_empty() {
             let names: Vec<String> = unlabelled.iter().map(|&index| data.name(index)).collect();
-            monitor.warn(format!("left out, for want of a label: {}", examples(&names)));
+            monitor.warn(format!(
+                "left out, for want of a label: {}",
+                examples(&names)
+            ));
         }
         Ok(data.subset(&labelled))
     }
 
     /// Opens image files, folders, and anything that [`Self::open`] takes, in the order given. Labels are optional.
     pub fn open_inputs(inputs: &[PathBuf], monitor: &dyn Monitor) -> Result<Self> {
-        ensure!(!inputs.is_empty(), "no input was given; name image files, a folder or a data set");
+        ensure!(
+            !inputs.is_empty(),
+            "no input was given; name image files, a folder or a data set"
+        );
         let is_image = |path: &PathBuf| formats::is_single_image(path);
         let mut parts = Vec::new();
         for run in inputs.chunk_by(|left, right| is_image(left) && is_image(right)) {
-            parts.push(if is_image(&run[0]) { Self::from_paths(run.to_vec()) } else { open_any(&run[0], monitor)? });
+            parts.push(if is_image(&run[0]) {
+                Self::from_paths(run.to_vec())
+            } else {
+                open_any(&run[0], monitor)?
+            });
         }
         Ok(Self::concat(&parts).without_empty_classes())
     }
@@ -52,8 +65,13 @@ fn open_any(spec: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
         (Some(name), _) => open_named(name, monitor)?,
         (None, Ok(_)) => formats::open(spec, monitor)?,
         (None, Err(_)) if known_name(&text).is_some() => open_named(&text, monitor)?,
-        (None, Err(cause)) if cause.kind() == std::io::ErrorKind::NotFound && is_bare_word(&text) => {
-            let message = format!("{text}: no such file or folder, and not one of the names {}", NAMES.join(", "));
+        (None, Err(cause))
+            if cause.kind() == std::io::ErrorKind::NotFound && is_bare_word(&text) =>
+        {
+            let message = format!(
+                "{text}: no such file or folder, and not one of the names {}",
+                NAMES.join(", ")
+            );
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         (None, Err(cause)) => return Err(Error::io(spec, cause)),
@@ -76,9 +94,14 @@ fn known_name(text: &str) -> Option<&'static str> {
 fn open_named(name: &str, monitor: &dyn Monitor) -> Result<Dataset> {
     match known_name(name) {
         Some("demo") => idx::demo(),
-        Some(name) => Ok(formats::open(&hub::dataset(name, monitor)?, monitor)?.with_benchmark(Some(name))),
+        Some(name) => {
+            Ok(formats::open(&hub::dataset(name, monitor)?, monitor)?.with_benchmark(Some(name)))
+        }
         None => {
-            let message = format!("there is no data set named '{name}'; the names are {}", NAMES.join(", "));
+            let message = format!(
+                "there is no data set named '{name}'; the names are {}",
+                NAMES.join(", ")
+            );
             Err(Error::new(ErrorKind::NotFound, message))
         }
     }

@@ -36,7 +36,11 @@ enum Kind {
 
 impl Problem {
     fn new(kind: Kind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), paths: Vec::new() }
+        Self {
+            kind,
+            message: message.to_string(),
+            paths: Vec::new(),
+        }
     }
 
     /// The other kinds become errors in the commands that they stop.
@@ -59,7 +63,10 @@ pub(super) struct Findings {
 
 pub(super) fn find(data: &Dataset, facts: &[Result<Facts>]) -> Findings {
     let unreadable = |(index, facts): (usize, &Result<Facts>)| {
-        Some(Problem { paths: vec![data.name(index)], ..Problem::new(Kind::Unreadable, facts.as_ref().err()?) })
+        Some(Problem {
+            paths: vec![data.name(index)],
+            ..Problem::new(Kind::Unreadable, facts.as_ref().err()?)
+        })
     };
     let mut problems: Vec<Problem> = facts.iter().enumerate().filter_map(unreadable).collect();
     let train = data.split(Split::Train);
@@ -73,23 +80,40 @@ pub(super) fn find(data: &Dataset, facts: &[Result<Facts>]) -> Findings {
         &across_splits,
     ));
     let conflicting = differing(data, &copies, |index| data.label(index));
-    problems.extend(about_copies(Kind::ConflictingLabels, "with different labels", &conflicting));
+    problems.extend(about_copies(
+        Kind::ConflictingLabels,
+        "with different labels",
+        &conflicting,
+    ));
 
     let unseen_classes = train.map_or(Vec::new(), |train| unseen_classes(data, &train));
     if !unseen_classes.is_empty() {
-        let message = format!("classes unseen in training, which cannot be predicted: {}", examples(&unseen_classes));
+        let message = format!(
+            "classes unseen in training, which cannot be predicted: {}",
+            examples(&unseen_classes)
+        );
         problems.push(Problem::new(Kind::UnseenClasses, message));
     }
-    let others =
-        [similar_names(data), groups_across_splits(data), mixed_depths(data, facts), mixed_channels(data, facts)];
+    let others = [
+        similar_names(data),
+        groups_across_splits(data),
+        mixed_depths(data, facts),
+        mixed_channels(data, facts),
+    ];
     problems.extend(others.into_iter().flatten());
-    Findings { problems, duplicates_across_splits: across_splits, unseen_classes }
+    Findings {
+        problems,
+        duplicates_across_splits: across_splits,
+        unseen_classes,
+    }
 }
 
 /// The first few names, and how many more there are.
 pub(super) fn examples(names: &[String]) -> String {
     match names.split_at_checked(EXAMPLES) {
-        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", shown.join(", "), rest.len())
+        }
         _ => names.join(", "),
     }
 }
@@ -108,20 +132,39 @@ fn too_few(train: &Dataset) -> Option<Problem> {
 
 /// The sets of two or more images with the same pixels, in order of appearance.
 fn copies(facts: &[Result<Facts>]) -> Vec<Vec<usize>> {
-    let mut sorted: Vec<(u64, usize)> =
-        facts.iter().zip(0..).filter_map(|(facts, index)| Some((facts.as_ref().ok()?.fingerprint, index))).collect();
+    let mut sorted: Vec<(u64, usize)> = facts
+        .iter()
+        .zip(0..)
+        .filter_map(|(facts, index)| Some((facts.as_ref().ok()?.fingerprint, index)))
+        .collect();
     sorted.sort_unstable();
-    let runs = sorted.chunk_by(|left, right| left.0 == right.0).filter(|run| run.len() > 1);
-    let mut sets: Vec<Vec<usize>> = runs.map(|run| run.iter().map(|&(_, index)| index).collect()).collect();
+    let runs = sorted
+        .chunk_by(|left, right| left.0 == right.0)
+        .filter(|run| run.len() > 1);
+    let mut sets: Vec<Vec<usize>> = runs
+        .map(|run| run.iter().map(|&(_, index)| index).collect())
+        .collect();
     sets.sort_unstable();
     sets
 }
 
 /// The names in each set whose members disagree on `property`.
-fn differing<T: Ord>(data: &Dataset, sets: &[Vec<usize>], property: impl Fn(usize) -> Option<T>) -> Vec<Vec<String>> {
-    let differs =
-        |set: &&Vec<usize>| set.iter().filter_map(|&index| property(index)).collect::<BTreeSet<_>>().len() > 1;
-    sets.iter().filter(differs).map(|set| set.iter().map(|&index| data.name(index)).collect()).collect()
+fn differing<T: Ord>(
+    data: &Dataset,
+    sets: &[Vec<usize>],
+    property: impl Fn(usize) -> Option<T>,
+) -> Vec<Vec<String>> {
+    let differs = |set: &&Vec<usize>| {
+        set.iter()
+            .filter_map(|&index| property(index))
+            .collect::<BTreeSet<_>>()
+            .len()
+            > 1
+    };
+    sets.iter()
+        .filter(differs)
+        .map(|set| set.iter().map(|&index| data.name(index)).collect())
+        .collect()
 }
 
 fn about_copies(kind: Kind, fault: &str, sets: &[Vec<String>]) -> Option<Problem> {
@@ -130,12 +173,20 @@ fn about_copies(kind: Kind, fault: &str, sets: &[Vec<String>]) -> Option<Problem
         1 => format!("one image has duplicates {fault}: {first}"),
         _ => format!("{count} images have duplicates {fault}; the first: {first}"),
     };
-    Some(Problem { kind, message, paths: sets.concat() })
+    Some(Problem {
+        kind,
+        message,
+        paths: sets.concat(),
+    })
 }
 
 fn unseen_classes(data: &Dataset, train: &Dataset) -> Vec<String> {
     let seen: BTreeSet<&String> = train.classes().iter().collect();
-    data.classes().iter().filter(|name| !seen.contains(name)).cloned().collect()
+    data.classes()
+        .iter()
+        .filter(|name| !seen.contains(name))
+        .cloned()
+        .collect()
 }
 
 /// Finds `Cat` beside `cat`, and `1` beside `1.0`. Single letters may well be classes in both cases.
@@ -143,12 +194,21 @@ fn similar_names(data: &Dataset) -> Option<Problem> {
     let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for name in data.classes() {
         let plain = name.trim().trim_end_matches(".0");
-        let key = if plain.chars().count() > 1 { plain.to_lowercase() } else { plain.to_owned() };
+        let key = if plain.chars().count() > 1 {
+            plain.to_lowercase()
+        } else {
+            plain.to_owned()
+        };
         spellings.entry(key).or_default().push(name);
     }
     let clashes = spellings.values().filter(|names| names.len() > 1);
-    let clashes: Vec<String> = clashes.map(|names| format!("'{}'", names.join("' and '"))).collect();
-    let message = format!("these are separate classes; spell them alike if they are one: {}", examples(&clashes));
+    let clashes: Vec<String> = clashes
+        .map(|names| format!("'{}'", names.join("' and '")))
+        .collect();
+    let message = format!(
+        "these are separate classes; spell them alike if they are one: {}",
+        examples(&clashes)
+    );
     (!clashes.is_empty()).then(|| Problem::new(Kind::SimilarClassNames, message))
 }
 
@@ -157,27 +217,55 @@ fn groups_across_splits(data: &Dataset) -> Option<Problem> {
     let mut divided = BTreeSet::new();
     let mut paths = Vec::new();
     for index in 0..data.len() {
-        let (Some(group), Some(split)) = (data.group(index), data.split_of(index)) else { continue };
+        let (Some(group), Some(split)) = (data.group(index), data.split_of(index)) else {
+            continue;
+        };
         if *first_split.entry(group).or_insert(split) != split && divided.insert(group) {
             paths.push(data.name(index));
         }
     }
-    let message = format!("groups lie in more than one split, which flatters scores: those of {}", examples(&paths));
-    (!paths.is_empty()).then_some(Problem { kind: Kind::GroupsAcrossSplits, message, paths })
+    let message = format!(
+        "groups lie in more than one split, which flatters scores: those of {}",
+        examples(&paths)
+    );
+    (!paths.is_empty()).then_some(Problem {
+        kind: Kind::GroupsAcrossSplits,
+        message,
+        paths,
+    })
 }
 
 /// Each value of `property`, with the first image that has it.
-fn first_of_each<T: Ord>(facts: &[Result<Facts>], property: impl Fn(&Facts) -> T) -> BTreeMap<T, usize> {
-    let readable = facts.iter().enumerate().rev().filter_map(|(index, facts)| Some((index, facts.as_ref().ok()?)));
+fn first_of_each<T: Ord>(
+    facts: &[Result<Facts>],
+    property: impl Fn(&Facts) -> T,
+) -> BTreeMap<T, usize> {
+    let readable = facts
+        .iter()
+        .enumerate()
+        .rev()
+        .filter_map(|(index, facts)| Some((index, facts.as_ref().ok()?)));
     let mut firsts = BTreeMap::new();
     firsts.extend(readable.map(|(index, facts)| (property(facts), index)));
     firsts
 }
 
-fn about_mixture<T: fmt::Display>(kind: Kind, fault: &str, data: &Dataset, firsts: &BTreeMap<T, usize>) -> Problem {
-    let listed: Vec<String> = firsts.iter().map(|(value, &index)| format!("{value} in {}", data.name(index))).collect();
+fn about_mixture<T: fmt::Display>(
+    kind: Kind,
+    fault: &str,
+    data: &Dataset,
+    firsts: &BTreeMap<T, usize>,
+) -> Problem {
+    let listed: Vec<String> = firsts
+        .iter()
+        .map(|(value, &index)| format!("{value} in {}", data.name(index)))
+        .collect();
     let paths = firsts.values().map(|&index| data.name(index)).collect();
-    Problem { kind, message: format!("{fault}: {}", examples(&listed)), paths }
+    Problem {
+        kind,
+        message: format!("{fault}: {}", examples(&listed)),
+        paths,
+    }
 }
 
 fn mixed_depths(data: &Dataset, facts: &[Result<Facts>]) -> Option<Problem> {
@@ -190,5 +278,12 @@ fn mixed_depths(data: &Dataset, facts: &[Result<Facts>]) -> Option<Problem> {
 fn mixed_channels(data: &Dataset, facts: &[Result<Facts>]) -> Option<Problem> {
     let firsts = first_of_each(facts, |facts| facts.channels);
     let clash = firsts.len() > 1 && firsts.keys().any(|channels| !matches!(channels, 1 | 3));
-    clash.then(|| about_mixture(Kind::MixedChannels, "one model cannot take these numbers of channels", data, &firsts))
+    clash.then(|| {
+        about_mixture(
+            Kind::MixedChannels,
+            "one model cannot take these numbers of channels",
+            data,
+            &firsts,
+        )
+    })
 }

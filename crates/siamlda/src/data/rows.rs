@@ -15,7 +15,11 @@ pub(crate) struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub(crate) fn all(samples: &'a Samples, labels: &[usize]) -> Self {
-        Self { samples, rows: (0..samples.len()).collect(), labels: labels.to_vec() }
+        Self {
+            samples,
+            rows: (0..samples.len()).collect(),
+            labels: labels.to_vec(),
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -28,7 +32,11 @@ impl<'a> Rows<'a> {
 
     pub(crate) fn pick(&self, indices: &[usize]) -> Self {
         let pick = |from: &[usize]| indices.iter().map(|&index| from[index]).collect();
-        Self { samples: self.samples, rows: pick(&self.rows), labels: pick(&self.labels) }
+        Self {
+            samples: self.samples,
+            rows: pick(&self.rows),
+            labels: pick(&self.labels),
+        }
     }
 
     /// At most `limit` rows, from each class in turn, so that any run of them mixes the classes.
@@ -37,8 +45,17 @@ impl<'a> Rows<'a> {
         Rng::new(0, "mixing").shuffle(&mut order);
         let mut seen = vec![0_usize; self.labels.iter().max().map_or(0, |last| last + 1)];
         let mut turn = |index: usize| (seen[self.labels[index]] += 1, seen[self.labels[index]]).1;
-        let mut turns: Vec<(usize, usize)> = order.into_iter().map(|index| (turn(index), index)).collect();
+        let mut turns: Vec<(usize, usize)> = order
+            .into_iter()
+            .map(|index| (turn(index), index))
+            .collect();
         turns.sort_by_key(|&(turn, _)| turn);
-        self.pick(&turns.iter().take(limit).map(|&(_, index)| index).collect::<Vec<_>>())
+        self.pick(
+            &turns
+                .iter()
+                .take(limit)
+                .map(|&(_, index)| index)
+                .collect::<Vec<_>>(),
+        )
     }
 }

@@ -20,8 +20,17 @@ pub(crate) struct Samples {
 }
 
 impl Samples {
-    pub(crate) fn load(data: &Dataset, preprocess: &Preprocess, monitor: &dyn Monitor) -> Result<Self> {
-        Self::load_into(Store::growing(memory_budget()?, hub::cache_dir()), data, preprocess, monitor)
+    pub(crate) fn load(
+        data: &Dataset,
+        preprocess: &Preprocess,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        Self::load_into(
+            Store::growing(memory_budget()?, hub::cache_dir()),
+            data,
+            preprocess,
+            monitor,
+        )
     }
 
     pub(super) fn load_into(
@@ -46,10 +55,19 @@ impl Samples {
             count,
             (PENDING_BYTES / sample_bytes).min(4096),
             monitor,
-            |index| preprocess.conform(&data.image(index)?).map_err(|error| error.about(data.name(index))),
+            |index| {
+                preprocess
+                    .conform(&data.image(index)?)
+                    .map_err(|error| error.about(data.name(index)))
+            },
             |image| store.append(image?.pixels().as_bytes()),
         )?;
-        Ok(Self { store, count, sample_bytes, normaliser: preprocess.normaliser() })
+        Ok(Self {
+            store,
+            count,
+            sample_bytes,
+            normaliser: preprocess.normaliser(),
+        })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -58,8 +76,14 @@ impl Samples {
 
     /// Writes what [`Preprocess::apply`] would write for this image.
     pub(crate) fn read(&self, index: usize, out: &mut [f32]) -> Result<()> {
-        ensure!(index < self.count, "there is no image {index} among {}", self.count);
+        ensure!(
+            index < self.count,
+            "there is no image {index} among {}",
+            self.count
+        );
         let offset = index as u64 * self.sample_bytes as u64;
-        self.store.lend(offset, self.sample_bytes, |bytes| self.normaliser.apply(bytes, out))
+        self.store.lend(offset, self.sample_bytes, |bytes| {
+            self.normaliser.apply(bytes, out)
+        })
     }
 }

@@ -25,11 +25,22 @@ const CAPTION_HEIGHT: usize = 26;
 impl Dataset {
     /// Writes an SVG picture of up to ten images from each of the first hundred classes, resized to `size` (height,
     /// width) and scaled as they would be for training. Unreadable images are left out.
-    pub fn contact_sheet(&self, size: (usize, usize), path: impl AsRef<Path>, monitor: &dyn Monitor) -> Result<()> {
-        ensure!(!self.is_vectors(), "feature vectors cannot be shown on a contact sheet");
+    pub fn contact_sheet(
+        &self,
+        size: (usize, usize),
+        path: impl AsRef<Path>,
+        monitor: &dyn Monitor,
+    ) -> Result<()> {
+        ensure!(
+            !self.is_vectors(),
+            "feature vectors cannot be shown on a contact sheet"
+        );
         let train = self.split(Split::Train).unwrap_or_else(|| self.clone());
         let mut readable = spread(&(0..train.len()).collect::<Vec<_>>(), FITTED_IMAGES);
-        readable = readable.into_par_iter().filter(|&index| train.image(index).is_ok()).collect();
+        readable = readable
+            .into_par_iter()
+            .filter(|&index| train.image(index).is_ok())
+            .collect();
         let preprocess = fit_preprocess(&train.subset(&readable), size, None, monitor)?;
 
         let rows = self.sheet_rows();
@@ -66,19 +77,44 @@ impl Dataset {
 
     /// Each class's name and images.
     fn sheet_rows(&self) -> Vec<(&str, Vec<usize>)> {
-        let names = self.classes().iter().map(String::as_str).chain(["no label"]);
+        let names = self
+            .classes()
+            .iter()
+            .map(String::as_str)
+            .chain(["no label"]);
         let mut rows: Vec<(&str, Vec<usize>)> = names.map(|name| (name, Vec::new())).collect();
-        (0..self.len()).for_each(|index| rows[self.label(index).unwrap_or(self.classes().len())].1.push(index));
+        (0..self.len()).for_each(|index| {
+            rows[self.label(index).unwrap_or(self.classes().len())]
+                .1
+                .push(index)
+        });
         rows.retain(|(_, members)| !members.is_empty());
         rows
     }
 
-    fn sheet_pictures(&self, indices: &[usize], preprocess: &Preprocess, top: usize, height: usize) -> String {
-        let thumbnail =
-            |&index: &usize| Some((index, self.image(index).ok()?.thumbnail_png(preprocess, 2 * CELL).ok()?));
+    fn sheet_pictures(
+        &self,
+        indices: &[usize],
+        preprocess: &Preprocess,
+        top: usize,
+        height: usize,
+    ) -> String {
+        let thumbnail = |&index: &usize| {
+            Some((
+                index,
+                self.image(index)
+                    .ok()?
+                    .thumbnail_png(preprocess, 2 * CELL)
+                    .ok()?,
+            ))
+        };
         let thumbnails: Vec<(usize, Vec<u8>)> = indices.par_iter().filter_map(thumbnail).collect();
         // Small inputs are shown with their pixels visible, not smoothed into more detail than they have.
-        let rendering = if preprocess.height.max(preprocess.width) < CELL { "pixelated" } else { "auto" };
+        let rendering = if preprocess.height.max(preprocess.width) < CELL {
+            "pixelated"
+        } else {
+            "auto"
+        };
         let picture = |(column, (index, png)): (usize, &(usize, Vec<u8>))| {
             format!(
                 "<image x=\"{}\" y=\"{top}\" width=\"{CELL}\" height=\"{height}\" style=\"image-rendering:{rendering}\" \
@@ -95,11 +131,16 @@ impl Dataset {
 /// At most `most` items, evenly spaced.
 fn spread(items: &[usize], most: usize) -> Vec<usize> {
     let count = most.min(items.len());
-    (0..count).map(|step| items[step * items.len() / count]).collect()
+    (0..count)
+        .map(|step| items[step * items.len() / count])
+        .collect()
 }
 
 /// For the text of an element. XML allows no control character, even escaped.
 fn escape(text: &str) -> String {
     let forbidden = |letter: char| letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}');
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(forbidden, "\u{fffd}")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace(forbidden, "\u{fffd}")
 }

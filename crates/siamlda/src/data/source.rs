@@ -63,7 +63,12 @@ impl Source for Vectors {
     }
 
     fn image(&self, row: usize) -> Result<Image> {
-        Image::from_f32(1, 1, self.dim, self.values[row * self.dim..][..self.dim].to_vec())
+        Image::from_f32(
+            1,
+            1,
+            self.dim,
+            self.values[row * self.dim..][..self.dim].to_vec(),
+        )
     }
 
     fn name(&self, row: usize) -> String {

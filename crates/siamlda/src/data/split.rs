@@ -31,7 +31,8 @@ impl Split {
 
     /// The split that a word of `name` stands for, as in `train-00000.parquet` or `x_test`.
     pub(super) fn within(name: &str) -> Option<Self> {
-        name.split(|letter: char| !letter.is_alphanumeric()).find_map(Self::from_word)
+        name.split(|letter: char| !letter.is_alphanumeric())
+            .find_map(Self::from_word)
     }
 }
 
@@ -40,8 +41,11 @@ impl FromStr for Split {
 
     /// Takes `train`, `val` and `test` in any letter case, and spellings such as `validation`.
     fn from_str(word: &str) -> Result<Self> {
-        Self::from_word(word)
-            .ok_or_else(|| Error::invalid(format_args!("'{word}' is not a split; use train, val or test")))
+        Self::from_word(word).ok_or_else(|| {
+            Error::invalid(format_args!(
+                "'{word}' is not a split; use train, val or test"
+            ))
+        })
     }
 }
 

@@ -25,13 +25,27 @@ enum Backing {
 impl Store {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
-        let len = file.metadata().map_err(|cause| Error::io(path, cause))?.len();
-        Ok(Self { backing: Backing::File(file), len, location: path.to_owned() })
+        let len = file
+            .metadata()
+            .map_err(|cause| Error::io(path, cause))?
+            .len();
+        Ok(Self {
+            backing: Backing::File(file),
+            len,
+            location: path.to_owned(),
+        })
     }
 
     /// An empty store that moves to a temporary file in `folder` when it outgrows `budget` bytes.
     pub(super) fn growing(budget: usize, folder: PathBuf) -> Self {
-        Self { backing: Backing::Memory { bytes: Vec::new(), budget }, len: 0, location: folder }
+        Self {
+            backing: Backing::Memory {
+                bytes: Vec::new(),
+                budget,
+            },
+            len: 0,
+            location: folder,
+        }
     }
 
     /// An empty store for the content of a compressed file. A data set may need several, so each gets a small share
@@ -42,7 +56,8 @@ impl Store {
 
     /// Reads `reader` to its end, or up to `most` bytes.
     pub(super) fn unpack(reader: impl Read, most: u64) -> Result<Self> {
-        let (mut store, mut reader, mut block) = (Self::for_unpacking()?, reader.take(most), vec![0; 1 << 16]);
+        let (mut store, mut reader, mut block) =
+            (Self::for_unpacking()?, reader.take(most), vec![0; 1 << 16]);
         loop {
             match reader.read(&mut block) {
                 Ok(0) => return Ok(store),
@@ -59,8 +74,12 @@ impl Store {
 
     /// Makes room for `more` bytes, on disk if they would pass the budget.
     pub(super) fn reserve(&mut self, more: u64) -> Result<()> {
-        let Backing::Memory { bytes, budget } = &mut self.backing else { return Ok(()) };
-        if self.len.saturating_add(more) <= *budget as u64 && bytes.try_reserve(more as usize).is_ok() {
+        let Backing::Memory { bytes, budget } = &mut self.backing else {
+            return Ok(());
+        };
+        if self.len.saturating_add(more) <= *budget as u64
+            && bytes.try_reserve(more as usize).is_ok()
+        {
             return Ok(());
         }
         let spill = || {
@@ -77,8 +96,10 @@ impl Store {
         match &mut self.backing {
             Backing::Memory { bytes, .. } => bytes.extend_from_slice(more),
             // On Windows a read by offset moves the cursor.
-            Backing::File(file) => (file.seek(SeekFrom::Start(self.len)).and_then(|_| file.write_all(more)))
-                .map_err(|cause| spill_failed(&self.location, cause))?,
+            Backing::File(file) => (file
+                .seek(SeekFrom::Start(self.len))
+                .and_then(|_| file.write_all(more)))
+            .map_err(|cause| spill_failed(&self.location, cause))?,
         }
         self.len += more.len() as u64;
         Ok(())
@@ -94,16 +115,24 @@ impl Store {
             Backing::Memory { bytes, .. } => Ok(bytes[offset as usize..][..len].into()),
             Backing::File(file) => {
                 let mut bytes = vec![0; len];
-                read_at(file, offset, &mut bytes).map_err(|cause| Error::io(&self.location, cause))?;
+                read_at(file, offset, &mut bytes)
+                    .map_err(|cause| Error::io(&self.location, cause))?;
                 Ok(bytes.into())
             }
         }
     }
 
     /// Lends the bytes to `consume`. It allocates only on a thread's first call.
-    pub(super) fn lend(&self, offset: u64, len: usize, consume: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+    pub(super) fn lend(
+        &self,
+        offset: u64,
+        len: usize,
+        consume: impl FnOnce(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-        let Backing::File(file) = &self.backing else { return consume(&self.read(offset, len)?) };
+        let Backing::File(file) = &self.backing else {
+            return consume(&self.read(offset, len)?);
+        };
         BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(len, 0);
             read_at(file, offset, buffer).map_err(|cause| Error::io(&self.location, cause))?;
@@ -113,20 +142,29 @@ impl Store {
 
     fn check_bounds(&self, offset: u64, len: usize) -> Result<()> {
         let end = offset.saturating_add(len as u64);
-        if end <= self.len { Ok(()) } else { Err(cut_off(end, self.len)) }
+        if end <= self.len {
+            Ok(())
+        } else {
+            Err(cut_off(end, self.len))
+        }
     }
 }
 
 pub(super) fn cut_off(needed: u64, present: u64) -> Error {
-    Error::invalid(format_args!("is cut off: it needs {needed} bytes but has {present}; copy or download it again"))
+    Error::invalid(format_args!(
+        "is cut off: it needs {needed} bytes but has {present}; copy or download it again"
+    ))
 }
 
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::invalid(format_args!("is damaged or cut off ({cause}); copy or download it again"))
+    Error::invalid(format_args!(
+        "is damaged or cut off ({cause}); copy or download it again"
+    ))
 }
 
 fn spill_failed(folder: &Path, cause: io::Error) -> Error {
-    Error::io(folder, cause).about("cannot keep the data beyond SIAMLDA_MEMORY_MB in the cache folder")
+    Error::io(folder, cause)
+        .about("cannot keep the data beyond SIAMLDA_MEMORY_MB in the cache folder")
 }
 
 #[cfg(unix)]
@@ -138,7 +176,11 @@ fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
 fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
     let mut done = 0;
     while done < bytes.len() {
-        match std::os::windows::fs::FileExt::seek_read(file, &mut bytes[done..], offset + done as u64)? {
+        match std::os::windows::fs::FileExt::seek_read(
+            file,
+            &mut bytes[done..],
+            offset + done as u64,
+        )? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             count => done += count,
         }

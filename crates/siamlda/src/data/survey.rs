@@ -82,13 +82,19 @@ impl Dataset {
     /// and leaves them out. The survey is of the returned data set.
     pub fn without_bad(&self, skip_bad: bool, monitor: &dyn Monitor) -> Result<(Self, Survey)> {
         let mut facts = self.inspect(monitor)?;
-        let errors: Vec<String> = facts.iter().filter_map(|facts| facts.as_ref().err()).map(Error::to_string).collect();
+        let errors: Vec<String> = facts
+            .iter()
+            .filter_map(|facts| facts.as_ref().err())
+            .map(Error::to_string)
+            .collect();
         if errors.is_empty() {
             return Ok((self.clone(), Survey::new(self, &facts)));
         }
         let (skipped, total, list) = (errors.len(), self.len(), errors.join("\n  "));
         if skipped == total {
-            return Err(Error::invalid(format_args!("no image can be read:\n  {list}")));
+            return Err(Error::invalid(format_args!(
+                "no image can be read:\n  {list}"
+            )));
         }
         if !skip_bad {
             return Err(Error::invalid(format_args!(
@@ -96,10 +102,19 @@ impl Dataset {
                  go on without them."
             )));
         }
-        monitor.warn(format!("skipped {skipped} of {total} images that cannot be read:\n  {list}"));
-        let good = self.subset(&(0..total).filter(|&index| facts[index].is_ok()).collect::<Vec<_>>());
+        monitor.warn(format!(
+            "skipped {skipped} of {total} images that cannot be read:\n  {list}"
+        ));
+        let good = self.subset(
+            &(0..total)
+                .filter(|&index| facts[index].is_ok())
+                .collect::<Vec<_>>(),
+        );
         facts.retain(Result::is_ok);
-        let survey = Survey { skipped, ..Survey::new(&good, &facts) };
+        let survey = Survey {
+            skipped,
+            ..Survey::new(&good, &facts)
+        };
         Ok((good, survey))
     }
 
@@ -126,7 +141,13 @@ impl Survey {
     fn new(data: &Dataset, facts: &[Result<Facts>]) -> Self {
         let summary = |split: Split| {
             let part = data.split(split)?;
-            Some((split.to_string(), SplitSummary { images: part.len(), classes: Counts::of_classes(&part) }))
+            Some((
+                split.to_string(),
+                SplitSummary {
+                    images: part.len(),
+                    classes: Counts::of_classes(&part),
+                },
+            ))
         };
         let findings = problems::find(data, facts);
         Self {
@@ -137,13 +158,22 @@ impl Survey {
             classes: Counts::of_classes(data),
             splits: Split::ALL.into_iter().filter_map(summary).collect(),
             sizes: Sizes::of(facts),
-            depths: Counts::of(facts.iter().flatten().map(|facts| facts.depth), Depth::to_string),
-            channels: Counts::of(facts.iter().flatten().map(|facts| facts.channels), usize::to_string),
+            depths: Counts::of(
+                facts.iter().flatten().map(|facts| facts.depth),
+                Depth::to_string,
+            ),
+            channels: Counts::of(
+                facts.iter().flatten().map(|facts| facts.channels),
+                usize::to_string,
+            ),
             duplicates_across_splits: findings.duplicates_across_splits,
             unseen_classes: findings.unseen_classes,
             problems: findings.problems,
             is_vectors: data.is_vectors(),
-            fingerprints: facts.iter().map(|facts| facts.as_ref().map_or(0, |facts| facts.fingerprint)).collect(),
+            fingerprints: facts
+                .iter()
+                .map(|facts| facts.as_ref().map_or(0, |facts| facts.fingerprint))
+                .collect(),
         }
     }
 
@@ -164,22 +194,32 @@ impl Survey {
 
     /// The median height and the median width.
     pub(crate) fn typical_size(&self) -> (usize, usize) {
-        self.sizes.as_ref().map_or((1, 1), |sizes| (sizes.height.median, sizes.width.median))
+        self.sizes
+            .as_ref()
+            .map_or((1, 1), |sizes| (sizes.height.median, sizes.width.median))
     }
 
     /// The problems that do not stop a run but may spoil its result.
     pub(crate) fn warnings(&self) -> Vec<String> {
-        self.problems.iter().filter(|problem| problem.is_warning()).map(Problem::to_string).collect()
+        self.problems
+            .iter()
+            .filter(|problem| problem.is_warning())
+            .map(Problem::to_string)
+            .collect()
     }
 
     fn write_classes(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Names come last, because nothing can align columns after letters of unknown width.
         write!(out, "\n{:>9}", "images")?;
-        self.splits.iter().try_for_each(|(name, _)| write!(out, "{name:>9}"))?;
+        self.splits
+            .iter()
+            .try_for_each(|(name, _)| write!(out, "{name:>9}"))?;
         writeln!(out, "  class")?;
         for (class, count) in self.classes.0.iter().take(SHOWN_CLASSES) {
             write!(out, "{count:>9}")?;
-            self.splits.iter().try_for_each(|(_, split)| write!(out, "{:>9}", split.classes.get(class)))?;
+            self.splits
+                .iter()
+                .try_for_each(|(_, split)| write!(out, "{:>9}", split.classes.get(class)))?;
             writeln!(out, "  {}", class.replace(char::is_control, "\u{fffd}"))?;
         }
         match self.classes.0.len().saturating_sub(SHOWN_CLASSES) {
@@ -192,15 +232,27 @@ impl Survey {
 impl fmt::Display for Survey {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "Layout    {}", self.layout)?;
-        writeln!(out, "{:<10}{}", if self.is_vectors { "Vectors" } else { "Images" }, self.images)?;
+        writeln!(
+            out,
+            "{:<10}{}",
+            if self.is_vectors { "Vectors" } else { "Images" },
+            self.images
+        )?;
         writeln!(out, "Classes   {}", self.classes.0.len())?;
         if !self.splits.is_empty() {
-            let splits = self.splits.iter().map(|(name, split)| (name.clone(), split.images));
+            let splits = self
+                .splits
+                .iter()
+                .map(|(name, split)| (name.clone(), split.images));
             writeln!(out, "Splits    {}", Counts(splits.collect()))?;
         }
         match &self.sizes {
             Some(_) if self.is_vectors => writeln!(out, "Features  {}", self.channels)?,
-            Some(sizes) => writeln!(out, "Sizes     {sizes}\nDepths    {}\nChannels  {}", self.depths, self.channels)?,
+            Some(sizes) => writeln!(
+                out,
+                "Sizes     {sizes}\nDepths    {}\nChannels  {}",
+                self.depths, self.channels
+            )?,
             None => {}
         }
         if !self.classes.0.is_empty() {
@@ -210,26 +262,40 @@ impl fmt::Display for Survey {
             return write!(out, "\nNo problems found.");
         }
         write!(out, "\nProblems")?;
-        self.problems.iter().try_for_each(|problem| write!(out, "\n  - {problem}"))
+        self.problems
+            .iter()
+            .try_for_each(|problem| write!(out, "\n  - {problem}"))
     }
 }
 
 impl Counts {
     fn of_classes(data: &Dataset) -> Self {
-        Self(data.classes().iter().cloned().zip(data.class_counts()).collect())
+        Self(
+            data.classes()
+                .iter()
+                .cloned()
+                .zip(data.class_counts())
+                .collect(),
+        )
     }
 
     /// The commonest value comes first.
     fn of<T: Ord>(values: impl Iterator<Item = T>, name: impl Fn(&T) -> String) -> Self {
         let mut counts = BTreeMap::new();
         values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
-        let mut counts: Vec<(String, usize)> = counts.iter().map(|(value, count)| (name(value), *count)).collect();
+        let mut counts: Vec<(String, usize)> = counts
+            .iter()
+            .map(|(value, count)| (name(value), *count))
+            .collect();
         counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         Self(counts)
     }
 
     fn get(&self, wanted: &str) -> usize {
-        self.0.iter().find(|(name, _)| name == wanted).map_or(0, |(_, count)| *count)
+        self.0
+            .iter()
+            .find(|(name, _)| name == wanted)
+            .map_or(0, |(_, count)| *count)
     }
 }
 
@@ -238,25 +304,44 @@ impl fmt::Display for Counts {
         if let [(only, _)] = &self.0[..] {
             return out.write_str(only);
         }
-        let entries: Vec<String> = self.0.iter().map(|(name, count)| format!("{name} ({count})")).collect();
+        let entries: Vec<String> = self
+            .0
+            .iter()
+            .map(|(name, count)| format!("{name} ({count})"))
+            .collect();
         out.write_str(&entries.join(", "))
     }
 }
 
 impl Sizes {
     fn of(facts: &[Result<Facts>]) -> Option<Self> {
-        let sizes = || facts.iter().flatten().map(|facts| (facts.height, facts.width));
+        let sizes = || {
+            facts
+                .iter()
+                .flatten()
+                .map(|facts| (facts.height, facts.width))
+        };
         let mut commonest = Counts::of(sizes(), |(height, width)| format!("{height}x{width}"));
         let distinct = commonest.0.len();
         commonest.0.truncate(LISTED_SIZES);
         let (heights, widths) = sizes().unzip();
-        Some(Self { height: Spread::of(heights)?, width: Spread::of(widths)?, distinct, commonest })
+        Some(Self {
+            height: Spread::of(heights)?,
+            width: Spread::of(widths)?,
+            distinct,
+            commonest,
+        })
     }
 }
 
 impl fmt::Display for Sizes {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { height, width, distinct, commonest } = self;
+        let Self {
+            height,
+            width,
+            distinct,
+            commonest,
+        } = self;
         if *distinct <= LISTED_SIZES {
             return write!(out, "{commonest}, as height x width");
         }
@@ -271,10 +356,17 @@ impl fmt::Display for Sizes {
 impl Spread {
     fn of(mut values: Vec<usize>) -> Option<Self> {
         values.sort_unstable();
-        Some(Self { min: *values.first()?, median: values[values.len() / 2], max: *values.last()? })
+        Some(Self {
+            min: *values.first()?,
+            median: values[values.len() / 2],
+            max: *values.last()?,
+        })
     }
 }
 
-fn as_map<S: Serializer, T: Serialize>(entries: &[(String, T)], serializer: S) -> std::result::Result<S::Ok, S::Error> {
+fn as_map<S: Serializer, T: Serialize>(
+    entries: &[(String, T)],
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
     serializer.collect_map(entries.iter().map(|(name, value)| (name, value)))
 }

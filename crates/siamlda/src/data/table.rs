@@ -26,17 +26,31 @@ pub(crate) struct Column {
 
 impl Column {
     pub(crate) const fn required(names: &'static [&'static str]) -> Self {
-        Self { names, required: true }
+        Self {
+            names,
+            required: true,
+        }
     }
 
     pub(crate) const fn optional(names: &'static [&'static str]) -> Self {
-        Self { names, required: false }
+        Self {
+            names,
+            required: false,
+        }
     }
 
     /// The cells that have the best of the names that occur.
     fn matches(&self, header: &[String]) -> Vec<usize> {
-        let named = |name: &&str| (0..header.len()).filter(|&index| header[index] == *name).collect::<Vec<_>>();
-        self.names.iter().map(named).find(|found| !found.is_empty()).unwrap_or_default()
+        let named = |name: &&str| {
+            (0..header.len())
+                .filter(|&index| header[index] == *name)
+                .collect::<Vec<_>>()
+        };
+        self.names
+            .iter()
+            .map(named)
+            .find(|found| !found.is_empty())
+            .unwrap_or_default()
     }
 }
 
@@ -62,11 +76,26 @@ type Listing = HashMap<String, Option<PathBuf>>;
 impl<const N: usize> CsvFile<N> {
     /// Reads UTF-8 or UTF-16 with any of the usual separators. The header is the first row with every required column.
     pub(crate) fn read(path: &Path, columns: [Column; N]) -> Result<Self> {
-        let size = path.metadata().map_err(|cause| Error::io(path, cause))?.len();
-        ensure!(size <= MAX_BYTES, "{}: is over the limit of {} GiB for a table", path.display(), MAX_BYTES >> 30);
-        let text = files::read_text(path)?.replace("\r\n", "\n").replace('\r', "\n");
+        let size = path
+            .metadata()
+            .map_err(|cause| Error::io(path, cause))?
+            .len();
+        ensure!(
+            size <= MAX_BYTES,
+            "{}: is over the limit of {} GiB for a table",
+            path.display(),
+            MAX_BYTES >> 30
+        );
+        let text = files::read_text(path)?
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
         let (has, rows) = parse(&text, &columns).map_err(|error| error.about(path.display()))?;
-        Ok(Self { rows, has, path: path.to_owned(), listings: RefCell::default() })
+        Ok(Self {
+            rows,
+            has,
+            path: path.to_owned(),
+            listings: RefCell::default(),
+        })
     }
 
     /// An error about one row.
@@ -80,35 +109,69 @@ impl<const N: usize> CsvFile<N> {
         let folder = self.path.parent().unwrap_or(Path::new(""));
         let portable = PathBuf::from(cell.replace('\\', "/"));
         let expected = folder.join(&portable);
-        let exact = [&expected, &folder.join(cell), &portable].into_iter().find(|path| path.exists()).cloned();
-        exact.or_else(|| self.in_any_case(folder, &portable)).unwrap_or(expected)
+        let exact = [&expected, &folder.join(cell), &portable]
+            .into_iter()
+            .find(|path| path.exists())
+            .cloned();
+        exact
+            .or_else(|| self.in_any_case(folder, &portable))
+            .unwrap_or(expected)
     }
 
     fn in_any_case(&self, folder: &Path, relative: &Path) -> Option<PathBuf> {
         let mut listings = self.listings.borrow_mut();
-        relative.components().try_fold(folder.to_owned(), |folder, component| match component {
-            Component::Normal(name) if !folder.join(name).exists() => {
-                let listing = listings.entry(folder.clone()).or_insert_with(|| list(&folder));
-                Some(folder.join(listing.get(&name.to_string_lossy().to_lowercase())?.as_ref()?))
-            }
-            other => Some(folder.join(other)),
-        })
+        relative
+            .components()
+            .try_fold(folder.to_owned(), |folder, component| match component {
+                Component::Normal(name) if !folder.join(name).exists() => {
+                    let listing = listings
+                        .entry(folder.clone())
+                        .or_insert_with(|| list(&folder));
+                    Some(
+                        folder.join(
+                            listing
+                                .get(&name.to_string_lossy().to_lowercase())?
+                                .as_ref()?,
+                        ),
+                    )
+                }
+                other => Some(folder.join(other)),
+            })
     }
 }
 
 fn list(folder: &Path) -> Listing {
     let mut listing = Listing::new();
-    let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-    for name in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name()) {
+    let folder = if folder.as_os_str().is_empty() {
+        Path::new(".")
+    } else {
+        folder
+    };
+    for name in fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.file_name())
+    {
         let key = name.to_string_lossy().to_lowercase();
-        listing.entry(key).and_modify(|shared| *shared = None).or_insert(Some(name.into()));
+        listing
+            .entry(key)
+            .and_modify(|shared| *shared = None)
+            .or_insert(Some(name.into()));
     }
     listing
 }
 
 fn parse<const N: usize>(text: &str, columns: &[Column; N]) -> Result<([bool; N], Vec<Row<N>>)> {
-    ensure!(!text.contains('\0'), "is not UTF-8 text; save it as CSV in UTF-8");
-    let Header { separator, line: header_line, names } = find_header(text, columns)?;
+    ensure!(
+        !text.contains('\0'),
+        "is not UTF-8 text; save it as CSV in UTF-8"
+    );
+    let Header {
+        separator,
+        line: header_line,
+        names,
+    } = find_header(text, columns)?;
     let mut positions = [None; N];
     for (position, column) in positions.iter_mut().zip(columns) {
         let found = column.matches(&names);
@@ -123,15 +186,22 @@ fn parse<const N: usize>(text: &str, columns: &[Column; N]) -> Result<([bool; N]
 
     let mut rows = Vec::new();
     for (line, record) in records(text, separator).filter(|(line, _)| *line > header_line) {
-        let cells = positions.map(|position| clean(position.and_then(|index| record.get(index)).unwrap_or("")));
+        let cells = positions
+            .map(|position| clean(position.and_then(|index| record.get(index)).unwrap_or("")));
         // Tables that were pasted together repeat their header.
-        let repeats_header =
-            record.len() == names.len() && record.iter().zip(&names).all(|(cell, name)| plain(cell) == *name);
+        let repeats_header = record.len() == names.len()
+            && record
+                .iter()
+                .zip(&names)
+                .all(|(cell, name)| plain(cell) == *name);
         if repeats_header || record.iter().all(|cell| clean(cell).is_empty()) {
             continue;
         }
         ensure!(
-            record.iter().skip(names.len()).all(|cell| clean(cell).is_empty()),
+            record
+                .iter()
+                .skip(names.len())
+                .all(|cell| clean(cell).is_empty()),
             "line {line} has {} cells but the header has {}; put quotes around a cell that contains '{}'",
             record.len(),
             names.len(),
@@ -141,7 +211,11 @@ fn parse<const N: usize>(text: &str, columns: &[Column; N]) -> Result<([bool; N]
             !cells.iter().any(|cell| cell.contains('\n')),
             "line {line}: a cell runs over several lines; look for a quote that is not closed"
         );
-        if let Some((_, column)) = cells.iter().zip(columns).find(|(cell, column)| column.required && cell.is_empty()) {
+        if let Some((_, column)) = cells
+            .iter()
+            .zip(columns)
+            .find(|(cell, column)| column.required && cell.is_empty())
+        {
             return Err(Error::invalid(format_args!(
                 "line {line} has no '{}'; fill it in or remove the row",
                 column.names[0]
@@ -149,7 +223,10 @@ fn parse<const N: usize>(text: &str, columns: &[Column; N]) -> Result<([bool; N]
         }
         rows.push(Row { line, cells });
     }
-    ensure!(!rows.is_empty(), "has no rows below its header on line {header_line}");
+    ensure!(
+        !rows.is_empty(),
+        "has no rows below its header on line {header_line}"
+    );
     Ok((positions.map(|position| position.is_some()), rows))
 }
 
@@ -163,44 +240,88 @@ struct Header {
 fn find_header(text: &str, columns: &[Column]) -> Result<Header> {
     let candidates = SEPARATORS.into_iter().flat_map(|separator| {
         let rows = records(text, separator).take(MOST_ROWS_BEFORE_HEADER + 1);
-        rows.map(move |(line, record)| Header { separator, line, names: record.iter().map(plain).collect() })
+        rows.map(move |(line, record)| Header {
+            separator,
+            line,
+            names: record.iter().map(plain).collect(),
+        })
     });
     let has = |header: &Header, column: &Column| !column.matches(&header.names).is_empty();
-    let complete = candidates.filter(|header| columns.iter().all(|column| !column.required || has(header, column)));
+    let complete = candidates.filter(|header| {
+        columns
+            .iter()
+            .all(|column| !column.required || has(header, column))
+    });
     let missing = |header: &Header| columns.iter().filter(|column| !has(header, column)).count();
-    complete.min_by_key(|header| (missing(header), header.line)).ok_or_else(|| {
-        let names = |required: bool| {
-            let chosen = columns.iter().filter(|column| column.required == required);
-            chosen.map(|column| column.names[0]).collect::<Vec<_>>().join(",")
-        };
-        let optional = if names(false).is_empty() { String::new() } else { format!(", and may name {}", names(false)) };
-        let first: String = text.lines().find(|line| !line.trim().is_empty()).unwrap_or("").chars().take(80).collect();
-        Error::invalid(format_args!(
-            "has no header row; one must name {}{optional}. It starts with {first:?}",
-            names(true)
-        ))
-    })
+    complete
+        .min_by_key(|header| (missing(header), header.line))
+        .ok_or_else(|| {
+            let names = |required: bool| {
+                let chosen = columns.iter().filter(|column| column.required == required);
+                chosen
+                    .map(|column| column.names[0])
+                    .collect::<Vec<_>>()
+                    .join(",")
+            };
+            let optional = if names(false).is_empty() {
+                String::new()
+            } else {
+                format!(", and may name {}", names(false))
+            };
+            let first: String = text
+                .lines()
+                .find(|line| !line.trim().is_empty())
+                .unwrap_or("")
+                .chars()
+                .take(80)
+                .collect();
+            Error::invalid(format_args!(
+                "has no header row; one must name {}{optional}. It starts with {first:?}",
+                names(true)
+            ))
+        })
 }
 
 /// Each record, with the line on which it starts.
 fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
-    let reader =
-        ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    let reader = ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes());
     // Valid UTF-8 in memory, with rows of any length, leaves the reader nothing to fail on.
     reader.into_records().flatten().map(move |record| {
         // The reader's position is before the empty lines that it skipped.
-        let (line, byte) = record.position().map_or((1, 0), |start| (start.line() as usize, start.byte() as usize));
-        (line + text.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count(), record)
+        let (line, byte) = record.position().map_or((1, 0), |start| {
+            (start.line() as usize, start.byte() as usize)
+        });
+        (
+            line + text.as_bytes()[byte..]
+                .iter()
+                .take_while(|&&byte| byte == b'\n')
+                .count(),
+            record,
+        )
     })
 }
 
 fn clean(cell: &str) -> String {
-    let trimmed = cell.trim_matches(|letter: char| letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}'));
+    let trimmed = cell.trim_matches(|letter: char| {
+        letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}')
+    });
     // After `, ` the reader takes quotes as part of the cell.
-    let inner = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    inner.filter(|inner| cell.starts_with(' ') && !inner.contains('"')).unwrap_or(trimmed).to_owned()
+    let inner = trimmed
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'));
+    inner
+        .filter(|inner| cell.starts_with(' ') && !inner.contains('"'))
+        .unwrap_or(trimmed)
+        .to_owned()
 }
 
 fn plain(name: &str) -> String {
-    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|letter| letter.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }

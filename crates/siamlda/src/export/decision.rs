@@ -14,7 +14,12 @@ pub(super) fn add_outputs(graph: &mut Graph, model: &Model, descriptors: &Both<V
         let means = graph.floats(&[classes, means.dim()], means.values());
         let differences = graph.node("Sub", &[rows, means], &[]);
         let squares = graph.reduce("ReduceSumSquare", differences, &[2], false);
-        with_constant(graph, "Mul", squares, decision.scales.iter().map(|&scale| scale.into()))
+        with_constant(
+            graph,
+            "Mul",
+            squares,
+            decision.scales.iter().map(|&scale| scale.into()),
+        )
     };
 
     let squares = scaled_squares(graph, class_space);
@@ -24,10 +29,18 @@ pub(super) fn add_outputs(graph: &mut Graph, model: &Model, descriptors: &Both<V
     let logits = with_constant(graph, "Add", logits, decision.log_priors.iter().copied());
     let probabilities = graph.node("Softmax", &[logits], &[("axis", Attribute::Int(1))]);
     graph.output("probabilities", probabilities, Element::F32, &[classes]);
-    let class = graph.node("ArgMax", &[logits], &[("axis", Attribute::Int(1)), ("keepdims", Attribute::Int(0))]);
+    let class = graph.node(
+        "ArgMax",
+        &[logits],
+        &[("axis", Attribute::Int(1)), ("keepdims", Attribute::Int(0))],
+    );
     graph.output("class_index", class, Element::I64, &[]);
 
-    let squares = if unknown_space == class_space { squares } else { scaled_squares(graph, unknown_space) };
+    let squares = if unknown_space == class_space {
+        squares
+    } else {
+        scaled_squares(graph, unknown_space)
+    };
     let nearest = graph.reduce("ReduceMin", squares, &[1], false);
     let score = graph.node("Sqrt", &[nearest], &[]);
     graph.output("unknown_score", score, Element::F32, &[]);
@@ -38,7 +51,12 @@ pub(super) fn add_outputs(graph: &mut Graph, model: &Model, descriptors: &Both<V
 }
 
 /// Applies `operator` to `input` and one number, or one for each class.
-fn with_constant(graph: &mut Graph, operator: &str, input: Value, numbers: impl IntoIterator<Item = f64>) -> Value {
+fn with_constant(
+    graph: &mut Graph,
+    operator: &str,
+    input: Value,
+    numbers: impl IntoIterator<Item = f64>,
+) -> Value {
     let numbers: Vec<f32> = numbers.into_iter().map(|number| number as f32).collect();
     let constant = graph.floats(&[numbers.len()], &numbers);
     graph.node(operator, &[input, constant], &[])
@@ -50,6 +68,9 @@ pub(super) fn log_one_plus(graph: &mut Graph, x: Value) -> Value {
     let u = with_constant(graph, "Add", x, [1.0]);
     let kept = with_constant(graph, "Sub", u, [1.0]);
     let lost = graph.node("Sub", &[x, kept], &[]);
-    let (logarithm, correction) = (graph.node("Log", &[u], &[]), graph.node("Div", &[lost, u], &[]));
+    let (logarithm, correction) = (
+        graph.node("Log", &[u], &[]),
+        graph.node("Div", &[lost, u], &[]),
+    );
     graph.node("Add", &[logarithm, correction], &[])
 }

@@ -14,8 +14,14 @@ impl Preprocess {
     /// The normalisation of each channel as `(value − centre) × scale`, for values on the scale where white is 1.
     pub(crate) fn unit_normalisation(&self) -> (Vec<f32>, Vec<f32>) {
         let [low, high] = self.range.map(f64::from);
-        let centre = self.mean.iter().map(|&mean| (low + f64::from(mean) * (high - low)) as f32);
-        let scale = self.std.iter().map(|&std| ((high - low) * f64::from(std)).recip() as f32);
+        let centre = self
+            .mean
+            .iter()
+            .map(|&mean| (low + f64::from(mean) * (high - low)) as f32);
+        let scale = self
+            .std
+            .iter()
+            .map(|&std| ((high - low) * f64::from(std)).recip() as f32);
         (centre.collect(), scale.collect())
     }
 }
@@ -37,7 +43,12 @@ pub(super) fn descriptors(model: &Model) -> Result<(Graph, Both<Value>)> {
             (graph, input)
         }
     };
-    let Encoder { network, mirror_view, whitening, .. } = &*model.encoder;
+    let Encoder {
+        network,
+        mirror_view,
+        whitening,
+        ..
+    } = &*model.encoder;
     let mut input = normalise(&mut graph, input, &model.preprocess);
     if *mirror_view {
         // One pass over both views stores the weights once.
@@ -54,17 +65,32 @@ pub(super) fn descriptors(model: &Model) -> Result<(Graph, Both<Value>)> {
         false => rows,
     };
 
-    let (outputs, features) = add_network(&mut graph, network, input, model.preprocess.is_vectors());
+    let (outputs, features) =
+        add_network(&mut graph, network, input, model.preprocess.is_vectors());
     let discriminant = blend(&mut graph, outputs, network.outputs());
     let (width, dim) = (network.features(), model.dim(Space::Features));
-    let (features, centre) = (blend(&mut graph, features, width), graph.floats(&[width], &whitening.centre));
+    let (features, centre) = (
+        blend(&mut graph, features, width),
+        graph.floats(&[width], &whitening.centre),
+    );
     let centred = graph.node("Sub", &[features, centre], &[]);
     let features = graph.linear(centred, &whitening.axes, &vec![0.0; dim]);
-    Ok((graph, Both { discriminant, features }))
+    Ok((
+        graph,
+        Both {
+            discriminant,
+            features,
+        },
+    ))
 }
 
 fn declare_input(graph: &mut Graph, preprocess: &Preprocess) -> Value {
-    let &Preprocess { height, width, channels, .. } = preprocess;
+    let &Preprocess {
+        height,
+        width,
+        channels,
+        ..
+    } = preprocess;
     match preprocess.is_vectors() {
         true => graph.input("vector", Element::F32, &[channels]),
         false => graph.input("image", Element::F32, &[channels, height, width]),

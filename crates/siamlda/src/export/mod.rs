@@ -22,12 +22,25 @@ impl Model {
     /// It has the output `is_unknown` only if the model has a threshold.
     pub fn export_onnx(&self) -> Result<Vec<u8>> {
         let (mut graph, descriptors) = layers::descriptors(self)?;
-        for (name, space) in [("descriptor", Space::Discriminant), ("features", Space::Features)] {
-            graph.output(name, *descriptors.get(space), Element::F32, &[self.dim(space)]);
+        for (name, space) in [
+            ("descriptor", Space::Discriminant),
+            ("features", Space::Features),
+        ] {
+            graph.output(
+                name,
+                *descriptors.get(space),
+                Element::F32,
+                &[self.dim(space)],
+            );
         }
         decision::add_outputs(&mut graph, self, &descriptors);
         for (key, value) in self.onnx_metadata() {
-            graph.metadata(key, &value.as_str().map_or_else(|| value.to_string(), String::from));
+            graph.metadata(
+                key,
+                &value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), String::from),
+            );
         }
         graph.into_bytes()
     }
@@ -39,7 +52,10 @@ impl Model {
 
     /// All that another runtime needs in order to feed the graph and to read its outputs.
     fn onnx_metadata(&self) -> Vec<(&'static str, Value)> {
-        let preprocess = self.frozen.as_ref().map_or(&self.preprocess, |frozen| &frozen.preprocess);
+        let preprocess = self
+            .frozen
+            .as_ref()
+            .map_or(&self.preprocess, |frozen| &frozen.preprocess);
         let mut entries = vec![
             ("class_names", json!(self.classes)),
             ("unknown_threshold", json!(self.decision().threshold)),

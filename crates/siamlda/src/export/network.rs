@@ -4,9 +4,19 @@ use crate::net::{Activation, BATCH_NORM_EPSILON, GlobalPool, Network};
 use crate::onnx::{Attribute, Graph, Value};
 
 /// Returns the network's outputs and its features.
-pub(super) fn add_network(graph: &mut Graph, network: &Network, input: Value, is_vectors: bool) -> (Value, Value) {
-    let maps = (0..network.conv.len()).fold(input, |maps, index| block(graph, network, index, maps));
-    let mut values = if is_vectors { maps } else { pool(graph, network, maps) };
+pub(super) fn add_network(
+    graph: &mut Graph,
+    network: &Network,
+    input: Value,
+    is_vectors: bool,
+) -> (Value, Value) {
+    let maps =
+        (0..network.conv.len()).fold(input, |maps, index| block(graph, network, index, maps));
+    let mut values = if is_vectors {
+        maps
+    } else {
+        pool(graph, network, maps)
+    };
     let mut last_input = values;
     for (index, layer) in network.linear.iter().enumerate() {
         if index > 0 {
@@ -29,12 +39,17 @@ pub(super) fn add_network(graph: &mut Graph, network: &Network, input: Value, is
 
 /// A convolution with its batch norm folded in, the activation and the pooling.
 fn block(graph: &mut Graph, network: &Network, index: usize, input: Value) -> Value {
-    let (slots, conv, weights) = (&network.conv[index], &network.architecture.conv[index], &network.weights);
+    let (slots, conv, weights) = (
+        &network.conv[index],
+        &network.architecture.conv[index],
+        &network.weights,
+    );
     let (inputs, outputs, stored) = (slots.input[2], conv.channels, slots.filter.of(weights));
     let (mut filter, mut bias) = (Vec::with_capacity(stored.len()), Vec::new());
     for output in 0..outputs {
         let [gain, shift, mean, variance] =
-            [&slots.gain, &slots.bias, &slots.mean, &slots.variance].map(|slot| f64::from(slot.of(weights)[output]));
+            [&slots.gain, &slots.bias, &slots.mean, &slots.variance]
+                .map(|slot| f64::from(slot.of(weights)[output]));
         let scale = gain / (variance + BATCH_NORM_EPSILON).sqrt();
         // We store [tap][input][output], and ONNX wants [output][input][tap].
         let taps = (0..inputs * 9).map(|at| stored[(at % 9 * inputs + at / 9) * outputs + output]);
@@ -45,14 +60,24 @@ fn block(graph: &mut Graph, network: &Network, index: usize, input: Value) -> Va
     let active = match conv.activation {
         Activation::Relu => graph.node("Relu", &[raw], &[]),
         Activation::HardGelu => {
-            let slope = [("alpha", Attribute::Float(0.25)), ("beta", Attribute::Float(0.5))];
+            let slope = [
+                ("alpha", Attribute::Float(0.25)),
+                ("beta", Attribute::Float(0.5)),
+            ];
             let gate = graph.node("HardSigmoid", &[raw], &slope);
             graph.node("Mul", &[raw, gate], &[])
         }
         Activation::None => raw,
     };
-    let window = [("kernel_shape", Attribute::Ints(&[2, 2])), ("strides", Attribute::Ints(&[2, 2]))];
-    if conv.pool { graph.node("MaxPool", &[active], &window) } else { active }
+    let window = [
+        ("kernel_shape", Attribute::Ints(&[2, 2])),
+        ("strides", Attribute::Ints(&[2, 2])),
+    ];
+    if conv.pool {
+        graph.node("MaxPool", &[active], &window)
+    } else {
+        active
+    }
 }
 
 fn pool(graph: &mut Graph, network: &Network, maps: Value) -> Value {

@@ -16,26 +16,50 @@ const DIM: usize = 4;
 
 fn points() -> (Vec<f32>, Dataset) {
     let mut rng = Rng::new(0, "test");
-    let values: Vec<f32> = (0..90 * DIM).map(|at| rng.normal() + 2.0 * f32::from(at % DIM == at / DIM % 3)).collect();
+    let values: Vec<f32> = (0..90 * DIM)
+        .map(|at| rng.normal() + 2.0 * f32::from(at % DIM == at / DIM % 3))
+        .collect();
     let labels: Vec<String> = (0..90).map(|row| (row % 3).to_string()).collect();
-    (values.clone(), Dataset::from_vectors(DIM, values).unwrap().with_labels(&labels).unwrap())
+    (
+        values.clone(),
+        Dataset::from_vectors(DIM, values)
+            .unwrap()
+            .with_labels(&labels)
+            .unwrap(),
+    )
 }
 
 fn run(onnx: Vec<u8>, vectors: &[f32], output: &str) -> Vec<f32> {
-    let onnx = rten::ModelOptions::with_all_ops().enable_optimization(false).load(onnx).unwrap();
+    let onnx = rten::ModelOptions::with_all_ops()
+        .enable_optimization(false)
+        .load(onnx)
+        .unwrap();
     let input = rten::ValueView::from_shape([vectors.len() / DIM, DIM], vectors).unwrap();
-    let options = rten::RunOptions::default().with_thread_pool(Some(Arc::new(rten::ThreadPool::with_num_threads(1))));
+    let options = rten::RunOptions::default()
+        .with_thread_pool(Some(Arc::new(rten::ThreadPool::with_num_threads(1))));
     let [from, to] = ["vector", output].map(|name| onnx.node_id(name).unwrap());
-    let [found] = onnx.run_n(vec![(from, input.into())], [to], Some(options)).unwrap();
+    let [found] = onnx
+        .run_n(vec![(from, input.into())], [to], Some(options))
+        .unwrap();
     found.into_shape_vec::<f32, 2>().unwrap().1
 }
 
 fn assert_same_probabilities(model: &Model, runtime: &Runtime) {
     let (values, data) = points();
     let found = run(model.export_onnx().unwrap(), &values, "probabilities");
-    let expected: Vec<f32> = model.predict(&data, runtime).unwrap().into_iter().flat_map(|p| p.probabilities).collect();
+    let expected: Vec<f32> = model
+        .predict(&data, runtime)
+        .unwrap()
+        .into_iter()
+        .flat_map(|p| p.probabilities)
+        .collect();
     assert_eq!(found.len(), expected.len());
-    assert!(found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() < 1e-5));
+    assert!(
+        found
+            .iter()
+            .zip(&expected)
+            .all(|(found, expected)| (found - expected).abs() < 1e-5)
+    );
 }
 
 #[test]
@@ -43,11 +67,22 @@ fn priors_and_enrolled_classes_survive() {
     let runtime = Runtime::new(Some(1), Precision::F32).unwrap();
     let mut settings = Settings::default();
     settings.set("arch", "lda").unwrap();
-    let model = Training::new(&points().1).settings(settings).run(&runtime).unwrap().model;
+    let model = Training::new(&points().1)
+        .settings(settings)
+        .run(&runtime)
+        .unwrap()
+        .model;
     assert_same_probabilities(&model, &runtime);
 
-    let new = Dataset::from_vectors(DIM, vec![1.0; DIM]).unwrap().with_labels(&["new"]).unwrap();
-    let enrolled = model.enroll(&new, false, &runtime).unwrap().with_priors(&[1.0, 2.0, 3.0, 4.0]).unwrap();
+    let new = Dataset::from_vectors(DIM, vec![1.0; DIM])
+        .unwrap()
+        .with_labels(&["new"])
+        .unwrap();
+    let enrolled = model
+        .enroll(&new, false, &runtime)
+        .unwrap()
+        .with_priors(&[1.0, 2.0, 3.0, 4.0])
+        .unwrap();
     assert_same_probabilities(&enrolled, &runtime);
 }
 
@@ -57,7 +92,13 @@ fn the_logarithm_keeps_tiny_ratios() {
     let input = graph.input("vector", Element::F32, &[DIM]);
     let logarithm = log_one_plus(&mut graph, input);
     graph.output("logarithm", logarithm, Element::F32, &[DIM]);
-    for (found, ratio) in run(graph.into_bytes().unwrap(), &ratios, "logarithm").into_iter().zip(ratios) {
-        assert!((found / ratio.ln_1p() - 1.0).abs() < 1e-6, "{found} for {ratio}");
+    for (found, ratio) in run(graph.into_bytes().unwrap(), &ratios, "logarithm")
+        .into_iter()
+        .zip(ratios)
+    {
+        assert!(
+            (found / ratio.ln_1p() - 1.0).abs() < 1e-6,
+            "{found} for {ratio}"
+        );
     }
 }

@@ -17,7 +17,10 @@ use crate::model::{Model, Space};
 use crate::net::Runtime;
 use crate::stats::neighbours::{Gallery, Neighbour};
 
-const FORMAT: Format = Format { kind: "index", version: 1 };
+const FORMAT: Format = Format {
+    kind: "index",
+    version: 1,
+};
 /// The scan numbers rows with 32 bits.
 const MOST_ROWS: usize = u32::MAX as usize;
 
@@ -42,7 +45,13 @@ impl Index {
     /// An empty index, which keeps its own copy of the model.
     pub fn new(model: &Model, space: Space) -> Self {
         let gallery = Gallery::new(&[], model.dim(space));
-        Self { model: model.clone(), space, gallery, names: Texts::default(), labels: Texts::default() }
+        Self {
+            model: model.clone(),
+            space,
+            gallery,
+            names: Texts::default(),
+            labels: Texts::default(),
+        }
     }
 
     /// The model that describes the images and the queries.
@@ -77,10 +86,14 @@ impl Index {
 
     /// Adds a row for each image, after the present ones. If it fails, nothing is added.
     pub fn add(&mut self, data: &Dataset, runtime: &Runtime) -> Result<()> {
-        self.append(self.model.embed(data, self.space, runtime)?.values(), runtime)?;
+        self.append(
+            self.model.embed(data, self.space, runtime)?.values(),
+            runtime,
+        )?;
         for index in 0..data.len() {
             self.names.push(&data.name(index));
-            self.labels.push(data.label(index).map_or("", |label| &data.classes()[label]));
+            self.labels
+                .push(data.label(index).map_or("", |label| &data.classes()[label]));
         }
         Ok(())
     }
@@ -97,12 +110,26 @@ impl Index {
     }
 
     /// The `k` nearest rows for each image, nearest first, or all if there are fewer. Ties go to the earlier row.
-    pub fn search(&self, queries: &Dataset, k: usize, runtime: &Runtime) -> Result<Vec<Vec<Neighbour>>> {
-        self.search_descriptors(self.model.embed(queries, self.space, runtime)?.values(), k, runtime)
+    pub fn search(
+        &self,
+        queries: &Dataset,
+        k: usize,
+        runtime: &Runtime,
+    ) -> Result<Vec<Vec<Neighbour>>> {
+        self.search_descriptors(
+            self.model.embed(queries, self.space, runtime)?.values(),
+            k,
+            runtime,
+        )
     }
 
     /// As [`Index::search`], for descriptors that lie one after another.
-    pub fn search_descriptors(&self, queries: &[f32], k: usize, runtime: &Runtime) -> Result<Vec<Vec<Neighbour>>> {
+    pub fn search_descriptors(
+        &self,
+        queries: &[f32],
+        k: usize,
+        runtime: &Runtime,
+    ) -> Result<Vec<Vec<Neighbour>>> {
         self.check(queries)?;
         Ok(runtime.install(|| self.gallery.nearest(queries, k)))
     }
@@ -122,17 +149,31 @@ impl Index {
         let (model, descriptors) = (self.model.to_bytes()?, self.gallery.descriptors());
         let mut file = Writer::default();
         file.add("model", &[model.len()], &model);
-        file.add("descriptors", &[self.len(), self.gallery.dim()], &descriptors);
+        file.add(
+            "descriptors",
+            &[self.len(), self.gallery.dim()],
+            &descriptors,
+        );
         self.names.write(&mut file, ["names.text", "names.ends"]);
         self.labels.write(&mut file, ["labels.text", "labels.ends"]);
-        file.finish(FORMAT, &Header { space: self.space, count: self.len() })
+        file.finish(
+            FORMAT,
+            &Header {
+                space: self.space,
+                count: self.len(),
+            },
+        )
     }
 
     /// Reads the content of an index file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (file, Header { space, count }) = Reader::open(bytes, FORMAT)?;
-        let model = Model::from_bytes(file.bytes::<u8>("model", None)?).map_err(|error| error.about("its model"))?;
-        ensure!(count <= MOST_ROWS, "has {count} rows, and the limit is {MOST_ROWS}");
+        let model = Model::from_bytes(file.bytes::<u8>("model", None)?)
+            .map_err(|error| error.about("its model"))?;
+        ensure!(
+            count <= MOST_ROWS,
+            "has {count} rows, and the limit is {MOST_ROWS}"
+        );
         let dim = model.dim(space);
         Ok(Self {
             gallery: Gallery::new(&file.finite("descriptors", &[count, dim])?, dim),
@@ -146,22 +187,38 @@ impl Index {
     fn append(&mut self, descriptors: &[f32], runtime: &Runtime) -> Result<()> {
         self.check(descriptors)?;
         let rows = self.len() + descriptors.len() / self.gallery.dim();
-        ensure!(rows <= MOST_ROWS, "an index holds at most {MOST_ROWS} rows; start another");
+        ensure!(
+            rows <= MOST_ROWS,
+            "an index holds at most {MOST_ROWS} rows; start another"
+        );
         runtime.install(|| self.gallery.append(descriptors));
         Ok(())
     }
 
     fn check(&self, descriptors: &[f32]) -> Result<()> {
         let (count, dim) = (descriptors.len(), self.gallery.dim());
-        ensure!(count.is_multiple_of(dim), "{count} values do not divide into descriptors of {dim}");
+        ensure!(
+            count.is_multiple_of(dim),
+            "{count} values do not divide into descriptors of {dim}"
+        );
         let faulty = descriptors.iter().position(|value| !value.is_finite());
-        ensure!(faulty.is_none(), "descriptor {} holds a number that is not finite", faulty.unwrap_or(0) / dim);
+        ensure!(
+            faulty.is_none(),
+            "descriptor {} holds a number that is not finite",
+            faulty.unwrap_or(0) / dim
+        );
         Ok(())
     }
 }
 
 impl fmt::Debug for Index {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Index({} rows of {} numbers, {} space)", self.len(), self.gallery.dim(), self.space)
+        write!(
+            formatter,
+            "Index({} rows of {} numbers, {} space)",
+            self.len(),
+            self.gallery.dim(),
+            self.space
+        )
     }
 }

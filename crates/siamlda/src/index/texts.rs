@@ -30,9 +30,16 @@ impl Texts {
 
     pub(super) fn read(file: &Reader<'_>, [text, ends]: [&str; 2], count: usize) -> Result<Self> {
         let joined = str::from_utf8(file.bytes::<u8>(text, None)?);
-        let joined = joined.map_err(|_| Error::invalid(format_args!("the tensor {text} is not UTF-8")))?;
-        let texts = Self { joined: joined.into(), ends: file.values(ends, Some(&[count]))? };
-        ensure!((0..count).all(|index| texts.get(index).is_some()), "the tensor {ends} does not divide {text}");
+        let joined =
+            joined.map_err(|_| Error::invalid(format_args!("the tensor {text} is not UTF-8")))?;
+        let texts = Self {
+            joined: joined.into(),
+            ends: file.values(ends, Some(&[count]))?,
+        };
+        ensure!(
+            (0..count).all(|index| texts.get(index).is_some()),
+            "the tensor {ends} does not divide {text}"
+        );
         Ok(texts)
     }
 }

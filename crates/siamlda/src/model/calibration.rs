@@ -28,7 +28,10 @@ pub struct Rates {
 
 impl Default for Rates {
     fn default() -> Self {
-        Self { false_reject_rate: 0.05, false_accept_rate: 0.01 }
+        Self {
+            false_reject_rate: 0.05,
+            false_accept_rate: 0.01,
+        }
     }
 }
 
@@ -62,27 +65,44 @@ pub(super) struct Fit {
 impl Calibration {
     /// Checks values that were read from a file.
     pub(super) fn validate(&self, classes: usize) -> Result<()> {
-        let are_shares = |priors: &Vec<f64>| priors.iter().all(|&prior| prior > 0.0 && prior <= 1.0);
-        let usable = self.priors.as_ref().is_none_or(|priors| priors.len() == classes && are_shares(priors));
+        let are_shares =
+            |priors: &Vec<f64>| priors.iter().all(|&prior| prior > 0.0 && prior <= 1.0);
+        let usable = self
+            .priors
+            .as_ref()
+            .is_none_or(|priors| priors.len() == classes && are_shares(priors));
         ensure!(usable, "has a damaged list of priors");
-        [self.fits.discriminant, self.fits.features].iter().try_for_each(|fit| {
-            fit.posterior.validate()?;
-            fit.unknown.as_ref().map_or(Ok(()), Threshold::validate)?;
-            fit.verifier.as_ref().map_or(Ok(()), Verifier::validate)
-        })
+        [self.fits.discriminant, self.fits.features]
+            .iter()
+            .try_for_each(|fit| {
+                fit.posterior.validate()?;
+                fit.unknown.as_ref().map_or(Ok(()), Threshold::validate)?;
+                fit.verifier.as_ref().map_or(Ok(()), Verifier::validate)
+            })
     }
 
     /// Returns the number of held-out images that the rate needs, if there are fewer.
     fn set_unknown_thresholds(&mut self, rate: f64) -> Option<usize> {
-        let raised = |quantile: Threshold| Threshold { value: quantile.value * (1.0 + UNKNOWN_MARGIN), ..quantile };
-        let thresholds = Both::from_fn(|space| Threshold::upper(self.unknown_scores.get(space), rate).map(raised));
-        self.fits = Both::from_fn(|space| Fit { unknown: thresholds.get(space).ok(), ..*self.fits.get(space) });
+        let raised = |quantile: Threshold| Threshold {
+            value: quantile.value * (1.0 + UNKNOWN_MARGIN),
+            ..quantile
+        };
+        let thresholds = Both::from_fn(|space| {
+            Threshold::upper(self.unknown_scores.get(space), rate).map(raised)
+        });
+        self.fits = Both::from_fn(|space| Fit {
+            unknown: thresholds.get(space).ok(),
+            ..*self.fits.get(space)
+        });
         thresholds.discriminant.err()
     }
 }
 
 fn check_rate(name: &str, rate: f64) -> Result<()> {
-    ensure!(rate > 0.0 && rate < 1.0, "the {name} rate is {rate}; give a fraction between 0 and 1, such as 0.05");
+    ensure!(
+        rate > 0.0 && rate < 1.0,
+        "the {name} rate is {rate}; give a fraction between 0 and 1, such as 0.05"
+    );
     Ok(())
 }
 
@@ -97,8 +117,11 @@ impl Model {
         ensure!(!data.is_empty(), "there are no images to calibrate on");
         let (monitor, (_, labels)) = (runtime.monitor(), self.match_classes(data, None)?);
         let mut all = self.no_descriptors();
-        let fingerprints = self.describe_and_fingerprint(data, runtime, |batch| all.append(&batch))?;
-        let fresh: Vec<usize> = (0..data.len()).filter(|&row| !self.has_seen(fingerprints[row])).collect();
+        let fingerprints =
+            self.describe_and_fingerprint(data, runtime, |batch| all.append(&batch))?;
+        let fresh: Vec<usize> = (0..data.len())
+            .filter(|&row| !self.has_seen(fingerprints[row]))
+            .collect();
         ensure!(
             !fresh.is_empty(),
             "{}: the model was trained on or enrolled from all of these images, so they would make it too sure; \
@@ -106,20 +129,36 @@ impl Model {
             data.origin()
         );
         if let seen @ 1.. = data.len() - fresh.len() {
-            monitor.warn(format!("left out {seen} of {} images, which the model was trained on", data.len()));
+            monitor.warn(format!(
+                "left out {seen} of {} images, which the model was trained on",
+                data.len()
+            ));
         }
-        let known: Vec<usize> = fresh.iter().copied().filter(|&row| labels[row] < self.classes.len()).collect();
+        let known: Vec<usize> = fresh
+            .iter()
+            .copied()
+            .filter(|&row| labels[row] < self.classes.len())
+            .collect();
         let pick = |rows: &[usize]| -> (_, Vec<usize>) {
-            (Both::from_fn(|space| all.get(space).pick(rows)), rows.iter().map(|&row| labels[row]).collect())
+            (
+                Both::from_fn(|space| all.get(space).pick(rows)),
+                rows.iter().map(|&row| labels[row]).collect(),
+            )
         };
 
         let mut model = self.clone();
         let (descriptors, labels) = pick(&fresh);
-        let has_pairs =
-            runtime.install(|| model.calibrate_pairs(&descriptors, &labels, rates.false_accept_rate, monitor));
+        let has_pairs = runtime.install(|| {
+            model.calibrate_pairs(&descriptors, &labels, rates.false_accept_rate, monitor)
+        });
         if known.is_empty() {
-            ensure!(has_pairs, "{}: has none of the model's classes; `info` lists them", data.origin());
-            monitor.warn("none of these classes is the model's, so only `verify` is calibrated again");
+            ensure!(
+                has_pairs,
+                "{}: has none of the model's classes; `info` lists them",
+                data.origin()
+            );
+            monitor
+                .warn("none of these classes is the model's, so only `verify` is calibrated again");
             return Ok(model);
         }
         let (descriptors, labels) = pick(&known);
@@ -128,7 +167,9 @@ impl Model {
                 "{missing} of the model's classes have no image here, so the rates may not hold for them"
             ));
         }
-        runtime.install(|| model.calibrate_classes(&descriptors, &labels, rates.false_reject_rate, monitor));
+        runtime.install(|| {
+            model.calibrate_classes(&descriptors, &labels, rates.false_reject_rate, monitor)
+        });
         Ok(model)
     }
 
@@ -143,8 +184,16 @@ impl Model {
     }
 
     /// The first calibration, on held-out images of known classes.
-    pub(crate) fn calibrate_on(&mut self, held_out: &Both<Descriptors>, labels: &[usize], monitor: &dyn Monitor) {
-        self.calibration = Calibration { spaces: self.default_spaces(), ..Calibration::default() };
+    pub(crate) fn calibrate_on(
+        &mut self,
+        held_out: &Both<Descriptors>,
+        labels: &[usize],
+        monitor: &dyn Monitor,
+    ) {
+        self.calibration = Calibration {
+            spaces: self.default_spaces(),
+            ..Calibration::default()
+        };
         if labels.is_empty() {
             return monitor
                 .warn("no images were held out, so probabilities are not calibrated and nothing is flagged unknown");
@@ -154,11 +203,23 @@ impl Model {
         self.calibrate_pairs(held_out, labels, rates.false_accept_rate, monitor);
     }
 
-    fn calibrate_classes(&mut self, held_out: &Both<Descriptors>, labels: &[usize], rate: f64, monitor: &dyn Monitor) {
-        let scores = Both::from_fn(|space| self.decision_in(space, space).unknown_scores(held_out.get(space)));
+    fn calibrate_classes(
+        &mut self,
+        held_out: &Both<Descriptors>,
+        labels: &[usize],
+        rate: f64,
+        monitor: &dyn Monitor,
+    ) {
+        let scores = Both::from_fn(|space| {
+            self.decision_in(space, space)
+                .unknown_scores(held_out.get(space))
+        });
         self.calibration.fits = Both::from_fn(|space| {
             let costs = self.decision_in(space, space).costs(held_out.get(space));
-            Fit { posterior: Posterior::fit(&costs, self.classes.len(), labels), ..*self.calibration.fits.get(space) }
+            Fit {
+                posterior: Posterior::fit(&costs, self.classes.len(), labels),
+                ..*self.calibration.fits.get(space)
+            }
         });
         (self.calibration.images, self.calibration.stale) = (labels.len(), false);
         self.calibration.unknown_scores = scores;
@@ -176,8 +237,12 @@ impl Model {
         monitor: &dyn Monitor,
     ) -> bool {
         let fit = |rows: &Descriptors| Verifier::fit(rows.values(), rows.dim(), labels, rate, 0);
-        let (discriminant, features) = rayon::join(|| fit(&rows.discriminant), || fit(&rows.features));
-        let verifiers = Both { discriminant, features };
+        let (discriminant, features) =
+            rayon::join(|| fit(&rows.discriminant), || fit(&rows.features));
+        let verifiers = Both {
+            discriminant,
+            features,
+        };
         let Some(verifier) = verifiers.get(self.space(Task::Pairs)) else {
             monitor.warn("calibrating `verify` needs held-out images of two classes, and two images of one of them");
             return false;
@@ -188,8 +253,10 @@ impl Model {
                  calibrate on more images or at a higher rate"
             ));
         }
-        self.calibration.fits =
-            Both::from_fn(|space| Fit { verifier: *verifiers.get(space), ..*self.calibration.fits.get(space) });
+        self.calibration.fits = Both::from_fn(|space| Fit {
+            verifier: *verifiers.get(space),
+            ..*self.calibration.fits.get(space)
+        });
         true
     }
 

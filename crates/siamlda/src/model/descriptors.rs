@@ -40,7 +40,11 @@ impl Descriptors {
     pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
         files::write_with(path.as_ref(), |out| {
             let shape = [self.rows().len() as u64, self.dim as u64];
-            let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(out).begin_nd()?;
+            let mut writer = npyz::WriteOptions::new()
+                .default_dtype()
+                .shape(&shape)
+                .writer(out)
+                .begin_nd()?;
             writer.extend(self.values.iter().copied())?;
             writer.finish()
         })
@@ -55,17 +59,27 @@ impl Descriptors {
     }
 
     pub(crate) fn pick(&self, rows: &[usize]) -> Self {
-        Self::new(self.dim, rows.iter().flat_map(|&row| self.row(row)).copied().collect())
+        Self::new(
+            self.dim,
+            rows.iter()
+                .flat_map(|&row| self.row(row))
+                .copied()
+                .collect(),
+        )
     }
 
     /// From each of `others` to each of these rows.
     pub(super) fn half_squared_distances(&self, others: &Self) -> Vec<f32> {
         let mut distances = vec![0.0; others.rows().len() * self.rows().len()];
-        distances.par_chunks_mut(self.rows().len()).enumerate().with_min_len(64).for_each(|(other, out)| {
-            for (out, row) in out.iter_mut().zip(self.rows()) {
-                *out = 0.5 * squared_distance(others.row(other), row);
-            }
-        });
+        distances
+            .par_chunks_mut(self.rows().len())
+            .enumerate()
+            .with_min_len(64)
+            .for_each(|(other, out)| {
+                for (out, row) in out.iter_mut().zip(self.rows()) {
+                    *out = 0.5 * squared_distance(others.row(other), row);
+                }
+            });
         distances
     }
 }
@@ -77,7 +91,12 @@ fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
     for (a, b) in a.iter().zip(b) {
         sums = std::array::from_fn(|lane| sums[lane] + (a[lane] - b[lane]) * (a[lane] - b[lane]));
     }
-    sums.iter().sum::<f32>() + a_rest.iter().zip(b_rest).map(|(a, b)| (a - b) * (a - b)).sum::<f32>()
+    sums.iter().sum::<f32>()
+        + a_rest
+            .iter()
+            .zip(b_rest)
+            .map(|(a, b)| (a - b) * (a - b))
+            .sum::<f32>()
 }
 
 impl Both<Descriptors> {

@@ -28,19 +28,29 @@ impl Whitening {
 
     pub(crate) fn apply(&self, engine: &mut Engine, mut features: Vec<f32>) -> Vec<f32> {
         let (width, rows) = (self.centre.len(), features.len() / self.centre.len());
-        features
-            .chunks_mut(width)
-            .for_each(|row| row.iter_mut().zip(&self.centre).for_each(|(value, mean)| *value -= mean));
+        features.chunks_mut(width).for_each(|row| {
+            row.iter_mut()
+                .zip(&self.centre)
+                .for_each(|(value, mean)| *value -= mean)
+        });
         let mut out = vec![0.0; rows * self.dim()];
         let axes = View::new(&self.axes, self.dim(), width).transpose();
-        engine.kernels.matmul(View::new(&features, rows, width), axes, Products::F32, &mut out);
+        engine.kernels.matmul(
+            View::new(&features, rows, width),
+            axes,
+            Products::F32,
+            &mut out,
+        );
         out
     }
 }
 
 impl From<Projection> for Whitening {
     fn from(projection: Projection) -> Self {
-        Self { centre: projection.centre.iter().map(|&mean| mean as f32).collect(), axes: projection.axes.to_f32() }
+        Self {
+            centre: projection.centre.iter().map(|&mean| mean as f32).collect(),
+            axes: projection.axes.to_f32(),
+        }
     }
 }
 
@@ -55,7 +65,12 @@ pub(crate) struct Encoder {
 
 impl Encoder {
     pub(crate) fn new(network: Network, mirror_view: bool, whitening: Whitening) -> Self {
-        Self { network, mirror_view, whitening, idle: Mutex::default() }
+        Self {
+            network,
+            mirror_view,
+            whitening,
+            idle: Mutex::default(),
+        }
     }
 
     /// Describes `count` inputs, and hands over each batch with the index of its first input.
@@ -67,18 +82,33 @@ impl Encoder {
         mut take: impl FnMut(usize, Both<Descriptors>) -> Result<()>,
     ) -> Result<()> {
         let idle = self.idle.try_lock().ok().and_then(|mut idle| idle.take());
-        let mut engine =
-            idle.filter(|(name, _)| *name == runtime.kernels()).map(|(_, engine)| engine).unwrap_or_else(|| {
+        let mut engine = idle
+            .filter(|(name, _)| *name == runtime.kernels())
+            .map(|(_, engine)| engine)
+            .unwrap_or_else(|| {
                 let mut engine = Engine::new(runtime.path());
                 engine.load(&self.network);
                 engine
             });
-        let result =
-            encode(&mut engine, &self.network, self.mirror_view, count, read, |engine, first, outputs, features| {
+        let result = encode(
+            &mut engine,
+            &self.network,
+            self.mirror_view,
+            count,
+            read,
+            |engine, first, outputs, features| {
                 let discriminant = Descriptors::new(self.network.outputs(), outputs);
-                let features = Descriptors::new(self.whitening.dim(), self.whitening.apply(engine, features));
-                take(first, Both { discriminant, features })
-            });
+                let features =
+                    Descriptors::new(self.whitening.dim(), self.whitening.apply(engine, features));
+                take(
+                    first,
+                    Both {
+                        discriminant,
+                        features,
+                    },
+                )
+            },
+        );
         if let Ok(mut idle) = self.idle.try_lock() {
             *idle = Some((runtime.kernels(), engine));
         }
@@ -101,14 +131,20 @@ pub(crate) fn encode(
     let mut pixels = Vec::new();
     for first in (0..count).step_by(batch) {
         pixels.resize(batch.min(count - first) * network.input_len(), 0.0);
-        let results: Vec<_> =
-            pixels.par_chunks_mut(network.input_len()).enumerate().map(|(nth, out)| read(first + nth, out)).collect();
+        let results: Vec<_> = pixels
+            .par_chunks_mut(network.input_len())
+            .enumerate()
+            .map(|(nth, out)| read(first + nth, out))
+            .collect();
         results.into_iter().collect::<Result<()>>()?;
         let mut outputs = engine.forward(network, &pixels, &Mode::Infer).to_vec();
         let mut features = engine.features(network).to_vec();
         if mirror_view {
-            let blend =
-                |own: &mut [f32], other: &[f32]| own.iter_mut().zip(other).for_each(|(a, b)| *a = 0.5 * (*a + b));
+            let blend = |own: &mut [f32], other: &[f32]| {
+                own.iter_mut()
+                    .zip(other)
+                    .for_each(|(a, b)| *a = 0.5 * (*a + b))
+            };
             mirror(&mut pixels, network.input);
             blend(&mut outputs, engine.forward(network, &pixels, &Mode::Infer));
             blend(&mut features, engine.features(network));

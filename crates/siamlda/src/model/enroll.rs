@@ -15,8 +15,10 @@ impl Model {
     /// classifying in the features space, which [`Model::with_space`] can undo.
     pub fn enroll(&self, data: &Dataset, replace: bool, runtime: &Runtime) -> Result<Self> {
         ensure!(!data.is_empty(), "there are no images to enroll");
-        let unlabelled = |index| Error::invalid("has no label, and enrolling needs one").about(data.name(index));
-        let labels = (0..data.len()).map(|index| data.label(index).ok_or_else(|| unlabelled(index)));
+        let unlabelled =
+            |index| Error::invalid("has no label, and enrolling needs one").about(data.name(index));
+        let labels =
+            (0..data.len()).map(|index| data.label(index).ok_or_else(|| unlabelled(index)));
         let labels: Vec<usize> = labels.collect::<Result<_>>()?;
         let mut model = self.keeping(|_| !replace);
         let known: HashSet<&String> = model.classes.iter().collect();
@@ -37,7 +39,11 @@ impl Model {
         })?;
         model.means.append(&Both::from_fn(|space| {
             let dim = self.dim(space);
-            let means = sums.get(space).iter().enumerate().map(|(at, sum)| (sum / counts[at / dim] as f64) as f32);
+            let means = sums
+                .get(space)
+                .iter()
+                .enumerate()
+                .map(|(at, sum)| (sum / counts[at / dim] as f64) as f32);
             Descriptors::new(dim, means.collect())
         }));
         model.classes.extend_from_slice(data.classes());
@@ -48,9 +54,14 @@ impl Model {
         if self.calibration.enrolled.is_empty() && self.space_for_new_classes() == Space::Features {
             model.calibration.spaces.classes = Space::Features;
         }
-        model.calibration.enrolled.extend(data.classes().iter().cloned());
+        model
+            .calibration
+            .enrolled
+            .extend(data.classes().iter().cloned());
         if model.calibration.priors.take().is_some() && !replace {
-            runtime.monitor().warn("the priors do not cover the new classes, so all classes are equally likely again");
+            runtime.monitor().warn(
+                "the priors do not cover the new classes, so all classes are equally likely again",
+            );
         }
         Ok(model)
     }
@@ -58,18 +69,36 @@ impl Model {
     /// A copy without the named classes. The calibration is marked stale.
     pub fn remove_classes(&self, names: &[impl AsRef<str>]) -> Result<Self> {
         let known: HashSet<&str> = self.classes.iter().map(String::as_str).collect();
-        if let Some(name) = names.iter().map(AsRef::as_ref).find(|name| !known.contains(name)) {
-            return Err(Error::invalid(format_args!("the model has no class {name:?}; `info` lists its classes")));
+        if let Some(name) = names
+            .iter()
+            .map(AsRef::as_ref)
+            .find(|name| !known.contains(name))
+        {
+            return Err(Error::invalid(format_args!(
+                "the model has no class {name:?}; `info` lists its classes"
+            )));
         }
         let names: HashSet<&str> = names.iter().map(AsRef::as_ref).collect();
-        ensure!(names.len() < known.len(), "that would leave no class; to swap them all, enroll with `replace=True`");
-        Ok(if names.is_empty() { self.clone() } else { self.keeping(|name| !names.contains(name)) })
+        ensure!(
+            names.len() < known.len(),
+            "that would leave no class; to swap them all, enroll with `replace=True`"
+        );
+        Ok(if names.is_empty() {
+            self.clone()
+        } else {
+            self.keeping(|name| !names.contains(name))
+        })
     }
 
     fn keeping(&self, keep: impl Fn(&str) -> bool) -> Self {
-        let kept: Vec<usize> = (0..self.classes.len()).filter(|&class| keep(&self.classes[class])).collect();
+        let kept: Vec<usize> = (0..self.classes.len())
+            .filter(|&class| keep(&self.classes[class]))
+            .collect();
         let mut model = self.clone();
-        model.classes = kept.iter().map(|&class| self.classes[class].clone()).collect();
+        model.classes = kept
+            .iter()
+            .map(|&class| self.classes[class].clone())
+            .collect();
         model.counts = kept.iter().map(|&class| self.counts[class]).collect();
         model.means = Both::from_fn(|space| self.means.get(space).pick(&kept));
         model.calibration.priors = self.calibration.priors.as_ref().map(|priors| {
@@ -84,6 +113,9 @@ impl Model {
 
 fn add_by_class(sums: &mut [f64], descriptors: &Descriptors, labels: &[usize]) {
     for (row, &label) in descriptors.rows().zip(labels) {
-        sums[label * row.len()..].iter_mut().zip(row).for_each(|(sum, &value)| *sum += f64::from(value));
+        sums[label * row.len()..]
+            .iter_mut()
+            .zip(row)
+            .for_each(|(sum, &value)| *sum += f64::from(value));
     }
 }

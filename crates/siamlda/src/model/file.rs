@@ -16,7 +16,10 @@ use crate::net::{Architecture, Network};
 
 /// The model's name in a run folder.
 pub(crate) const MODEL_FILE: &str = "model.safetensors";
-pub(super) const FORMAT: Format = Format { kind: "model", version: 1 };
+pub(super) const FORMAT: Format = Format {
+    kind: "model",
+    version: 1,
+};
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -41,7 +44,14 @@ impl Model {
     /// Reads a model file, or the one in a run folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        tensor_file::load(&if path.is_dir() { path.join(MODEL_FILE) } else { path.into() }, Self::from_bytes)
+        tensor_file::load(
+            &if path.is_dir() {
+                path.join(MODEL_FILE)
+            } else {
+                path.into()
+            },
+            Self::from_bytes,
+        )
     }
 
     /// Writes the model file. An old file at `path` stays whole until the new one is complete.
@@ -51,23 +61,62 @@ impl Model {
 
     /// The content of the model file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let Encoder { network, mirror_view, whitening, .. } = &*self.encoder;
-        let (dim, classes, width) = (Both::from_fn(|space| self.dim(space)), self.classes.len(), network.features());
+        let Encoder {
+            network,
+            mirror_view,
+            whitening,
+            ..
+        } = &*self.encoder;
+        let (dim, classes, width) = (
+            Both::from_fn(|space| self.dim(space)),
+            self.classes.len(),
+            network.features(),
+        );
         let mut file = Writer::default();
-        network.slots().for_each(|slot| file.add(&slot.name, &slot.shape, slot.of(&network.weights)));
+        network
+            .slots()
+            .for_each(|slot| file.add(&slot.name, &slot.shape, slot.of(&network.weights)));
         file.add("features.centre", &[width], &whitening.centre);
         file.add("features.axes", &[dim.features, width], &whitening.axes);
-        file.add("features.means", &[classes, dim.features], self.means.features.values());
-        file.add("discriminant.means", &[classes, dim.discriminant], self.means.discriminant.values());
-        file.add("discriminant.scatter", &[dim.discriminant; 2], &self.scatter);
+        file.add(
+            "features.means",
+            &[classes, dim.features],
+            self.means.features.values(),
+        );
+        file.add(
+            "discriminant.means",
+            &[classes, dim.discriminant],
+            self.means.discriminant.values(),
+        );
+        file.add(
+            "discriminant.scatter",
+            &[dim.discriminant; 2],
+            &self.scatter,
+        );
         let (scores, images) = (&self.calibration.unknown_scores, self.calibration.images);
-        file.add("discriminant.unknown_scores", &[images], &scores.discriminant);
+        file.add(
+            "discriminant.unknown_scores",
+            &[images],
+            &scores.discriminant,
+        );
         file.add("features.unknown_scores", &[images], &scores.features);
-        file.add("training_images", &[self.training_images.len()], &self.training_images);
-        let backbone = self.frozen.as_ref().map(|Frozen { backbone, preprocess }| {
-            file.add("backbone.onnx", &[backbone.onnx().len()], backbone.onnx());
-            BackboneHeader { info: backbone.info().clone(), preprocess: preprocess.clone() }
-        });
+        file.add(
+            "training_images",
+            &[self.training_images.len()],
+            &self.training_images,
+        );
+        let backbone = self.frozen.as_ref().map(
+            |Frozen {
+                 backbone,
+                 preprocess,
+             }| {
+                file.add("backbone.onnx", &[backbone.onnx().len()], backbone.onnx());
+                BackboneHeader {
+                    info: backbone.info().clone(),
+                    preprocess: preprocess.clone(),
+                }
+            },
+        );
         let header = Header {
             backbone,
             preprocess: self.preprocess.clone(),
@@ -85,7 +134,14 @@ impl Model {
     /// Reads the content of a model file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (file, header): (_, Header) = Reader::open(bytes, FORMAT)?;
-        let Header { preprocess, dim, classes, counts, mut calibration, .. } = header;
+        let Header {
+            preprocess,
+            dim,
+            classes,
+            counts,
+            mut calibration,
+            ..
+        } = header;
         preprocess.validate()?;
         calibration.validate(classes.len())?;
         calibration.unknown_scores = Both {
@@ -93,21 +149,34 @@ impl Model {
             features: file.finite("features.unknown_scores", &[calibration.images])?,
         };
         ensure!(
-            !classes.is_empty() && counts.len() == classes.len() && !counts.contains(&0) && dim.features > 0,
+            !classes.is_empty()
+                && counts.len() == classes.len()
+                && !counts.contains(&0)
+                && dim.features > 0,
             "has a damaged list of classes"
         );
         let input = [preprocess.height, preprocess.width, preprocess.channels];
         let mut network = Network::plan(header.network, input, dim.discriminant)?;
         let mut weights = Vec::with_capacity(network.weight_count().min(bytes.len() / 4));
-        network.slots().try_for_each(|slot| file.append_finite(&slot.name, &slot.shape, &mut weights))?;
+        network
+            .slots()
+            .try_for_each(|slot| file.append_finite(&slot.name, &slot.shape, &mut weights))?;
         network.weights = weights;
         let whitening = Whitening {
             centre: file.finite("features.centre", &[network.features()])?,
             axes: file.finite("features.axes", &[dim.features, network.features()])?,
         };
-        let means = |name, dim| Ok(Descriptors::new(dim, file.finite(name, &[classes.len(), dim])?));
+        let means = |name, dim| {
+            Ok(Descriptors::new(
+                dim,
+                file.finite(name, &[classes.len(), dim])?,
+            ))
+        };
         Ok(Self {
-            frozen: header.backbone.map(|backbone| read_backbone(&file, backbone, input)).transpose()?,
+            frozen: header
+                .backbone
+                .map(|backbone| read_backbone(&file, backbone, input))
+                .transpose()?,
             preprocess,
             encoder: Arc::new(Encoder::new(network, header.mirror_view, whitening)),
             means: Both {
@@ -124,14 +193,22 @@ impl Model {
     }
 }
 
-fn read_backbone(file: &Reader<'_>, header: BackboneHeader, head_input: [usize; 3]) -> Result<Frozen> {
+fn read_backbone(
+    file: &Reader<'_>,
+    header: BackboneHeader,
+    head_input: [usize; 3],
+) -> Result<Frozen> {
     let BackboneHeader { info, preprocess } = header;
     preprocess.validate()?;
     ensure!(
-        [preprocess.height, preprocess.width, preprocess.channels] == [info.height, info.width, info.channels]
+        [preprocess.height, preprocess.width, preprocess.channels]
+            == [info.height, info.width, info.channels]
             && head_input == [1, 1, info.dim],
         "has a backbone that does not fit its preprocessing or its head"
     );
     let onnx = file.bytes::<u8>("backbone.onnx", None)?.to_vec();
-    Ok(Frozen { backbone: Backbone::from_parts(info, onnx)?, preprocess })
+    Ok(Frozen {
+        backbone: Backbone::from_parts(info, onnx)?,
+        preprocess,
+    })
 }

@@ -20,16 +20,37 @@ pub(crate) struct Frozen {
 
 impl Frozen {
     /// Takes the range and the resize rule from the training images, and the normalisation from the backbone.
-    pub(crate) fn open(spec: &str, size: Option<ImageSize>, train: &Dataset, runtime: &Runtime) -> Result<Self> {
-        ensure!(!train.is_vectors(), "a backbone reads images, and these are feature vectors; drop `backbone=`");
-        let backbone = Backbone::open(spec, size.map(|size| (size.height, size.width)), runtime.monitor())?;
+    pub(crate) fn open(
+        spec: &str,
+        size: Option<ImageSize>,
+        train: &Dataset,
+        runtime: &Runtime,
+    ) -> Result<Self> {
+        ensure!(
+            !train.is_vectors(),
+            "a backbone reads images, and these are feature vectors; drop `backbone=`"
+        );
+        let backbone = Backbone::open(
+            spec,
+            size.map(|size| (size.height, size.width)),
+            runtime.monitor(),
+        )?;
         let info = backbone.info();
         // The size affects only the mean and deviation, which are replaced, so a small one saves time.
         let fitted = fit_preprocess(train, (8, 8), Some(info.channels), runtime.monitor())?;
         let (mean, std) = (info.mean.clone(), info.std.clone());
-        let preprocess = Preprocess { height: info.height, width: info.width, mean, std, ..fitted };
+        let preprocess = Preprocess {
+            height: info.height,
+            width: info.width,
+            mean,
+            std,
+            ..fitted
+        };
         preprocess.validate()?;
-        Ok(Self { backbone, preprocess })
+        Ok(Self {
+            backbone,
+            preprocess,
+        })
     }
 
     /// The features of each image, as unlabelled vectors.
@@ -39,11 +60,18 @@ impl Frozen {
         for first in (0..data.len()).step_by(batch) {
             let end = data.len().min(first + batch);
             let mut pixels = vec![0.0; (end - first) * length];
-            pixels.par_chunks_mut(length).zip(first..end).try_for_each(|(out, index)| {
-                self.preprocess.apply(&data.image(index)?, out).map_err(|error| error.about(data.name(index)))
-            })?;
+            pixels
+                .par_chunks_mut(length)
+                .zip(first..end)
+                .try_for_each(|(out, index)| {
+                    self.preprocess
+                        .apply(&data.image(index)?, out)
+                        .map_err(|error| error.about(data.name(index)))
+                })?;
             features.extend(self.backbone.features(&pixels, runtime.threads())?);
-            runtime.monitor().progress("backbone", "images", end, data.len())?;
+            runtime
+                .monitor()
+                .progress("backbone", "images", end, data.len())?;
         }
         Dataset::from_vectors(self.backbone.info().dim, features)
     }

@@ -27,12 +27,15 @@ pub struct Prediction {
 impl Prediction {
     /// The classes, most probable first.
     pub fn ranking(&self) -> Vec<usize> {
-        let mut classes: Vec<usize> = (0..self.distances.len().min(self.probabilities.len())).collect();
+        let mut classes: Vec<usize> =
+            (0..self.distances.len().min(self.probabilities.len())).collect();
         // Rounding makes probabilities tie, most of all at zero.
         classes.sort_by(|&a, &b| {
             let chosen_first = (b == self.class).cmp(&(a == self.class));
             let likelier_first = self.probabilities[b].total_cmp(&self.probabilities[a]);
-            chosen_first.then(likelier_first).then(self.distances[a].total_cmp(&self.distances[b]))
+            chosen_first
+                .then(likelier_first)
+                .then(self.distances[a].total_cmp(&self.distances[b]))
         });
         classes
     }
@@ -42,7 +45,9 @@ impl Model {
     /// The descriptor of each image.
     pub fn embed(&self, data: &Dataset, space: Space, runtime: &Runtime) -> Result<Descriptors> {
         let mut all = Descriptors::new(self.dim(space), Vec::new());
-        self.describe(data, None, runtime, |batch| all.extend(batch.get(space).values()))?;
+        self.describe(data, None, runtime, |batch| {
+            all.extend(batch.get(space).values())
+        })?;
         Ok(all)
     }
 
@@ -50,7 +55,9 @@ impl Model {
     pub fn predict(&self, data: &Dataset, runtime: &Runtime) -> Result<Vec<Prediction>> {
         self.warn_if_stale(runtime.monitor());
         let (decision, mut predictions) = (self.decision(), Vec::with_capacity(data.len()));
-        self.describe(data, None, runtime, |batch| predictions.extend(decision.predictions(&batch)))?;
+        self.describe(data, None, runtime, |batch| {
+            predictions.extend(decision.predictions(&batch))
+        })?;
         Ok(predictions)
     }
 
@@ -73,7 +80,10 @@ impl Model {
     ) -> Result<Vec<u64>> {
         let fingerprints: Vec<AtomicU64> = (0..data.len()).map(|_| AtomicU64::new(0)).collect();
         self.describe(data, Some(&fingerprints), runtime, take)?;
-        Ok(fingerprints.into_iter().map(AtomicU64::into_inner).collect())
+        Ok(fingerprints
+            .into_iter()
+            .map(AtomicU64::into_inner)
+            .collect())
     }
 
     fn describe(
@@ -85,25 +95,41 @@ impl Model {
     ) -> Result<()> {
         runtime.install(|| {
             let frozen = self.frozen.as_ref().filter(|_| !data.is_empty());
-            let features = frozen.map(|frozen| frozen.features(data, runtime)).transpose()?;
+            let features = frozen
+                .map(|frozen| frozen.features(data, runtime))
+                .transpose()?;
             let read = |index: usize, out: &mut [f32]| {
                 let input = features.as_ref().unwrap_or(data).image(index)?;
                 if let Some(fingerprints) = fingerprints {
-                    let fingerprint =
-                        if features.is_some() { data.image(index)?.fingerprint() } else { input.fingerprint() };
+                    let fingerprint = if features.is_some() {
+                        data.image(index)?.fingerprint()
+                    } else {
+                        input.fingerprint()
+                    };
                     fingerprints[index].store(fingerprint, Ordering::Relaxed);
                 }
-                self.preprocess.apply(&input, out).map_err(|error| error.about(data.name(index)))
+                self.preprocess
+                    .apply(&input, out)
+                    .map_err(|error| error.about(data.name(index)))
             };
-            self.encoder.run(data.len(), &read, runtime, |first, batch| {
-                for (index, (row, features)) in (first..).zip(batch.discriminant.rows().zip(batch.features.rows())) {
-                    let usable = row.iter().chain(features).all(|value| value.abs() < 1e15);
-                    ensure!(usable, "{}: its values are too far from those of the training images", data.name(index));
-                }
-                let done = first + batch.discriminant.rows().len();
-                take(batch);
-                runtime.monitor().progress("embedding", "images", done, data.len())
-            })
+            self.encoder
+                .run(data.len(), &read, runtime, |first, batch| {
+                    for (index, (row, features)) in
+                        (first..).zip(batch.discriminant.rows().zip(batch.features.rows()))
+                    {
+                        let usable = row.iter().chain(features).all(|value| value.abs() < 1e15);
+                        ensure!(
+                            usable,
+                            "{}: its values are too far from those of the training images",
+                            data.name(index)
+                        );
+                    }
+                    let done = first + batch.discriminant.rows().len();
+                    take(batch);
+                    runtime
+                        .monitor()
+                        .progress("embedding", "images", done, data.len())
+                })
         })
     }
 }

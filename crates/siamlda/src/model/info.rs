@@ -64,12 +64,19 @@ impl Model {
     pub fn info(&self) -> ModelInfo {
         let (preprocess, calibration) = (self.image_preprocess(), &self.calibration);
         let unknown = calibration.fits.get(self.space(Task::Unknowns)).unknown;
-        let same = calibration.fits.get(self.space(Task::Pairs)).verifier.and_then(|verifier| verifier.threshold);
+        let same = calibration
+            .fits
+            .get(self.space(Task::Pairs))
+            .verifier
+            .and_then(|verifier| verifier.threshold);
         ModelInfo {
             format_version: FORMAT.version,
             input: [preprocess.height, preprocess.width, preprocess.channels],
             resize: preprocess.resize_rule(),
-            backbone: self.frozen.as_ref().map(|frozen| frozen.backbone.info().name.clone()),
+            backbone: self
+                .frozen
+                .as_ref()
+                .map(|frozen| frozen.backbone.info().name.clone()),
             network: self.encoder.network.architecture.summary(),
             weights: self.encoder.network.weight_count(),
             mirror_view: self.encoder.mirror_view,
@@ -84,7 +91,12 @@ impl Model {
             false_accept_rate: same.map(|threshold| threshold.rate),
             same_threshold: same.map(|threshold| threshold.value),
             stale: calibration.stale,
-            enrolled: self.classes.iter().filter(|&name| calibration.enrolled.contains(name)).cloned().collect(),
+            enrolled: self
+                .classes
+                .iter()
+                .filter(|&name| calibration.enrolled.contains(name))
+                .cloned()
+                .collect(),
             priors: calibration.priors.clone(),
             class_space: self.space(Task::Classes),
             unknown_space: self.space(Task::Unknowns),
@@ -97,31 +109,89 @@ impl Display for ModelInfo {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 20;
         let [height, width, channels] = self.input;
-        writeln!(out, "input        {height}×{width}×{channels}; {}", self.resize)?;
+        writeln!(
+            out,
+            "input        {height}×{width}×{channels}; {}",
+            self.resize
+        )?;
         if let Some(backbone) = &self.backbone {
             writeln!(out, "backbone     {backbone}")?;
         }
-        let views = if self.mirror_view { "; also sees the mirror image" } else { "" };
-        writeln!(out, "network      {}; {} weights{views}", self.network, self.weights)?;
-        writeln!(out, "descriptor   {} numbers; {} in the features space", self.dim, self.features_dim)?;
-        let stale = if self.stale { "; stale, since the classes have changed: run `calibrate`" } else { "" };
-        writeln!(out, "calibration  {} images{stale}", self.calibration_images)?;
-        let rule = |side: &str, threshold: Option<f64>, kind: &str, rate: Option<f64>| match threshold.zip(rate) {
-            Some((threshold, rate)) => format!("{side} {threshold:.2}, for a {kind} rate of {rate}"),
-            None => "no threshold".into(),
+        let views = if self.mirror_view {
+            "; also sees the mirror image"
+        } else {
+            ""
         };
-        let unknown = rule("unknown above", self.unknown_threshold, "false-reject", self.false_reject_rate);
+        writeln!(
+            out,
+            "network      {}; {} weights{views}",
+            self.network, self.weights
+        )?;
+        writeln!(
+            out,
+            "descriptor   {} numbers; {} in the features space",
+            self.dim, self.features_dim
+        )?;
+        let stale = if self.stale {
+            "; stale, since the classes have changed: run `calibrate`"
+        } else {
+            ""
+        };
+        writeln!(
+            out,
+            "calibration  {} images{stale}",
+            self.calibration_images
+        )?;
+        let rule =
+            |side: &str, threshold: Option<f64>, kind: &str, rate: Option<f64>| match threshold
+                .zip(rate)
+            {
+                Some((threshold, rate)) => {
+                    format!("{side} {threshold:.2}, for a {kind} rate of {rate}")
+                }
+                None => "no threshold".into(),
+            };
+        let unknown = rule(
+            "unknown above",
+            self.unknown_threshold,
+            "false-reject",
+            self.false_reject_rate,
+        );
         writeln!(out, "unknowns     {} space; {unknown}", self.unknown_space)?;
-        let same = rule("the same below", self.same_threshold, "false-accept", self.false_accept_rate);
+        let same = rule(
+            "the same below",
+            self.same_threshold,
+            "false-accept",
+            self.false_accept_rate,
+        );
         writeln!(out, "pairs        {} space; {same}", self.pair_space)?;
-        write!(out, "classes      {}, in the {} space", self.classes.len(), self.class_space)?;
-        for (class, (name, count)) in self.classes.iter().zip(&self.counts).enumerate().take(SHOWN) {
-            let enrolled = if self.enrolled.contains(name) { "  (enrolled)" } else { "" };
+        write!(
+            out,
+            "classes      {}, in the {} space",
+            self.classes.len(),
+            self.class_space
+        )?;
+        for (class, (name, count)) in self
+            .classes
+            .iter()
+            .zip(&self.counts)
+            .enumerate()
+            .take(SHOWN)
+        {
+            let enrolled = if self.enrolled.contains(name) {
+                "  (enrolled)"
+            } else {
+                ""
+            };
             write!(out, "\n  {count:>9}  {}{enrolled}", name.escape_debug())?;
             if let Some(prior) = self.priors.as_ref().and_then(|priors| priors.get(class)) {
                 write!(out, "  (prior {prior:.4})")?;
             }
         }
-        if self.classes.len() > SHOWN { write!(out, "\n  and {} more", self.classes.len() - SHOWN) } else { Ok(()) }
+        if self.classes.len() > SHOWN {
+            write!(out, "\n  and {} more", self.classes.len() - SHOWN)
+        } else {
+            Ok(())
+        }
     }
 }

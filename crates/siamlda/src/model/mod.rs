@@ -67,7 +67,9 @@ impl Model {
 
     /// What is done to the user's images, with or without a backbone.
     pub(crate) fn image_preprocess(&self) -> &Preprocess {
-        self.frozen.as_ref().map_or(&self.preprocess, |frozen| &frozen.preprocess)
+        self.frozen
+            .as_ref()
+            .map_or(&self.preprocess, |frozen| &frozen.preprocess)
     }
 }
 

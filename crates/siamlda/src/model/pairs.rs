@@ -7,8 +7,12 @@ use crate::base::error::ensure;
 use crate::data::{Column, CsvFile, Dataset};
 use crate::{Monitor, Result};
 
-const A: Column = Column::required(&["a", "patha", "imagea", "filea", "path1", "image1", "img1", "file1", "left"]);
-const B: Column = Column::required(&["b", "pathb", "imageb", "fileb", "path2", "image2", "img2", "file2", "right"]);
+const A: Column = Column::required(&[
+    "a", "patha", "imagea", "filea", "path1", "image1", "img1", "file1", "left",
+]);
+const B: Column = Column::required(&[
+    "b", "pathb", "imageb", "fileb", "path2", "image2", "img2", "file2", "right",
+]);
 const SAME: Column = Column::optional(&["same", "issame", "match", "label"]);
 
 /// Pairs of images, perhaps with the truth about each. An image in many pairs is read once.
@@ -33,8 +37,13 @@ impl Pairs {
             b.len()
         );
         let images = Dataset::concat(&[a.clone(), b.clone()]);
-        let rows: Vec<[usize; 2]> = (0..count).map(|pair| [pair % a.len(), a.len() + pair % b.len()]).collect();
-        let same = rows.iter().map(|&[a, b]| Some(images.label(a)? == images.label(b)?)).collect();
+        let rows: Vec<[usize; 2]> = (0..count)
+            .map(|pair| [pair % a.len(), a.len() + pair % b.len()])
+            .collect();
+        let same = rows
+            .iter()
+            .map(|&[a, b]| Some(images.label(a)? == images.label(b)?))
+            .collect();
         Ok(Self { images, rows, same })
     }
 
@@ -55,12 +64,20 @@ impl Pairs {
                 })
             }));
             if labelled {
-                let cause = format_args!("'same' is {word:?}; write true or false in every row, or in none");
+                let cause = format_args!(
+                    "'same' is {word:?}; write true or false in every row, or in none"
+                );
                 same.push(truth(word).ok_or_else(|| table.error(row, cause))?);
             }
         }
-        let pairs = Self { images: Dataset::from_paths(paths), rows, same: labelled.then_some(same) };
-        pairs.without_bad(skip_bad, monitor).map_err(|error| error.about(path.as_ref().display()))
+        let pairs = Self {
+            images: Dataset::from_paths(paths),
+            rows,
+            same: labelled.then_some(same),
+        };
+        pairs
+            .without_bad(skip_bad, monitor)
+            .map_err(|error| error.about(path.as_ref().display()))
     }
 
     /// Checks that every image can be read. If some cannot, this fails with a list of them, or with `skip_bad` warns
@@ -69,18 +86,31 @@ impl Pairs {
         let images = self.images.without_bad(skip_bad, monitor)?.0;
         let readable: HashSet<String> = (0..images.len()).map(|index| images.name(index)).collect();
         let mut next = 0..;
-        let place = |index| readable.contains(&self.images.name(index)).then(|| next.next()).flatten();
+        let place = |index| {
+            readable
+                .contains(&self.images.name(index))
+                .then(|| next.next())
+                .flatten()
+        };
         let places: Vec<Option<usize>> = (0..self.images.len()).map(place).collect();
-        ensure!(places.iter().flatten().count() == images.len(), "a readable and an unreadable image share a name");
+        ensure!(
+            places.iter().flatten().count() == images.len(),
+            "a readable and an unreadable image share a name"
+        );
         let moved = |(pair, &[a, b]): (usize, &[usize; 2])| Some((pair, [places[a]?, places[b]?]));
         let (kept, rows): (Vec<usize>, _) = self.rows.iter().enumerate().filter_map(moved).unzip();
-        let same = self.same.as_ref().map(|same| kept.iter().map(|&pair| same[pair]).collect());
+        let same = self
+            .same
+            .as_ref()
+            .map(|same| kept.iter().map(|&pair| same[pair]).collect());
         Ok(Self { images, rows, same })
     }
 
     /// The names of the two images of each pair.
     pub fn names(&self) -> impl ExactSizeIterator<Item = [String; 2]> {
-        self.rows.iter().map(|pair| pair.map(|index| self.images.name(index)))
+        self.rows
+            .iter()
+            .map(|pair| pair.map(|index| self.images.name(index)))
     }
 
     /// Whether each pair shows one class, if that is known.

@@ -30,7 +30,9 @@ impl FromStr for Space {
         match name {
             "discriminant" => Ok(Self::Discriminant),
             "features" => Ok(Self::Features),
-            _ => Err(Error::invalid(format_args!("unknown space {name:?}; use discriminant or features"))),
+            _ => Err(Error::invalid(format_args!(
+                "unknown space {name:?}; use discriminant or features"
+            ))),
         }
     }
 }
@@ -73,7 +75,10 @@ pub(crate) struct Both<T> {
 
 impl<T> Both<T> {
     pub(crate) fn from_fn(mut value: impl FnMut(Space) -> T) -> Self {
-        Self { discriminant: value(Space::Discriminant), features: value(Space::Features) }
+        Self {
+            discriminant: value(Space::Discriminant),
+            features: value(Space::Features),
+        }
     }
 
     pub(crate) fn get(&self, space: Space) -> &T {
@@ -87,7 +92,11 @@ impl<T> Both<T> {
 impl Model {
     /// The space in which the model does `task`.
     pub fn space(&self, task: Task) -> Space {
-        let Spaces { classes, unknowns, pairs } = self.calibration.spaces;
+        let Spaces {
+            classes,
+            unknowns,
+            pairs,
+        } = self.calibration.spaces;
         match task {
             Task::Classes => classes,
             Task::Unknowns => unknowns,
@@ -99,7 +108,11 @@ impl Model {
     #[must_use]
     pub fn with_space(&self, task: Task, space: Space) -> Self {
         let mut model = self.clone();
-        let Spaces { classes, unknowns, pairs } = &mut model.calibration.spaces;
+        let Spaces {
+            classes,
+            unknowns,
+            pairs,
+        } = &mut model.calibration.spaces;
         *match task {
             Task::Classes => classes,
             Task::Unknowns => unknowns,
@@ -110,10 +123,18 @@ impl Model {
 
     /// `docs/descriptors.md` has the measurements behind these.
     pub(super) fn default_spaces(&self) -> Spaces {
-        Spaces { classes: Space::Discriminant, unknowns: Space::Features, pairs: self.space_for_new_classes() }
+        Spaces {
+            classes: Space::Discriminant,
+            unknowns: Space::Features,
+            pairs: self.space_for_new_classes(),
+        }
     }
 
     pub(super) fn space_for_new_classes(&self) -> Space {
-        if self.dim(Space::Discriminant) < AXES_FOR_NEW_CLASSES { Space::Features } else { Space::Discriminant }
+        if self.dim(Space::Discriminant) < AXES_FOR_NEW_CLASSES {
+            Space::Features
+        } else {
+            Space::Discriminant
+        }
     }
 }

@@ -31,15 +31,25 @@ impl Model {
         let descriptors = self.embed(&pairs.images, space, runtime)?;
         let verifier = self.calibration.fits.get(space).verifier;
         if verifier.is_none_or(|verifier| verifier.threshold.is_none()) {
-            let missing = if verifier.is_some() { "decision" } else { "probability or decision" };
+            let missing = if verifier.is_some() {
+                "decision"
+            } else {
+                "probability or decision"
+            };
             runtime.monitor().warn(format!(
                 "the model was calibrated on too few pairs, so it gives no {missing}; run `calibrate` on more images"
             ));
         }
         let verify = |&[a, b]: &[usize; 2]| {
-            let differences =
-                descriptors.row(a).iter().zip(descriptors.row(b)).map(|(&a, &b)| f64::from(a) - f64::from(b));
-            let distance = differences.map(|difference| difference * difference).sum::<f64>().sqrt();
+            let differences = descriptors
+                .row(a)
+                .iter()
+                .zip(descriptors.row(b))
+                .map(|(&a, &b)| f64::from(a) - f64::from(b));
+            let distance = differences
+                .map(|difference| difference * difference)
+                .sum::<f64>()
+                .sqrt();
             Verification {
                 distance: distance as f32,
                 probability: verifier.map(|verifier| verifier.probability(distance) as f32),

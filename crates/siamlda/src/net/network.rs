@@ -84,49 +84,111 @@ pub(crate) struct Network {
 
 impl Network {
     /// Lays the tensors out, and allocates nothing.
-    pub(crate) fn plan(architecture: Architecture, input: [usize; 3], outputs: usize) -> Result<Self> {
+    pub(crate) fn plan(
+        architecture: Architecture,
+        input: [usize; 3],
+        outputs: usize,
+    ) -> Result<Self> {
         architecture.validate()?;
         let ([height, width, channels], side) = (input, architecture.smallest_side());
         ensure!(
             height >= side && width >= side,
             "this network's poolings need images of at least {side}×{side}, not {height}×{width}; raise `img_size=`"
         );
-        ensure!(channels > 0 && outputs > 0, "a network needs at least one input and one output");
+        ensure!(
+            channels > 0 && outputs > 0,
+            "a network needs at least one input and one output"
+        );
         let mut used = 0_usize;
         let mut slot = |name: String, shape: &[usize], role| {
             let start = used;
-            used = used.saturating_add(shape.iter().fold(1, |size: usize, &side| size.saturating_mul(side)));
-            Slot { name, shape: shape.to_vec(), role, start }
+            used = used.saturating_add(
+                shape
+                    .iter()
+                    .fold(1, |size: usize, &side| size.saturating_mul(side)),
+            );
+            Slot {
+                name,
+                shape: shape.to_vec(),
+                role,
+                start,
+            }
         };
         let (mut size, mut conv) = (input, Vec::new());
         for (index, block) in architecture.conv.iter().enumerate() {
-            let role = if block.whiten { Role::Fixed } else { Role::Filter };
-            let filter = slot(format!("conv.{index}.filter"), &[3, 3, size[2], block.channels], role);
-            let mut vector = |name, role| slot(format!("conv.{index}.{name}"), &[block.channels], role);
+            let role = if block.whiten {
+                Role::Fixed
+            } else {
+                Role::Filter
+            };
+            let filter = slot(
+                format!("conv.{index}.filter"),
+                &[3, 3, size[2], block.channels],
+                role,
+            );
+            let mut vector =
+                |name, role| slot(format!("conv.{index}.{name}"), &[block.channels], role);
             let (gain, bias) = (vector("gain", Role::Vector), vector("bias", Role::Vector));
             let (mean, variance) = (vector("mean", Role::Fixed), vector("variance", Role::Fixed));
-            conv.push(ConvSlots { input: size, filter, gain, bias, mean, variance });
+            conv.push(ConvSlots {
+                input: size,
+                filter,
+                gain,
+                bias,
+                mean,
+                variance,
+            });
             let shrink = if block.pool { 2 } else { 1 };
             size = [size[0] / shrink, size[1] / shrink, block.channels];
         }
-        let pixels = if architecture.global_pool == GlobalPool::None { size[0].saturating_mul(size[1]) } else { 1 };
+        let pixels = if architecture.global_pool == GlobalPool::None {
+            size[0].saturating_mul(size[1])
+        } else {
+            1
+        };
         let (mut inputs, mut linear) = (pixels.saturating_mul(size[2]), Vec::new());
-        for (index, units) in architecture.hidden.iter().map(|layer| layer.units).chain([outputs]).enumerate() {
-            let weight = slot(format!("linear.{index}.weight"), &[inputs, units], Role::Linear);
-            linear.push(LinearSlots { weight, bias: slot(format!("linear.{index}.bias"), &[units], Role::Vector) });
+        for (index, units) in architecture
+            .hidden
+            .iter()
+            .map(|layer| layer.units)
+            .chain([outputs])
+            .enumerate()
+        {
+            let weight = slot(
+                format!("linear.{index}.weight"),
+                &[inputs, units],
+                Role::Linear,
+            );
+            linear.push(LinearSlots {
+                weight,
+                bias: slot(format!("linear.{index}.bias"), &[units], Role::Vector),
+            });
             inputs = units;
         }
         ensure!(
             used <= MAX_WEIGHTS,
             "this network would have {used} weights, and the limit is {MAX_WEIGHTS}; lower `img_size=` or pool globally"
         );
-        Ok(Self { architecture, input, conv, linear, weights: Vec::new() })
+        Ok(Self {
+            architecture,
+            input,
+            conv,
+            linear,
+            weights: Vec::new(),
+        })
     }
 
     /// Every tensor, in the order of the flat array.
     pub(crate) fn slots(&self) -> impl Iterator<Item = &Slot> {
-        let conv = self.conv.iter().flat_map(|c| [&c.filter, &c.gain, &c.bias, &c.mean, &c.variance]);
-        conv.chain(self.linear.iter().flat_map(|layer| [&layer.weight, &layer.bias]))
+        let conv = self
+            .conv
+            .iter()
+            .flat_map(|c| [&c.filter, &c.gain, &c.bias, &c.mean, &c.variance]);
+        conv.chain(
+            self.linear
+                .iter()
+                .flat_map(|layer| [&layer.weight, &layer.bias]),
+        )
     }
 
     fn last(&self) -> &LinearSlots {
@@ -147,13 +209,22 @@ impl Network {
 
     /// The width of the `features` space: what the last layer reads, or the input itself where there is no image.
     pub(crate) fn features(&self) -> usize {
-        if self.conv.is_empty() { self.input_len() } else { self.last().weight.shape[0] }
+        if self.conv.is_empty() {
+            self.input_len()
+        } else {
+            self.last().weight.shape[0]
+        }
     }
 
     /// The multiplications of one forward pass of one image, counting convolutions in their direct form.
     pub(crate) fn multiplications(&self) -> f64 {
-        let conv = self.conv.iter().map(|block| block.input[0] * block.input[1] * block.filter.range().len());
-        conv.chain(self.linear.iter().map(|layer| layer.weight.range().len())).map(|count| count as f64).sum()
+        let conv = self
+            .conv
+            .iter()
+            .map(|block| block.input[0] * block.input[1] * block.filter.range().len());
+        conv.chain(self.linear.iter().map(|layer| layer.weight.range().len()))
+            .map(|count| count as f64)
+            .sum()
     }
 
     /// The network whose outputs are `projection · (old outputs − centre)`.
@@ -161,10 +232,19 @@ impl Network {
         let mut folded = Self::plan(self.architecture.clone(), self.input, projection.rows())?;
         let LinearSlots { weight, bias } = self.last();
         let (inputs, outputs) = weight.matrix();
-        let bias = Matrix::from_fn(1, outputs, |_, j| f64::from(bias.of(&self.weights)[j]) - centre[j]);
-        let parts = [Matrix::from_f32(inputs, outputs, weight.of(&self.weights)), bias];
+        let bias = Matrix::from_fn(1, outputs, |_, j| {
+            f64::from(bias.of(&self.weights)[j]) - centre[j]
+        });
+        let parts = [
+            Matrix::from_f32(inputs, outputs, weight.of(&self.weights)),
+            bias,
+        ];
         folded.weights = self.weights[..weight.start].to_vec();
-        folded.weights.extend(parts.iter().flat_map(|part| part.mul_transpose(projection).to_f32()));
+        folded.weights.extend(
+            parts
+                .iter()
+                .flat_map(|part| part.mul_transpose(projection).to_f32()),
+        );
         Ok(folded)
     }
 }

@@ -34,7 +34,9 @@ impl FromStr for Precision {
             "auto" => Ok(Self::Auto),
             "f32" => Ok(Self::F32),
             "bf16" => Ok(Self::Bf16),
-            _ => Err(Error::invalid(format_args!("unknown precision {name:?}; use auto, f32 or bf16"))),
+            _ => Err(Error::invalid(format_args!(
+                "unknown precision {name:?}; use auto, f32 or bf16"
+            ))),
         }
     }
 }
@@ -52,12 +54,30 @@ pub struct Runtime {
 impl Runtime {
     /// A silent runtime. `None` uses every core.
     pub fn new(threads: Option<usize>, precision: Precision) -> Result<Self> {
-        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        ensure!((1..=MAX_THREADS).contains(&threads), "threads must be from 1 to {MAX_THREADS}, not {threads}");
-        let path = choose_path(std::env::var(KERNELS_VARIABLE).ok().filter(|name| !name.is_empty()), precision)?;
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(8 << 20).build();
-        let pool = pool.map_err(|cause| Error::new(ErrorKind::Io, format_args!("cannot start threads: {cause}")))?;
-        Ok(Self { pool: Arc::new(pool), path, monitor: Arc::new(Silent) })
+        let threads =
+            threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        ensure!(
+            (1..=MAX_THREADS).contains(&threads),
+            "threads must be from 1 to {MAX_THREADS}, not {threads}"
+        );
+        let path = choose_path(
+            std::env::var(KERNELS_VARIABLE)
+                .ok()
+                .filter(|name| !name.is_empty()),
+            precision,
+        )?;
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .stack_size(8 << 20)
+            .build();
+        let pool = pool.map_err(|cause| {
+            Error::new(ErrorKind::Io, format_args!("cannot start threads: {cause}"))
+        })?;
+        Ok(Self {
+            pool: Arc::new(pool),
+            path,
+            monitor: Arc::new(Silent),
+        })
     }
 
     /// Sends progress, notes and warnings to `monitor`.
@@ -93,7 +113,12 @@ impl Runtime {
 
 impl fmt::Debug for Runtime {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Runtime({} threads, {})", self.threads(), self.kernels())
+        write!(
+            formatter,
+            "Runtime({} threads, {})",
+            self.threads(),
+            self.kernels()
+        )
     }
 }
 
@@ -107,8 +132,13 @@ fn choose_path(forced: Option<String>, precision: Precision) -> Result<Path> {
     Path::available().find(suits).ok_or_else(|| match forced {
         Some(name) => {
             let names: Vec<_> = Path::available().map(|path| path.name()).collect();
-            Error::invalid(format_args!("{KERNELS_VARIABLE} is {name:?}, but this CPU runs {}", names.join(", ")))
+            Error::invalid(format_args!(
+                "{KERNELS_VARIABLE} is {name:?}, but this CPU runs {}",
+                names.join(", ")
+            ))
         }
-        None => Error::invalid("this CPU has no AVX-512 bf16 products; use the precision auto or f32"),
+        None => {
+            Error::invalid("this CPU has no AVX-512 bf16 products; use the precision auto or f32")
+        }
     })
 }

@@ -52,11 +52,23 @@ impl Graph {
             }),
             producer_name: Some("siamlda".into()),
             producer_version: Some(env!("CARGO_PKG_VERSION").into()),
-            opset_import: vec![proto::Opset { domain: Some(String::new()), version: Some(opset) }],
+            opset_import: vec![proto::Opset {
+                domain: Some(String::new()),
+                version: Some(opset),
+            }],
             ..Default::default()
         };
-        let graph = proto::Graph { name: Some("siamlda".into()), ..Default::default() };
-        Self { model, graph, opset, batch: None, names: Vec::new() }
+        let graph = proto::Graph {
+            name: Some("siamlda".into()),
+            ..Default::default()
+        };
+        Self {
+            model,
+            graph,
+            opset,
+            batch: None,
+            names: Vec::new(),
+        }
     }
 
     /// Fixes the batch size of the inputs and outputs that are declared from now on, or with `None` leaves it open.
@@ -66,13 +78,17 @@ impl Graph {
 
     /// Declares an input. `shape` leaves out the batch, which comes first.
     pub(crate) fn input(&mut self, name: &str, element: Element, shape: &[usize]) -> Value {
-        self.graph.input.push(self.declaration(name, element, shape));
+        self.graph
+            .input
+            .push(self.declaration(name, element, shape));
         self.value(name.into())
     }
 
     /// Declares an output. `shape` leaves out the batch, which comes first.
     pub(crate) fn output(&mut self, name: &str, value: Value, element: Element, shape: &[usize]) {
-        self.graph.output.push(self.declaration(name, element, shape));
+        self.graph
+            .output
+            .push(self.declaration(name, element, shape));
         self.push_node("Identity", &[value], &[], name.into());
     }
 
@@ -86,24 +102,45 @@ impl Graph {
     /// A constant of 64-bit integers, such as a shape or an index.
     pub(crate) fn ints(&mut self, shape: &[usize], values: &[i64]) -> Value {
         debug_assert_eq!(shape.iter().product::<usize>(), values.len());
-        self.constant(Element::I64, shape, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+        self.constant(
+            Element::I64,
+            shape,
+            values
+                .iter()
+                .flat_map(|value| value.to_le_bytes())
+                .collect(),
+        )
     }
 
     /// Applies a standard operator, and returns its first output.
-    pub(crate) fn node(&mut self, operator: &str, inputs: &[Value], attributes: &[(&str, Attribute)]) -> Value {
+    pub(crate) fn node(
+        &mut self,
+        operator: &str,
+        inputs: &[Value],
+        attributes: &[(&str, Attribute)],
+    ) -> Value {
         self.push_node(operator, inputs, attributes, self.fresh_name(operator))
     }
 
     /// Sets an entry of the model's metadata.
     pub(crate) fn metadata(&mut self, key: &str, value: &str) {
         self.model.metadata_props.retain(|entry| entry.key() != key);
-        self.model.metadata_props.push(proto::Entry { key: Some(key.into()), value: Some(value.into()) });
+        self.model.metadata_props.push(proto::Entry {
+            key: Some(key.into()),
+            value: Some(value.into()),
+        });
     }
 
     /// The content of an `.onnx` file.
     pub(crate) fn into_bytes(self) -> Result<Vec<u8>> {
-        let model = proto::Model { graph: Some(self.graph), ..self.model };
-        ensure!(model.encoded_len() <= MAX_MODEL_BYTES, "the network exceeds ONNX's 2 GB a file; use a smaller one");
+        let model = proto::Model {
+            graph: Some(self.graph),
+            ..self.model
+        };
+        ensure!(
+            model.encoded_len() <= MAX_MODEL_BYTES,
+            "the network exceeds ONNX's 2 GB a file; use a smaller one"
+        );
         Ok(model.encode_to_vec())
     }
 
@@ -121,13 +158,25 @@ impl Graph {
         Value(self.names.len() - 1)
     }
 
-    fn push_node(&mut self, operator: &str, inputs: &[Value], attributes: &[(&str, Attribute)], name: String) -> Value {
+    fn push_node(
+        &mut self,
+        operator: &str,
+        inputs: &[Value],
+        attributes: &[(&str, Attribute)],
+        name: String,
+    ) -> Value {
         self.graph.node.push(proto::Node {
-            input: inputs.iter().map(|&input| self.name(input).into()).collect(),
+            input: inputs
+                .iter()
+                .map(|&input| self.name(input).into())
+                .collect(),
             output: vec![name.clone()],
             name: Some(format!("{name}_node")),
             op_type: Some(operator.into()),
-            attribute: attributes.iter().map(|(name, attribute)| attribute.to_proto(name)).collect(),
+            attribute: attributes
+                .iter()
+                .map(|(name, attribute)| attribute.to_proto(name))
+                .collect(),
             ..Default::default()
         });
         self.value(name)
@@ -146,12 +195,31 @@ impl Graph {
     }
 
     fn declaration(&self, name: &str, element: Element, shape: &[usize]) -> proto::ValueInfo {
-        let fixed = |&size: &usize| proto::Dimension { dim_value: Some(size as i64), ..Default::default() };
-        let open = proto::Dimension { dim_param: Some("batch".into()), ..Default::default() };
-        let dim = [self.batch.as_ref().map_or(open, fixed)].into_iter().chain(shape.iter().map(fixed)).collect();
-        let tensor_type = proto::TensorType { elem_type: Some(element as i32), shape: Some(proto::Shape { dim }) };
-        let kind = proto::Type { tensor_type: Some(tensor_type), ..Default::default() };
-        proto::ValueInfo { name: Some(name.into()), kind: Some(kind), ..Default::default() }
+        let fixed = |&size: &usize| proto::Dimension {
+            dim_value: Some(size as i64),
+            ..Default::default()
+        };
+        let open = proto::Dimension {
+            dim_param: Some("batch".into()),
+            ..Default::default()
+        };
+        let dim = [self.batch.as_ref().map_or(open, fixed)]
+            .into_iter()
+            .chain(shape.iter().map(fixed))
+            .collect();
+        let tensor_type = proto::TensorType {
+            elem_type: Some(element as i32),
+            shape: Some(proto::Shape { dim }),
+        };
+        let kind = proto::Type {
+            tensor_type: Some(tensor_type),
+            ..Default::default()
+        };
+        proto::ValueInfo {
+            name: Some(name.into()),
+            kind: Some(kind),
+            ..Default::default()
+        }
     }
 }
 
@@ -170,14 +238,22 @@ impl Graph {
     /// Takes one position along an axis, which disappears.
     pub(crate) fn select(&mut self, input: Value, axis: i64, position: i64) -> Value {
         let position = self.ints(&[], &[position]);
-        self.node("Gather", &[input, position], &[("axis", Attribute::Int(axis))])
+        self.node(
+            "Gather",
+            &[input, position],
+            &[("axis", Attribute::Int(axis))],
+        )
     }
 
     /// `input · weightᵀ + bias` for a matrix `input`. `weight` has one row for each element of `bias`.
     pub(crate) fn linear(&mut self, input: Value, weight: &[f32], bias: &[f32]) -> Value {
         let weight = self.floats(&[bias.len(), weight.len() / bias.len()], weight);
         let bias = self.floats(&[bias.len()], bias);
-        self.node("Gemm", &[input, weight, bias], &[("transB", Attribute::Int(1))])
+        self.node(
+            "Gemm",
+            &[input, weight, bias],
+            &[("transB", Attribute::Int(1))],
+        )
     }
 
     /// A 2-D convolution of an NCHW input. `shape` is the weight's: outputs, inputs, height, width.
@@ -190,9 +266,16 @@ impl Graph {
         stride: usize,
         padding: usize,
     ) -> Value {
-        let inputs = [input, self.floats(&shape, weight), self.floats(&shape[..1], bias)];
+        let inputs = [
+            input,
+            self.floats(&shape, weight),
+            self.floats(&shape[..1], bias),
+        ];
         let attributes = [
-            ("kernel_shape", Attribute::Ints(&[shape[2] as i64, shape[3] as i64])),
+            (
+                "kernel_shape",
+                Attribute::Ints(&[shape[2] as i64, shape[3] as i64]),
+            ),
             ("strides", Attribute::Ints(&[stride as i64; 2])),
             ("pads", Attribute::Ints(&[padding as i64; 4])),
         ];
@@ -200,7 +283,13 @@ impl Graph {
     }
 
     /// Applies `ReduceSum`, `ReduceMin` or one of their kin.
-    pub(crate) fn reduce(&mut self, operator: &str, input: Value, axes: &[i64], keep_axes: bool) -> Value {
+    pub(crate) fn reduce(
+        &mut self,
+        operator: &str,
+        input: Value,
+        axes: &[i64],
+        keep_axes: bool,
+    ) -> Value {
         let keep = ("keepdims", Attribute::Int(keep_axes.into()));
         let axes_are_an_input_since = if operator == "ReduceSum" { 13 } else { 18 };
         if self.opset >= axes_are_an_input_since {
@@ -214,13 +303,32 @@ impl Graph {
 
 impl Attribute<'_> {
     fn to_proto(self, name: &str) -> proto::Attribute {
-        let named = proto::Attribute { name: Some(name.into()), ..Default::default() };
+        let named = proto::Attribute {
+            name: Some(name.into()),
+            ..Default::default()
+        };
         match self {
-            Self::Float(value) => proto::Attribute { kind: Some(1), f: Some(value), ..named },
-            Self::Int(value) => proto::Attribute { kind: Some(2), i: Some(value), ..named },
+            Self::Float(value) => proto::Attribute {
+                kind: Some(1),
+                f: Some(value),
+                ..named
+            },
+            Self::Int(value) => proto::Attribute {
+                kind: Some(2),
+                i: Some(value),
+                ..named
+            },
             #[cfg(test)]
-            Self::Text(value) => proto::Attribute { kind: Some(3), s: Some(value.into()), ..named },
-            Self::Ints(values) => proto::Attribute { kind: Some(7), ints: values.into(), ..named },
+            Self::Text(value) => proto::Attribute {
+                kind: Some(3),
+                s: Some(value.into()),
+                ..named
+            },
+            Self::Ints(values) => proto::Attribute {
+                kind: Some(7),
+                ints: values.into(),
+                ..named
+            },
         }
     }
 }

@@ -29,28 +29,59 @@ pub(crate) struct Model {
 impl Model {
     /// Reads a file, and takes in any weights that it keeps in files beside it, as PyTorch's exporter does.
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let length = fs::metadata(path).map_err(|cause| Error::io(path, cause))?.len();
-        ensure!(length <= MAX_MODEL_BYTES as u64, "{}: exceeds ONNX's 2 GB a file", path.display());
-        let mut model = Self::from_bytes(&files::read(path)?).map_err(|error| error.about(path.display()))?;
+        let length = fs::metadata(path)
+            .map_err(|cause| Error::io(path, cause))?
+            .len();
+        ensure!(
+            length <= MAX_MODEL_BYTES as u64,
+            "{}: exceeds ONNX's 2 GB a file",
+            path.display()
+        );
+        let mut model =
+            Self::from_bytes(&files::read(path)?).map_err(|error| error.about(path.display()))?;
         let mut room = MAX_MODEL_BYTES as u64 - length;
-        let embedded = embed_weights(&mut model.graph, path.parent().unwrap_or(Path::new(".")), &mut room);
-        embedded.map(|()| model).map_err(|error| error.about(path.display()))
+        let embedded = embed_weights(
+            &mut model.graph,
+            path.parent().unwrap_or(Path::new(".")),
+            &mut room,
+        );
+        embedded
+            .map(|()| model)
+            .map_err(|error| error.about(path.display()))
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let not_onnx = || Error::invalid("is not an ONNX model, or is cut short; export or copy it again");
+        let not_onnx =
+            || Error::invalid("is not an ONNX model, or is cut short; export or copy it again");
         let mut header = proto::Model::decode(bytes).map_err(|_| not_onnx())?;
-        let mut graph = header.graph.take().filter(|graph| !graph.output.is_empty()).ok_or_else(not_onnx)?;
-        let opset = header.opset_import.iter().find(|opset| opset.is_standard()).ok_or_else(not_onnx)?.version();
-        ensure!(opset >= OLDEST_OPSET, "uses ONNX opset {opset}; export it with opset {OLDEST_OPSET} or later");
+        let mut graph = header
+            .graph
+            .take()
+            .filter(|graph| !graph.output.is_empty())
+            .ok_or_else(not_onnx)?;
+        let opset = header
+            .opset_import
+            .iter()
+            .find(|opset| opset.is_standard())
+            .ok_or_else(not_onnx)?
+            .version();
+        ensure!(
+            opset >= OLDEST_OPSET,
+            "uses ONNX opset {opset}; export it with opset {OLDEST_OPSET} or later"
+        );
 
         // Old exporters list every weight as an input too.
         let weights: HashSet<_> = graph.initializer.iter().map(proto::Tensor::name).collect();
         graph.input.retain(|input| !weights.contains(input.name()));
         let names: Vec<_> = graph.input.iter().map(proto::ValueInfo::name).collect();
-        ensure!(names.len() == 1, "has the inputs {names:?}; export it with one input, the image");
+        ensure!(
+            names.len() == 1,
+            "has the inputs {names:?}; export it with one input, the image"
+        );
         for end in [&graph.input[0], &graph.output[0]] {
-            let is_f32 = end.tensor_type().is_some_and(|tensor| tensor.elem_type() == Element::F32 as i32);
+            let is_f32 = end
+                .tensor_type()
+                .is_some_and(|tensor| tensor.elem_type() == Element::F32 as i32);
             ensure!(
                 is_f32,
                 "'{}' is not a float32 tensor; export the network with a float32 input and output",
@@ -58,11 +89,18 @@ impl Model {
             );
         }
         // Some exporters write an open axis as 0 or −1, which a runtime would take for its size.
-        let shape = graph.input[0].kind.as_mut().and_then(|kind| kind.tensor_type.as_mut()?.shape.as_mut());
+        let shape = graph.input[0]
+            .kind
+            .as_mut()
+            .and_then(|kind| kind.tensor_type.as_mut()?.shape.as_mut());
         for axis in shape.into_iter().flat_map(|shape| &mut shape.dim) {
             axis.dim_value = axis.dim_value.filter(|&size| size > 0);
         }
-        Ok(Self { header, graph, opset })
+        Ok(Self {
+            header,
+            graph,
+            opset,
+        })
     }
 
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
@@ -74,7 +112,10 @@ impl Model {
 
     /// The size of each axis of the input, where it is fixed. Empty if the model declares no shape.
     pub(crate) fn input_shape(&self) -> Vec<Option<usize>> {
-        let axes = self.graph.input[0].tensor_type().and_then(|tensor| tensor.shape.as_ref()).map(|shape| &shape.dim);
+        let axes = self.graph.input[0]
+            .tensor_type()
+            .and_then(|tensor| tensor.shape.as_ref())
+            .map(|shape| &shape.dim);
         let size = |axis: &proto::Dimension| usize::try_from(axis.dim_value?).ok();
         axes.into_iter().flatten().map(size).collect()
     }
@@ -86,8 +127,14 @@ impl Model {
 
     /// Whether some node applies `operator` with this text attribute.
     pub(crate) fn has_node(&self, operator: &str, attribute: &str, text: &str) -> bool {
-        let nodes = self.graph.node.iter().filter(|node| node.op_type() == operator);
-        nodes.flat_map(|node| &node.attribute).any(|found| found.name() == attribute && found.s() == text.as_bytes())
+        let nodes = self
+            .graph
+            .node
+            .iter()
+            .filter(|node| node.op_type() == operator);
+        nodes
+            .flat_map(|node| &node.attribute)
+            .any(|found| found.name() == attribute && found.s() == text.as_bytes())
     }
 }
 
@@ -104,10 +151,21 @@ impl proto::ValueInfo {
 }
 
 fn embed_weights(graph: &mut proto::Graph, folder: &Path, room: &mut u64) -> Result<()> {
-    graph.initializer.iter_mut().try_for_each(|tensor| embed(tensor, folder, room))?;
+    graph
+        .initializer
+        .iter_mut()
+        .try_for_each(|tensor| embed(tensor, folder, room))?;
     for attribute in graph.node.iter_mut().flat_map(|node| &mut node.attribute) {
-        attribute.t.iter_mut().chain(&mut attribute.tensors).try_for_each(|tensor| embed(tensor, folder, room))?;
-        attribute.g.iter_mut().chain(&mut attribute.graphs).try_for_each(|inner| embed_weights(inner, folder, room))?;
+        attribute
+            .t
+            .iter_mut()
+            .chain(&mut attribute.tensors)
+            .try_for_each(|tensor| embed(tensor, folder, room))?;
+        attribute
+            .g
+            .iter_mut()
+            .chain(&mut attribute.graphs)
+            .try_for_each(|inner| embed_weights(inner, folder, room))?;
     }
     Ok(())
 }
@@ -117,18 +175,31 @@ fn embed(tensor: &mut proto::Tensor, folder: &Path, room: &mut u64) -> Result<()
     if tensor.data_location() != EXTERNAL {
         return Ok(());
     }
-    let field = |key| tensor.external_data.iter().find(|entry| entry.key() == key).map(proto::Entry::value);
+    let field = |key| {
+        tensor
+            .external_data
+            .iter()
+            .find(|entry| entry.key() == key)
+            .map(proto::Entry::value)
+    };
     let location = field("location").unwrap_or_default();
     // Otherwise a stranger's model could copy any file of the user's into ours.
-    let is_inside =
-        Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    ensure!(is_inside, "keeps weights outside its own folder, in '{location}'; export it again");
+    let is_inside = Path::new(location)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    ensure!(
+        is_inside,
+        "keeps weights outside its own folder, in '{location}'; export it again"
+    );
 
     let path = folder.join(location);
     let failed = |cause| {
         Error::new(
             Error::io(&path, cause).kind(),
-            format_args!("cannot read its weights from {}; keep that file beside the model", path.display()),
+            format_args!(
+                "cannot read its weights from {}; keep that file beside the model",
+                path.display()
+            ),
         )
     };
     let mut file = File::open(&path).map_err(failed)?;
@@ -136,16 +207,27 @@ fn embed(tensor: &mut proto::Tensor, folder: &Path, room: &mut u64) -> Result<()
     let number = |key, default| field(key).map_or(Some(default), |text| text.parse::<u64>().ok());
     let range = number("offset", 0).and_then(|offset| {
         let rest = size.checked_sub(offset)?;
-        Some((offset, number("length", rest).filter(|&length| length <= rest)?))
+        Some((
+            offset,
+            number("length", rest).filter(|&length| length <= rest)?,
+        ))
     });
     let Some((offset, length)) = range else {
-        return Err(Error::file(&path, format_args!("does not hold all of '{}'; copy it again", tensor.name())));
+        return Err(Error::file(
+            &path,
+            format_args!("does not hold all of '{}'; copy it again", tensor.name()),
+        ));
     };
-    ensure!(length <= *room, "exceeds 2 GB with its weights; use a smaller network");
+    ensure!(
+        length <= *room,
+        "exceeds 2 GB with its weights; use a smaller network"
+    );
     *room -= length;
 
     let mut bytes = vec![0; length as usize];
-    file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut bytes)).map_err(failed)?;
+    file.seek(SeekFrom::Start(offset))
+        .and_then(|_| file.read_exact(&mut bytes))
+        .map_err(failed)?;
     (tensor.raw_data, tensor.data_location, tensor.external_data) = (Some(bytes), None, Vec::new());
     Ok(())
 }

@@ -12,13 +12,24 @@ impl Graph {
 
     /// Feeds `input` to a copy of `model`, and returns its first output.
     pub(crate) fn splice(&mut self, model: Model, input: Value) -> Result<Value> {
-        let Model { header, mut graph, opset } = model;
+        let Model {
+            header,
+            mut graph,
+            opset,
+        } = model;
         // One model has one version of each operator set, and operators change their meaning between versions.
-        ensure!(opset == self.opset, "a network of ONNX opset {opset} cannot join one of opset {}", self.opset);
+        ensure!(
+            opset == self.opset,
+            "a network of ONNX opset {opset} cannot join one of opset {}",
+            self.opset
+        );
         self.merge_header(header)?;
 
         let inner_input = graph.input.remove(0);
-        let renaming = Renaming { prefix: self.fresh_name("model/"), input: (inner_input.name(), self.name(input)) };
+        let renaming = Renaming {
+            prefix: self.fresh_name("model/"),
+            input: (inner_input.name(), self.name(input)),
+        };
         renaming.graph(&mut graph);
         let output = self.value(graph.output[0].name().into());
 
@@ -38,7 +49,9 @@ impl Graph {
         self.graph.node.extend(node);
         self.graph.initializer.extend(initializer);
         self.graph.sparse_initializer.extend(sparse_initializer);
-        self.graph.quantization_annotation.extend(quantization_annotation);
+        self.graph
+            .quantization_annotation
+            .extend(quantization_annotation);
         self.graph.doc_string = self.graph.doc_string.take().or(doc_string);
         add_new_entries(&mut self.graph.metadata_props, metadata_props);
         Ok(output)
@@ -46,10 +59,22 @@ impl Graph {
 
     fn merge_header(&mut self, header: proto::Model) -> Result<()> {
         let ours = &mut self.model;
-        for opset in header.opset_import.into_iter().filter(|opset| !opset.is_standard()) {
-            match ours.opset_import.iter().find(|known| known.domain == opset.domain) {
+        for opset in header
+            .opset_import
+            .into_iter()
+            .filter(|opset| !opset.is_standard())
+        {
+            match ours
+                .opset_import
+                .iter()
+                .find(|known| known.domain == opset.domain)
+            {
                 Some(known) => {
-                    ensure!(known.version == opset.version, "two versions of '{}' are in use", opset.domain())
+                    ensure!(
+                        known.version == opset.version,
+                        "two versions of '{}' are in use",
+                        opset.domain()
+                    )
                 }
                 None => ours.opset_import.push(opset),
             }
@@ -58,10 +83,14 @@ impl Graph {
         ours.doc_string = ours.doc_string.take().or(header.doc_string);
         add_new_entries(&mut ours.metadata_props, header.metadata_props);
         // Names inside a function are its own, so they need no renaming.
-        for (list, additions) in
-            [(&mut ours.functions, header.functions), (&mut ours.configuration, header.configuration)]
-        {
-            let additions: Vec<_> = additions.into_iter().filter(|addition| !list.contains(addition)).collect();
+        for (list, additions) in [
+            (&mut ours.functions, header.functions),
+            (&mut ours.configuration, header.configuration),
+        ] {
+            let additions: Vec<_> = additions
+                .into_iter()
+                .filter(|addition| !list.contains(addition))
+                .collect();
             list.extend(additions);
         }
         Ok(())
@@ -81,7 +110,11 @@ struct Renaming<'a> {
 
 impl Renaming<'_> {
     fn value(&self, name: &mut String) {
-        if name == self.input.0 { *name = self.input.1.into() } else { self.add_prefix(name) }
+        if name == self.input.0 {
+            *name = self.input.1.into()
+        } else {
+            self.add_prefix(name)
+        }
     }
 
     fn add_prefix(&self, name: &mut String) {
@@ -92,22 +125,49 @@ impl Renaming<'_> {
     }
 
     fn graph(&self, graph: &mut proto::Graph) {
-        let declared = graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info);
-        let sparse = graph.sparse_initializer.iter_mut().flat_map(|tensor| &mut tensor.values);
-        let constants = graph.initializer.iter_mut().chain(sparse).map(|tensor| &mut tensor.name);
-        let annotated = graph.quantization_annotation.iter_mut().flat_map(|annotation| {
-            let parameters = annotation.quant_parameter_tensor_names.iter_mut().map(|entry| &mut entry.value);
-            parameters.chain([&mut annotation.tensor_name])
-        });
-        let names = declared.map(|value| &mut value.name).chain(constants).chain(annotated);
+        let declared = graph
+            .input
+            .iter_mut()
+            .chain(&mut graph.output)
+            .chain(&mut graph.value_info);
+        let sparse = graph
+            .sparse_initializer
+            .iter_mut()
+            .flat_map(|tensor| &mut tensor.values);
+        let constants = graph
+            .initializer
+            .iter_mut()
+            .chain(sparse)
+            .map(|tensor| &mut tensor.name);
+        let annotated = graph
+            .quantization_annotation
+            .iter_mut()
+            .flat_map(|annotation| {
+                let parameters = annotation
+                    .quant_parameter_tensor_names
+                    .iter_mut()
+                    .map(|entry| &mut entry.value);
+                parameters.chain([&mut annotation.tensor_name])
+            });
+        let names = declared
+            .map(|value| &mut value.name)
+            .chain(constants)
+            .chain(annotated);
         names.flatten().for_each(|name| self.value(name));
 
         for node in &mut graph.node {
             node.name.iter_mut().for_each(|name| self.add_prefix(name));
-            node.input.iter_mut().chain(&mut node.output).for_each(|name| self.value(name));
+            node.input
+                .iter_mut()
+                .chain(&mut node.output)
+                .for_each(|name| self.value(name));
             // The bodies of `If` and `Loop` read the outer graph's values by name.
             for attribute in &mut node.attribute {
-                attribute.g.iter_mut().chain(&mut attribute.graphs).for_each(|body| self.graph(body));
+                attribute
+                    .g
+                    .iter_mut()
+                    .chain(&mut attribute.graphs)
+                    .for_each(|body| self.graph(body));
             }
         }
     }

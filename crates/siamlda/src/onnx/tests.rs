@@ -9,10 +9,19 @@ use crate::Result;
 
 /// Runs a model whose input and first output are matrices with rows of two.
 fn run(bytes: Vec<u8>, rows: &[f32]) -> Vec<f32> {
-    let model = rten::ModelOptions::with_all_ops().enable_optimization(false).load(bytes).unwrap();
+    let model = rten::ModelOptions::with_all_ops()
+        .enable_optimization(false)
+        .load(bytes)
+        .unwrap();
     let input = rten::ValueView::from_shape([rows.len() / 2, 2], rows).unwrap();
-    let options = rten::RunOptions::default().with_thread_pool(Some(Arc::new(rten::ThreadPool::with_num_threads(1))));
-    model.run_one(input.into(), Some(options)).unwrap().into_shape_vec::<f32, 2>().unwrap().1
+    let options = rten::RunOptions::default()
+        .with_thread_pool(Some(Arc::new(rten::ThreadPool::with_num_threads(1))));
+    model
+        .run_one(input.into(), Some(options))
+        .unwrap()
+        .into_shape_vec::<f32, 2>()
+        .unwrap()
+        .1
 }
 
 /// (a, b) → (a + 2b + 10, 3a + 4b + 20).
@@ -25,7 +34,10 @@ fn affine(opset: i64) -> proto::Model {
 }
 
 fn entry(key: &str, value: &str) -> proto::Entry {
-    proto::Entry { key: Some(key.into()), value: Some(value.into()) }
+    proto::Entry {
+        key: Some(key.into()),
+        value: Some(value.into()),
+    }
 }
 
 fn reopen(model: &proto::Model) -> Result<Model> {
@@ -46,14 +58,20 @@ fn twice(model: &proto::Model) -> Vec<u8> {
 #[test]
 fn a_built_graph_takes_any_batch() {
     assert_eq!(run(affine(17).encode_to_vec(), &[1.0, 1.0]), [13.0, 27.0]);
-    assert_eq!(run(affine(17).encode_to_vec(), &[1.0, 0.0, 0.0, 1.0]), [11.0, 23.0, 12.0, 24.0]);
+    assert_eq!(
+        run(affine(17).encode_to_vec(), &[1.0, 0.0, 0.0, 1.0]),
+        [11.0, 23.0, 12.0, 24.0]
+    );
 }
 
 #[test]
 fn reductions_give_their_axes_as_the_opset_demands() {
-    for (operator, opset, inputs, expected) in
-        [("ReduceSum", 12, 1, 8.0), ("ReduceSum", 13, 2, 8.0), ("ReduceMin", 17, 1, 3.0), ("ReduceMin", 18, 2, 3.0)]
-    {
+    for (operator, opset, inputs, expected) in [
+        ("ReduceSum", 12, 1, 8.0),
+        ("ReduceSum", 13, 2, 8.0),
+        ("ReduceMin", 17, 1, 3.0),
+        ("ReduceMin", 18, 2, 3.0),
+    ] {
         let mut graph = Graph::new(opset);
         let x = graph.input("x", Element::F32, &[2]);
         let y = graph.reduce(operator, x, &[1], true);
@@ -68,9 +86,16 @@ fn spliced_names_do_not_clash() {
     let bytes = twice(&affine(11));
     assert_eq!(run(bytes.clone(), &[1.0, 1.0]), [77.0, 167.0]);
     let Model { graph, opset, .. } = Model::from_bytes(&bytes).unwrap();
-    let mut names: Vec<_> = graph.node.iter().flat_map(|node| [node.name(), &node.output[0]]).collect();
+    let mut names: Vec<_> = graph
+        .node
+        .iter()
+        .flat_map(|node| [node.name(), &node.output[0]])
+        .collect();
     names.extend(graph.initializer.iter().map(proto::Tensor::name));
-    assert_eq!(names.iter().collect::<std::collections::HashSet<_>>().len(), names.len());
+    assert_eq!(
+        names.iter().collect::<std::collections::HashSet<_>>().len(),
+        names.len()
+    );
     assert_eq!(opset, 11);
 }
 
@@ -78,7 +103,11 @@ fn spliced_names_do_not_clash() {
 fn branches_that_read_outer_values_are_renamed_too() {
     let mut model = affine(17);
     let graph = model.graph.as_mut().unwrap();
-    let body = proto::Graph { node: graph.node.split_off(0), output: graph.output.clone(), ..Default::default() };
+    let body = proto::Graph {
+        node: graph.node.split_off(0),
+        output: graph.output.clone(),
+        ..Default::default()
+    };
     let branch = |name: &str| proto::Attribute {
         name: Some(name.into()),
         kind: Some(5),
@@ -109,12 +138,24 @@ fn splicing_keeps_what_the_model_says_about_itself() {
     model.doc_string = Some(b"licence".into());
     model.functions = vec![b"\x0a\x01f".into()];
     model.metadata_props = vec![entry("task", "theirs"), entry("author", "someone")];
-    model.opset_import.push(proto::Opset { domain: Some("custom".into()), version: Some(2) });
-    model.graph.as_mut().unwrap().node[0].input.push(String::new());
+    model.opset_import.push(proto::Opset {
+        domain: Some("custom".into()),
+        version: Some(2),
+    });
+    model.graph.as_mut().unwrap().node[0]
+        .input
+        .push(String::new());
 
     let joined = Model::from_bytes(&twice(&model)).unwrap();
     let metadata_props = vec![entry("task", "ours"), entry("author", "someone")];
-    assert_eq!(joined.header, proto::Model { graph: None, metadata_props, ..model });
+    assert_eq!(
+        joined.header,
+        proto::Model {
+            graph: None,
+            metadata_props,
+            ..model
+        }
+    );
     assert_eq!(joined.graph.node[0].input[3], "");
 }
 
@@ -122,14 +163,26 @@ fn splicing_keeps_what_the_model_says_about_itself() {
 fn models_of_different_opsets_do_not_join() {
     let mut graph = Graph::new(17);
     let x = graph.input("x", Element::F32, &[2]);
-    assert!(graph.splice(reopen(&affine(11)).unwrap(), x).unwrap_err().to_string().contains("opset 11"));
+    assert!(
+        graph
+            .splice(reopen(&affine(11)).unwrap(), x)
+            .unwrap_err()
+            .to_string()
+            .contains("opset 11")
+    );
 }
 
 #[test]
 fn weights_listed_as_inputs_are_not_inputs() {
     let mut model = affine(7);
     let graph = model.graph.as_mut().unwrap();
-    graph.input.insert(0, proto::ValueInfo { name: graph.initializer[0].name.clone(), ..Default::default() });
+    graph.input.insert(
+        0,
+        proto::ValueInfo {
+            name: graph.initializer[0].name.clone(),
+            ..Default::default()
+        },
+    );
     assert_eq!(reopen(&model).unwrap().input_shape(), [None, Some(2)]);
     assert_eq!(run(twice(&model), &[1.0, 1.0]), [77.0, 167.0]);
 }
@@ -148,7 +201,10 @@ fn unusable_models_are_refused_with_the_reason() {
         (affine(17).encode_to_vec()[..60].to_vec(), "cut short"),
         (affine(6).encode_to_vec(), "opset 7 or later"),
         (two_inputs.into_bytes().unwrap(), r#"["x", "mask"]"#),
-        (integers.into_bytes().unwrap(), "'tokens' is not a float32 tensor"),
+        (
+            integers.into_bytes().unwrap(),
+            "'tokens' is not a float32 tensor",
+        ),
     ] {
         let message = Model::from_bytes(&bytes).err().unwrap().to_string();
         assert!(message.contains(reason), "{message}");
@@ -156,12 +212,25 @@ fn unusable_models_are_refused_with_the_reason() {
 }
 
 /// Reads `affine` from a folder where its weight lies four bytes into `net.data`, though the model says otherwise.
-fn read_with_external_weight(folder: &Path, location: &str, offset: &str, length: &str) -> Result<Model> {
+fn read_with_external_weight(
+    folder: &Path,
+    location: &str,
+    offset: &str,
+    length: &str,
+) -> Result<Model> {
     let mut model = affine(17);
     let weight = &mut model.graph.as_mut().unwrap().initializer[0];
-    fs::write(folder.join("net.data"), [b"skip", &weight.raw_data.take().unwrap()[..], b"more"].concat()).unwrap();
+    fs::write(
+        folder.join("net.data"),
+        [b"skip", &weight.raw_data.take().unwrap()[..], b"more"].concat(),
+    )
+    .unwrap();
     weight.data_location = Some(1);
-    weight.external_data = vec![entry("location", location), entry("offset", offset), entry("length", length)];
+    weight.external_data = vec![
+        entry("location", location),
+        entry("offset", offset),
+        entry("length", length),
+    ];
     fs::write(folder.join("net.onnx"), model.encode_to_vec()).unwrap();
     Model::read(&folder.join("net.onnx"))
 }
@@ -172,12 +241,23 @@ fn weights_beside_the_model_are_taken_in() {
     let model = read_with_external_weight(folder.path(), "net.data", "4", "16").unwrap();
     assert_eq!(run(model.to_bytes(), &[1.0, 1.0]), [13.0, 27.0]);
     for (location, offset, length, reason) in [
-        ("lost.data", "4", "16", "lost.data; keep that file beside the model"),
+        (
+            "lost.data",
+            "4",
+            "16",
+            "lost.data; keep that file beside the model",
+        ),
         ("../net.data", "4", "16", "outside its own folder"),
         ("net.data", "4", "99999999999", "does not hold all of"),
         ("net.data", "25", "0", "does not hold all of"),
     ] {
-        let message = read_with_external_weight(folder.path(), location, offset, length).err().unwrap().to_string();
-        assert!(message.contains("net.onnx: ") && message.contains(reason), "{message}");
+        let message = read_with_external_weight(folder.path(), location, offset, length)
+            .err()
+            .unwrap()
+            .to_string();
+        assert!(
+            message.contains("net.onnx: ") && message.contains(reason),
+            "{message}"
+        );
     }
 }

@@ -12,8 +12,10 @@ pub(super) const WHITE: Colour = Colour::hex(0xffffff);
 pub(super) const BLUE: Colour = Colour::hex(0x2f6fb0);
 
 /// Blue and orange come first, because nearly everyone can tell them apart.
-const FIRST_CLASSES: [u32; 10] =
-    [0x2f6fb0, 0xe8832a, 0x2e9c6a, 0xcf4446, 0x8662b8, 0x8a5a44, 0xe07bb8, 0x68737d, 0xb5b02b, 0x35b8cc];
+const FIRST_CLASSES: [u32; 10] = [
+    0x2f6fb0, 0xe8832a, 0x2e9c6a, 0xcf4446, 0x8662b8, 0x8a5a44, 0xe07bb8, 0x68737d, 0xb5b02b,
+    0x35b8cc,
+];
 
 /// From light to dark, so that the order survives printing in grey.
 #[derive(Clone, Copy)]
@@ -29,32 +31,54 @@ impl Colour {
     }
 
     pub(super) fn of_class(class: usize) -> Self {
-        FIRST_CLASSES.get(class).map(|&value| Self::hex(value)).unwrap_or_else(|| {
-            // Steps of the golden angle keep neighbouring classes apart in hue, however many there are.
-            let hue = class as f64 * 2.399_963;
-            let grey = [105.0, 140.0, 170.0][class % 3];
-            Self([0.0, 1.0, 2.0].map(|third| (grey + 80.0 * (hue - third * std::f64::consts::TAU / 3.0).cos()) as u8))
-        })
+        FIRST_CLASSES
+            .get(class)
+            .map(|&value| Self::hex(value))
+            .unwrap_or_else(|| {
+                // Steps of the golden angle keep neighbouring classes apart in hue, however many there are.
+                let hue = class as f64 * 2.399_963;
+                let grey = [105.0, 140.0, 170.0][class % 3];
+                Self([0.0, 1.0, 2.0].map(|third| {
+                    (grey + 80.0 * (hue - third * std::f64::consts::TAU / 3.0).cos()) as u8
+                }))
+            })
     }
 
     /// From 0 for black to 255 for white.
     pub(super) fn brightness(self) -> f64 {
-        self.0.iter().zip([0.299, 0.587, 0.114]).map(|(&channel, weight)| f64::from(channel) * weight).sum()
+        self.0
+            .iter()
+            .zip([0.299, 0.587, 0.114])
+            .map(|(&channel, weight)| f64::from(channel) * weight)
+            .sum()
     }
 
     /// A colour for text on this one.
     pub(super) fn contrast(self) -> Self {
-        if self.brightness() < 135.0 { WHITE } else { INK }
+        if self.brightness() < 135.0 {
+            WHITE
+        } else {
+            INK
+        }
     }
 }
 
 impl Ramp {
     /// `shade` runs from 0 to 1.
     pub(super) fn at(self, shade: f64) -> Colour {
-        let position = 2.0 * if shade.is_nan() { 0.5 } else { shade.clamp(0.0, 1.0) };
+        let position = 2.0
+            * if shade.is_nan() {
+                0.5
+            } else {
+                shade.clamp(0.0, 1.0)
+            };
         let stop = usize::from(position > 1.0);
         let [from, to] = [stop, stop + 1].map(|stop| Colour::hex(self.0[stop]).0.map(f64::from));
-        Colour([0, 1, 2].map(|at| (from[at] + (to[at] - from[at]) * (position - stop as f64)).round() as u8))
+        Colour(
+            [0, 1, 2].map(|at| {
+                (from[at] + (to[at] - from[at]) * (position - stop as f64)).round() as u8
+            }),
+        )
     }
 }
 

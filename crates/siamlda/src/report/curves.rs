@@ -15,19 +15,39 @@ pub(super) fn history_svg(
     title: &str,
     value: fn(&HistoryRow) -> Option<f64>,
 ) -> Option<String> {
-    let point = |row: &HistoryRow| Some([row.epoch as f64, value(row).filter(|value| value.is_finite())?]);
+    let point = |row: &HistoryRow| {
+        Some([
+            row.epoch as f64,
+            value(row).filter(|value| value.is_finite())?,
+        ])
+    };
     let points: Vec<[f64; 2]> = history.iter().filter_map(point).collect();
     if points.is_empty() {
         return None;
     }
-    let area = Rect { x: LEFT_MARGIN - 12.0, y: 44.0, width: 270.0, height: 170.0 };
-    let mut svg = Svg::new(area.x + area.width + 16.0, area.y + area.height + BOTTOM_MARGIN, title);
+    let area = Rect {
+        x: LEFT_MARGIN - 12.0,
+        y: 44.0,
+        width: 270.0,
+        height: 170.0,
+    };
+    let mut svg = Svg::new(
+        area.x + area.width + 16.0,
+        area.y + area.height + BOTTOM_MARGIN,
+        title,
+    );
     let x = Axis::around(history.iter().map(|row| row.epoch as f64)).in_whole_steps();
-    let plot = Plot { area, x, y: Axis::around(points.iter().map(|point| point[1])) };
+    let plot = Plot {
+        area,
+        x,
+        y: Axis::around(points.iter().map(|point| point[1])),
+    };
     plot.draw_axes(&mut svg, "Epoch", "");
     svg.curve(points.iter().map(|&point| plot.at(point)), BLUE, 0.0);
     if points.len() <= MOST_DOTS {
-        points.iter().for_each(|&point| svg.dot(plot.at(point), 2.8, BLUE));
+        points
+            .iter()
+            .for_each(|&point| svg.dot(plot.at(point), 2.8, BLUE));
     }
     Some(svg.finish())
 }
@@ -35,25 +55,61 @@ pub(super) fn history_svg(
 /// Accuracy against confidence, beside the number of images that each point rests on.
 pub(super) fn reliability_svg(bins: &[ReliabilityBin]) -> String {
     let unit = Axis::between(0.0, 1.0);
-    let plot = Plot { area: Rect { x: LEFT_MARGIN, y: 48.0, width: 440.0, height: 320.0 }, x: unit, y: unit };
+    let plot = Plot {
+        area: Rect {
+            x: LEFT_MARGIN,
+            y: 48.0,
+            width: 440.0,
+            height: 320.0,
+        },
+        x: unit,
+        y: unit,
+    };
     let most = bins.iter().map(|bin| bin.count).max().unwrap_or(1) as f64;
-    let area = Rect { x: plot.area.x + plot.area.width + LEFT_MARGIN + 32.0, ..plot.area };
-    let counts = Plot { area, x: unit, y: Axis::between(0.0, most).in_whole_steps() };
+    let area = Rect {
+        x: plot.area.x + plot.area.width + LEFT_MARGIN + 32.0,
+        ..plot.area
+    };
+    let counts = Plot {
+        area,
+        x: unit,
+        y: Axis::between(0.0, most).in_whole_steps(),
+    };
 
-    let mut svg = Svg::new(area.x + area.width + 24.0, area.y + area.height + BOTTOM_MARGIN, "Reliability");
+    let mut svg = Svg::new(
+        area.x + area.width + 24.0,
+        area.y + area.height + BOTTOM_MARGIN,
+        "Reliability",
+    );
     let x_title = "Probability of the predicted class";
     plot.draw_axes(&mut svg, x_title, "Share that is right");
     counts.draw_axes(&mut svg, x_title, "Images");
     svg.markup(r#"<g stroke-dasharray="4 4">"#);
     svg.line(plot.at([0.0, 0.0]), plot.at([1.0, 1.0]), MUTED);
     svg.markup("</g>");
-    svg.curve(bins.iter().map(|bin| plot.at([bin.confidence, bin.accuracy])), BLUE, 0.0);
+    svg.curve(
+        bins.iter()
+            .map(|bin| plot.at([bin.confidence, bin.accuracy])),
+        BLUE,
+        0.0,
+    );
     for bin in bins {
         svg.dot(plot.at([bin.confidence, bin.accuracy]), 3.5, BLUE);
-        let ([left, top], [right, bottom]) = (counts.at([bin.lower, bin.count as f64]), counts.at([bin.upper, 0.0]));
+        let ([left, top], [right, bottom]) = (
+            counts.at([bin.lower, bin.count as f64]),
+            counts.at([bin.upper, 0.0]),
+        );
         let height = (bottom - top).max(1.0);
-        let bar = Rect { x: left + 1.0, y: bottom - height, width: right - left - 2.0, height };
-        let tip = format!("{} images: confidence {:.3}, accuracy {:.3}", bin.count, bin.confidence, bin.accuracy);
+        let bar = Rect {
+            x: left + 1.0,
+            y: bottom - height,
+            width: right - left - 2.0,
+            height,
+        };
+        let tip = format!(
+            "{} images: confidence {:.3}, accuracy {:.3}",
+            bin.count, bin.confidence, bin.accuracy
+        );
         svg.rect(bar, BLUES.at(0.5), Some(&tip));
     }
     svg.finish()

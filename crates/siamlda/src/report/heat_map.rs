@@ -42,35 +42,75 @@ pub(super) struct Key<'a> {
 }
 
 /// `values` are percentages, by row and then column. Larger is darker; what is missing or not finite is blank.
-pub(crate) fn heat_map_svg(rows: &[String], columns: &[String], values: &[Vec<Option<f64>>], title: &str) -> String {
+pub(crate) fn heat_map_svg(
+    rows: &[String],
+    columns: &[String],
+    values: &[Vec<Option<f64>>],
+    title: &str,
+) -> String {
     let ends = finite_range(values.iter().flatten().flatten().copied());
     let cell = |row: usize, column: usize| {
-        let (value, (low, high)) = (values.get(row)?.get(column)?.filter(|value| value.is_finite())?, ends?);
-        Some(Cell { colour: BLUES.at((value - low) / (high - low)), value })
+        let (value, (low, high)) = (
+            values
+                .get(row)?
+                .get(column)?
+                .filter(|value| value.is_finite())?,
+            ends?,
+        );
+        Some(Cell {
+            colour: BLUES.at((value - low) / (high - low)),
+            value,
+        })
     };
     let format = |value: f64| format!("{value:.2}");
     // Names list several settings, and differ anywhere.
     let name_room = 3.0 * NAME_WIDTH;
-    let key = Key { ramp: BLUES, ends, caption: "" };
-    HeatMap { title, rows, columns, name_room, cell: &cell, format: &format, key }.svg()
+    let key = Key {
+        ramp: BLUES,
+        ends,
+        caption: "",
+    };
+    HeatMap {
+        title,
+        rows,
+        columns,
+        name_room,
+        cell: &cell,
+        format: &format,
+        key,
+    }
+    .svg()
 }
 
 impl HeatMap<'_> {
     pub(super) fn svg(&self) -> String {
         let side = self.rows.len().max(self.columns.len());
         let (cell_width, cell_height) = if side <= LABELLED_CELLS {
-            let texts = self.positions().filter_map(|(row, column)| (self.cell)(row, column));
-            let widest = texts.map(|cell| text_width(&(self.format)(cell.value))).fold(0.0, f64::max);
+            let texts = self
+                .positions()
+                .filter_map(|(row, column)| (self.cell)(row, column));
+            let widest = texts
+                .map(|cell| text_width(&(self.format)(cell.value)))
+                .fold(0.0, f64::max);
             let size = (320.0 / side as f64).clamp(30.0, 96.0);
             (size.max(widest + 6.0), size)
         } else {
             (GRID_SIDE / side as f64, GRID_SIDE / side as f64)
         };
-        let widest =
-            |names: &[String]| names.iter().map(|name| text_width(name)).fold(0.0, f64::max).min(self.name_room);
+        let widest = |names: &[String]| {
+            names
+                .iter()
+                .map(|name| text_width(name))
+                .fold(0.0, f64::max)
+                .min(self.name_room)
+        };
         let upright = widest(self.columns) + 4.0 <= cell_width;
         // Slanted names reach down and to the left by their width over √2.
-        let reach = if upright { 0.0 } else { widest(self.columns) * std::f64::consts::FRAC_1_SQRT_2 };
+        let reach = if upright {
+            0.0
+        } else {
+            widest(self.columns) * std::f64::consts::FRAC_1_SQRT_2
+        };
         let grid = Rect {
             x: 24.0 + widest(self.rows).max(reach - cell_width / 2.0),
             y: 44.0,
@@ -78,22 +118,62 @@ impl HeatMap<'_> {
             height: cell_height * self.rows.len() as f64,
         };
         let key_top = grid.y + grid.height + reach + 36.0;
-        let width = (grid.x + grid.width + 16.0).max(32.0 + text_width(self.key.caption)).max(300.0);
-        let mut svg = Svg::new(width, key_top + if self.key.caption.is_empty() { 28.0 } else { 50.0 }, self.title);
+        let width = (grid.x + grid.width + 16.0)
+            .max(32.0 + text_width(self.key.caption))
+            .max(300.0);
+        let mut svg = Svg::new(
+            width,
+            key_top
+                + if self.key.caption.is_empty() {
+                    28.0
+                } else {
+                    50.0
+                },
+            self.title,
+        );
 
         if side <= VECTOR_CELLS {
-            self.draw_cells(&mut svg, Rect { width: cell_width, height: cell_height, ..grid }, side <= LABELLED_CELLS);
+            self.draw_cells(
+                &mut svg,
+                Rect {
+                    width: cell_width,
+                    height: cell_height,
+                    ..grid
+                },
+                side <= LABELLED_CELLS,
+            );
         } else {
             self.draw_image(&mut svg, grid);
         }
         // Where the names would overlap, only every few are written.
-        for (row, name) in self.rows.iter().enumerate().step_by((LINE_HEIGHT / cell_height).ceil() as usize) {
-            svg.name([grid.x - 8.0, grid.y + (row as f64 + 0.5) * cell_height], Style::END, name, self.name_room);
+        for (row, name) in self
+            .rows
+            .iter()
+            .enumerate()
+            .step_by((LINE_HEIGHT / cell_height).ceil() as usize)
+        {
+            svg.name(
+                [grid.x - 8.0, grid.y + (row as f64 + 0.5) * cell_height],
+                Style::END,
+                name,
+                self.name_room,
+            );
         }
-        let (style, spacing) =
-            if upright { (Style::MIDDLE, 1.0) } else { (Style::END.rotated(-45.0), 1.3 * LINE_HEIGHT) };
-        for (column, name) in self.columns.iter().enumerate().step_by((spacing / cell_width).ceil() as usize) {
-            let position = [grid.x + (column as f64 + 0.5) * cell_width, grid.y + grid.height + 12.0];
+        let (style, spacing) = if upright {
+            (Style::MIDDLE, 1.0)
+        } else {
+            (Style::END.rotated(-45.0), 1.3 * LINE_HEIGHT)
+        };
+        for (column, name) in self
+            .columns
+            .iter()
+            .enumerate()
+            .step_by((spacing / cell_width).ceil() as usize)
+        {
+            let position = [
+                grid.x + (column as f64 + 0.5) * cell_width,
+                grid.y + grid.height + 12.0,
+            ];
             svg.name(position, style, name, self.name_room);
         }
         self.draw_key(&mut svg, key_top);
@@ -101,20 +181,36 @@ impl HeatMap<'_> {
     }
 
     fn positions(&self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.rows.len()).flat_map(|row| (0..self.columns.len()).map(move |column| (row, column)))
+        (0..self.rows.len())
+            .flat_map(|row| (0..self.columns.len()).map(move |column| (row, column)))
     }
 
     /// `first` is the top left cell.
     fn draw_cells(&self, svg: &mut Svg, first: Rect, with_values: bool) {
         for (row, column) in self.positions() {
-            let (x, y) = (first.x + column as f64 * first.width, first.y + row as f64 * first.height);
-            let area = Rect { x, y, width: first.width - 1.0, height: first.height - 1.0 };
+            let (x, y) = (
+                first.x + column as f64 * first.width,
+                first.y + row as f64 * first.height,
+            );
+            let area = Rect {
+                x,
+                y,
+                width: first.width - 1.0,
+                height: first.height - 1.0,
+            };
             let Some(Cell { colour, value }) = (self.cell)(row, column) else {
                 svg.rect(area, Colour([0xf5, 0xf6, 0xf7]), None);
                 continue;
             };
             let text = (self.format)(value);
-            svg.rect(area, colour, Some(&format!("{} · {}: {text}", self.rows[row], self.columns[column])));
+            svg.rect(
+                area,
+                colour,
+                Some(&format!(
+                    "{} · {}: {text}",
+                    self.rows[row], self.columns[column]
+                )),
+            );
             if with_values {
                 let centre = [x + area.width / 2.0, y + area.height / 2.0];
                 svg.text(centre, Style::MIDDLE.coloured(colour.contrast()), &text);
@@ -123,9 +219,23 @@ impl HeatMap<'_> {
     }
 
     /// Where several cells share a pixel the darkest wins, so that a lone bad cell is not averaged away.
-    fn draw_image(&self, svg: &mut Svg, Rect { x, y, width, height }: Rect) {
-        let shrink = self.rows.len().max(self.columns.len()).div_ceil(GRID_SIDE as usize);
-        let [across, down] = [self.columns, self.rows].map(|names| names.len().div_ceil(shrink) as u32);
+    fn draw_image(
+        &self,
+        svg: &mut Svg,
+        Rect {
+            x,
+            y,
+            width,
+            height,
+        }: Rect,
+    ) {
+        let shrink = self
+            .rows
+            .len()
+            .max(self.columns.len())
+            .div_ceil(GRID_SIDE as usize);
+        let [across, down] =
+            [self.columns, self.rows].map(|names| names.len().div_ceil(shrink) as u32);
         let mut image = RgbImage::from_pixel(across, down, Rgb(WHITE.0));
         for (row, column) in self.positions() {
             let pixel = image.get_pixel_mut((column / shrink) as u32, (row / shrink) as u32);
@@ -137,7 +247,10 @@ impl HeatMap<'_> {
         let place = format!(r#"x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}""#);
         let mut png = Vec::new();
         // Encoding into memory fails only for an image without pixels, and then there is nothing to draw.
-        if image.write_to(&mut Cursor::new(&mut png), ImageFormat::Png).is_ok() {
+        if image
+            .write_to(&mut Cursor::new(&mut png), ImageFormat::Png)
+            .is_ok()
+        {
             svg.markup(format!(
                 "<image {place} preserveAspectRatio=\"none\" image-rendering=\"optimizeSpeed\" \
                  style=\"image-rendering:pixelated\" href=\"{}\"/>",
@@ -151,14 +264,25 @@ impl HeatMap<'_> {
         const STEPS: u32 = 30;
         const STEP_WIDTH: f64 = 5.0;
         svg.text([16.0, top + 28.0], Style::START, self.key.caption);
-        let Some((light, dark)) = self.key.ends.filter(|(light, dark)| light != dark) else { return };
+        let Some((light, dark)) = self.key.ends.filter(|(light, dark)| light != dark) else {
+            return;
+        };
         let light = (self.format)(light);
         let left = 24.0 + text_width(&light);
         svg.text([left - 8.0, top + 5.0], Style::END, &light);
         for step in (0..STEPS).map(f64::from) {
-            let area = Rect { x: left + step * STEP_WIDTH, y: top, width: STEP_WIDTH + 0.5, height: 10.0 };
+            let area = Rect {
+                x: left + step * STEP_WIDTH,
+                y: top,
+                width: STEP_WIDTH + 0.5,
+                height: 10.0,
+            };
             svg.rect(area, self.key.ramp.at(step / f64::from(STEPS - 1)), None);
         }
-        svg.text([left + f64::from(STEPS) * STEP_WIDTH + 8.0, top + 5.0], Style::START, &(self.format)(dark));
+        svg.text(
+            [left + f64::from(STEPS) * STEP_WIDTH + 8.0, top + 5.0],
+            Style::START,
+            &(self.format)(dark),
+        );
     }
 }

@@ -20,7 +20,8 @@ const MOST_AXES: usize = 32;
 pub(crate) fn html(report: &Report<'_>) -> Result<String> {
     let metrics = report.metrics;
     let classes = &metrics.classes;
-    let mistakes = |mistakes: &[Mistake]| Json::from_iter(mistakes.iter().map(|each| mistake(classes, each)));
+    let mistakes =
+        |mistakes: &[Mistake]| Json::from_iter(mistakes.iter().map(|each| mistake(classes, each)));
     let views = |views: Views| json!({ "whole": views.whole, "detail": views.detail });
     let context = json!({
         "title": report.title,
@@ -50,13 +51,24 @@ pub(crate) fn html(report: &Report<'_>) -> Result<String> {
     });
     // The name's extension turns on HTML escaping.
     Environment::new()
-        .render_named_str("report.html", include_str!("page.html"), Value::from(Serde(context)))
+        .render_named_str(
+            "report.html",
+            include_str!("page.html"),
+            Value::from(Serde(context)),
+        )
         .map_err(|cause| Error::invalid(format_args!("cannot fill in the report: {cause}")))
 }
 
 fn percent(share: f64) -> String {
     // Rounding must not turn one error in thousands into a perfect score.
-    format!("{:.1}%", if share < 1.0 { (100.0 * share).min(99.9) } else { 100.0 })
+    format!(
+        "{:.1}%",
+        if share < 1.0 {
+            (100.0 * share).min(99.9)
+        } else {
+            100.0
+        }
+    )
 }
 
 fn name(classes: &[String], class: usize) -> &str {
@@ -70,32 +82,75 @@ fn scores(metrics: &Metrics) -> Json {
     };
     let share = |value: Option<f64>| value.map(|value| format!("{:.2}%", 100.0 * value));
     let plain = |value: Option<f64>| value.map(|value| format!("{value:.3}"));
-    let interval =
-        metrics.accuracy_interval.map(|[low, high]| format!("95% interval {} to {}", percent(low), percent(high)));
+    let interval = metrics
+        .accuracy_interval
+        .map(|[low, high]| format!("95% interval {} to {}", percent(low), percent(high)));
     let map = metrics.mean_average_precision_at_r;
     json!([
-        score("accuracy", "Accuracy", share(metrics.accuracy), &interval.unwrap_or_default()),
-        score("balanced_accuracy", "Balanced accuracy", share(metrics.balanced_accuracy), "every class counts equally"),
+        score(
+            "accuracy",
+            "Accuracy",
+            share(metrics.accuracy),
+            &interval.unwrap_or_default()
+        ),
+        score(
+            "balanced_accuracy",
+            "Balanced accuracy",
+            share(metrics.balanced_accuracy),
+            "every class counts equally"
+        ),
         score("nll", "Log loss", plain(metrics.nll), "lower is better"),
-        score("ece", "Calibration error", plain(metrics.ece), "confidence against accuracy"),
-        score("precision_at_1", "Precision at 1", share(metrics.precision_at_1), "nearest image is of the class"),
-        score("r_precision", "R-precision", plain(metrics.r_precision), "share of the class found first"),
-        score("mean_average_precision_at_r", "MAP@R", plain(map), "1 is a perfect ranking"),
+        score(
+            "ece",
+            "Calibration error",
+            plain(metrics.ece),
+            "confidence against accuracy"
+        ),
+        score(
+            "precision_at_1",
+            "Precision at 1",
+            share(metrics.precision_at_1),
+            "nearest image is of the class"
+        ),
+        score(
+            "r_precision",
+            "R-precision",
+            plain(metrics.r_precision),
+            "share of the class found first"
+        ),
+        score(
+            "mean_average_precision_at_r",
+            "MAP@R",
+            plain(map),
+            "1 is a perfect ranking"
+        ),
     ])
 }
 
 /// The still figure, and the data from which the page's script draws the one that can be explored.
 fn space(metrics: &Metrics, points: &[Point]) -> Option<Json> {
     let classes = &metrics.classes;
-    let usable = |point: &&Point| !point.descriptor.is_empty() && point.descriptor.iter().all(|y| y.is_finite());
+    let usable = |point: &&Point| {
+        !point.descriptor.is_empty() && point.descriptor.iter().all(|y| y.is_finite())
+    };
     let points: Vec<&Point> = points.iter().filter(usable).collect();
-    let dim = points.iter().map(|point| point.descriptor.len()).min()?.min(MOST_AXES);
-    let descriptors: Vec<f32> = points.iter().flat_map(|point| &point.descriptor[..dim]).copied().collect();
+    let dim = points
+        .iter()
+        .map(|point| point.descriptor.len())
+        .min()?
+        .min(MOST_AXES);
+    let descriptors: Vec<f32> = points
+        .iter()
+        .flat_map(|point| &point.descriptor[..dim])
+        .copied()
+        .collect();
     let labels: Vec<usize> = points.iter().map(|point| point.picture.label).collect();
 
     let eigenvalues = metrics.lda_eigenvalues.as_deref().unwrap_or_default();
     let point = |point: &&Point| {
-        let rounded = point.descriptor[..dim].iter().map(|&y| (f64::from(y) * 1e3).round() / 1e3);
+        let rounded = point.descriptor[..dim]
+            .iter()
+            .map(|&y| (f64::from(y) * 1e3).round() / 1e3);
         json!({
             "name": point.picture.name,
             "label": point.picture.label,
@@ -124,12 +179,26 @@ fn class_rows(metrics: &Metrics) -> Json {
     let classes = &metrics.classes;
     let recall = |class: usize| metrics.per_class_recall.get(class).copied().flatten();
     let mut order: Vec<usize> = (0..classes.len()).collect();
-    order.sort_by(|&a, &b| recall(a).unwrap_or(f64::INFINITY).total_cmp(&recall(b).unwrap_or(f64::INFINITY)));
+    order.sort_by(|&a, &b| {
+        recall(a)
+            .unwrap_or(f64::INFINITY)
+            .total_cmp(&recall(b).unwrap_or(f64::INFINITY))
+    });
     let row = |class: usize| {
-        let counts = metrics.confusion.as_ref().and_then(|matrix| matrix.get(class));
-        let errors = counts.into_iter().flatten().enumerate().filter(|&(other, &count)| other != class && count > 0);
+        let counts = metrics
+            .confusion
+            .as_ref()
+            .and_then(|matrix| matrix.get(class));
+        let errors = counts
+            .into_iter()
+            .flatten()
+            .enumerate()
+            .filter(|&(other, &count)| other != class && count > 0);
         let rival = errors.min_by_key(|&(_, count)| std::cmp::Reverse(count));
-        let closest = metrics.kl_matrix.as_ref().and_then(|matrix| closest_class(matrix, class));
+        let closest = metrics
+            .kl_matrix
+            .as_ref()
+            .and_then(|matrix| closest_class(matrix, class));
         json!({
             "name": classes[class],
             "colour": Colour::of_class(class).to_string(),

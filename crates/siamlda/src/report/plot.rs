@@ -17,7 +17,11 @@ pub(super) struct Axis {
 impl Axis {
     /// `low` is below `high`.
     pub(super) fn between(low: f64, high: f64) -> Self {
-        Self { low, high, smallest_step: 0.0 }
+        Self {
+            low,
+            high,
+            smallest_step: 0.0,
+        }
     }
 
     /// Covers the finite values with a little to spare, and is never empty.
@@ -33,7 +37,10 @@ impl Axis {
     }
 
     pub(super) fn in_whole_steps(self) -> Self {
-        Self { smallest_step: 1.0, ..self }
+        Self {
+            smallest_step: 1.0,
+            ..self
+        }
     }
 
     /// Where `value` lies, from 0 at the low end to 1 at the high end.
@@ -45,10 +52,16 @@ impl Axis {
     fn ticks(self) -> Vec<(f64, String)> {
         let rough = ((self.high - self.low) / 6.5).max(self.smallest_step);
         let power = 10f64.powf(rough.log10().floor());
-        let step = [1.0, 2.0, 5.0].into_iter().find(|factor| factor * power >= rough).unwrap_or(10.0) * power;
+        let step = [1.0, 2.0, 5.0]
+            .into_iter()
+            .find(|factor| factor * power >= rough)
+            .unwrap_or(10.0)
+            * power;
         let decimals = (-step.log10() - 1e-9).ceil().max(0.0) as usize;
         let first = (self.low / step).ceil();
-        let values = (0..7).map(|at| (first + f64::from(at)) * step).filter(|&value| value <= self.high + 1e-9 * step);
+        let values = (0..7)
+            .map(|at| (first + f64::from(at)) * step)
+            .filter(|&value| value <= self.high + 1e-9 * step);
         let label = |value: f64| match value {
             0.0 => "0".to_owned(),
             _ if decimals > 5 || step >= 1e6 => format!("{value:.1e}"),
@@ -60,7 +73,9 @@ impl Axis {
 
 /// The least and the greatest finite value.
 pub(super) fn finite_range(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
-    let ranges = values.filter(|value| value.is_finite()).map(|value| (value, value));
+    let ranges = values
+        .filter(|value| value.is_finite())
+        .map(|value| (value, value));
     ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
@@ -73,12 +88,25 @@ pub(super) struct Plot {
 impl Plot {
     /// The position of a pair of values in the figure.
     pub(super) fn at(&self, [x, y]: [f64; 2]) -> [f64; 2] {
-        let Rect { x: left, y: top, width, height } = self.area;
-        [left + width * self.x.share(x), top + height * (1.0 - self.y.share(y))]
+        let Rect {
+            x: left,
+            y: top,
+            width,
+            height,
+        } = self.area;
+        [
+            left + width * self.x.share(x),
+            top + height * (1.0 - self.y.share(y)),
+        ]
     }
 
     pub(super) fn draw_axes(&self, svg: &mut Svg, x_title: &str, y_title: &str) {
-        let Rect { x: left, y: top, width, height } = self.area;
+        let Rect {
+            x: left,
+            y: top,
+            width,
+            height,
+        } = self.area;
         let (right, bottom) = (left + width, top + height);
         for (value, label) in self.x.ticks() {
             let [x, _] = self.at([value, self.y.low]);
@@ -91,7 +119,11 @@ impl Plot {
             svg.text([left - 7.0, y], Style::END, &label);
         }
         svg.text([left + width / 2.0, bottom + 34.0], Style::MIDDLE, x_title);
-        svg.text([left - 58.0, top + height / 2.0], Style::MIDDLE.rotated(-90.0), y_title);
+        svg.text(
+            [left - 58.0, top + height / 2.0],
+            Style::MIDDLE.rotated(-90.0),
+            y_title,
+        );
     }
 }
 
@@ -105,16 +137,34 @@ mod tests {
 
     #[test]
     fn ticks_are_round_numbers() {
-        assert_eq!(labels(Axis::between(0.0, 1.0)), ["0", "0.2", "0.4", "0.6", "0.8", "1.0"]);
-        assert_eq!(labels(Axis::between(-12.0, 13.0)), ["-10", "-5", "0", "5", "10"]);
-        assert_eq!(labels(Axis::around([1.0, 2.0].into_iter()).in_whole_steps()), ["1", "2"]);
+        assert_eq!(
+            labels(Axis::between(0.0, 1.0)),
+            ["0", "0.2", "0.4", "0.6", "0.8", "1.0"]
+        );
+        assert_eq!(
+            labels(Axis::between(-12.0, 13.0)),
+            ["-10", "-5", "0", "5", "10"]
+        );
+        assert_eq!(
+            labels(Axis::around([1.0, 2.0].into_iter()).in_whole_steps()),
+            ["1", "2"]
+        );
     }
 
     #[test]
     fn constant_or_missing_values_still_give_an_axis() {
-        for values in [&[][..], &[0.0], &[3e-4, 3e-4], &[f64::NAN, 1e30], &[f64::INFINITY]] {
+        for values in [
+            &[][..],
+            &[0.0],
+            &[3e-4, 3e-4],
+            &[f64::NAN, 1e30],
+            &[f64::INFINITY],
+        ] {
             let axis = Axis::around(values.iter().copied());
-            assert!(axis.low < axis.high && axis.ticks().len() >= 2, "{values:?}");
+            assert!(
+                axis.low < axis.high && axis.ticks().len() >= 2,
+                "{values:?}"
+            );
         }
     }
 }

@@ -18,16 +18,29 @@ const HISTOGRAM_BINS: usize = 60;
 const TOP: f64 = 48.0;
 
 /// Scatter plots of the leading axes, or a histogram for each class when there is only one axis.
-pub(crate) fn projection_svg(classes: &[String], descriptors: &[f32], dim: usize, labels: &[usize]) -> String {
-    let rows = descriptors.chunks_exact(dim.max(1)).zip(labels.iter().copied());
-    let (rows, labels): (Vec<&[f32]>, Vec<usize>) = rows.filter(|(row, _)| row.iter().all(|y| y.is_finite())).unzip();
+pub(crate) fn projection_svg(
+    classes: &[String],
+    descriptors: &[f32],
+    dim: usize,
+    labels: &[usize],
+) -> String {
+    let rows = descriptors
+        .chunks_exact(dim.max(1))
+        .zip(labels.iter().copied());
+    let (rows, labels): (Vec<&[f32]>, Vec<usize>) = rows
+        .filter(|(row, _)| row.iter().all(|y| y.is_finite()))
+        .unzip();
     let mut present = labels.clone();
     present.sort_unstable();
     present.dedup();
 
     let pairs = axis_pairs(dim);
     let across = if pairs.len() > 1 { 2 } else { 1 };
-    let (width, height) = if across == 2 { (340.0, 300.0) } else { (620.0, 420.0) };
+    let (width, height) = if across == 2 {
+        (340.0, 300.0)
+    } else {
+        (620.0, 420.0)
+    };
     let area = |panel: usize| Rect {
         x: LEFT_MARGIN + (panel % across) as f64 * (width + LEFT_MARGIN + 12.0),
         y: TOP + (panel / across) as f64 * (height + BOTTOM_MARGIN + 8.0),
@@ -43,7 +56,10 @@ pub(crate) fn projection_svg(classes: &[String], descriptors: &[f32], dim: usize
     if pairs.is_empty() {
         histograms(&mut svg, area(0), &rows, &labels);
     }
-    let shown: Vec<_> = sample_rows(&labels, MOST_POINTS).into_iter().map(|row| (rows[row], labels[row])).collect();
+    let shown: Vec<_> = sample_rows(&labels, MOST_POINTS)
+        .into_iter()
+        .map(|row| (rows[row], labels[row]))
+        .collect();
     for (panel, &axes) in pairs.iter().enumerate() {
         scatter(&mut svg, area(panel), axes, &shown);
     }
@@ -56,18 +72,31 @@ fn axis_pairs(dim: usize) -> Vec<[usize; 2]> {
         0 | 1 => Vec::new(),
         3 => vec![[0, 1], [0, 2], [1, 2]],
         // An odd last axis shares its partner with the pair before.
-        _ => (0..dim).step_by(2).take(MOST_PANELS).map(|first| first.min(dim - 2)).map(|x| [x, x + 1]).collect(),
+        _ => (0..dim)
+            .step_by(2)
+            .take(MOST_PANELS)
+            .map(|first| first.min(dim - 2))
+            .map(|x| [x, x + 1])
+            .collect(),
     }
 }
 
 fn scatter(svg: &mut Svg, area: Rect, axes: [usize; 2], points: &[(&[f32], usize)]) {
     let [x, y] = axes.map(|axis| Axis::around(points.iter().map(|(row, _)| row[axis].into())));
     let plot = Plot { area, x, y };
-    plot.draw_axes(svg, &format!("Axis {}", axes[0] + 1), &format!("Axis {}", axes[1] + 1));
+    plot.draw_axes(
+        svg,
+        &format!("Axis {}", axes[0] + 1),
+        &format!("Axis {}", axes[1] + 1),
+    );
     let radius = if points.len() > 500 { 2.0 } else { 3.5 };
     svg.markup(r#"<g fill-opacity=".7">"#);
     for &(row, label) in points {
-        svg.dot(plot.at(axes.map(|axis| row[axis].into())), radius, Colour::of_class(label));
+        svg.dot(
+            plot.at(axes.map(|axis| row[axis].into())),
+            radius,
+            Colour::of_class(label),
+        );
     }
     svg.markup("</g>");
 }
@@ -84,16 +113,35 @@ fn histograms(svg: &mut Svg, area: Rect, rows: &[&[f32]], labels: &[usize]) {
         let total: f64 = bins.iter().sum();
         *bins = bins.map(|count| count / total);
     }
-    let tallest = classes.values().flatten().copied().fold(1.0 / HISTOGRAM_BINS as f64, f64::max);
-    let plot = Plot { area, x, y: Axis::between(0.0, 1.05 * tallest) };
+    let tallest = classes
+        .values()
+        .flatten()
+        .copied()
+        .fold(1.0 / HISTOGRAM_BINS as f64, f64::max);
+    let plot = Plot {
+        area,
+        x,
+        y: Axis::between(0.0, 1.05 * tallest),
+    };
     plot.draw_axes(svg, "Axis 1", "Share of the class");
     let edge = |bin: usize| x.low + (x.high - x.low) * bin as f64 / HISTOGRAM_BINS as f64;
     for (&label, bins) in &classes {
         let first = bins.iter().position(|&share| share > 0.0).unwrap_or(0);
-        let end = bins.iter().rposition(|&share| share > 0.0).map_or(0, |last| last + 1);
-        let steps = (first..end).flat_map(|bin| [[edge(bin), bins[bin]], [edge(bin + 1), bins[bin]]]);
-        let outline = [[edge(first), 0.0]].into_iter().chain(steps).chain([[edge(end), 0.0]]);
-        svg.curve(outline.map(|point| plot.at(point)), Colour::of_class(label), 0.25);
+        let end = bins
+            .iter()
+            .rposition(|&share| share > 0.0)
+            .map_or(0, |last| last + 1);
+        let steps =
+            (first..end).flat_map(|bin| [[edge(bin), bins[bin]], [edge(bin + 1), bins[bin]]]);
+        let outline = [[edge(first), 0.0]]
+            .into_iter()
+            .chain(steps)
+            .chain([[edge(end), 0.0]]);
+        svg.curve(
+            outline.map(|point| plot.at(point)),
+            Colour::of_class(label),
+            0.25,
+        );
     }
 }
 
@@ -101,9 +149,18 @@ fn legend(svg: &mut Svg, x: f64, classes: &[String], present: &[usize]) {
     let y = |line: usize| TOP + 8.0 + line as f64 * LEGEND_LINE;
     for (line, &class) in present.iter().take(LEGEND_CLASSES).enumerate() {
         svg.dot([x, y(line)], 5.0, Colour::of_class(class));
-        svg.name([x + 12.0, y(line)], Style::START, classes.get(class).map_or("?", String::as_str), NAME_WIDTH);
+        svg.name(
+            [x + 12.0, y(line)],
+            Style::START,
+            classes.get(class).map_or("?", String::as_str),
+            NAME_WIDTH,
+        );
     }
     if present.len() > LEGEND_CLASSES {
-        svg.text([x + 12.0, y(LEGEND_CLASSES)], Style::START, &format!("and {} more", present.len() - LEGEND_CLASSES));
+        svg.text(
+            [x + 12.0, y(LEGEND_CLASSES)],
+            Style::START,
+            &format!("and {} more", present.len() - LEGEND_CLASSES),
+        );
     }
 }

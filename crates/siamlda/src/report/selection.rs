@@ -25,7 +25,15 @@ pub(crate) fn sample_rows(labels: &[usize], limit: usize) -> Vec<usize> {
     let mut rows: Vec<usize> = (0..labels.len()).collect();
     Rng::new(0, "report").shuffle(&mut rows);
     let mut taken = HashMap::new();
-    let turn = |row: usize| (*taken.entry(labels[row]).and_modify(|count| *count += 1).or_insert(0usize), row);
+    let turn = |row: usize| {
+        (
+            *taken
+                .entry(labels[row])
+                .and_modify(|count| *count += 1)
+                .or_insert(0usize),
+            row,
+        )
+    };
     let mut turns: Vec<_> = rows.into_iter().map(turn).collect();
     turns.sort_by_key(|&(turn, _)| turn);
     let mut rows: Vec<usize> = turns.into_iter().take(limit).map(|(_, row)| row).collect();
@@ -44,11 +52,24 @@ pub(crate) fn worst_errors(
         let scores = &log_probabilities[row * known..][..known];
         let own = *scores.get(label)?;
         let predicted = likeliest(scores);
-        (scores[predicted] > own).then(|| (own, Disagreement { row, predicted, probability: scores[predicted].exp() }))
+        (scores[predicted] > own).then(|| {
+            (
+                own,
+                Disagreement {
+                    row,
+                    predicted,
+                    probability: scores[predicted].exp(),
+                },
+            )
+        })
     };
     let mut errors: Vec<_> = labels.iter().enumerate().filter_map(error).collect();
     errors.sort_by(|a, b| a.0.total_cmp(&b.0));
-    errors.into_iter().take(limit).map(|(_, error)| error).collect()
+    errors
+        .into_iter()
+        .take(limit)
+        .map(|(_, error)| error)
+        .collect()
 }
 
 /// The worst errors in which most of the row's nearest neighbours side with the model, and those neighbours.
@@ -60,14 +81,25 @@ pub(crate) fn likely_wrong_labels(
     dim: usize,
     limit: usize,
 ) -> Vec<(Disagreement, Vec<Neighbour>)> {
-    let mut candidates = worst_errors(log_probabilities, known, labels, limit.saturating_mul(CANDIDATES_PER_PLACE));
+    let mut candidates = worst_errors(
+        log_probabilities,
+        known,
+        labels,
+        limit.saturating_mul(CANDIDATES_PER_PLACE),
+    );
     candidates.retain(|error| error.probability > 0.5);
-    let queries: Vec<f32> =
-        candidates.iter().flat_map(|error| &descriptors[error.row * dim..][..dim]).copied().collect();
+    let queries: Vec<f32> = candidates
+        .iter()
+        .flat_map(|error| &descriptors[error.row * dim..][..dim])
+        .copied()
+        .collect();
     let outvoted = |(error, mut voters): (Disagreement, Vec<Neighbour>)| {
         voters.retain(|voter| voter.index != error.row);
         voters.truncate(VOTERS);
-        let votes = voters.iter().filter(|voter| labels[voter.index] == error.predicted).count();
+        let votes = voters
+            .iter()
+            .filter(|voter| labels[voter.index] == error.predicted)
+            .count();
         (2 * votes > voters.len()).then_some((error, voters))
     };
     candidates
@@ -86,7 +118,10 @@ mod tests {
     fn a_sample_keeps_every_image_of_a_rare_class() {
         let labels: Vec<usize> = (0..1_000).map(|row| usize::from(row % 400 == 7)).collect();
         let rows = sample_rows(&labels, 20);
-        assert!(rows.len() == 20 && [7, 407, 807].iter().all(|row| rows.contains(row)), "{rows:?}");
+        assert!(
+            rows.len() == 20 && [7, 407, 807].iter().all(|row| rows.contains(row)),
+            "{rows:?}"
+        );
         assert_eq!(sample_rows(&[1, 0, 1], 20), [0, 1, 2]);
     }
 
@@ -98,9 +133,15 @@ mod tests {
         let mut log_probabilities = [0.9f64.ln(), 0.1f64.ln()].repeat(11);
         log_probabilities[14..16].copy_from_slice(&[0.99f64.ln(), 0.01f64.ln()]);
         let errors = worst_errors(&log_probabilities, 2, &labels, 9);
-        assert_eq!(errors.iter().map(|error| error.row).collect::<Vec<_>>(), [7, 2, 6, 8, 9]);
+        assert_eq!(
+            errors.iter().map(|error| error.row).collect::<Vec<_>>(),
+            [7, 2, 6, 8, 9]
+        );
         let suspects = likely_wrong_labels(&log_probabilities, 2, &labels, &descriptors, 1, 9);
-        let found: Vec<_> = suspects.iter().map(|(error, voters)| (error.row, error.predicted, voters.len())).collect();
+        let found: Vec<_> = suspects
+            .iter()
+            .map(|(error, voters)| (error.row, error.predicted, voters.len()))
+            .collect();
         assert_eq!(found, [(2, 0, 5)]);
     }
 }

@@ -27,9 +27,19 @@ pub(super) struct Style {
 }
 
 impl Style {
-    pub(super) const START: Self = Self { anchor: "start", colour: MUTED, degrees: 0.0 };
-    pub(super) const MIDDLE: Self = Self { anchor: "middle", ..Self::START };
-    pub(super) const END: Self = Self { anchor: "end", ..Self::START };
+    pub(super) const START: Self = Self {
+        anchor: "start",
+        colour: MUTED,
+        degrees: 0.0,
+    };
+    pub(super) const MIDDLE: Self = Self {
+        anchor: "middle",
+        ..Self::START
+    };
+    pub(super) const END: Self = Self {
+        anchor: "end",
+        ..Self::START
+    };
 
     pub(super) fn coloured(self, colour: Colour) -> Self {
         Self { colour, ..self }
@@ -70,36 +80,76 @@ impl Svg {
     /// Text no wider than `room`, with the whole of it as a tip.
     pub(super) fn name(&mut self, position: [f64; 2], style: Style, name: &str, room: f64) {
         let short = shorten(name, room);
-        let tip = if short == name { String::new() } else { format!("<title>{}</title>", escape(name)) };
+        let tip = if short == name {
+            String::new()
+        } else {
+            format!("<title>{}</title>", escape(name))
+        };
         self.escaped_text(position, style.coloured(INK), &(escape(&short) + &tip));
     }
 
-    fn escaped_text(&mut self, [x, y]: [f64; 2], Style { anchor, colour, degrees }: Style, text: &str) {
-        let turn =
-            if degrees == 0.0 { String::new() } else { format!(r#" transform="rotate({degrees} {x:.1} {y:.1})""#) };
+    fn escaped_text(
+        &mut self,
+        [x, y]: [f64; 2],
+        Style {
+            anchor,
+            colour,
+            degrees,
+        }: Style,
+        text: &str,
+    ) {
+        let turn = if degrees == 0.0 {
+            String::new()
+        } else {
+            format!(r#" transform="rotate({degrees} {x:.1} {y:.1})""#)
+        };
         self.markup(format!(
             r#"<text x="{x:.1}" y="{y:.1}" dy=".35em" text-anchor="{anchor}" fill="{colour}"{turn}>{text}</text>"#
         ));
     }
 
     pub(super) fn line(&mut self, [x1, y1]: [f64; 2], [x2, y2]: [f64; 2], colour: Colour) {
-        self.markup(format!(r#"<path d="M{x1:.1} {y1:.1}L{x2:.1} {y2:.1}" stroke="{colour}"/>"#));
+        self.markup(format!(
+            r#"<path d="M{x1:.1} {y1:.1}L{x2:.1} {y2:.1}" stroke="{colour}"/>"#
+        ));
     }
 
     pub(super) fn dot(&mut self, [x, y]: [f64; 2], radius: f64, colour: Colour) {
-        self.markup(format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}" fill="{colour}"/>"#));
+        self.markup(format!(
+            r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}" fill="{colour}"/>"#
+        ));
     }
 
-    pub(super) fn rect(&mut self, Rect { x, y, width, height }: Rect, colour: Colour, tip: Option<&str>) {
-        let tip = tip.map(|tip| format!("<title>{}</title>", escape(tip))).unwrap_or_default();
+    pub(super) fn rect(
+        &mut self,
+        Rect {
+            x,
+            y,
+            width,
+            height,
+        }: Rect,
+        colour: Colour,
+        tip: Option<&str>,
+    ) {
+        let tip = tip
+            .map(|tip| format!("<title>{}</title>", escape(tip)))
+            .unwrap_or_default();
         self.markup(format!(
             r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" fill="{colour}">{tip}</rect>"#
         ));
     }
 
     /// A line through the points. The area that it encloses is tinted with the opacity `tint`.
-    pub(super) fn curve(&mut self, points: impl Iterator<Item = [f64; 2]>, colour: Colour, tint: f64) {
-        let points = points.map(|[x, y]| format!("{x:.1},{y:.1}")).collect::<Vec<_>>().join(" ");
+    pub(super) fn curve(
+        &mut self,
+        points: impl Iterator<Item = [f64; 2]>,
+        colour: Colour,
+        tint: f64,
+    ) {
+        let points = points
+            .map(|[x, y]| format!("{x:.1},{y:.1}"))
+            .collect::<Vec<_>>()
+            .join(" ");
         self.markup(format!(
             "<polyline points=\"{points}\" fill=\"{colour}\" fill-opacity=\"{tint}\" stroke=\"{colour}\" \
              stroke-width=\"1.8\" stroke-linejoin=\"round\"/>"
@@ -117,9 +167,15 @@ pub(super) fn png_uri(png: &[u8]) -> String {
 
 /// Also replaces the characters that XML forbids even when escaped.
 fn escape(text: &str) -> String {
-    let allowed =
-        text.replace(|letter: char| letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}'), "\u{fffd}");
-    allowed.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    let allowed = text.replace(
+        |letter: char| letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}'),
+        "\u{fffd}",
+    );
+    allowed
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 /// An estimate, since the font is the viewer's. East Asian scripts are twice as wide.
@@ -149,7 +205,11 @@ fn shorten(name: &str, room: f64) -> String {
         return name.to_owned();
     }
     let (start, end) = (half(name.chars(), room), half(name.chars().rev(), room));
-    start.into_iter().chain(['…']).chain(end.into_iter().rev()).collect()
+    start
+        .into_iter()
+        .chain(['…'])
+        .chain(end.into_iter().rev())
+        .collect()
 }
 
 /// About three significant digits, in at most seven characters.

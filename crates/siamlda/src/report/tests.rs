@@ -10,11 +10,24 @@ use crate::stats::calibrate::Posterior;
 use crate::stats::eval::{Metrics, Scored, evaluate};
 use crate::stats::neighbours::{Neighbour, nearest};
 
-const AWKWARD_NAMES: [&str; 6] = ["<b>x", "=1+1", "a,\"b\"", "猫", "</script><!--&amp;", "bell\u{7}"];
+const AWKWARD_NAMES: [&str; 6] = [
+    "<b>x",
+    "=1+1",
+    "a,\"b\"",
+    "猫",
+    "</script><!--&amp;",
+    "bell\u{7}",
+];
 
 fn names(count: usize) -> Vec<String> {
-    let plain = (AWKWARD_NAMES.len()..).map(|class| format!("Alphabet_{}/character{:02}", class / 20, class % 20));
-    AWKWARD_NAMES.into_iter().map(String::from).chain(plain).take(count).collect()
+    let plain = (AWKWARD_NAMES.len()..)
+        .map(|class| format!("Alphabet_{}/character{:02}", class / 20, class % 20));
+    AWKWARD_NAMES
+        .into_iter()
+        .map(String::from)
+        .chain(plain)
+        .take(count)
+        .collect()
 }
 
 /// Unit Gaussians about random means, as a model that knows those means would score them.
@@ -29,16 +42,36 @@ struct Blobs {
 impl Blobs {
     fn new(classes: usize, count: usize) -> Self {
         let (mut rng, dim) = (Rng::new(5, "test"), (classes - 1).min(12));
-        let means: Vec<f32> =
-            (0..classes * dim).map(|at| 4.0 * rng.normal() / (1.0 + (at % dim) as f32).sqrt()).collect();
-        let descriptors: Vec<f32> = (0..count * dim).map(|at| means[at % means.len()] + rng.normal()).collect();
-        let labels: Vec<usize> = (0..count).map(|row| (row + usize::from(row % 97 == 0)) % classes).collect();
+        let means: Vec<f32> = (0..classes * dim)
+            .map(|at| 4.0 * rng.normal() / (1.0 + (at % dim) as f32).sqrt())
+            .collect();
+        let descriptors: Vec<f32> = (0..count * dim)
+            .map(|at| means[at % means.len()] + rng.normal())
+            .collect();
+        let labels: Vec<usize> = (0..count)
+            .map(|row| (row + usize::from(row % 97 == 0)) % classes)
+            .collect();
         let to_means = |row: &[f32]| -> Vec<f32> {
-            means.chunks(dim).map(|mean| mean.iter().zip(row).map(|(a, b)| (a - b) * (a - b) / 2.0).sum()).collect()
+            means
+                .chunks(dim)
+                .map(|mean| {
+                    mean.iter()
+                        .zip(row)
+                        .map(|(a, b)| (a - b) * (a - b) / 2.0)
+                        .sum()
+                })
+                .collect()
         };
         let mut log_probabilities = vec![0.0; count * classes];
-        for (row, out) in descriptors.chunks(dim).zip(log_probabilities.chunks_mut(classes)) {
-            Posterior { a: 20.0, b: 20.0 }.log_probabilities(&to_means(row), &vec![0.0; classes], out);
+        for (row, out) in descriptors
+            .chunks(dim)
+            .zip(log_probabilities.chunks_mut(classes))
+        {
+            Posterior { a: 20.0, b: 20.0 }.log_probabilities(
+                &to_means(row),
+                &vec![0.0; classes],
+                out,
+            );
         }
         let metrics = evaluate(Scored {
             classes: &names(classes),
@@ -49,11 +82,20 @@ impl Blobs {
             dim,
             gallery: None,
             kl_matrix: Some(
-                means.chunks(dim).map(|mean| to_means(mean).into_iter().map(f64::from).collect()).collect(),
+                means
+                    .chunks(dim)
+                    .map(|mean| to_means(mean).into_iter().map(f64::from).collect())
+                    .collect(),
             ),
             lda_eigenvalues: Some((1..=dim).map(|axis| 16.0 / axis as f64).collect()),
         });
-        Self { metrics, descriptors, dim, labels, log_probabilities }
+        Self {
+            metrics,
+            descriptors,
+            dim,
+            labels,
+            log_probabilities,
+        }
     }
 
     fn descriptor(&self, row: usize) -> &[f32] {
@@ -62,28 +104,64 @@ impl Blobs {
 
     fn picture(&self, row: usize) -> Picture {
         let label = self.labels[row];
-        let stripes = GrayImage::from_fn(12, 12, |x, y| Luma([((x + y * label as u32) % 7 * 40) as u8]));
+        let stripes = GrayImage::from_fn(12, 12, |x, y| {
+            Luma([((x + y * label as u32) % 7 * 40) as u8])
+        });
         let mut png = Vec::new();
-        stripes.write_to(&mut Cursor::new(&mut png), ImageFormat::Png).unwrap();
-        Picture { name: format!("{}/{row}.png", self.metrics.classes[label]), label, png }
+        stripes
+            .write_to(&mut Cursor::new(&mut png), ImageFormat::Png)
+            .unwrap();
+        Picture {
+            name: format!("{}/{row}.png", self.metrics.classes[label]),
+            label,
+            png,
+        }
     }
 
-    fn mistake(&self, Disagreement { row, predicted, probability }: Disagreement, near: &[Neighbour]) -> Mistake {
-        let neighbours = near.iter().map(|neighbour| (self.picture(neighbour.index), neighbour.distance)).collect();
-        Mistake { picture: self.picture(row), predicted, probability, neighbours }
+    fn mistake(
+        &self,
+        Disagreement {
+            row,
+            predicted,
+            probability,
+        }: Disagreement,
+        near: &[Neighbour],
+    ) -> Mistake {
+        let neighbours = near
+            .iter()
+            .map(|neighbour| (self.picture(neighbour.index), neighbour.distance))
+            .collect();
+        Mistake {
+            picture: self.picture(row),
+            predicted,
+            probability,
+            neighbours,
+        }
     }
 
     fn html(&self) -> String {
-        let Self { metrics, descriptors, dim, labels, log_probabilities } = self;
+        let Self {
+            metrics,
+            descriptors,
+            dim,
+            labels,
+            log_probabilities,
+        } = self;
         let known = metrics.classes.len();
         let wrong = worst_errors(log_probabilities, known, labels, usize::MAX);
         let point = |row| Point {
             picture: self.picture(row),
             descriptor: self.descriptor(row).to_vec(),
-            predicted: wrong.iter().find(|error| error.row == row).map_or(labels[row], |error| error.predicted),
+            predicted: wrong
+                .iter()
+                .find(|error| error.row == row)
+                .map_or(labels[row], |error| error.predicted),
         };
         let error = |&error: &Disagreement| {
-            self.mistake(error, &nearest(descriptors, self.descriptor(error.row), *dim, 6)[0][1..])
+            self.mistake(
+                error,
+                &nearest(descriptors, self.descriptor(error.row), *dim, 6)[0][1..],
+            )
         };
         let suspects = likely_wrong_labels(log_probabilities, known, labels, descriptors, *dim, 3);
         let epoch = |epoch: usize| HistoryRow {
@@ -97,17 +175,31 @@ impl Blobs {
             subtitle: "Validation images of <b>x",
             metrics,
             history: &Vec::from_iter((1..=12).map(epoch)),
-            settings: &[("data", "<b>x"), ("<b>x", "1"), ("loss", "kl")].map(|(key, value)| (key.into(), value.into())),
+            settings: &[("data", "<b>x"), ("<b>x", "1"), ("loss", "kl")]
+                .map(|(key, value)| (key.into(), value.into())),
             points: &Vec::from_iter(sample_rows(labels, 2_000).into_iter().map(point)),
             worst_errors: &Vec::from_iter(wrong.iter().take(3).map(error)),
-            likely_wrong_labels: Some(&Vec::from_iter(suspects.iter().map(|(error, near)| self.mistake(*error, near)))),
+            likely_wrong_labels: Some(&Vec::from_iter(
+                suspects
+                    .iter()
+                    .map(|(error, near)| self.mistake(*error, near)),
+            )),
         })
         .unwrap()
     }
 }
 
 fn assert_sound(markup: &str) {
-    for forbidden in ["<b>x", "</script><!--", "\"NaN", "NaN\"", ">NaN", "inf\"", ">None<", ">none<"] {
+    for forbidden in [
+        "<b>x",
+        "</script><!--",
+        "\"NaN",
+        "NaN\"",
+        ">NaN",
+        "inf\"",
+        ">None<",
+        ">none<",
+    ] {
         assert!(!markup.contains(forbidden), "found {forbidden}");
     }
 }
@@ -122,13 +214,32 @@ fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
     for classes in [2, 10, 500] {
         let page = Blobs::new(classes, 2_000).html();
         assert_sound(&page);
-        for id in ["axis-x", "save-projection", "save-loss", "save-confusion", "save-kl", "reliability", "errors"] {
+        for id in [
+            "axis-x",
+            "save-projection",
+            "save-loss",
+            "save-confusion",
+            "save-kl",
+            "reliability",
+            "errors",
+        ] {
             assert_eq!(page.matches(&format!(" id=\"{id}\"")).count(), 1, "{id}");
         }
         assert_eq!(page.contains(r#"id="kl-view""#), classes == 500);
-        assert_eq!(embedded_points(&page)["classes"], serde_json::json!(names(classes)));
-        assert!(!page.replace("http://www.w3.org/2000/svg", "").contains("://"));
-        assert!(page.len() < 3_000_000, "{} bytes for {classes} classes", page.len());
+        assert_eq!(
+            embedded_points(&page)["classes"],
+            serde_json::json!(names(classes))
+        );
+        assert!(
+            !page
+                .replace("http://www.w3.org/2000/svg", "")
+                .contains("://")
+        );
+        assert!(
+            page.len() < 3_000_000,
+            "{} bytes for {classes} classes",
+            page.len()
+        );
     }
 }
 
@@ -146,12 +257,26 @@ fn a_page_without_scores_says_why() {
         lda_eigenvalues: None,
     });
     let (history, settings, points, worst_errors) = (&[], &[], &[], &[]);
-    let report =
-        Report { title: "", subtitle: "", metrics, history, settings, points, worst_errors, likely_wrong_labels: None };
+    let report = Report {
+        title: "",
+        subtitle: "",
+        metrics,
+        history,
+        settings,
+        points,
+        worst_errors,
+        likely_wrong_labels: None,
+    };
     let page = html(&report).unwrap();
     assert_sound(&page);
-    assert!(page.contains("No confusion matrix: no image belongs to a class that the model knows."));
-    assert!(["space", "training", "errors", "wrong-labels"].iter().all(|id| !page.contains(&format!("id=\"{id}\""))));
+    assert!(
+        page.contains("No confusion matrix: no image belongs to a class that the model knows.")
+    );
+    assert!(
+        ["space", "training", "errors", "wrong-labels"]
+            .iter()
+            .all(|id| !page.contains(&format!("id=\"{id}\"")))
+    );
 }
 
 #[test]
@@ -164,8 +289,14 @@ fn class_names_stay_text_in_every_figure() {
         heat_map_svg(classes, classes, &[vec![Some(1.0)]], "<b>x"),
     ] {
         assert_sound(&svg);
-        for text in ["&lt;b&gt;x", "=1+1", "a,&quot;b&quot;", "猫", "&lt;/script&gt;&lt;!--&amp;amp;", "bell\u{fffd}"]
-        {
+        for text in [
+            "&lt;b&gt;x",
+            "=1+1",
+            "a,&quot;b&quot;",
+            "猫",
+            "&lt;/script&gt;&lt;!--&amp;amp;",
+            "bell\u{fffd}",
+        ] {
             assert!(svg.contains(&format!(">{text}<")), "{text}");
         }
     }
@@ -175,9 +306,17 @@ fn class_names_stay_text_in_every_figure() {
 fn the_projection_has_a_dot_per_image_and_panel_or_a_histogram_per_class() {
     let labels = [0, 1, 2, 0];
     for (dim, panels) in [(1, 0), (2, 1), (3, 3), (5, 3), (64, 4)] {
-        let svg = projection_svg(&names(3), &Vec::from_iter((0..4 * dim).map(|at| at as f32)), dim, &labels);
+        let svg = projection_svg(
+            &names(3),
+            &Vec::from_iter((0..4 * dim).map(|at| at as f32)),
+            dim,
+            &labels,
+        );
         assert_eq!(svg.matches("<circle").count(), 4 * panels + 3, "{dim}");
-        assert_eq!(svg.matches("<polyline").count(), if dim == 1 { 3 } else { 0 });
+        assert_eq!(
+            svg.matches("<polyline").count(),
+            if dim == 1 { 3 } else { 0 }
+        );
     }
 }
 
@@ -185,7 +324,12 @@ fn the_projection_has_a_dot_per_image_and_panel_or_a_histogram_per_class() {
 fn a_heat_map_shows_its_values_and_leaves_the_missing_blank() {
     let values = [vec![Some(99.73), None], vec![Some(f64::NAN), Some(99.64)]];
     let long = "loss=softmax label_smoothing=0.5 lr=0.01";
-    let svg = heat_map_svg(&["a".into(), long.into()], &["c".into(), "d".into()], &values, "Accuracy");
+    let svg = heat_map_svg(
+        &["a".into(), long.into()],
+        &["c".into(), "d".into()],
+        &values,
+        "Accuracy",
+    );
     assert!(svg.contains("a · c: 99.73") && svg.contains("lr=0.01 · d: 99.64"));
     assert!(svg.contains(&format!(">{long}</text>")));
     assert_eq!(svg.matches(" · ").count(), 2);
@@ -197,12 +341,28 @@ fn figures_survive_empty_constant_and_broken_numbers() {
     for seed in 0..200 {
         let mut rng = Rng::new(seed, "test");
         let (side, dim) = ([0, 1, 2, 3, 50][rng.below(5)], 1 + rng.below(4));
-        let mut draw = |count| Vec::from_iter((0..count).map(|_| awkward[rng.below(awkward.len())]));
+        let mut draw =
+            |count| Vec::from_iter((0..count).map(|_| awkward[rng.below(awkward.len())]));
         let classes = names(side);
-        let matrix: Vec<Vec<f64>> = (0..side).map(|_| draw(side).into_iter().map(f64::from).collect()).collect();
-        let cells: Vec<_> = matrix.iter().map(|row| row.iter().copied().map(Some).collect()).collect();
-        assert_sound(&projection_svg(&classes, &draw(side * dim), dim, &Vec::from_iter(0..side)));
+        let matrix: Vec<Vec<f64>> = (0..side)
+            .map(|_| draw(side).into_iter().map(f64::from).collect())
+            .collect();
+        let cells: Vec<_> = matrix
+            .iter()
+            .map(|row| row.iter().copied().map(Some).collect())
+            .collect();
+        assert_sound(&projection_svg(
+            &classes,
+            &draw(side * dim),
+            dim,
+            &Vec::from_iter(0..side),
+        ));
         assert_sound(&kl_matrix_svg(&classes, &matrix));
-        assert_sound(&heat_map_svg(&classes, &classes[..side.min(dim - 1)], &cells, ""));
+        assert_sound(&heat_map_svg(
+            &classes,
+            &classes[..side.min(dim - 1)],
+            &cells,
+            "",
+        ));
     }
 }

@@ -52,10 +52,21 @@ impl Session {
             None => training.start(runtime)?,
             Some(text) => {
                 let settings = toml::from_str(text).map_err(Error::invalid)?;
-                Training { settings, folder: None, resume: false, ..training.clone() }.start(runtime)?
+                Training {
+                    settings,
+                    folder: None,
+                    resume: false,
+                    ..training.clone()
+                }
+                .start(runtime)?
             }
         };
-        Ok(Self { job, folder, progress: Progress::default(), batches: None })
+        Ok(Self {
+            job,
+            folder,
+            progress: Progress::default(),
+            batches: None,
+        })
     }
 
     /// The network and the recipe, and a hash of the data that all processes must agree on.
@@ -92,25 +103,55 @@ impl Session {
     pub fn restore(&mut self, runtime: &Runtime) -> Result<(usize, State)> {
         let (recipe, rows) = (&self.job.recipe, self.job.training_rows());
         let mut trainer = Trainer::new(recipe, &rows, runtime)?;
-        if let Some(path) = self.folder.as_ref().map(RunFolder::checkpoint).filter(|path| path.exists()) {
+        if let Some(path) = self
+            .folder
+            .as_ref()
+            .map(RunFolder::checkpoint)
+            .filter(|path| path.exists())
+        {
             trainer.restore(&path, self.job.splits.fingerprint(), runtime)?;
-            runtime.monitor().note(format!("resuming at step {} of {}", trainer.progress.step, recipe.steps()));
+            runtime.monitor().note(format!(
+                "resuming at step {} of {}",
+                trainer.progress.step,
+                recipe.steps()
+            ));
         }
-        let Trainer { network, optimizer, average, progress, .. } = trainer;
+        let Trainer {
+            network,
+            optimizer,
+            average,
+            progress,
+            ..
+        } = trainer;
         self.progress = progress;
-        let state =
-            State { weights: network.weights, momentum: optimizer.momentum, squares: optimizer.squares, average };
+        let state = State {
+            weights: network.weights,
+            momentum: optimizer.momentum,
+            squares: optimizer.squares,
+            average,
+        };
         Ok((self.progress.step, state))
     }
 
     /// The normalised, augmented pixels and the labels of every `world`-th image of a step's batch, from `rank` on.
-    pub fn batch(&mut self, step: usize, rank: usize, world: usize) -> Result<(Vec<f32>, Vec<usize>)> {
+    pub fn batch(
+        &mut self,
+        step: usize,
+        rank: usize,
+        world: usize,
+    ) -> Result<(Vec<f32>, Vec<usize>)> {
         ensure!(rank < world, "there is no process {rank} among {world}");
         let rows = self.job.training_rows();
         let kept = self.batches.take().filter(|(next, _)| *next == step);
-        let mut batches = kept.map_or_else(|| Batches::new(&self.job.recipe, &rows.labels, step), |kept| kept.1);
+        let mut batches = kept.map_or_else(
+            || Batches::new(&self.job.recipe, &rows.labels, step),
+            |kept| kept.1,
+        );
         batches.advance_share(&rows, rank, world)?;
-        let batch = (std::mem::take(&mut batches.pixels), std::mem::take(&mut batches.labels));
+        let batch = (
+            std::mem::take(&mut batches.pixels),
+            std::mem::take(&mut batches.labels),
+        );
         self.batches = Some((step + 1, batches));
         Ok(batch)
     }
@@ -118,13 +159,21 @@ impl Session {
     /// The recipe's loss of the whole batch's outputs.
     pub fn loss(&self, step: usize, outputs: Vec<f64>, labels: &[usize]) -> Result<LossValue> {
         let (recipe, width) = (&self.job.recipe, self.job.recipe.network.outputs());
-        ensure!(outputs.len() == labels.len() * width, "a batch needs {width} outputs for each label");
+        ensure!(
+            outputs.len() == labels.len() * width,
+            "a batch needs {width} outputs for each label"
+        );
         if !outputs.iter().all(|value| value.is_finite()) {
-            let advice = format!("lower `lr=` from {}, or check the data for extreme values", recipe.lr);
+            let advice = format!(
+                "lower `lr=` from {}, or check the data for extreme values",
+                recipe.lr
+            );
             let message = format!("the loss is not finite at step {}; {advice}", step + 1);
             return Err(Error::new(ErrorKind::Diverged, message));
         }
-        recipe.loss.evaluate(Matrix::new(labels.len(), width, outputs), labels)
+        recipe
+            .loss
+            .evaluate(Matrix::new(labels.len(), width, outputs), labels)
     }
 
     /// Counts a step that was taken.
@@ -136,19 +185,32 @@ impl Session {
 
     /// Validates and adds a line to the history, after the last step of an epoch.
     pub fn close_epoch(&mut self, weights: Vec<f32>, runtime: &Runtime) -> Result<()> {
-        let Some(folder) = &self.folder else { return Ok(()) };
+        let Some(folder) = &self.folder else {
+            return Ok(());
+        };
         let rows = self.job.training_rows();
         let mut trainer = Trainer::new(&self.job.recipe, &rows, runtime)?;
-        (trainer.network, trainer.progress) = (with_weights(&trainer.network, weights)?, self.progress.clone());
-        let (path, on_epoch) = (&folder.checkpoint(), &|history: &[Epoch]| folder.write_history(history));
-        trainer.close_epoch(self.job.validation_rows().as_ref(), Some(Checkpoints { path, on_epoch }), runtime)?;
+        (trainer.network, trainer.progress) = (
+            with_weights(&trainer.network, weights)?,
+            self.progress.clone(),
+        );
+        let (path, on_epoch) = (&folder.checkpoint(), &|history: &[Epoch]| {
+            folder.write_history(history)
+        });
+        trainer.close_epoch(
+            self.job.validation_rows().as_ref(),
+            Some(Checkpoints { path, on_epoch }),
+            runtime,
+        )?;
         self.progress = trainer.progress;
         Ok(())
     }
 
     /// Writes the checkpoint, which `siamlda train --resume` reads too.
     pub fn save(&self, state: State, runtime: &Runtime) -> Result<()> {
-        let Some(folder) = &self.folder else { return Ok(()) };
+        let Some(folder) = &self.folder else {
+            return Ok(());
+        };
         let rows = self.job.training_rows();
         let mut trainer = Trainer::new(&self.job.recipe, &rows, runtime)?;
         (trainer.network.weights, trainer.average) = (state.weights, state.average);
@@ -160,10 +222,15 @@ impl Session {
     /// Fits, calibrates and scores the model of the final weights, and completes the run folder.
     pub fn finish(&self, weights: Vec<f32>, runtime: &Runtime) -> Result<Trained> {
         let network = with_weights(&self.job.recipe.network, weights)?;
-        let outcome = self.job.finish(&mut Engine::new(runtime.path()), &network, runtime)?;
+        let outcome = self
+            .job
+            .finish(&mut Engine::new(runtime.path()), &network, runtime)?;
         conclude(
             &self.job,
-            Outcome { history: self.progress.history.clone(), ..outcome },
+            Outcome {
+                history: self.progress.history.clone(),
+                ..outcome
+            },
             self.folder.as_ref(),
             runtime,
         )
@@ -193,11 +260,18 @@ pub fn network(model: &Model) -> (Value, &[f32]) {
 pub fn inputs(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<(Vec<f32>, [usize; 3])> {
     let (preprocess, inputs) = (&model.preprocess, head_inputs(model, data, runtime)?);
     let mut values = vec![0.0; data.len() * preprocess.len()];
-    values.par_chunks_mut(preprocess.len()).enumerate().try_for_each(|(index, out)| {
-        let image = preprocess.conform(&inputs.image(index)?).map_err(|error| error.about(data.name(index)))?;
-        out.iter_mut().enumerate().for_each(|(at, value)| *value = image.pixels().unit(at));
-        runtime.monitor().check_stop()
-    })?;
+    values
+        .par_chunks_mut(preprocess.len())
+        .enumerate()
+        .try_for_each(|(index, out)| {
+            let image = preprocess
+                .conform(&inputs.image(index)?)
+                .map_err(|error| error.about(data.name(index)))?;
+            out.iter_mut()
+                .enumerate()
+                .for_each(|(at, value)| *value = image.pixels().unit(at));
+            runtime.monitor().check_stop()
+        })?;
     Ok((values, model.encoder.network.input))
 }
 
@@ -213,7 +287,10 @@ pub fn refit(
     let mut settings = Settings::default();
     // Nothing is held out of `data`, because the weights have seen all of it.
     (settings.val_fraction, settings.augment) = (Some(0.0), Some(Augment::default()));
-    (settings.dim, settings.mirror_view) = (Some(model.dim(Space::Discriminant)), Some(model.encoder.mirror_view));
+    (settings.dim, settings.mirror_view) = (
+        Some(model.dim(Space::Discriminant)),
+        Some(model.encoder.mirror_view),
+    );
     let splits = Splits::new(data, validation, &mut settings, false, runtime.monitor())?;
     let facts = Facts {
         images: splits.train.len(),
@@ -222,13 +299,34 @@ pub fn refit(
         vectors: model.preprocess.is_vectors(),
         benchmark: None,
     };
-    let recipe = Recipe { network: network.clone(), ..Recipe::new(settings, &facts)? };
-    let load =
-        |data: &Dataset| Samples::load(&head_inputs(model, data, runtime)?, &model.preprocess, runtime.monitor());
-    let (train, validation) = (load(&splits.train)?, splits.validation.as_ref().map(load).transpose()?);
+    let recipe = Recipe {
+        network: network.clone(),
+        ..Recipe::new(settings, &facts)?
+    };
+    let load = |data: &Dataset| {
+        Samples::load(
+            &head_inputs(model, data, runtime)?,
+            &model.preprocess,
+            runtime.monitor(),
+        )
+    };
+    let (train, validation) = (
+        load(&splits.train)?,
+        splits.validation.as_ref().map(load).transpose()?,
+    );
     let (frozen, preprocess) = (model.frozen.clone(), model.preprocess.clone());
-    let job = Job { splits, recipe, facts, frozen, preprocess, train, validation };
-    Ok(job.finish(&mut Engine::new(runtime.path()), &network, runtime)?.model)
+    let job = Job {
+        splits,
+        recipe,
+        facts,
+        frozen,
+        preprocess,
+        train,
+        validation,
+    };
+    Ok(job
+        .finish(&mut Engine::new(runtime.path()), &network, runtime)?
+        .model)
 }
 
 /// Writes a file as the library does: an old one stays whole until the new one is complete.
@@ -247,13 +345,25 @@ fn layout(network: &Network) -> Value {
 
 fn with_weights(network: &Network, weights: Vec<f32>) -> Result<Network> {
     let (needed, given) = (network.weight_count(), weights.len());
-    ensure!(given == needed, "the network has {needed} weights, but {given} were given; keep its layers as they are");
+    ensure!(
+        given == needed,
+        "the network has {needed} weights, but {given} were given; keep its layers as they are"
+    );
     if !weights.iter().all(|weight| weight.is_finite()) {
-        return Err(Error::new(ErrorKind::Diverged, "the weights are not finite; train with a lower learning rate"));
+        return Err(Error::new(
+            ErrorKind::Diverged,
+            "the weights are not finite; train with a lower learning rate",
+        ));
     }
-    Ok(Network { weights, ..network.clone() })
+    Ok(Network {
+        weights,
+        ..network.clone()
+    })
 }
 
 fn head_inputs(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
-    model.frozen.as_ref().map_or_else(|| Ok(data.clone()), |frozen| frozen.features(data, runtime))
+    model
+        .frozen
+        .as_ref()
+        .map_or_else(|| Ok(data.clone()), |frozen| frozen.features(data, runtime))
 }

@@ -22,8 +22,10 @@ const CHECKPOINT: &str = "checkpoint.safetensors";
 const LAST_GOOD: &str = "last-good.safetensors";
 const LOCK: &str = ".lock";
 /// In the order of removal: a run that is killed halfway through must not leave a checkpoint without its settings.
-const RUN_FILES: [&str; 10] =
-    [CHECKPOINT, METRICS, MODEL_FILE, LAST_GOOD, REPORT, KL_MATRIX, PROJECTION, HISTORY, SPLIT, CONFIG];
+const RUN_FILES: [&str; 10] = [
+    CHECKPOINT, METRICS, MODEL_FILE, LAST_GOOD, REPORT, KL_MATRIX, PROJECTION, HISTORY, SPLIT,
+    CONFIG,
+];
 
 pub(super) struct RunFolder {
     pub path: PathBuf,
@@ -35,20 +37,33 @@ pub(super) struct RunFolder {
 impl RunFolder {
     /// Changes nothing on disk. Resuming a folder in which no run has begun starts one.
     pub(super) fn open(path: &Path, resume: bool, force: bool) -> Result<Self> {
-        ensure!(!(resume && force), "a run can be resumed or replaced, not both");
-        ensure!(!path.is_file(), "{}: is a file, and a run needs a folder", path.display());
+        ensure!(
+            !(resume && force),
+            "a run can be resumed or replaced, not both"
+        );
+        ensure!(
+            !path.is_file(),
+            "{}: is a file, and a run needs a folder",
+            path.display()
+        );
         let has = |name: &str| path.join(name).exists();
         let refuse = |cause| Err(Error::new(ErrorKind::Exists, cause).about(path.display()));
         let resuming = resume && has(CONFIG);
         if !force && has(METRICS) && !has(CHECKPOINT) {
-            return refuse("holds a finished run; choose another `out=`, or replace it with `force=True`");
+            return refuse(
+                "holds a finished run; choose another `out=`, or replace it with `force=True`",
+            );
         }
         if !force && !resuming && RUN_FILES.into_iter().any(has) {
             return refuse(
                 "already holds a run; go on with `resume=True`, choose another `out=`, or replace it with `force=True`",
             );
         }
-        Ok(Self { path: path.into(), resuming, lock: None })
+        Ok(Self {
+            path: path.into(),
+            resuming,
+            lock: None,
+        })
     }
 
     /// The settings to train with: the stored ones when resuming, which `given` must not contradict.
@@ -59,8 +74,13 @@ impl RunFolder {
         let mut stored = Settings::read(self.path.join(CONFIG))?;
         stored.checkpoint_seconds = given.checkpoint_seconds.or(stored.checkpoint_seconds);
         let (given, known) = (given.to_toml(), stored.to_toml());
-        if let Some(line) = given.lines().find(|line| !known.lines().any(|known| known == *line)) {
-            let cause = format!("the run did not begin with `{line}`; leave it out, or start again with `force=True`");
+        if let Some(line) = given
+            .lines()
+            .find(|line| !known.lines().any(|known| known == *line))
+        {
+            let cause = format!(
+                "the run did not begin with `{line}`; leave it out, or start again with `force=True`"
+            );
             return Err(Error::file(&self.path, cause));
         }
         Ok(stored)
@@ -78,16 +98,26 @@ impl RunFolder {
             self.path.display()
         );
         for entry in fs::read_dir(&self.path).map_err(failed)?.flatten() {
-            if entry.file_name().to_string_lossy().starts_with(files::PARTIAL_PREFIX) {
+            if entry
+                .file_name()
+                .to_string_lossy()
+                .starts_with(files::PARTIAL_PREFIX)
+            {
                 fs::remove_file(entry.path()).map_err(failed)?;
             }
         }
         self.lock = Some(lock);
         if !self.resuming {
-            RUN_FILES.into_iter().try_for_each(|name| self.remove(name))?;
+            RUN_FILES
+                .into_iter()
+                .try_for_each(|name| self.remove(name))?;
             files::write(&self.path.join(CONFIG), job.recipe.settings.to_toml())?;
         }
-        if self.checkpoint().exists() { Ok(()) } else { self.write_split(&job.splits) }
+        if self.checkpoint().exists() {
+            Ok(())
+        } else {
+            self.write_split(&job.splits)
+        }
     }
 
     pub(super) fn checkpoint(&self) -> PathBuf {
@@ -114,13 +144,20 @@ impl RunFolder {
     pub(super) fn explain(&self, error: Error) -> Error {
         match error.kind() {
             ErrorKind::Interrupted | ErrorKind::Io if self.checkpoint().exists() => error
-                .followed_by(format_args!("The run is saved in {}; add `resume=True` to go on", self.path.display())),
+                .followed_by(format_args!(
+                    "The run is saved in {}; add `resume=True` to go on",
+                    self.path.display()
+                )),
             _ => error,
         }
     }
 
     fn remove(&self, name: &str) -> Result<()> {
         let path = self.path.join(name);
-        if path.exists() { fs::remove_file(&path).map_err(|cause| Error::io(&path, cause)) } else { Ok(()) }
+        if path.exists() {
+            fs::remove_file(&path).map_err(|cause| Error::io(&path, cause))
+        } else {
+            Ok(())
+        }
     }
 }

@@ -85,7 +85,10 @@ impl Training {
 
     /// Validates and calibrates on these images, and holds none of the training images out.
     pub fn validation(self, data: &Dataset) -> Self {
-        Self { validation: Some(data.clone()), ..self }
+        Self {
+            validation: Some(data.clone()),
+            ..self
+        }
     }
 
     /// Uses these settings. What they leave open is chosen from the data.
@@ -95,7 +98,10 @@ impl Training {
 
     /// Writes checkpoints, the model, its scores and its figures to a run folder.
     pub fn folder(self, path: impl AsRef<Path>) -> Self {
-        Self { folder: Some(path.as_ref().into()), ..self }
+        Self {
+            folder: Some(path.as_ref().into()),
+            ..self
+        }
     }
 
     /// Goes on with the run in the folder, to the same weights as if it had never stopped.
@@ -120,8 +126,11 @@ impl Training {
             let outcome = match &folder {
                 None => job.run(None, runtime)?,
                 Some(folder) => {
-                    let (path, on_epoch) = (&folder.checkpoint(), &|history: &[Epoch]| folder.write_history(history));
-                    job.run(Some(Checkpoints { path, on_epoch }), runtime).map_err(|error| folder.explain(error))?
+                    let (path, on_epoch) = (&folder.checkpoint(), &|history: &[Epoch]| {
+                        folder.write_history(history)
+                    });
+                    job.run(Some(Checkpoints { path, on_epoch }), runtime)
+                        .map_err(|error| folder.explain(error))?
                 }
             };
             conclude(&job, outcome, folder.as_ref(), runtime)
@@ -130,24 +139,49 @@ impl Training {
 
     /// Claims the folder, loads the data, and records the settings and the split.
     fn start(&self, runtime: &Runtime) -> Result<(Job, Option<RunFolder>)> {
-        let mut folder =
-            self.folder.as_deref().map(|path| RunFolder::open(path, self.resume, self.force)).transpose()?;
+        let mut folder = self
+            .folder
+            .as_deref()
+            .map(|path| RunFolder::open(path, self.resume, self.force))
+            .transpose()?;
         let settings = match &folder {
             Some(folder) => folder.settings(&self.settings)?,
-            None if self.resume => return Err(Error::invalid("there is no run folder to resume from")),
+            None if self.resume => {
+                return Err(Error::invalid("there is no run folder to resume from"));
+            }
             None => self.settings.clone(),
         };
-        let job = Job::prepare(&self.data, self.validation.as_ref(), &settings, self.skip_bad, runtime)?;
-        folder.as_mut().map_or(Ok(()), |folder| folder.begin(&job))?;
+        let job = Job::prepare(
+            &self.data,
+            self.validation.as_ref(),
+            &settings,
+            self.skip_bad,
+            runtime,
+        )?;
+        folder
+            .as_mut()
+            .map_or(Ok(()), |folder| folder.begin(&job))?;
         Ok((job, folder))
     }
 }
 
 /// Saves the model, scores it on the test split, and writes the rest of the run folder.
-fn conclude(job: &Job, outcome: Outcome, folder: Option<&RunFolder>, runtime: &Runtime) -> Result<Trained> {
-    let Outcome { model, history, validation, diverged } = outcome;
+fn conclude(
+    job: &Job,
+    outcome: Outcome,
+    folder: Option<&RunFolder>,
+    runtime: &Runtime,
+) -> Result<Trained> {
+    let Outcome {
+        model,
+        history,
+        validation,
+        diverged,
+    } = outcome;
     if let Some(error) = diverged {
-        let Some(folder) = folder else { return Err(error) };
+        let Some(folder) = folder else {
+            return Err(error);
+        };
         let path = folder.save_last_good(&model)?;
         return Err(Error::new(
             ErrorKind::Diverged,
@@ -166,7 +200,8 @@ fn conclude(job: &Job, outcome: Outcome, folder: Option<&RunFolder>, runtime: &R
         .map(|data| Ok((data.clone(), model.evaluation(data, runtime)?)))
         .transpose()
         .map_err(explain)?;
-    let [validation_metrics, test_metrics] = [&validation, &test].map(|part| Some(part.as_ref()?.1.metrics.clone()));
+    let [validation_metrics, test_metrics] =
+        [&validation, &test].map(|part| Some(part.as_ref()?.1.metrics.clone()));
     let trained = Trained {
         model,
         settings: job.recipe.settings.clone(),
@@ -178,9 +213,17 @@ fn conclude(job: &Job, outcome: Outcome, folder: Option<&RunFolder>, runtime: &R
     if let Some(folder) = folder {
         let (data, evaluation) = match test.or(validation) {
             Some(held_out) => held_out,
-            None => (job.splits.train.clone(), trained.model.evaluation(&job.splits.train, runtime).map_err(explain)?),
+            None => (
+                job.splits.train.clone(),
+                trained
+                    .model
+                    .evaluation(&job.splits.train, runtime)
+                    .map_err(explain)?,
+            ),
         };
-        folder.finish(job, &trained, &data, &evaluation, runtime).map_err(explain)?;
+        folder
+            .finish(job, &trained, &data, &evaluation, runtime)
+            .map_err(explain)?;
     }
     Ok(trained)
 }

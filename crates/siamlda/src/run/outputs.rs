@@ -21,21 +21,40 @@ impl RunFolder {
             (Split::Val, splits.validation.as_ref()),
             (Split::Test, splits.test.as_ref()),
         ];
-        Table::save(self.path.join(SPLIT), &["path", "label", "split"], |table| {
-            for (split, data) in parts.into_iter().filter_map(|(split, data)| Some((split.to_string(), data?))) {
-                for index in 0..data.len() {
-                    let label = data.label(index).map(|label| data.classes()[label].as_str());
-                    table.row([data.name(index).into(), label.into(), split.as_str().into()])?;
+        Table::save(
+            self.path.join(SPLIT),
+            &["path", "label", "split"],
+            |table| {
+                for (split, data) in parts
+                    .into_iter()
+                    .filter_map(|(split, data)| Some((split.to_string(), data?)))
+                {
+                    for index in 0..data.len() {
+                        let label = data
+                            .label(index)
+                            .map(|label| data.classes()[label].as_str());
+                        table.row([
+                            data.name(index).into(),
+                            label.into(),
+                            split.as_str().into(),
+                        ])?;
+                    }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 
     pub(super) fn write_history(&self, history: &[Epoch]) -> Result<()> {
         Table::save(
             self.path.join(HISTORY),
-            &["epoch", "loss", "validation_accuracy", "learning_rate", "seconds"],
+            &[
+                "epoch",
+                "loss",
+                "validation_accuracy",
+                "learning_rate",
+                "seconds",
+            ],
             |table| {
                 history.iter().try_for_each(|line| {
                     let cells: [Cell; 5] = [
@@ -60,10 +79,19 @@ impl RunFolder {
         evaluation: &Evaluation,
         runtime: &Runtime,
     ) -> Result<()> {
-        let Evaluation { metrics, labels, outputs } = evaluation;
+        let Evaluation {
+            metrics,
+            labels,
+            outputs,
+        } = evaluation;
         let descriptors = &outputs.descriptors;
         self.write_history(&trained.history)?;
-        let projection = report::projection_svg(&metrics.classes, descriptors.values(), descriptors.dim(), labels);
+        let projection = report::projection_svg(
+            &metrics.classes,
+            descriptors.values(),
+            descriptors.dim(),
+            labels,
+        );
         files::write(&self.path.join(PROJECTION), projection)?;
         let kl_matrix = match &metrics.kl_matrix {
             Some(matrix) => report::kl_matrix_svg(&metrics.classes, matrix),
@@ -71,8 +99,14 @@ impl RunFolder {
             None => report::kl_matrix_svg(trained.model.classes(), &trained.model.kl_matrix()),
         };
         files::write(&self.path.join(KL_MATRIX), kl_matrix)?;
-        files::write(&self.path.join(REPORT), self.report(job, trained, data, evaluation, runtime)?)?;
-        files::write(&self.path.join(METRICS), serde_json::to_string_pretty(trained).map_err(Error::refused)? + "\n")?;
+        files::write(
+            &self.path.join(REPORT),
+            self.report(job, trained, data, evaluation, runtime)?,
+        )?;
+        files::write(
+            &self.path.join(METRICS),
+            serde_json::to_string_pretty(trained).map_err(Error::refused)? + "\n",
+        )?;
         self.close()
     }
 
@@ -87,14 +121,23 @@ impl RunFolder {
         let sample = report::training_sample(&job.splits.labels);
         let rows = job.training_rows().pick(&sample);
         let outputs = trained.model.outputs_of_rows(&rows, runtime)?;
-        let training = Examined { data: &job.splits.train.subset(&sample), labels: &rows.labels, outputs: &outputs };
+        let training = Examined {
+            data: &job.splits.train.subset(&sample),
+            labels: &rows.labels,
+            outputs: &outputs,
+        };
         let scored = match (&trained.test, &trained.validation) {
             (Some(_), _) => "test images",
             (None, Some(_)) => "validation images",
             (None, None) => "training images",
         };
-        let context = Context { scored: Some(scored), ..read_context(&self.path)? };
-        trained.model.compose(data, evaluation, Some(training), &context, runtime)
+        let context = Context {
+            scored: Some(scored),
+            ..read_context(&self.path)?
+        };
+        trained
+            .model
+            .compose(data, evaluation, Some(training), &context, runtime)
     }
 }
 
@@ -109,25 +152,44 @@ impl Model {
         runtime: &Runtime,
     ) -> Result<()> {
         let context = run.map(read_context).transpose()?.unwrap_or_default();
-        files::write(path.as_ref(), self.report_with(data, training, &context, runtime)?)
+        files::write(
+            path.as_ref(),
+            self.report_with(data, training, &context, runtime)?,
+        )
     }
 }
 
 /// A file that is missing leaves its part of the report out.
 fn read_context(folder: &Path) -> Result<Context> {
-    let name = folder.canonicalize().ok().and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
-    let mut context = Context { title: name, ..Context::default() };
+    let name = folder
+        .canonicalize()
+        .ok()
+        .and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
+    let mut context = Context {
+        title: name,
+        ..Context::default()
+    };
     let (history, config) = (folder.join(HISTORY), folder.join(CONFIG));
     if history.exists() {
         let text = files::read_text(&history)?;
         let rows = csv::Reader::from_reader(text.as_bytes()).into_deserialize::<HistoryRow>();
-        context.history = rows.collect::<csv::Result<_>>().map_err(|cause| Error::file(&history, cause))?;
+        context.history = rows
+            .collect::<csv::Result<_>>()
+            .map_err(|cause| Error::file(&history, cause))?;
     }
     if config.exists() {
-        let table: toml::Table = files::read_text(&config)?.parse().map_err(|cause| Error::file(&config, cause))?;
-        let text = |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let table: toml::Table = files::read_text(&config)?
+            .parse()
+            .map_err(|cause| Error::file(&config, cause))?;
+        let text = |value: &toml::Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), String::from)
+        };
         let plain = table.iter().filter(|(_, value)| !value.is_table());
-        context.settings = plain.map(|(key, value)| (key.clone(), text(value))).collect();
+        context.settings = plain
+            .map(|(key, value)| (key.clone(), text(value)))
+            .collect();
     }
     Ok(context)
 }
@@ -136,18 +198,29 @@ impl Dataset {
     /// The images that the run in a folder was trained on, if they are image files and are all still there.
     pub fn trained_in(run: impl AsRef<Path>) -> Option<Self> {
         let (mut paths, mut labels) = (Vec::new(), Vec::new());
-        for row in csv::Reader::from_path(run.as_ref().join(SPLIT)).ok()?.into_deserialize() {
+        for row in csv::Reader::from_path(run.as_ref().join(SPLIT))
+            .ok()?
+            .into_deserialize()
+        {
             let (path, label, split): (String, String, String) = row.ok()?;
-            if split.parse().is_ok_and(|split: Split| split == Split::Train) {
+            if split
+                .parse()
+                .is_ok_and(|split: Split| split == Split::Train)
+            {
                 paths.push(Some(PathBuf::from(as_written(&path))).filter(|path| path.is_file())?);
                 labels.push(as_written(&label).to_owned());
             }
         }
-        Self::from_paths(paths).with_labels(&labels).ok().filter(|data| !data.is_empty())
+        Self::from_paths(paths)
+            .with_labels(&labels)
+            .ok()
+            .filter(|data| !data.is_empty())
     }
 }
 
 /// The text of a cell, without the apostrophe that keeps a spreadsheet from running it.
 fn as_written(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|&text| Cell::from(text) == Cell::from(cell)).unwrap_or(cell)
+    cell.strip_prefix('\'')
+        .filter(|&text| Cell::from(text) == Cell::from(cell))
+        .unwrap_or(cell)
 }

@@ -37,7 +37,10 @@ impl Scatter {
         let mut classes = labels.to_vec();
         classes.sort_unstable();
         classes.dedup();
-        let members: Vec<usize> = labels.iter().map(|label| classes.partition_point(|class| class < label)).collect();
+        let members: Vec<usize> = labels
+            .iter()
+            .map(|label| classes.partition_point(|class| class < label))
+            .collect();
         // Working relative to the first row makes identical rows cancel exactly.
         let mut centre = rows.row(0).to_vec();
         let (mut counts, mut means) = (vec![0; classes.len()], Matrix::zeros(classes.len(), dim));
@@ -49,13 +52,27 @@ impl Scatter {
         let mut offset = vec![0.0; dim];
         for (class, &count) in counts.iter().enumerate() {
             add_scaled(&mut offset, 1.0 / total, means.row(class));
-            means.row_mut(class).iter_mut().for_each(|sum| *sum /= count as f64);
+            means
+                .row_mut(class)
+                .iter_mut()
+                .for_each(|sum| *sum /= count as f64);
         }
-        members.iter().enumerate().for_each(|(row, &class)| add_scaled(rows.row_mut(row), -1.0, means.row(class)));
+        members
+            .iter()
+            .enumerate()
+            .for_each(|(row, &class)| add_scaled(rows.row_mut(row), -1.0, means.row(class)));
         (0..classes.len()).for_each(|class| add_scaled(means.row_mut(class), -1.0, &offset));
         add_scaled(&mut centre, 1.0, &offset);
         let within = rows.transpose_mul(&rows).scaled(1.0 / total);
-        Self { classes, members, counts, centre, means, residuals: rows, within }
+        Self {
+            classes,
+            members,
+            counts,
+            centre,
+            means,
+            residuals: rows,
+            within,
+        }
     }
 
     pub(crate) fn from_f32(values: &[f32], dim: usize, labels: &[usize]) -> Self {
@@ -73,36 +90,55 @@ impl Scatter {
 
     /// `(1 − α) S + (α tr(S)/d + ε) I`
     pub(crate) fn shrunk(&self, shrinkage: f64) -> Matrix {
-        let spread = |(class, &count): (usize, &usize)| count as f64 * squared_length(self.means.row(class));
-        let between = self.counts.iter().enumerate().map(spread).sum::<f64>() / self.members.len() as f64;
+        let spread =
+            |(class, &count): (usize, &usize)| count as f64 * squared_length(self.means.row(class));
+        let between =
+            self.counts.iter().enumerate().map(spread).sum::<f64>() / self.members.len() as f64;
         let mut shrunk = self.within.clone().scaled(1.0 - shrinkage);
         shrunk.add_diagonal(
-            (shrinkage * self.within.trace() + FLOOR * (self.within.trace() + between)) / self.dim() as f64,
+            (shrinkage * self.within.trace() + FLOOR * (self.within.trace() + between))
+                / self.dim() as f64,
         );
         shrunk
     }
 
     /// The projection after which the shrunk within-class covariance is the identity.
     pub(crate) fn whitening(&self, shrinkage: f64) -> Result<Projection> {
-        Ok(Projection { centre: self.centre.clone(), axes: whitener(&self.shrunk(shrinkage))? })
+        Ok(Projection {
+            centre: self.centre.clone(),
+            axes: whitener(&self.shrunk(shrinkage))?,
+        })
     }
 
     /// The `dim` whitened axes that best separate the classes, taken as equally likely, and their eigenvalues.
-    pub(crate) fn discriminants(&self, shrinkage: f64, dim: usize) -> Result<(Projection, Vec<f64>)> {
+    pub(crate) fn discriminants(
+        &self,
+        shrinkage: f64,
+        dim: usize,
+    ) -> Result<(Projection, Vec<f64>)> {
         let Projection { centre, axes } = self.whitening(shrinkage)?;
         let one_class = vec![0; self.classes.len()];
         let between = Self::new(self.means.mul_transpose(&axes), &one_class).within;
         let (eigenvalues, directions) = between.symmetric_eigen().ok_or_else(degenerate)?;
         let dim = dim.min(self.dim());
         let axes = Matrix::from_fn(dim, self.dim(), |i, j| directions[(i, j)]).mul(&axes);
-        Ok((Projection { centre, axes }, eigenvalues.iter().take(dim).map(|value| value.max(0.0)).collect()))
+        Ok((
+            Projection { centre, axes },
+            eigenvalues
+                .iter()
+                .take(dim)
+                .map(|value| value.max(0.0))
+                .collect(),
+        ))
     }
 
     /// The KL divergence between each two classes: half their squared Mahalanobis distance.
     pub(crate) fn kl_matrix(&self) -> Result<Vec<Vec<f64>>> {
         let means = self.means.mul_transpose(&self.whitening(0.0)?.axes);
         let divergences = half_squared_distances(&means, &means);
-        Ok((0..means.rows()).map(|class| divergences.row(class).to_vec()).collect())
+        Ok((0..means.rows())
+            .map(|class| divergences.row(class).to_vec())
+            .collect())
     }
 }
 
@@ -110,7 +146,10 @@ impl Projection {
     /// A fixed random map to `kept` dimensions, for features too wide to whiten.
     pub(crate) fn random(dim: usize, kept: usize) -> Self {
         let mut rng = Rng::new(0, "projection");
-        Self { centre: vec![0.0; dim], axes: Matrix::from_fn(kept, dim, |_, _| rng.normal().into()) }
+        Self {
+            centre: vec![0.0; dim],
+            axes: Matrix::from_fn(kept, dim, |_, _| rng.normal().into()),
+        }
     }
 }
 
@@ -127,7 +166,9 @@ fn degenerate() -> Error {
 }
 
 pub(crate) fn add_scaled(row: &mut [f64], factor: f64, other: &[f64]) {
-    row.iter_mut().zip(other).for_each(|(value, other)| *value += factor * other);
+    row.iter_mut()
+        .zip(other)
+        .for_each(|(value, other)| *value += factor * other);
 }
 
 pub(crate) fn squared_length(row: &[f64]) -> f64 {
@@ -137,7 +178,12 @@ pub(crate) fn squared_length(row: &[f64]) -> f64 {
 /// Between each row of `left` and each row of `right`.
 pub(crate) fn half_squared_distances(left: &Matrix, right: &Matrix) -> Matrix {
     Matrix::from_fn(left.rows(), right.rows(), |i, j| {
-        0.5 * left.row(i).iter().zip(right.row(j)).map(|(a, b)| (a - b) * (a - b)).sum::<f64>()
+        0.5 * left
+            .row(i)
+            .iter()
+            .zip(right.row(j))
+            .map(|(a, b)| (a - b) * (a - b))
+            .sum::<f64>()
     })
 }
 
@@ -151,13 +197,20 @@ mod tests {
             let mut rng = Rng::new(seed, "test");
             let labels: Vec<usize> = (0..90).map(|row| [3, 5, 5, 8, 9][row % 5]).collect();
             let mixing = Matrix::from_fn(6, 6, |_, _| rng.normal().into());
-            let rows =
-                Matrix::from_fn(90, 6, |i, j| f64::from(rng.normal()) + ((labels[i] * j) % 4) as f64).mul(&mixing);
-            let (projection, eigenvalues) = Scatter::new(rows.clone(), &labels).discriminants(0.0, 3).unwrap();
+            let rows = Matrix::from_fn(90, 6, |i, j| {
+                f64::from(rng.normal()) + ((labels[i] * j) % 4) as f64
+            })
+            .mul(&mixing);
+            let (projection, eigenvalues) = Scatter::new(rows.clone(), &labels)
+                .discriminants(0.0, 3)
+                .unwrap();
             let projected = Scatter::new(rows.mul_transpose(&projection.axes), &labels);
             let between = Scatter::new(projected.means.clone(), &[0; 4]).within;
             for (i, j) in (0..9).map(|at| (at / 3, at % 3)) {
-                assert!((projected.within[(i, j)] - f64::from(i == j)).abs() < 0.02, "seed {seed}");
+                assert!(
+                    (projected.within[(i, j)] - f64::from(i == j)).abs() < 0.02,
+                    "seed {seed}"
+                );
                 assert!((between[(i, j)] - f64::from(i == j) * eigenvalues[i]).abs() < 1e-9);
             }
             assert!(eigenvalues.is_sorted_by(|a, b| a >= b));
@@ -167,7 +220,9 @@ mod tests {
     #[test]
     fn the_kl_matrix_of_two_points_on_a_line() {
         // The means are 1 and 7, and the pooled variance is 1.
-        let matrix = Scatter::from_f32(&[0.0, 2.0, 6.0, 8.0], 1, &[0, 0, 1, 1]).kl_matrix().unwrap();
+        let matrix = Scatter::from_f32(&[0.0, 2.0, 6.0, 8.0], 1, &[0, 0, 1, 1])
+            .kl_matrix()
+            .unwrap();
         assert!((matrix[0][1] - 18.0).abs() < 1e-3 && matrix[0][0] == 0.0);
     }
 }

@@ -12,7 +12,10 @@ use crate::base::tensor_file::{self, Format, Reader, Writer};
 use crate::net::Runtime;
 use crate::train::batch::Batches;
 
-const FORMAT: Format = Format { kind: "checkpoint", version: 1 };
+const FORMAT: Format = Format {
+    kind: "checkpoint",
+    version: 1,
+};
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -26,12 +29,31 @@ struct Header {
 impl Trainer<'_> {
     pub(crate) fn save(&self, path: &Path, data: u64, runtime: &Runtime) -> Result<()> {
         let mut file = Writer::default();
-        let tensors = [&self.network.weights, &self.optimizer.momentum, &self.optimizer.squares, &self.average];
-        for (name, values) in ["weights", "momentum", "squares", "average"].into_iter().zip(tensors) {
+        let tensors = [
+            &self.network.weights,
+            &self.optimizer.momentum,
+            &self.optimizer.squares,
+            &self.average,
+        ];
+        for (name, values) in ["weights", "momentum", "squares", "average"]
+            .into_iter()
+            .zip(tensors)
+        {
             file.add(name, &[values.len()], values);
         }
         let (steps, kernels) = (self.recipe.steps(), runtime.kernels().into());
-        files::write(path, file.finish(FORMAT, &Header { data, steps, kernels, progress: self.progress.clone() })?)
+        files::write(
+            path,
+            file.finish(
+                FORMAT,
+                &Header {
+                    data,
+                    steps,
+                    kernels,
+                    progress: self.progress.clone(),
+                },
+            )?,
+        )
     }
 
     pub(crate) fn restore(&mut self, path: &Path, data: u64, runtime: &Runtime) -> Result<()> {
@@ -56,7 +78,10 @@ impl Trainer<'_> {
             self.optimizer.momentum = file.values("momentum", Some(&shape))?;
             self.optimizer.squares = file.values("squares", Some(&shape))?;
             self.average = file.values("average", None)?;
-            ensure!([0, shape[0]].contains(&self.average.len()), "has averaged weights of the wrong size");
+            ensure!(
+                [0, shape[0]].contains(&self.average.len()),
+                "has averaged weights of the wrong size"
+            );
             self.batches = Batches::new(self.recipe, &self.train.labels, header.progress.step);
             self.progress = header.progress;
             Ok(())

@@ -54,9 +54,14 @@ impl Trainer<'_> {
         let (recipe, monitor) = (self.recipe, runtime.monitor());
         if let Some(checkpoints) = checkpoints.filter(|checkpoints| checkpoints.path.exists()) {
             self.restore(checkpoints.path, data, runtime)?;
-            monitor.note(format!("resuming at step {} of {}", self.progress.step, recipe.steps()));
+            monitor.note(format!(
+                "resuming at step {} of {}",
+                self.progress.step,
+                recipe.steps()
+            ));
         }
-        let (started, seconds_before, first_step) = (Instant::now(), self.progress.seconds, self.progress.step);
+        let (started, seconds_before, first_step) =
+            (Instant::now(), self.progress.seconds, self.progress.step);
         let (mut saved, mut estimated, mut warned) = (started, false, false);
         // A snapshot counts as good once a step has been taken from it.
         let (mut good, mut candidate) = (self.network.weights.clone(), Vec::new());
@@ -116,34 +121,59 @@ impl Trainer<'_> {
         if !step.is_multiple_of(recipe.steps_per_epoch) {
             return Ok(());
         }
-        let (epoch, interval) = (step / recipe.steps_per_epoch, recipe.epochs.div_ceil(VALIDATIONS));
+        let (epoch, interval) = (
+            step / recipe.steps_per_epoch,
+            recipe.epochs.div_ceil(VALIDATIONS),
+        );
         let shown = (recipe.epochs - epoch).is_multiple_of(interval);
-        let validation_accuracy = match validation.filter(|_| shown).map(|rows| self.validate(rows, interval)) {
+        let validation_accuracy = match validation
+            .filter(|_| shown)
+            .map(|rows| self.validate(rows, interval))
+        {
             // Descriptors that are all alike have no accuracy, but training may yet recover.
             Some(Err(error)) if error.kind() == ErrorKind::Diverged => None,
             other => other.transpose()?,
         };
         let loss = std::mem::take(&mut self.progress.loss) / recipe.steps_per_epoch as f64;
-        let (learning_rate, seconds) = (recipe.lr * recipe.schedule(step - 1), self.progress.seconds);
-        self.progress.history.push(Epoch { epoch, loss, validation_accuracy, learning_rate, seconds });
+        let (learning_rate, seconds) =
+            (recipe.lr * recipe.schedule(step - 1), self.progress.seconds);
+        self.progress.history.push(Epoch {
+            epoch,
+            loss,
+            validation_accuracy,
+            learning_rate,
+            seconds,
+        });
         if shown {
-            let accuracy = validation_accuracy.map(|accuracy| format!(", validation accuracy {accuracy:.4}"));
+            let accuracy =
+                validation_accuracy.map(|accuracy| format!(", validation accuracy {accuracy:.4}"));
             runtime.monitor().note(format!(
                 "epoch {epoch}/{}: loss {loss:.4}{}",
                 recipe.epochs,
                 accuracy.unwrap_or_default()
             ));
-            checkpoints.map_or(Ok(()), |checkpoints| (checkpoints.on_epoch)(&self.progress.history))?;
+            checkpoints.map_or(Ok(()), |checkpoints| {
+                (checkpoints.on_epoch)(&self.progress.history)
+            })?;
         }
         Ok(())
     }
 
     /// The samples are sized so that validation costs about a twentieth of the training since the last one.
     fn validate(&mut self, validation: &Rows<'_>, epochs: usize) -> Result<f64> {
-        let (trained, classes) = (epochs * self.train.len(), self.train.labels.iter().max().map_or(0, |last| last + 1));
+        let (trained, classes) = (
+            epochs * self.train.len(),
+            self.train.labels.iter().max().map_or(0, |last| last + 1),
+        );
         let train = self.train.mixed((trained / 40).max(200).max(4 * classes));
         let validation = validation.mixed((trained / 10).max(500));
-        quick_accuracy(&mut self.engine, &self.network, self.recipe, &train, &validation)
+        quick_accuracy(
+            &mut self.engine,
+            &self.network,
+            self.recipe,
+            &train,
+            &validation,
+        )
     }
 }
 

@@ -62,8 +62,11 @@ impl Job {
         };
         settings.img_size = (!data.is_vectors()).then_some(size);
 
-        let inputs =
-            |data: &Dataset| frozen.as_ref().map_or_else(|| Ok(data.clone()), |frozen| frozen.features(data, runtime));
+        let inputs = |data: &Dataset| {
+            frozen
+                .as_ref()
+                .map_or_else(|| Ok(data.clone()), |frozen| frozen.features(data, runtime))
+        };
         let train = inputs(&splits.train)?;
         let preprocess = fit_preprocess(&train, (size.height, size.width), None, monitor)?;
         let facts = Facts {
@@ -80,8 +83,20 @@ impl Job {
             monitor.note("hint: for so few photographs, `backbone=dinov2-small` is usually far more accurate");
         }
         let load = |data: &Dataset| Samples::load(data, &preprocess, monitor);
-        let validation = splits.validation.as_ref().map(|data| load(&inputs(data)?)).transpose()?;
-        Ok(Self { train: load(&train)?, validation, splits, facts, recipe, frozen, preprocess })
+        let validation = splits
+            .validation
+            .as_ref()
+            .map(|data| load(&inputs(data)?))
+            .transpose()?;
+        Ok(Self {
+            train: load(&train)?,
+            validation,
+            splits,
+            facts,
+            recipe,
+            frozen,
+            preprocess,
+        })
     }
 
     pub(crate) fn training_rows(&self) -> Rows<'_> {
@@ -90,38 +105,88 @@ impl Job {
 
     /// The validation images of known classes.
     pub(crate) fn validation_rows(&self) -> Option<Rows<'_>> {
-        let labels = self.splits.validation.as_ref()?.labels_in(self.splits.train.classes());
-        let (rows, labels): (Vec<_>, _) =
-            labels.iter().enumerate().filter_map(|(row, &label)| Some((row, label?))).unzip();
-        Some(Rows { samples: self.validation.as_ref().filter(|_| !rows.is_empty())?, rows, labels })
+        let labels = self
+            .splits
+            .validation
+            .as_ref()?
+            .labels_in(self.splits.train.classes());
+        let (rows, labels): (Vec<_>, _) = labels
+            .iter()
+            .enumerate()
+            .filter_map(|(row, &label)| Some((row, label?)))
+            .unzip();
+        Some(Rows {
+            samples: self.validation.as_ref().filter(|_| !rows.is_empty())?,
+            rows,
+            labels,
+        })
     }
 
-    pub(crate) fn run(&self, checkpoints: Option<Checkpoints<'_>>, runtime: &Runtime) -> Result<Outcome> {
+    pub(crate) fn run(
+        &self,
+        checkpoints: Option<Checkpoints<'_>>,
+        runtime: &Runtime,
+    ) -> Result<Outcome> {
         let train = self.training_rows();
         let mut trainer = Trainer::new(&self.recipe, &train, runtime)?;
-        let diverged =
-            match trainer.run(self.validation_rows().as_ref(), checkpoints, self.splits.fingerprint(), runtime) {
-                Err(error) if error.kind() == ErrorKind::Diverged => Some(error),
-                other => other.map(|()| None)?,
-            };
-        let Trainer { mut engine, network, progress, .. } = trainer;
+        let diverged = match trainer.run(
+            self.validation_rows().as_ref(),
+            checkpoints,
+            self.splits.fingerprint(),
+            runtime,
+        ) {
+            Err(error) if error.kind() == ErrorKind::Diverged => Some(error),
+            other => other.map(|()| None)?,
+        };
+        let Trainer {
+            mut engine,
+            network,
+            progress,
+            ..
+        } = trainer;
         let finished = match diverged {
             None => self.finish(&mut engine, &network, runtime)?,
-            Some(error) => match fit(&mut engine, &network, &self.recipe, &train, runtime.monitor()) {
-                Ok(fitted) => {
-                    Outcome { model: self.model(fitted), history: Vec::new(), validation: None, diverged: Some(error) }
-                }
+            Some(error) => match fit(
+                &mut engine,
+                &network,
+                &self.recipe,
+                &train,
+                runtime.monitor(),
+            ) {
+                Ok(fitted) => Outcome {
+                    model: self.model(fitted),
+                    history: Vec::new(),
+                    validation: None,
+                    diverged: Some(error),
+                },
                 Err(_) => return Err(error),
             },
         };
-        Ok(Outcome { history: progress.history, ..finished })
+        Ok(Outcome {
+            history: progress.history,
+            ..finished
+        })
     }
 
     /// The steps after training: statistics, LDA and calibration.
-    pub(crate) fn finish(&self, engine: &mut Engine, network: &Network, runtime: &Runtime) -> Result<Outcome> {
-        let mut model = self.model(fit(engine, network, &self.recipe, &self.training_rows(), runtime.monitor())?);
+    pub(crate) fn finish(
+        &self,
+        engine: &mut Engine,
+        network: &Network,
+        runtime: &Runtime,
+    ) -> Result<Outcome> {
+        let mut model = self.model(fit(
+            engine,
+            network,
+            &self.recipe,
+            &self.training_rows(),
+            runtime.monitor(),
+        )?);
         let held_out = match (&self.splits.validation, &self.validation) {
-            (Some(data), Some(samples)) => Some((data.clone(), describe(&model, &Rows::all(samples, &[]), runtime)?)),
+            (Some(data), Some(samples)) => Some((
+                data.clone(),
+                describe(&model, &Rows::all(samples, &[]), runtime)?,
+            )),
             _ if network.conv.is_empty() => self.cross_fit(&model, runtime)?,
             _ => None,
         };
@@ -136,9 +201,18 @@ impl Job {
         }
         model.calibrate_on(&known, &labels, runtime.monitor());
         let validation = held_out
-            .map(|(data, both)| model.score(&data, both.discriminant).map(|scores| (data, scores)))
+            .map(|(data, both)| {
+                model
+                    .score(&data, both.discriminant)
+                    .map(|scores| (data, scores))
+            })
             .transpose()?;
-        Ok(Outcome { model, history: Vec::new(), validation, diverged: None })
+        Ok(Outcome {
+            model,
+            history: Vec::new(),
+            validation,
+            diverged: None,
+        })
     }
 
     /// An uncalibrated model.
@@ -160,11 +234,25 @@ impl Job {
     }
 }
 
-pub(super) fn describe(model: &Model, rows: &Rows<'_>, runtime: &Runtime) -> Result<Both<Descriptors>> {
+pub(super) fn describe(
+    model: &Model,
+    rows: &Rows<'_>,
+    runtime: &Runtime,
+) -> Result<Both<Descriptors>> {
     let mut all = model.no_descriptors();
-    model.encoder.run(rows.len(), &|index, out| rows.read(index, out), runtime, |_, batch| {
-        all.append(&batch);
-        runtime.monitor().progress("validating", "images", all.discriminant.rows().len(), rows.len())
-    })?;
+    model.encoder.run(
+        rows.len(),
+        &|index, out| rows.read(index, out),
+        runtime,
+        |_, batch| {
+            all.append(&batch);
+            runtime.monitor().progress(
+                "validating",
+                "images",
+                all.discriminant.rows().len(),
+                rows.len(),
+            )
+        },
+    )?;
     Ok(all)
 }

@@ -11,9 +11,12 @@ use crate::train::settings::Recipe;
 const GIGABYTE: f64 = (1_u64 << 30) as f64;
 
 pub(super) fn check(recipe: &Recipe, path: Path) -> Result<()> {
-    let Some(installed) = installed_bytes() else { return Ok(()) };
+    let Some(installed) = installed_bytes() else {
+        return Ok(());
+    };
     let (images, [height, width, _]) = (recipe.batch_size(), recipe.network.input);
-    let needed = images as f64 * bytes_for_an_image(&recipe.network, if path.is_bf16() { 2 } else { 4 });
+    let needed =
+        images as f64 * bytes_for_an_image(&recipe.network, if path.is_bf16() { 2 } else { 4 });
     ensure!(
         needed <= installed,
         "a batch of {images} images of {height}×{width} needs at least {:.1} GB of memory, and this machine has {:.1}; \
@@ -29,16 +32,25 @@ fn installed_bytes() -> Option<f64> {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
     let total = Some(system.total_memory()).filter(|&bytes| bytes > 0)?;
-    Some(system.cgroup_limits().map_or(total, |limits| limits.total_memory) as f64)
+    Some(
+        system
+            .cgroup_limits()
+            .map_or(total, |limits| limits.total_memory) as f64,
+    )
 }
 
 /// A lower bound for a training step: the pixels before and after augmentation, every convolution's output, and the
 /// gradients of the two neighbouring outputs that are largest together.
 fn bytes_for_an_image(network: &Network, bytes_in_a_value: usize) -> f64 {
-    let maps =
-        network.conv.iter().map(|block| (block.input[0] * block.input[1]) as f64 * block.filter.matrix().1 as f64);
-    let gradients =
-        maps.clone().zip(maps.clone().skip(1).chain([0.0])).map(|(map, next)| map + next).fold(0.0, f64::max);
+    let maps = network
+        .conv
+        .iter()
+        .map(|block| (block.input[0] * block.input[1]) as f64 * block.filter.matrix().1 as f64);
+    let gradients = maps
+        .clone()
+        .zip(maps.clone().skip(1).chain([0.0]))
+        .map(|(map, next)| map + next)
+        .fold(0.0, f64::max);
     (2 * size_of::<f32>()) as f64 * network.input_len() as f64
         + (maps.sum::<f64>() + gradients) * bytes_in_a_value as f64
 }
@@ -53,7 +65,11 @@ mod tests {
         let (architecture, input) = Architecture::paper("mnist").unwrap();
         let network = Network::plan(architecture, input, 9).unwrap();
         let maps = 2 * (28 * 28 * 32 + 14 * 14 * 64 + 7 * 7 * 128);
-        let expected = |value_bytes: usize| (8 * 28 * 28 + (maps + 2 * 28 * 28 * 32) * value_bytes) as f64;
-        assert_eq!([2, 4].map(|value_bytes| bytes_for_an_image(&network, value_bytes)), [2, 4].map(expected));
+        let expected =
+            |value_bytes: usize| (8 * 28 * 28 + (maps + 2 * 28 * 28 * 32) * value_bytes) as f64;
+        assert_eq!(
+            [2, 4].map(|value_bytes| bytes_for_an_image(&network, value_bytes)),
+            [2, 4].map(expected)
+        );
     }
 }

@@ -18,10 +18,23 @@ pub(super) fn norm(values: &[f32]) -> f64 {
     let squares = |chunk: &[f32]| {
         // Separate sums, so that the loop is vectorised.
         let (mut sums, (groups, rest)) = ([0.0_f32; 16], chunk.as_chunks::<16>());
-        groups.iter().for_each(|group| sums.iter_mut().zip(group).for_each(|(sum, value)| *sum += value * value));
-        sums.into_iter().chain(rest.iter().map(|value| value * value)).map(f64::from).sum::<f64>()
+        groups.iter().for_each(|group| {
+            sums.iter_mut()
+                .zip(group)
+                .for_each(|(sum, value)| *sum += value * value)
+        });
+        sums.into_iter()
+            .chain(rest.iter().map(|value| value * value))
+            .map(f64::from)
+            .sum::<f64>()
     };
-    values.par_chunks(CHUNK).map(squares).collect::<Vec<f64>>().iter().sum::<f64>().sqrt()
+    values
+        .par_chunks(CHUNK)
+        .map(squares)
+        .collect::<Vec<f64>>()
+        .iter()
+        .sum::<f64>()
+        .sqrt()
 }
 
 /// The moments are laid out like the weights.
@@ -34,7 +47,11 @@ pub(crate) struct Optimizer {
 
 impl Optimizer {
     pub(super) fn new(weights: usize) -> Self {
-        Self { momentum: vec![0.0; weights], squares: vec![0.0; weights], muon: Muon::default() }
+        Self {
+            momentum: vec![0.0; weights],
+            squares: vec![0.0; weights],
+            muon: Muon::default(),
+        }
     }
 
     /// Takes step number `step`, using up `gradient`, whose length is `length`.
@@ -47,24 +64,58 @@ impl Optimizer {
         gradient: &mut [f32],
         length: f64,
     ) {
-        let (schedule, clip) = (recipe.schedule(step), (LONGEST_GRADIENT / length).min(1.0) as f32);
-        for slot in recipe.network.slots().filter(|slot| slot.role != Role::Fixed) {
+        let (schedule, clip) = (
+            recipe.schedule(step),
+            (LONGEST_GRADIENT / length).min(1.0) as f32,
+        );
+        for slot in recipe
+            .network
+            .slots()
+            .filter(|slot| slot.role != Role::Fixed)
+        {
             let (weights, gradient) = (slot.of_mut(&mut network.weights), slot.of_mut(gradient));
             let momentum = slot.of_mut(&mut self.momentum);
-            let lr = (schedule * if slot.role == Role::Filter { recipe.lr } else { recipe.head_lr }) as f32;
-            let decay = if slot.role == Role::Vector { 0.0 } else { recipe.weight_decay as f32 };
+            let lr = (schedule
+                * if slot.role == Role::Filter {
+                    recipe.lr
+                } else {
+                    recipe.head_lr
+                }) as f32;
+            let decay = if slot.role == Role::Vector {
+                0.0
+            } else {
+                recipe.weight_decay as f32
+            };
             if (recipe.optimizer, slot.role) == (OptimizerKind::Muon, Role::Filter) {
-                self.muon.step(kernels, slot.matrix().1, [lr, clip], weights, gradient, momentum);
+                self.muon.step(
+                    kernels,
+                    slot.matrix().1,
+                    [lr, clip],
+                    weights,
+                    gradient,
+                    momentum,
+                );
                 continue;
             }
-            let chunks =
-                weights.par_chunks_mut(CHUNK).zip(gradient.par_chunks(CHUNK)).zip(momentum.par_chunks_mut(CHUNK));
+            let chunks = weights
+                .par_chunks_mut(CHUNK)
+                .zip(gradient.par_chunks(CHUNK))
+                .zip(momentum.par_chunks_mut(CHUNK));
             if recipe.optimizer == OptimizerKind::Sgd {
-                chunks.for_each(|((weights, gradient), momentum)| sgd([lr, decay, clip], weights, gradient, momentum));
+                chunks.for_each(|((weights, gradient), momentum)| {
+                    sgd([lr, decay, clip], weights, gradient, momentum)
+                });
             } else {
                 let chunks = chunks.zip(slot.of_mut(&mut self.squares).par_chunks_mut(CHUNK));
                 chunks.for_each(|(((weights, gradient), momentum), squares)| {
-                    adam([lr, decay, clip], step, weights, gradient, momentum, squares);
+                    adam(
+                        [lr, decay, clip],
+                        step,
+                        weights,
+                        gradient,
+                        momentum,
+                        squares,
+                    );
                 });
             }
         }
@@ -88,12 +139,16 @@ fn adam(
     squares: &mut [f32],
 ) {
     let [first, second] = ADAM_DECAYS;
-    let [first_bias, second_bias] = ADAM_DECAYS.map(|rate| 1.0 / (1.0 - rate.powf((step + 1) as f32)));
-    for (((weight, gradient), mean), square) in weights.iter_mut().zip(gradient).zip(means).zip(squares) {
+    let [first_bias, second_bias] =
+        ADAM_DECAYS.map(|rate| 1.0 / (1.0 - rate.powf((step + 1) as f32)));
+    for (((weight, gradient), mean), square) in
+        weights.iter_mut().zip(gradient).zip(means).zip(squares)
+    {
         let gradient = clip * gradient;
         // The offsets keep a dead unit's moments from decaying into subnormal numbers, which are slow.
         *mean = first * *mean + (1.0 - first) * gradient + 1e-30;
         *square = second * *square + (1.0 - second) * gradient * gradient + 1e-30;
-        *weight -= lr * (decay * *weight + *mean * first_bias / ((*square * second_bias).sqrt() + 1e-8));
+        *weight -=
+            lr * (decay * *weight + *mean * first_bias / ((*square * second_bias).sqrt() + 1e-8));
     }
 }

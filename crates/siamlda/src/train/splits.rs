@@ -36,35 +36,63 @@ impl Splits {
     ) -> Result<Self> {
         ensure!(!data.is_empty(), "there are no images to train on");
         let (data, survey) = data.without_bad(skip_bad, monitor)?;
-        survey.warnings().iter().for_each(|warning| monitor.warn(warning));
-        let is_training = |&index: &usize| data.split_of(index).is_none_or(|split| split == Split::Train);
+        survey
+            .warnings()
+            .iter()
+            .for_each(|warning| monitor.warn(warning));
+        let is_training = |&index: &usize| {
+            data.split_of(index)
+                .is_none_or(|split| split == Split::Train)
+        };
         let mut rows: Vec<usize> = (0..data.len()).filter(is_training).collect();
-        ensure!(!rows.is_empty(), "{}: there is no training split", data.origin());
+        ensure!(
+            !rows.is_empty(),
+            "{}: there is no training split",
+            data.origin()
+        );
         check_learnable(&data.subset(&rows))?;
 
         let mut validation = match validation {
-            Some(given) => Some(given.split(Split::Val).as_ref().unwrap_or(given).without_bad(skip_bad, monitor)?.0),
+            Some(given) => Some(
+                given
+                    .split(Split::Val)
+                    .as_ref()
+                    .unwrap_or(given)
+                    .without_bad(skip_bad, monitor)?
+                    .0,
+            ),
             None => data.split(Split::Val),
         };
         if validation.is_none() {
-            let (count, head_only) = (rows.len() as f64, data.is_vectors() || settings.backbone.is_some());
-            let share = *settings.val_fraction.get_or_insert(if head_only && rows.len() < CROSS_FIT_BELOW {
-                0.0
-            } else {
-                VALIDATION_SHARE
-                    .max(WANTED_FOR_VALIDATION / count)
-                    .min(MOST_FOR_VALIDATION / count)
-                    .min(2.0 * VALIDATION_SHARE)
-            });
+            let (count, head_only) = (
+                rows.len() as f64,
+                data.is_vectors() || settings.backbone.is_some(),
+            );
+            let share = *settings.val_fraction.get_or_insert(
+                if head_only && rows.len() < CROSS_FIT_BELOW {
+                    0.0
+                } else {
+                    VALIDATION_SHARE
+                        .max(WANTED_FOR_VALIDATION / count)
+                        .min(MOST_FOR_VALIDATION / count)
+                        .min(2.0 * VALIDATION_SHARE)
+                },
+            );
             let (kept, held) = hold_out(&data.subset(&rows), share, settings.seed.unwrap_or(0));
-            let [kept, held]: [Vec<usize>; 2] = [kept, held].map(|part| part.iter().map(|&at| rows[at]).collect());
+            let [kept, held]: [Vec<usize>; 2] =
+                [kept, held].map(|part| part.iter().map(|&at| rows[at]).collect());
             validation = (!held.is_empty()).then(|| data.subset(&held));
             rows = kept;
         }
         let train = data.subset(&rows);
         Ok(Self {
-            labels: (0..train.len()).filter_map(|index| train.label(index)).collect(),
-            fingerprints: rows.iter().map(|&index| survey.fingerprints()[index]).collect(),
+            labels: (0..train.len())
+                .filter_map(|index| train.label(index))
+                .collect(),
+            fingerprints: rows
+                .iter()
+                .map(|&index| survey.fingerprints()[index])
+                .collect(),
             train,
             validation,
             test: data.split(Split::Test),
@@ -75,7 +103,10 @@ impl Splits {
     /// Changes if any training image or label does.
     pub(crate) fn fingerprint(&self) -> u64 {
         let labels: Vec<u64> = self.labels.iter().map(|&label| label as u64).collect();
-        stable_hash(&[bytemuck::cast_slice(&self.fingerprints), bytemuck::cast_slice(&labels)])
+        stable_hash(&[
+            bytemuck::cast_slice(&self.fingerprints),
+            bytemuck::cast_slice(&labels),
+        ])
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -91,7 +122,10 @@ impl Splits {
 
 fn check_learnable(train: &Dataset) -> Result<()> {
     let origin = train.origin();
-    ensure!((0..train.len()).all(|index| train.label(index).is_some()), "{origin}: every training image needs a label");
+    ensure!(
+        (0..train.len()).all(|index| train.label(index).is_some()),
+        "{origin}: every training image needs a label"
+    );
     ensure!(
         train.classes().len() > 1,
         "{origin}: there is only one class, {:?}, and training learns what tells classes apart; add another",

@@ -13,7 +13,9 @@ use crate::net::{Engine, Role};
 use crate::*;
 
 fn fixture(name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "src/train/fixtures", name].iter().collect()
+    [env!("CARGO_MANIFEST_DIR"), "src/train/fixtures", name]
+        .iter()
+        .collect()
 }
 
 fn runtime(threads: usize) -> Runtime {
@@ -31,13 +33,19 @@ fn settings(pairs: &str) -> Settings {
 
 /// Noisy 7×6 images of two channels, in which each class has its own bright row.
 fn stripes(labels: impl IntoIterator<Item = usize>) -> Dataset {
-    let (mut rng, labels) = (Rng::new(0, "stripes"), labels.into_iter().collect::<Vec<_>>());
+    let (mut rng, labels) = (
+        Rng::new(0, "stripes"),
+        labels.into_iter().collect::<Vec<_>>(),
+    );
     let mut image = |label: usize| {
-        let pixels = (0..7 * 6 * 2).map(|at| (rng.below(100) + 150 * usize::from(at / 12 == 2 * label % 7)) as u8);
+        let pixels = (0..7 * 6 * 2)
+            .map(|at| (rng.below(100) + 150 * usize::from(at / 12 == 2 * label % 7)) as u8);
         Image::from_u8(7, 6, 2, pixels.collect()).unwrap()
     };
     let images = labels.iter().map(|&label| image(label)).collect();
-    Dataset::from_images(images).with_labels(&labels.iter().map(usize::to_string).collect::<Vec<_>>()).unwrap()
+    Dataset::from_images(images)
+        .with_labels(&labels.iter().map(usize::to_string).collect::<Vec<_>>())
+        .unwrap()
 }
 
 fn three_classes(count: usize) -> Dataset {
@@ -46,15 +54,22 @@ fn three_classes(count: usize) -> Dataset {
 
 /// A job of two steps on a fixture's network.
 fn two_steps(network: &str, more: &str) -> Job {
-    let mut settings =
-        settings(&format!("epochs=2 batch_size=24 val_fraction=0 lr=0.01 weight_decay=0.1 kl_image_weight=0 {more}"));
+    let mut settings = settings(&format!(
+        "epochs=2 batch_size=24 val_fraction=0 lr=0.01 weight_decay=0.1 kl_image_weight=0 {more}"
+    ));
     settings.arch = Some(fixture(&format!("{network}.toml")).display().to_string());
     Job::prepare(&three_classes(24), None, &settings, false, &runtime(2)).unwrap()
 }
 
 fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
     assert_eq!(actual.len(), expected.len());
-    norm(&actual.iter().zip(expected).map(|(a, b)| a - b).collect::<Vec<_>>()) / norm(expected)
+    norm(
+        &actual
+            .iter()
+            .zip(expected)
+            .map(|(a, b)| a - b)
+            .collect::<Vec<_>>(),
+    ) / norm(expected)
 }
 
 /// `benches/step_oracle.py` writes the expected values.
@@ -62,12 +77,17 @@ fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
 fn whole_steps_match_pytorch_on_every_path() {
     let bytes = std::fs::read(fixture("pytorch_steps.safetensors")).unwrap();
     let file = safetensors::SafeTensors::deserialize(&bytes).unwrap();
-    for (network, optimizer) in
-        ["flatten", "max", "average"].into_iter().flat_map(|name| [(name, "sgd"), (name, "adamw")])
+    for (network, optimizer) in ["flatten", "max", "average"]
+        .into_iter()
+        .flat_map(|name| [(name, "sgd"), (name, "adamw")])
     {
         let oracle = |name: &str| -> Vec<f32> {
             let tensor = file.tensor(&format!("{network}.{name}")).unwrap();
-            tensor.data().chunks(4).map(bytemuck::pod_read_unaligned).collect()
+            tensor
+                .data()
+                .chunks(4)
+                .map(bytemuck::pod_read_unaligned)
+                .collect()
         };
         let job = two_steps(network, &format!("optimizer={optimizer}"));
         let rows = job.training_rows();
@@ -75,13 +95,23 @@ fn whole_steps_match_pytorch_on_every_path() {
             let what = format!("{network} with {optimizer} on {}", path.name());
             let mut trainer = Trainer::new(&job.recipe, &rows, &runtime(2)).unwrap();
             (trainer.engine, trainer.network.weights) = (Engine::new(path), oracle("weights"));
-            (trainer.batches.pixels, trainer.batches.labels) = (oracle("pixels"), (0..24).map(|row| row % 3).collect());
+            (trainer.batches.pixels, trainer.batches.labels) =
+                (oracle("pixels"), (0..24).map(|row| row % 3).collect());
             let loss = trainer.differentiate().unwrap().0 as f32;
-            let errors =
-                [f64::from(loss - oracle("loss")[0]).abs(), relative_error(&trainer.gradient, &oracle("gradient"))];
+            let errors = [
+                f64::from(loss - oracle("loss")[0]).abs(),
+                relative_error(&trainer.gradient, &oracle("gradient")),
+            ];
             // In so small a network, rounding to bf16 flips enough ReLUs and pooling winners to show.
-            let limits = if path.is_bf16() { [0.02, 0.2] } else { [1e-5, 1e-4] };
-            assert!(errors[0] < limits[0] && errors[1] < limits[1], "{what}: {errors:?}");
+            let limits = if path.is_bf16() {
+                [0.02, 0.2]
+            } else {
+                [1e-5, 1e-4]
+            };
+            assert!(
+                errors[0] < limits[0] && errors[1] < limits[1],
+                "{what}: {errors:?}"
+            );
             if path.is_bf16() {
                 continue;
             }
@@ -89,9 +119,14 @@ fn whole_steps_match_pytorch_on_every_path() {
             // The loss ignores a shift of the descriptors, so some slopes are mere rounding, which Adam magnifies.
             let change = |after: &[f32]| -> Vec<f32> {
                 let all = after.iter().zip(oracle("weights")).zip(oracle("gradient"));
-                all.filter(|(_, slope)| slope.abs() > 1e-5).map(|((after, before), _)| after - before).collect()
+                all.filter(|(_, slope)| slope.abs() > 1e-5)
+                    .map(|((after, before), _)| after - before)
+                    .collect()
             };
-            let error = relative_error(&change(&trainer.network.weights), &change(&oracle(optimizer)));
+            let error = relative_error(
+                &change(&trainer.network.weights),
+                &change(&oracle(optimizer)),
+            );
             assert!(error < 1e-3, "{what}: the update is off by {error}");
         }
     }
@@ -104,38 +139,74 @@ fn the_gradient_through_dropout_matches_finite_differences() {
     (architecture.conv[0].dropout, architecture.conv[1].dropout) = (0.2, 0.3);
     (architecture.head_dropout, architecture.hidden[0].dropout) = (0.2, 0.3);
     let rows = job.training_rows();
-    let mut trainer = Trainer::new(&job.recipe, &rows, &Runtime::new(Some(1), Precision::F32).unwrap()).unwrap();
+    let mut trainer = Trainer::new(
+        &job.recipe,
+        &rows,
+        &Runtime::new(Some(1), Precision::F32).unwrap(),
+    )
+    .unwrap();
     trainer.batches.advance(&rows).unwrap();
     trainer.differentiate().unwrap();
     let (weights, gradient) = (trainer.network.weights.clone(), trainer.gradient.clone());
-    for slot in job.recipe.network.slots().filter(|slot| [Role::Filter, Role::Linear].contains(&slot.role)) {
+    for slot in job
+        .recipe
+        .network
+        .slots()
+        .filter(|slot| [Role::Filter, Role::Linear].contains(&slot.role))
+    {
         let length = norm(slot.of(&gradient));
         let mut loss_at = |distance: f32| {
             trainer.network.weights.clone_from(&weights);
-            slot.range().for_each(|at| trainer.network.weights[at] += distance * gradient[at] / length as f32);
+            slot.range().for_each(|at| {
+                trainer.network.weights[at] += distance * gradient[at] / length as f32
+            });
             trainer.differentiate().unwrap().0
         };
         let slope = (loss_at(1e-4) - loss_at(-1e-4)) / 2e-4;
-        assert!((slope / length - 1.0).abs() < 0.03, "{}: {slope} against {length}", slot.name);
+        assert!(
+            (slope / length - 1.0).abs() < 0.03,
+            "{}: {slope} against {length}",
+            slot.name
+        );
     }
 }
 
 fn train(data: &Dataset, pairs: &str) -> Trained {
-    Training::new(data).settings(settings(pairs)).run(&runtime(2)).unwrap()
+    Training::new(data)
+        .settings(settings(pairs))
+        .run(&runtime(2))
+        .unwrap()
 }
 
 #[test]
 fn every_loss_and_optimiser_learns() {
-    let losses = ["kl", "deeplda", "softmax", "contrastive", "triplet", "supcon"].map(|loss| format!("loss={loss}"));
+    let losses = [
+        "kl",
+        "deeplda",
+        "softmax",
+        "contrastive",
+        "triplet",
+        "supcon",
+    ]
+    .map(|loss| format!("loss={loss}"));
     for choice in losses.iter().map(String::as_str).chain([
         "optimizer=sgd",
         "optimizer=adamw",
         "average=0.3",
         "kl_image_weight=1",
     ]) {
-        let trained = train(&three_classes(150), &format!("epochs=8 batch_size=30 {choice}"));
-        assert!(trained.history[7].loss < trained.history[0].loss, "{choice}");
-        assert!(trained.validation.unwrap().accuracy.unwrap() > 0.9, "{choice}");
+        let trained = train(
+            &three_classes(150),
+            &format!("epochs=8 batch_size=30 {choice}"),
+        );
+        assert!(
+            trained.history[7].loss < trained.history[0].loss,
+            "{choice}"
+        );
+        assert!(
+            trained.validation.unwrap().accuracy.unwrap() > 0.9,
+            "{choice}"
+        );
     }
 }
 
@@ -143,17 +214,32 @@ fn every_loss_and_optimiser_learns() {
 fn descriptors_of_the_training_set_have_unit_covariance() {
     let data = three_classes(300);
     let model = train(&data, "epochs=2 val_fraction=0").model;
-    let descriptors = model.embed(&data, Space::Discriminant, &runtime(2)).unwrap();
-    let scatter =
-        stats::lda::Scatter::from_f32(descriptors.values(), 2, &(0..300).map(|row| row % 3).collect::<Vec<_>>());
-    assert!(relative_error(&scatter.within.to_f32(), &[1.0, 0.0, 0.0, 1.0]) < 0.01, "{:?}", scatter.within);
+    let descriptors = model
+        .embed(&data, Space::Discriminant, &runtime(2))
+        .unwrap();
+    let scatter = stats::lda::Scatter::from_f32(
+        descriptors.values(),
+        2,
+        &(0..300).map(|row| row % 3).collect::<Vec<_>>(),
+    );
+    assert!(
+        relative_error(&scatter.within.to_f32(), &[1.0, 0.0, 0.0, 1.0]) < 0.01,
+        "{:?}",
+        scatter.within
+    );
 }
 
 struct StopAt(AtomicU64, u64);
 
 impl Monitor for StopAt {
     fn event(&self, event: Event<'_>) {
-        if let Event::Progress { task: "training", done, total, .. } = event {
+        if let Event::Progress {
+            task: "training",
+            done,
+            total,
+            ..
+        } = event
+        {
             self.0.store(100 * done / total, Ordering::Relaxed);
         }
     }
@@ -170,20 +256,41 @@ fn stopping_at(percent: u64) -> Runtime {
 #[test]
 fn neither_an_interrupt_nor_the_threads_change_a_bit() {
     let (data, folder) = (three_classes(90), tempfile::tempdir().unwrap());
-    let training = Training::new(&data)
-        .settings(settings("epochs=10 batch_size=18 dropout=0.2 augment=flips,shifts,colour average=0.3"));
+    let training = Training::new(&data).settings(settings(
+        "epochs=10 batch_size=18 dropout=0.2 augment=flips,shifts,colour average=0.3",
+    ));
     let straight = training.run(&runtime(3)).unwrap();
     let training = training.folder(folder.path()).resume(true);
     for percent in [50, 83] {
-        assert_eq!(training.run(&stopping_at(percent)).unwrap_err().kind(), ErrorKind::Interrupted);
+        assert_eq!(
+            training.run(&stopping_at(percent)).unwrap_err().kind(),
+            ErrorKind::Interrupted
+        );
     }
-    let other_data = Training::new(&three_classes(91)).folder(folder.path()).resume(true).run(&runtime(2));
+    let other_data = Training::new(&three_classes(91))
+        .folder(folder.path())
+        .resume(true)
+        .run(&runtime(2));
     assert!(other_data.unwrap_err().to_string().contains("other images"));
-    let other_rate = training.clone().settings(settings("lr=0.5")).run(&runtime(2));
-    assert!(other_rate.unwrap_err().to_string().contains("did not begin with `lr = 0.5`"));
+    let other_rate = training
+        .clone()
+        .settings(settings("lr=0.5"))
+        .run(&runtime(2));
+    assert!(
+        other_rate
+            .unwrap_err()
+            .to_string()
+            .contains("did not begin with `lr = 0.5`")
+    );
     let resumed = training.run(&runtime(2)).unwrap();
     assert!(straight.model.to_bytes().unwrap() == resumed.model.to_bytes().unwrap());
-    let losses = |trained: &Trained| trained.history.iter().map(|epoch| epoch.loss).collect::<Vec<_>>();
+    let losses = |trained: &Trained| {
+        trained
+            .history
+            .iter()
+            .map(|epoch| epoch.loss)
+            .collect::<Vec<_>>()
+    };
     assert_eq!(losses(&straight), losses(&resumed));
 }
 
@@ -191,11 +298,22 @@ fn neither_an_interrupt_nor_the_threads_change_a_bit() {
 fn a_run_folder_of_version_1_resumes() {
     let (data, folder) = (three_classes(90), tempfile::tempdir().unwrap());
     for name in ["config.toml", "checkpoint.safetensors"] {
-        std::fs::copy(fixture("stopped-run-v1").join(name), folder.path().join(name)).unwrap();
+        std::fs::copy(
+            fixture("stopped-run-v1").join(name),
+            folder.path().join(name),
+        )
+        .unwrap();
     }
-    let trained = Training::new(&data).folder(folder.path()).resume(true).run(&in_f32()).unwrap();
+    let trained = Training::new(&data)
+        .folder(folder.path())
+        .resume(true)
+        .run(&in_f32())
+        .unwrap();
     // The first half of the history can only have come from the file.
-    assert_eq!((trained.history.len(), trained.history[0].seconds), (20, 0.00170065));
+    assert_eq!(
+        (trained.history.len(), trained.history[0].seconds),
+        (20, 0.00170065)
+    );
     assert_same_weights(&trained.model, "stopped-run-v1/final.safetensors");
 }
 
@@ -203,7 +321,10 @@ fn a_run_folder_of_version_1_resumes() {
 #[test]
 fn a_config_of_version_1_repeats_its_run() {
     let stored = Settings::read(fixture("finished-run-v1/config.toml")).unwrap();
-    let trained = Training::new(&three_classes(90)).settings(stored).run(&in_f32()).unwrap();
+    let trained = Training::new(&three_classes(90))
+        .settings(stored)
+        .run(&in_f32())
+        .unwrap();
     assert_same_weights(&trained.model, "finished-run-v1/model.safetensors");
 }
 
@@ -214,30 +335,51 @@ fn in_f32() -> Runtime {
 /// Against a model from `tools/make_v1_fixtures.py`. The tolerance is for kernels that round differently.
 fn assert_same_weights(model: &Model, released: &str) {
     let released = Model::load(fixture(released)).unwrap();
-    let error = relative_error(&model.encoder.network.weights, &released.encoder.network.weights);
+    let error = relative_error(
+        &model.encoder.network.weights,
+        &released.encoder.network.weights,
+    );
     assert!(error < 1e-3, "the weights are off by {error}");
 }
 
 #[test]
 fn a_diverged_run_stops_with_advice_and_keeps_good_weights() {
     let (data, folder) = (three_classes(60), tempfile::tempdir().unwrap());
-    let training = Training::new(&data).settings(settings("optimizer=sgd lr=1e30 epochs=20")).folder(folder.path());
+    let training = Training::new(&data)
+        .settings(settings("optimizer=sgd lr=1e30 epochs=20"))
+        .folder(folder.path());
     let error = training.run(&runtime(2)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Diverged);
     assert!(
-        error.to_string().contains("lower `lr=`") && error.to_string().contains("last-good.safetensors"),
+        error.to_string().contains("lower `lr=`")
+            && error.to_string().contains("last-good.safetensors"),
         "{error}"
     );
     let model = Model::load(folder.path().join("last-good.safetensors")).unwrap();
-    assert!(model.evaluate(&data, &runtime(2)).unwrap().accuracy.unwrap() > 0.5);
+    assert!(
+        model
+            .evaluate(&data, &runtime(2))
+            .unwrap()
+            .accuracy
+            .unwrap()
+            > 0.5
+    );
 }
 
 #[test]
 fn data_that_cannot_teach_is_refused_with_the_reason() {
-    let refusal = |data: Dataset| Training::new(&data).run(&runtime(1)).unwrap_err().to_string();
+    let refusal = |data: Dataset| {
+        Training::new(&data)
+            .run(&runtime(1))
+            .unwrap_err()
+            .to_string()
+    };
     assert!(refusal(stripes([0, 1, 2])).contains("every class has one image"));
     assert!(refusal(stripes([1, 1, 1])).contains("only one class"));
-    let same = Dataset::from_vectors(1, vec![1.0; 6]).unwrap().with_labels(&["a", "b", "a", "b", "a", "b"]).unwrap();
+    let same = Dataset::from_vectors(1, vec![1.0; 6])
+        .unwrap()
+        .with_labels(&["a", "b", "a", "b", "a", "b"])
+        .unwrap();
     assert!(refusal(same).contains("all the same"));
 }
 
@@ -246,35 +388,86 @@ fn a_lone_image_and_a_last_batch_of_one_do_no_harm() {
     let data = stripes((0..60).map(|index| index % 2).chain([2]));
     let model = train(&data, "epochs=10 batch_size=12 val_fraction=0").model;
     let metrics = model.evaluate(&data, &runtime(2)).unwrap();
-    assert_eq!((metrics.count, metrics.left_out_of_retrieval, metrics.accuracy), (61, 1, Some(1.0)));
+    assert_eq!(
+        (
+            metrics.count,
+            metrics.left_out_of_retrieval,
+            metrics.accuracy
+        ),
+        (61, 1, Some(1.0))
+    );
 }
 
 #[test]
 fn validation_classes_are_matched_by_name() {
-    let training = Training::new(&three_classes(90)).validation(&stripes((0..30).map(|index| 1 + index % 3)));
-    let metrics = training.settings(settings("epochs=10")).run(&runtime(2)).unwrap().validation.unwrap();
-    assert_eq!((metrics.unseen_classes, metrics.unseen_count, metrics.accuracy), (vec!["3".into()], 10, Some(1.0)));
+    let training =
+        Training::new(&three_classes(90)).validation(&stripes((0..30).map(|index| 1 + index % 3)));
+    let metrics = training
+        .settings(settings("epochs=10"))
+        .run(&runtime(2))
+        .unwrap()
+        .validation
+        .unwrap();
+    assert_eq!(
+        (
+            metrics.unseen_classes,
+            metrics.unseen_count,
+            metrics.accuracy
+        ),
+        (vec!["3".into()], 10, Some(1.0))
+    );
 }
 
 #[test]
 fn seven_hundred_classes_train_with_a_batch_of_64() {
     let mut rng = Rng::new(0, "classes");
-    let values =
-        (0..2100 * 12).map(|at| Rng::new((at / 12 % 700) as u64, "mean").at(at % 12).normal() + 0.05 * rng.normal());
+    let values = (0..2100 * 12).map(|at| {
+        Rng::new((at / 12 % 700) as u64, "mean")
+            .at(at % 12)
+            .normal()
+            + 0.05 * rng.normal()
+    });
     let labels: Vec<String> = (0..2100).map(|row| (row % 700).to_string()).collect();
-    let data = Dataset::from_vectors(12, values.collect()).unwrap().with_labels(&labels).unwrap();
-    let metrics = train(&data, "epochs=2 batch_size=64 val_fraction=0.3").validation.unwrap();
-    assert!(metrics.count == 700 && metrics.accuracy.unwrap() > 0.95, "{metrics}");
+    let data = Dataset::from_vectors(12, values.collect())
+        .unwrap()
+        .with_labels(&labels)
+        .unwrap();
+    let metrics = train(&data, "epochs=2 batch_size=64 val_fraction=0.3")
+        .validation
+        .unwrap();
+    assert!(
+        metrics.count == 700 && metrics.accuracy.unwrap() > 0.95,
+        "{metrics}"
+    );
 }
 
 #[test]
 fn degenerate_vectors_give_finite_numbers_and_their_labels() {
-    let columns: [&[f32]; 3] = [&[0.0, 1.0, 1.0], &[0.0, 7.0, 1.0, 7.0, 1.0, 7.0], &[0.0, 0.0, 1.0, 1.0, 1.0, 1.0]];
-    for (values, arch) in columns.into_iter().flat_map(|values| [(values, "lda"), (values, "auto")]) {
-        let data =
-            Dataset::from_vectors(values.len() / 3, values.to_vec()).unwrap().with_labels(&["0", "1", "1"]).unwrap();
-        let predictions = train(&data, &format!("arch={arch}")).model.predict(&data, &runtime(1)).unwrap();
-        assert_eq!(predictions.iter().map(|prediction| prediction.class).collect::<Vec<_>>(), [0, 1, 1], "{arch}");
+    let columns: [&[f32]; 3] = [
+        &[0.0, 1.0, 1.0],
+        &[0.0, 7.0, 1.0, 7.0, 1.0, 7.0],
+        &[0.0, 0.0, 1.0, 1.0, 1.0, 1.0],
+    ];
+    for (values, arch) in columns
+        .into_iter()
+        .flat_map(|values| [(values, "lda"), (values, "auto")])
+    {
+        let data = Dataset::from_vectors(values.len() / 3, values.to_vec())
+            .unwrap()
+            .with_labels(&["0", "1", "1"])
+            .unwrap();
+        let predictions = train(&data, &format!("arch={arch}"))
+            .model
+            .predict(&data, &runtime(1))
+            .unwrap();
+        assert_eq!(
+            predictions
+                .iter()
+                .map(|prediction| prediction.class)
+                .collect::<Vec<_>>(),
+            [0, 1, 1],
+            "{arch}"
+        );
         assert!(
             predictions
                 .iter()
@@ -293,7 +486,11 @@ fn the_papers_networks_have_their_sizes() {
     };
     assert_eq!(
         ["mnist", "cifar10", "stl10"].map(weights),
-        [(6, vec![1152, 128]), (13, vec![512, 512]), (13, vec![4608, 512])]
+        [
+            (6, vec![1152, 128]),
+            (13, vec![512, 512]),
+            (13, vec![4608, 512])
+        ]
     );
 }
 
@@ -302,9 +499,15 @@ fn fuzzing_the_model_reader() {
     let (data, runtime) = (three_classes(90), runtime(1));
     let mut small = settings("epochs=1");
     small.arch = Some(fixture("average.toml").display().to_string());
-    let model = Training::new(&data).settings(small).run(&runtime).unwrap().model;
+    let model = Training::new(&data)
+        .settings(small)
+        .run(&runtime)
+        .unwrap()
+        .model;
     let few = data.subset(&[0, 1]);
     fuzz("model", &[model.to_bytes().unwrap()], |bytes| {
-        Model::from_bytes(bytes).and_then(|model| model.predict(&few, &runtime)).is_ok()
+        Model::from_bytes(bytes)
+            .and_then(|model| model.predict(&few, &runtime))
+            .is_ok()
     });
 }

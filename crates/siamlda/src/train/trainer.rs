@@ -50,10 +50,18 @@ fn initial_network(recipe: &Recipe, train: &Rows<'_>) -> Result<Network> {
         return Ok(network);
     }
     network.initialise(recipe.seed, recipe.optimizer == OptimizerKind::Muon);
-    if network.architecture.conv.first().is_some_and(|conv| conv.whiten) {
+    if network
+        .architecture
+        .conv
+        .first()
+        .is_some_and(|conv| conv.whiten)
+    {
         let sample = train.mixed(WHITENING_PIXELS.div_ceil(network.input[0] * network.input[1]));
         let mut images = vec![0.0; sample.len() * network.input_len()];
-        images.par_chunks_mut(network.input_len()).enumerate().try_for_each(|(index, out)| sample.read(index, out))?;
+        images
+            .par_chunks_mut(network.input_len())
+            .enumerate()
+            .try_for_each(|(index, out)| sample.read(index, out))?;
         network.fit_whitening(&images);
     }
     Ok(network)
@@ -86,8 +94,16 @@ impl<'a> Trainer<'a> {
     pub(super) fn learn(&mut self) -> Result<()> {
         let (loss, length) = self.differentiate()?;
         let (step, kernels) = (self.progress.step, &mut *self.engine.kernels);
-        self.optimizer.step(kernels, self.recipe, step, &mut self.network, &mut self.gradient, length);
-        let first_averaged = self.recipe.steps() - (self.recipe.average * self.recipe.steps() as f64) as usize;
+        self.optimizer.step(
+            kernels,
+            self.recipe,
+            step,
+            &mut self.network,
+            &mut self.gradient,
+            length,
+        );
+        let first_averaged =
+            self.recipe.steps() - (self.recipe.average * self.recipe.steps() as f64) as usize;
         if let Some(before) = step.checked_sub(first_averaged) {
             self.average.resize(self.gradient.len(), 0.0);
             let share = 1.0 / (before + 1) as f32;
@@ -106,20 +122,37 @@ impl<'a> Trainer<'a> {
     pub(super) fn differentiate(&mut self) -> Result<(f64, f64)> {
         let (Batches { pixels, labels, .. }, step) = (&self.batches, self.progress.step);
         let diverged = || {
-            let advice = format!("lower `lr=` from {}, or check the data for extreme values", self.recipe.lr);
-            Error::new(ErrorKind::Diverged, format_args!("the loss is not finite at step {}; {advice}", step + 1))
+            let advice = format!(
+                "lower `lr=` from {}, or check the data for extreme values",
+                self.recipe.lr
+            );
+            Error::new(
+                ErrorKind::Diverged,
+                format_args!("the loss is not finite at step {}; {advice}", step + 1),
+            )
         };
         self.engine.load(&self.network);
         let mode = Mode::Train(Rng::new(self.recipe.seed, "dropout").at(step));
-        let (outputs, width) = (self.engine.forward(&self.network, pixels, &mode), self.network.outputs());
+        let (outputs, width) = (
+            self.engine.forward(&self.network, pixels, &mode),
+            self.network.outputs(),
+        );
         if !outputs.iter().all(|value| value.is_finite()) {
             return Err(diverged());
         }
         self.collapsed = outputs.chunks(width).all(|row| row == &outputs[..width]);
-        let loss = self.recipe.loss.evaluate(Matrix::from_f32(labels.len(), width, outputs), labels)?;
+        let loss = self
+            .recipe
+            .loss
+            .evaluate(Matrix::from_f32(labels.len(), width, outputs), labels)?;
         self.engine.clock.lap(None, "loss");
-        self.engine.backward(&self.network, pixels, &loss.gradient, &mut self.gradient);
+        self.engine
+            .backward(&self.network, pixels, &loss.gradient, &mut self.gradient);
         let length = norm(&self.gradient);
-        if (loss.value + length).is_finite() { Ok((loss.value, length)) } else { Err(diverged()) }
+        if (loss.value + length).is_finite() {
+            Ok((loss.value, length))
+        } else {
+            Err(diverged())
+        }
     }
 }

@@ -25,10 +25,16 @@ pub(super) struct Element {
 }
 
 impl Element {
-    pub(super) const BYTE: Self = Self { kind: Kind::Unsigned, bytes: 1, big_endian: false };
+    pub(super) const BYTE: Self = Self {
+        kind: Kind::Unsigned,
+        bytes: 1,
+        big_endian: false,
+    };
 
     pub(super) fn numbers(self, bytes: &[u8]) -> impl Iterator<Item = f64> {
-        bytes.chunks_exact(self.bytes).map(move |bytes| self.number(bytes))
+        bytes
+            .chunks_exact(self.bytes)
+            .map(move |bytes| self.number(bytes))
     }
 
     /// The number as a class or group name. Integers are exact, and `3.0` is `3`. NaN is no name.
@@ -43,7 +49,11 @@ impl Element {
 
     fn bits(self, bytes: &[u8]) -> u64 {
         let push = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
-        if self.big_endian { bytes.iter().fold(0, push) } else { bytes.iter().rfold(0, push) }
+        if self.big_endian {
+            bytes.iter().fold(0, push)
+        } else {
+            bytes.iter().rfold(0, push)
+        }
     }
 
     fn signed(self, bytes: &[u8]) -> i64 {
@@ -65,28 +75,48 @@ impl Element {
     /// Types that images do not have become floats of the same value.
     fn pixels(self, bytes: &[u8], as_floats: bool) -> Pixels {
         match (self.kind, self.bytes, as_floats) {
-            (Kind::Bool, _, false) => Pixels::U8(bytes.iter().map(|&byte| if byte == 0 { 0 } else { 255 }).collect()),
+            (Kind::Bool, _, false) => Pixels::U8(
+                bytes
+                    .iter()
+                    .map(|&byte| if byte == 0 { 0 } else { 255 })
+                    .collect(),
+            ),
             (Kind::Unsigned, 1, false) => Pixels::U8(bytes.to_vec()),
-            (Kind::Unsigned, 2, false) => {
-                Pixels::U16(bytes.chunks_exact(2).map(|pair| self.bits(pair) as u16).collect())
-            }
-            (Kind::Float, 4, _) if !self.big_endian => {
-                Pixels::F32(bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect())
-            }
+            (Kind::Unsigned, 2, false) => Pixels::U16(
+                bytes
+                    .chunks_exact(2)
+                    .map(|pair| self.bits(pair) as u16)
+                    .collect(),
+            ),
+            (Kind::Float, 4, _) if !self.big_endian => Pixels::F32(
+                bytes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&word| f32::from_le_bytes(word))
+                    .collect(),
+            ),
             _ => Pixels::F32(self.numbers(bytes).map(|number| number as f32).collect()),
         }
     }
 }
 
 fn half_to_f64(bits: u16) -> f64 {
-    let (exponent, fraction) = (i32::from(bits >> 10 & 0x1f), f64::from(bits & 0x3ff) / 1024.0);
+    let (exponent, fraction) = (
+        i32::from(bits >> 10 & 0x1f),
+        f64::from(bits & 0x3ff) / 1024.0,
+    );
     let magnitude = match exponent {
         0 => fraction * 2f64.powi(-14),
         31 if fraction == 0.0 => f64::INFINITY,
         31 => f64::NAN,
         _ => (1.0 + fraction) * 2f64.powi(exponent - 15),
     };
-    if bits >> 15 == 1 { -magnitude } else { magnitude }
+    if bits >> 15 == 1 {
+        -magnitude
+    } else {
+        magnitude
+    }
 }
 
 /// How the numbers of one record make an image.
@@ -102,21 +132,47 @@ pub(super) struct Record {
 
 impl Record {
     /// The record of an array whose axes after the first are `axes`: features, or the sides and channels of an image.
-    pub(super) fn with_axes(element: Element, axes: &[u64], first_axis_fastest: bool) -> Result<Self> {
-        ensure!(axes.len() <= 3, "has {} axes, but images have at most four: N×H×W×C or N×C×H×W", axes.len() + 1);
-        let axes: Vec<usize> = axes.iter().map(|&axis| usize::try_from(axis).unwrap_or(usize::MAX)).collect();
+    pub(super) fn with_axes(
+        element: Element,
+        axes: &[u64],
+        first_axis_fastest: bool,
+    ) -> Result<Self> {
+        ensure!(
+            axes.len() <= 3,
+            "has {} axes, but images have at most four: N×H×W×C or N×C×H×W",
+            axes.len() + 1
+        );
+        let axes: Vec<usize> = axes
+            .iter()
+            .map(|&axis| usize::try_from(axis).unwrap_or(usize::MAX))
+            .collect();
         // Which axis is the height, the width and the channels.
         let roles = match axes[..] {
             [] => [None; 3],
             [_] => [None, None, Some(0)],
             [_, _] => [Some(0), Some(1), None],
-            [first, middle, last] if has_channels_first(first, middle, last) => [Some(1), Some(2), Some(0)],
+            [first, middle, last] if has_channels_first(first, middle, last) => {
+                [Some(1), Some(2), Some(0)]
+            }
             _ => [Some(0), Some(1), Some(2)],
         };
         let shape = roles.map(|role| role.map_or(1, |axis| axes[axis]));
         check_shape(shape[0], shape[1], shape[2])?;
-        let stride = |axis: usize| if first_axis_fastest { &axes[..axis] } else { &axes[axis + 1..] }.iter().product();
-        Ok(Self { element, shape, strides: roles.map(|role| role.map_or(1, stride)), is_vector: axes.len() < 2 })
+        let stride = |axis: usize| {
+            if first_axis_fastest {
+                &axes[..axis]
+            } else {
+                &axes[axis + 1..]
+            }
+            .iter()
+            .product()
+        };
+        Ok(Self {
+            element,
+            shape,
+            strides: roles.map(|role| role.map_or(1, stride)),
+            is_vector: axes.len() < 2,
+        })
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -151,7 +207,13 @@ pub(super) struct Array {
 
 impl Array {
     /// Records that follow one another from byte `start`.
-    pub(super) fn new(name: String, store: Store, record: Record, count: u64, start: u64) -> Result<Self> {
+    pub(super) fn new(
+        name: String,
+        store: Store,
+        record: Record,
+        count: u64,
+        start: u64,
+    ) -> Result<Self> {
         Self::spaced(name, store, record, count, start, record.bytes() as u64)
     }
 
@@ -164,11 +226,21 @@ impl Array {
         step: u64,
     ) -> Result<Self> {
         let rows = check_count(count)?;
-        let end = start + count.checked_sub(1).map_or(0, |last| last * step + record.bytes() as u64);
+        let end = start
+            + count
+                .checked_sub(1)
+                .map_or(0, |last| last * step + record.bytes() as u64);
         if end > store.len() {
             return Err(cut_off(end, store.len()));
         }
-        Ok(Self { name, store, record, count: rows, start, step })
+        Ok(Self {
+            name,
+            store,
+            record,
+            count: rows,
+            start,
+            step,
+        })
     }
 }
 
@@ -178,8 +250,12 @@ impl Source for Array {
     }
 
     fn image(&self, row: usize) -> Result<Image> {
-        let bytes = self.store.read(self.start + row as u64 * self.step, self.record.bytes());
-        bytes.and_then(|bytes| self.record.image(&bytes)).map_err(|error| error.about(self.name(row)))
+        let bytes = self
+            .store
+            .read(self.start + row as u64 * self.step, self.record.bytes());
+        bytes
+            .and_then(|bytes| self.record.image(&bytes))
+            .map_err(|error| error.about(self.name(row)))
     }
 
     fn name(&self, row: usize) -> String {

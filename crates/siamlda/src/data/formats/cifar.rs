@@ -11,9 +11,24 @@ use crate::data::store::Store;
 use crate::data::{Dataset, Split};
 use crate::{Error, Result};
 
-const CLASSES: [&str; 10] = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"];
-const IMAGE: Record =
-    Record { element: Element::BYTE, shape: [32, 32, 3], strides: [32, 1, 32 * 32], is_vector: false };
+const CLASSES: [&str; 10] = [
+    "airplane",
+    "automobile",
+    "bird",
+    "cat",
+    "deer",
+    "dog",
+    "frog",
+    "horse",
+    "ship",
+    "truck",
+];
+const IMAGE: Record = Record {
+    element: Element::BYTE,
+    shape: [32, 32, 3],
+    strides: [32, 1, 32 * 32],
+    is_vector: false,
+};
 const RECORD_BYTES: u64 = 1 + 3 * 32 * 32;
 
 pub(super) fn is_batch(name: &str) -> bool {
@@ -21,7 +36,10 @@ pub(super) fn is_batch(name: &str) -> bool {
 }
 
 pub(super) fn open(batches: &[PathBuf]) -> Result<Dataset> {
-    let parts: Vec<Dataset> = batches.iter().map(|path| open_batch(path)).collect::<Result<_>>()?;
+    let parts: Vec<Dataset> = batches
+        .iter()
+        .map(|path| open_batch(path))
+        .collect::<Result<_>>()?;
     Ok(Dataset::concat(&parts))
 }
 
@@ -37,10 +55,23 @@ fn open_batch(path: &Path) -> Result<Dataset> {
         );
         check_count(count)?;
         let label = |row: u64| Ok(store.read(row * RECORD_BYTES, 1)?[0].into());
-        let labels = Labels::from_numbers(&(0..count).map(label).collect::<Result<Vec<i64>>>()?, 0, &names)?;
-        Dataset::from_source(Array::spaced(path.display().to_string(), store, IMAGE, count, 1, RECORD_BYTES)?)
-            .labelled(labels)
+        let labels = Labels::from_numbers(
+            &(0..count).map(label).collect::<Result<Vec<i64>>>()?,
+            0,
+            &names,
+        )?;
+        Dataset::from_source(Array::spaced(
+            path.display().to_string(),
+            store,
+            IMAGE,
+            count,
+            1,
+            RECORD_BYTES,
+        )?)
+        .labelled(labels)
     };
     let data = read().map_err(|error: Error| error.about(path.display()))?;
-    Ok(data.with_splits(|_| Some(split)).with_benchmark((names == CLASSES).then_some("cifar10")))
+    Ok(data
+        .with_splits(|_| Some(split))
+        .with_benchmark((names == CLASSES).then_some("cifar10")))
 }

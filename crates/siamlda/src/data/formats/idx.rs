@@ -15,8 +15,18 @@ use crate::data::store::{Store, cut_off, damaged};
 use crate::data::{Dataset, Split};
 use crate::{Error, ErrorKind, Result};
 
-const FASHION_CLASSES: [&str; 10] =
-    ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"];
+const FASHION_CLASSES: [&str; 10] = [
+    "T-shirt/top",
+    "Trouser",
+    "Pullover",
+    "Dress",
+    "Coat",
+    "Sandal",
+    "Shirt",
+    "Sneaker",
+    "Bag",
+    "Ankle boot",
+];
 
 /// The two sets have the same file names and sizes, so the first labels of each file tell them apart.
 const FIRST_LABELS: [(&str, [u8; 12]); 4] = [
@@ -28,13 +38,16 @@ const FIRST_LABELS: [(&str, [u8; 12]); 4] = [
 
 pub(super) fn is_images(name: &str) -> bool {
     let name = name.trim_end_matches(".gz");
-    name.contains("images") && name.contains("idx") && (name.ends_with("ubyte") || name.ends_with(".idx"))
+    name.contains("images")
+        && name.contains("idx")
+        && (name.ends_with("ubyte") || name.ends_with(".idx"))
 }
 
 pub(super) fn open(image_files: &[PathBuf]) -> Result<Dataset> {
     // torchvision keeps each file both packed and unpacked.
-    let is_spare =
-        |path: &Path| lowercase_name(path).ends_with(".gz") && image_files.contains(&path.with_extension(""));
+    let is_spare = |path: &Path| {
+        lowercase_name(path).ends_with(".gz") && image_files.contains(&path.with_extension(""))
+    };
     let mut files: Vec<&PathBuf> = image_files.iter().filter(|path| !is_spare(path)).collect();
     files.sort_by_key(|path| Split::within(&lowercase_name(path)));
     let mut parts = Vec::new();
@@ -45,7 +58,11 @@ pub(super) fn open(image_files: &[PathBuf]) -> Result<Dataset> {
             Err(_) if image_files.len() == 1 => None,
             Err(error) => return Err(error),
         };
-        parts.push(pair(Idx::open(path)?, labels, Split::within(&lowercase_name(path)))?);
+        parts.push(pair(
+            Idx::open(path)?,
+            labels,
+            Split::within(&lowercase_name(path)),
+        )?);
     }
     Ok(Dataset::concat(&parts))
 }
@@ -54,37 +71,78 @@ pub(super) fn open(image_files: &[PathBuf]) -> Result<Dataset> {
 pub(in crate::data) fn demo() -> Result<Dataset> {
     macro_rules! embedded {
         ($name:literal, $file:literal) => {
-            Idx::unzip($name.into(), &include_bytes!(concat!("../../../assets/demo/", $file))[..])?
+            Idx::unzip(
+                $name.into(),
+                &include_bytes!(concat!("../../../assets/demo/", $file))[..],
+            )?
         };
     }
     let train_labels = embedded!("demo", "train-labels-idx1-ubyte.gz");
-    let train = pair(embedded!("demo/train", "train-images-idx3-ubyte.gz"), Some(train_labels), Some(Split::Train))?;
+    let train = pair(
+        embedded!("demo/train", "train-images-idx3-ubyte.gz"),
+        Some(train_labels),
+        Some(Split::Train),
+    )?;
     let test_labels = embedded!("demo", "t10k-labels-idx1-ubyte.gz");
-    let test = pair(embedded!("demo/test", "t10k-images-idx3-ubyte.gz"), Some(test_labels), Some(Split::Test))?;
+    let test = pair(
+        embedded!("demo/test", "t10k-images-idx3-ubyte.gz"),
+        Some(test_labels),
+        Some(Split::Test),
+    )?;
     Ok(Dataset::concat(&[train, test])
         .with_benchmark(Some("demo"))
         .described("demo: a built-in sample of Fashion-MNIST"))
 }
 
 fn labels_beside(images: &Path) -> Result<PathBuf> {
-    let name = images.file_name().unwrap_or_default().to_string_lossy().replace("images", "labels");
-    let name = ["idx2", "idx3", "idx4"].iter().fold(name, |name, axes| name.replace(axes, "idx1"));
+    let name = images
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .replace("images", "labels");
+    let name = ["idx2", "idx3", "idx4"]
+        .iter()
+        .fold(name, |name, axes| name.replace(axes, "idx1"));
     let plain = name.trim_end_matches(".gz");
-    let candidates = [plain.to_owned(), format!("{plain}.gz")].map(|name| images.with_file_name(name));
-    candidates.into_iter().find(|path| path != images && path.exists()).ok_or_else(|| {
-        let message = format!("{}: its labels are missing; put {name} beside it", images.display());
-        Error::new(ErrorKind::NotFound, message)
-    })
+    let candidates =
+        [plain.to_owned(), format!("{plain}.gz")].map(|name| images.with_file_name(name));
+    candidates
+        .into_iter()
+        .find(|path| path != images && path.exists())
+        .ok_or_else(|| {
+            let message = format!(
+                "{}: its labels are missing; put {name} beside it",
+                images.display()
+            );
+            Error::new(ErrorKind::NotFound, message)
+        })
 }
 
 fn pair(images: Idx, labels: Option<Idx>, split: Option<Split>) -> Result<Dataset> {
-    let Idx { name, header, store } = images;
+    let Idx {
+        name,
+        header,
+        store,
+    } = images;
     ensure!(!header.axes.is_empty(), "{name}: holds labels, not images");
-    let array = Array::new(name.clone(), store, header.record, header.count, header.bytes());
-    let data = Dataset::from_source(array.map_err(|error| error.about(&name))?).with_splits(|_| split);
-    let Some(labels) = labels else { return Ok(data) };
+    let array = Array::new(
+        name.clone(),
+        store,
+        header.record,
+        header.count,
+        header.bytes(),
+    );
+    let data =
+        Dataset::from_source(array.map_err(|error| error.about(&name))?).with_splits(|_| split);
+    let Some(labels) = labels else {
+        return Ok(data);
+    };
 
-    ensure!(labels.header.axes.is_empty(), "{}: holds images, not labels", labels.name);
+    ensure!(
+        labels.header.axes.is_empty(),
+        "{}: holds images, not labels",
+        labels.name
+    );
     ensure!(
         labels.header.count == header.count,
         "{} has {} labels, but {name} has {} images; they are not a pair",
@@ -93,16 +151,28 @@ fn pair(images: Idx, labels: Option<Idx>, split: Option<Split>) -> Result<Datase
         header.count
     );
     let element = labels.header.record.element;
-    let bytes = labels.store.read(labels.header.bytes(), data.len() * element.bytes)?;
-    let known = FIRST_LABELS.iter().find(|(_, first)| header.axes == [28, 28] && bytes.starts_with(first));
+    let bytes = labels
+        .store
+        .read(labels.header.bytes(), data.len() * element.bytes)?;
+    let known = FIRST_LABELS
+        .iter()
+        .find(|(_, first)| header.axes == [28, 28] && bytes.starts_with(first));
     let benchmark = known.map(|(name, _)| *name);
     let named = match benchmark {
-        Some("fashion-mnist") => {
-            Labels::from_numbers(&bytes.iter().map(|&byte| byte.into()).collect::<Vec<_>>(), 0, &FASHION_CLASSES)
-        }
-        _ => Labels::from_names(bytes.chunks_exact(element.bytes).map(|bytes| element.name(bytes))),
+        Some("fashion-mnist") => Labels::from_numbers(
+            &bytes.iter().map(|&byte| byte.into()).collect::<Vec<_>>(),
+            0,
+            &FASHION_CLASSES,
+        ),
+        _ => Labels::from_names(
+            bytes
+                .chunks_exact(element.bytes)
+                .map(|bytes| element.name(bytes)),
+        ),
     };
-    Ok(data.labelled(named.map_err(|error| error.about(&labels.name))?)?.with_benchmark(benchmark))
+    Ok(data
+        .labelled(named.map_err(|error| error.about(&labels.name))?)?
+        .with_benchmark(benchmark))
 }
 
 struct Header {
@@ -116,10 +186,19 @@ impl Header {
     fn read(reader: &mut impl Read) -> Result<Self> {
         let mut word = || {
             let mut bytes = [0; 4];
-            reader.read_exact(&mut bytes).map(|()| bytes).map_err(|_| damaged("its header is incomplete"))
+            reader
+                .read_exact(&mut bytes)
+                .map(|()| bytes)
+                .map_err(|_| damaged("its header is incomplete"))
         };
-        let not_idx = || Error::invalid("does not start as an IDX file does; if it is a download, fetch it again");
-        let [0, 0, code, rank @ 1..=4] = word()? else { return Err(not_idx()) };
+        let not_idx = || {
+            Error::invalid(
+                "does not start as an IDX file does; if it is a download, fetch it again",
+            )
+        };
+        let [0, 0, code, rank @ 1..=4] = word()? else {
+            return Err(not_idx());
+        };
         let (kind, bytes) = match code {
             0x08 => (Kind::Unsigned, 1),
             0x09 => (Kind::Signed, 1),
@@ -129,10 +208,24 @@ impl Header {
             0x0e => (Kind::Float, 8),
             _ => return Err(not_idx()),
         };
-        let mut axes = (0..rank).map(|_| Ok(u32::from_be_bytes(word()?).into())).collect::<Result<Vec<u64>>>()?;
+        let mut axes = (0..rank)
+            .map(|_| Ok(u32::from_be_bytes(word()?).into()))
+            .collect::<Result<Vec<u64>>>()?;
         let count = axes.remove(0);
         check_count(count)?;
-        Ok(Self { count, record: Record::with_axes(Element { kind, bytes, big_endian: true }, &axes, false)?, axes })
+        Ok(Self {
+            count,
+            record: Record::with_axes(
+                Element {
+                    kind,
+                    bytes,
+                    big_endian: true,
+                },
+                &axes,
+                false,
+            )?,
+            axes,
+        })
     }
 
     fn bytes(&self) -> u64 {
@@ -155,7 +248,10 @@ impl Idx {
     fn open(path: &Path) -> Result<Self> {
         let (name, start) = (path.display().to_string(), first_bytes(path, 20)?);
         if start.starts_with(b"\x1f\x8b") {
-            return Self::unzip(name, File::open(path).map_err(|cause| Error::io(path, cause))?);
+            return Self::unzip(
+                name,
+                File::open(path).map_err(|cause| Error::io(path, cause))?,
+            );
         }
         let header = Header::read(&mut &start[..]).map_err(|error| error.about(&name))?;
         Self::checked(name, header, Store::open(path)?)
@@ -164,10 +260,17 @@ impl Idx {
     fn unzip(name: String, packed: impl Read) -> Result<Self> {
         let unpack = || {
             let (mut reader, mut start) = (MultiGzDecoder::new(packed), Vec::new());
-            reader.by_ref().take(20).read_to_end(&mut start).map_err(damaged)?;
+            reader
+                .by_ref()
+                .take(20)
+                .read_to_end(&mut start)
+                .map_err(damaged)?;
             let header = Header::read(&mut &start[..])?;
             // Asking for one byte too many reaches gzip's checksum, and shows a file that is too long.
-            Ok((Store::unpack(start.chain(reader), header.file_bytes() + 1)?, header))
+            Ok((
+                Store::unpack(start.chain(reader), header.file_bytes() + 1)?,
+                header,
+            ))
         };
         let (store, header) = unpack().map_err(|error: Error| error.about(&name))?;
         Self::checked(name, header, store)
@@ -182,6 +285,10 @@ impl Idx {
             store.len() == needed,
             "{name}: is longer than the {needed} bytes that its header gives; write it again"
         );
-        Ok(Self { name, header, store })
+        Ok(Self {
+            name,
+            header,
+            store,
+        })
     }
 }

@@ -81,13 +81,18 @@ pub(super) fn open(path: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
     match Format::of(path) {
         Some(format) => format.open(path, &[path.to_owned()]),
         None if is_single_image(path) => Ok(Dataset::from_paths(vec![path.to_owned()])),
-        None => Err(Error::file(path, format_args!("is not in a format that can be read; {}", advice(path)))),
+        None => Err(Error::file(
+            path,
+            format_args!("is not in a format that can be read; {}", advice(path)),
+        )),
     }
 }
 
 /// Whether `path` is one image. A missing or damaged one counts, so that it is reported with the other bad files.
 pub(super) fn is_single_image(path: &Path) -> bool {
-    !path.is_dir() && Format::of(path).is_none() && (folder::has_image_extension(path) || folder::starts_as_image(path))
+    !path.is_dir()
+        && Format::of(path).is_none()
+        && (folder::has_image_extension(path) || folder::starts_as_image(path))
 }
 
 /// The cure for data without labels.
@@ -98,43 +103,83 @@ pub(super) fn how_to_label(path: &Path) -> &'static str {
             "save them as y beside x in a .npz, or as NAME.labels.npy or NAME.labels.csv beside NAME.npy"
         }
         Some(Format::Parquet | Format::Manifest) => "it needs a column named label",
-        _ => "put each class's images in a folder named after the class, or give a CSV file with columns path,label",
+        _ => {
+            "put each class's images in a folder named after the class, or give a CSV file with columns path,label"
+        }
     }
 }
 
 fn open_folder(root: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
     let listing = folder::list(root, monitor)?;
-    let containers = listing.others.iter().filter_map(|path| Some((Format::of(path)?, path)));
-    let containers: Vec<(Format, &PathBuf)> =
-        containers.filter(|(format, path)| format.stands_for(root, path, !listing.images.is_empty())).collect();
+    let containers = listing
+        .others
+        .iter()
+        .filter_map(|path| Some((Format::of(path)?, path)));
+    let containers: Vec<(Format, &PathBuf)> = containers
+        .filter(|(format, path)| format.stands_for(root, path, !listing.images.is_empty()))
+        .collect();
     let Some(&(format, first)) = containers.first() else {
         return match listing.images.is_empty() {
             false => folder::open(root, listing, monitor),
             true => Err(nothing_found(root, &listing.others)),
         };
     };
-    if let Some((_, other)) =
-        containers.iter().find(|(kind, path)| *kind != format || home(*kind, path) != home(format, first))
+    if let Some((_, other)) = containers
+        .iter()
+        .find(|(kind, path)| *kind != format || home(*kind, path) != home(format, first))
     {
         let (first, other) = (first.display(), other.display());
-        return Err(Error::file(root, format_args!("holds more than one data set ({first} and {other}); name one")));
+        return Err(Error::file(
+            root,
+            format_args!("holds more than one data set ({first} and {other}); name one"),
+        ));
     }
-    format.open(root, &containers.into_iter().map(|(_, path)| path.clone()).collect::<Vec<_>>())
+    format.open(
+        root,
+        &containers
+            .into_iter()
+            .map(|(_, path)| path.clone())
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// The folder that the files of one data set share. Parquet shards may sit one level down, in a folder for each split.
 fn home(format: Format, path: &Path) -> Option<&Path> {
     let folder = path.parent()?;
-    let is_split_folder = format == Format::Parquet && Split::from_word(&lowercase_name(folder)).is_some();
-    if is_split_folder { folder.parent() } else { Some(folder) }
+    let is_split_folder =
+        format == Format::Parquet && Split::from_word(&lowercase_name(folder)).is_some();
+    if is_split_folder {
+        folder.parent()
+    } else {
+        Some(folder)
+    }
 }
 
 fn nothing_found(root: &Path, others: &[PathBuf]) -> Error {
-    let Some(first) = others.first() else { return Error::file(root, format_args!("is empty; {EXPECTED}")) };
-    let names: Vec<String> =
-        others.iter().map(|path| path.strip_prefix(root).unwrap_or(path).display().to_string()).collect();
-    let advice = others.iter().map(|path| advice(path)).find(|advice| *advice != EXPECTED).unwrap_or(advice(first));
-    Error::file(root, format_args!("holds no images that can be read, only {}; {advice}", examples(&names)))
+    let Some(first) = others.first() else {
+        return Error::file(root, format_args!("is empty; {EXPECTED}"));
+    };
+    let names: Vec<String> = others
+        .iter()
+        .map(|path| {
+            path.strip_prefix(root)
+                .unwrap_or(path)
+                .display()
+                .to_string()
+        })
+        .collect();
+    let advice = others
+        .iter()
+        .map(|path| advice(path))
+        .find(|advice| *advice != EXPECTED)
+        .unwrap_or(advice(first));
+    Error::file(
+        root,
+        format_args!(
+            "holds no images that can be read, only {}; {advice}",
+            examples(&names)
+        ),
+    )
 }
 
 fn advice(path: &Path) -> &'static str {
@@ -144,20 +189,32 @@ fn advice(path: &Path) -> &'static str {
         "xlsx" | "xls" | "ods" | "numbers" => "save the sheet as CSV",
         "zip" | "tar" | "tgz" | "7z" | "rar" => "unpack the archive first",
         "gz" if name.ends_with(".tar.gz") => "unpack the archive first",
-        "pkl" | "pickle" | "pt" | "pth" => "pickles are never loaded, since they can run code; use numpy.savez",
-        "" if name.starts_with("data_batch") => "this is CIFAR-10's Python version; use its binary version",
-        _ if name.contains("labels") && name.contains("idx") => "give the file of images, or the folder with both",
+        "pkl" | "pickle" | "pt" | "pth" => {
+            "pickles are never loaded, since they can run code; use numpy.savez"
+        }
+        "" if name.starts_with("data_batch") => {
+            "this is CIFAR-10's Python version; use its binary version"
+        }
+        _ if name.contains("labels") && name.contains("idx") => {
+            "give the file of images, or the folder with both"
+        }
         _ if folder::is_unsupported_image(path) => "convert the images to PNG or TIFF",
         _ => EXPECTED,
     }
 }
 
 fn lowercase_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
 }
 
 fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+    path.extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
 }
 
 /// The first `count` bytes of a file, or fewer if it ends.
@@ -174,5 +231,10 @@ fn class_names(path: &Path, usual: &[&str]) -> Result<Vec<String>> {
     if !path.exists() {
         return Ok(usual.iter().map(|&name| name.to_owned()).collect());
     }
-    Ok(files::read_text(path)?.lines().map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect())
+    Ok(files::read_text(path)?
+        .lines()
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(String::from)
+        .collect())
 }

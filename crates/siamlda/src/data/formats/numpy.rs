@@ -24,9 +24,8 @@ enum Role {
 impl Role {
     fn from_word(word: &str) -> Option<Self> {
         match word {
-            "x" | "data" | "images" | "image" | "imgs" | "features" | "feats" | "embeddings" | "vectors" => {
-                Some(Self::Data)
-            }
+            "x" | "data" | "images" | "image" | "imgs" | "features" | "feats" | "embeddings"
+            | "vectors" => Some(Self::Data),
             "y" | "labels" | "label" | "targets" | "target" => Some(Self::Labels),
             "groups" | "group" => Some(Self::Groups),
             "classes" | "classnames" => Some(Self::ClassNames),
@@ -58,8 +57,17 @@ impl Entry {
         let name = ["class_names", "label_names", "target_names"]
             .iter()
             .fold(name, |name, long| name.replace(long, "classes"));
-        let mut entry = Self { path: path.to_owned(), key, role: Role::Unknown, split: None, subject: Vec::new() };
-        for word in name.split(|letter: char| !letter.is_alphanumeric()).flat_map(separate) {
+        let mut entry = Self {
+            path: path.to_owned(),
+            key,
+            role: Role::Unknown,
+            split: None,
+            subject: Vec::new(),
+        };
+        for word in name
+            .split(|letter: char| !letter.is_alphanumeric())
+            .flat_map(separate)
+        {
             match (Role::from_word(word), Split::from_word(word)) {
                 (Some(role), _) => entry.role = entry.role.max(role),
                 (_, Some(split)) => entry.split = Some(split),
@@ -70,32 +78,55 @@ impl Entry {
     }
 
     fn name(&self) -> String {
-        self.key.clone().unwrap_or_else(|| self.path.file_name().unwrap_or_default().to_string_lossy().into_owned())
+        self.key.clone().unwrap_or_else(|| {
+            self.path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
+        })
     }
 
     fn open(&self) -> Result<Npy> {
-        self.key.as_ref().map_or_else(|| Npy::open(&self.path), |key| Npy::open_member(&self.path, key))
+        self.key.as_ref().map_or_else(
+            || Npy::open(&self.path),
+            |key| Npy::open_member(&self.path, key),
+        )
     }
 }
 
 /// Parts a word such as `trainx` or `ytest` in two.
 fn separate(word: &str) -> Vec<&str> {
-    let fits = |role: &str, split: &str| Role::from_word(role).is_some() && Split::from_word(split).is_some();
+    let fits = |role: &str, split: &str| {
+        Role::from_word(role).is_some() && Split::from_word(split).is_some()
+    };
     let mut halves = (1..word.len().min(16)).filter_map(|middle| word.split_at_checked(middle));
-    halves.find(|(left, right)| fits(left, right) || fits(right, left)).map_or(vec![word], |pair| vec![pair.0, pair.1])
+    halves
+        .find(|(left, right)| fits(left, right) || fits(right, left))
+        .map_or(vec![word], |pair| vec![pair.0, pair.1])
 }
 
 /// Opens `.npz` files, or `.npy` files of one folder. A lone `.npy` finds its labels beside it.
 pub(super) fn open(root: &Path, files: &[PathBuf]) -> Result<Dataset> {
-    let (archives, loose): (Vec<&PathBuf>, Vec<&PathBuf>) = files.iter().partition(|path| extension(path) == "npz");
+    let (archives, loose): (Vec<&PathBuf>, Vec<&PathBuf>) =
+        files.iter().partition(|path| extension(path) == "npz");
     let mut parts = Vec::new();
     if let [only] = loose[..] {
         parts.push(open_part(&Entry::new(only, None), &neighbours(only))?);
     } else if !loose.is_empty() {
-        parts.extend(open_parts(root, &loose.iter().map(|path| Entry::new(path, None)).collect::<Vec<_>>())?);
+        parts.extend(open_parts(
+            root,
+            &loose
+                .iter()
+                .map(|path| Entry::new(path, None))
+                .collect::<Vec<_>>(),
+        )?);
     }
     for path in &archives {
-        let entries: Vec<Entry> = Npy::keys(path)?.into_iter().map(|key| Entry::new(path, Some(key))).collect();
+        let entries: Vec<Entry> = Npy::keys(path)?
+            .into_iter()
+            .map(|key| Entry::new(path, Some(key)))
+            .collect();
         let file_split = Entry::new(path, None).split;
         ensure!(
             file_split.is_some() || files.len() == 1,
@@ -105,30 +136,53 @@ pub(super) fn open(root: &Path, files: &[PathBuf]) -> Result<Dataset> {
         );
         for part in open_parts(path, &entries)? {
             let is_unsplit = part.is_empty() || part.split_of(0).is_none();
-            parts.push(if is_unsplit { part.with_splits(|_| file_split) } else { part });
+            parts.push(if is_unsplit {
+                part.with_splits(|_| file_split)
+            } else {
+                part
+            });
         }
     }
     Ok(Dataset::concat(&parts))
 }
 
 fn neighbours(path: &Path) -> Vec<Entry> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let paths =
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| path.with_file_name(entry.file_name()));
-    let is_hidden = |other: &Path| other.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let mut paths: Vec<PathBuf> =
-        paths.filter(|other| other != path && extension(other) == "npy" && !is_hidden(other)).collect();
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
+    let paths = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| path.with_file_name(entry.file_name()));
+    let is_hidden = |other: &Path| {
+        other
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    let mut paths: Vec<PathBuf> = paths
+        .filter(|other| other != path && extension(other) == "npy" && !is_hidden(other))
+        .collect();
     paths.sort();
     paths.iter().map(|other| Entry::new(other, None)).collect()
 }
 
 /// One part for each split among `entries`.
 fn open_parts(root: &Path, entries: &[Entry]) -> Result<Vec<Dataset>> {
-    let with_role = |role| entries.iter().filter(|entry| entry.role == role).collect::<Vec<_>>();
-    let mut data =
-        Some(with_role(Role::Data)).filter(|data| !data.is_empty()).unwrap_or_else(|| with_role(Role::Unknown));
+    let with_role = |role| {
+        entries
+            .iter()
+            .filter(|entry| entry.role == role)
+            .collect::<Vec<_>>()
+    };
+    let mut data = Some(with_role(Role::Data))
+        .filter(|data| !data.is_empty())
+        .unwrap_or_else(|| with_role(Role::Unknown));
     data.sort_by_key(|entry| entry.split);
-    let is_one_a_split = data.windows(2).all(|pair| pair[0].split.is_some() && pair[0].split != pair[1].split);
+    let is_one_a_split = data
+        .windows(2)
+        .all(|pair| pair[0].split.is_some() && pair[0].split != pair[1].split);
     ensure!(
         !data.is_empty() && is_one_a_split,
         "{}: cannot tell which array holds the images or features, among [{}]; name it x and its labels y, or \
@@ -136,7 +190,9 @@ fn open_parts(root: &Path, entries: &[Entry]) -> Result<Vec<Dataset>> {
         root.display(),
         examples(&entries.iter().map(Entry::name).collect::<Vec<_>>())
     );
-    data.into_iter().map(|entry| open_part(entry, entries)).collect()
+    data.into_iter()
+        .map(|entry| open_part(entry, entries))
+        .collect()
 }
 
 fn open_part(entry: &Entry, others: &[Entry]) -> Result<Dataset> {
@@ -147,8 +203,13 @@ fn open_part(entry: &Entry, others: &[Entry]) -> Result<Dataset> {
     }
     if let Some(labels) = companion(entry, Role::Labels, others)? {
         let class_names = companion(entry, Role::ClassNames, others)?;
-        let (rows, class_names) = (labels.names()?, class_names.map(|array| array.names()).transpose()?);
-        data = name_classes(&rows, class_names).and_then(|named| data.labelled(named)).map_err(about(&labels))?;
+        let (rows, class_names) = (
+            labels.names()?,
+            class_names.map(|array| array.names()).transpose()?,
+        );
+        data = name_classes(&rows, class_names)
+            .and_then(|named| data.labelled(named))
+            .map_err(about(&labels))?;
     }
     if let Some(groups) = companion(entry, Role::Groups, others)? {
         data = data.with_groups(&groups.names()?).map_err(about(&groups))?;
@@ -167,10 +228,17 @@ fn companion(entry: &Entry, role: Role, others: &[Entry]) -> Result<Option<Npy>>
             // One list of names serves every split.
             Role::ClassNames => is_bare || other.subject == entry.subject,
             // Inside one archive, a bare `labels` belongs to the data whatever that is called.
-            _ => other.split == entry.split && (other.subject == entry.subject || is_bare && entry.key.is_some()),
+            _ => {
+                other.split == entry.split
+                    && (other.subject == entry.subject || is_bare && entry.key.is_some())
+            }
         }
     };
-    let mut found: Vec<&Entry> = others.iter().filter(|other| other.role == role).filter(belongs).collect();
+    let mut found: Vec<&Entry> = others
+        .iter()
+        .filter(|other| other.role == role)
+        .filter(belongs)
+        .collect();
     if let [first, second, ..] = found[..] {
         let (data, first, second) = (entry.name(), first.name(), second.name());
         return Err(Error::file(
@@ -185,7 +253,8 @@ fn companion(entry: &Entry, role: Role, others: &[Entry]) -> Result<Option<Npy>>
 fn name_classes(rows: &[String], class_names: Option<Vec<String>>) -> Result<Labels> {
     let numbers: Option<Vec<i64>> = rows.iter().map(|label| label.parse().ok()).collect();
     // scikit-learn's `classes` lists the label values, and names nothing.
-    let class_names = class_names.filter(|names| names.iter().any(|name| name.parse::<f64>().is_err()));
+    let class_names =
+        class_names.filter(|names| names.iter().any(|name| name.parse::<f64>().is_err()));
     match (numbers, class_names) {
         (Some(numbers), Some(names)) => Labels::from_numbers(&numbers, 0, &names),
         _ => Labels::from_names(rows),

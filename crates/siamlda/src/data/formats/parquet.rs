@@ -30,7 +30,8 @@ type Reader = SerializedFileReader<File>;
 
 /// The split that a shard's name gives, or else its folder's.
 fn split_of(path: &Path) -> Option<Split> {
-    Split::within(&lowercase_name(path)).or_else(|| Split::from_word(&lowercase_name(path.parent()?)))
+    Split::within(&lowercase_name(path))
+        .or_else(|| Split::from_word(&lowercase_name(path.parent()?)))
 }
 
 pub(super) fn open(shards: &[PathBuf]) -> Result<Dataset> {
@@ -39,9 +40,12 @@ pub(super) fn open(shards: &[PathBuf]) -> Result<Dataset> {
     shards.sort_by_key(|path| split_of(path));
     let open = |path: &&PathBuf| {
         let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
-        catch_panic(|| open_shard(path, file, unpacked.clone())).map_err(|error| error.about(path.display()))
+        catch_panic(|| open_shard(path, file, unpacked.clone()))
+            .map_err(|error| error.about(path.display()))
     };
-    Ok(Dataset::concat(&shards.iter().map(open).collect::<Result<Vec<_>>>()?))
+    Ok(Dataset::concat(
+        &shards.iter().map(open).collect::<Result<Vec<_>>>()?,
+    ))
 }
 
 fn open_shard(path: &Path, file: File, unpacked: Arc<RwLock<Store>>) -> Result<Dataset> {
@@ -50,25 +54,57 @@ fn open_shard(path: &Path, file: File, unpacked: Arc<RwLock<Store>>) -> Result<D
     let (mut groups, mut count) = (Vec::new(), 0);
     for group in reader.metadata().row_groups() {
         let rows = check_count(u64::try_from(group.num_rows()).map_err(damaged)?)?;
-        groups.push(RowGroup { first_row: count, rows, spans: OnceLock::new() });
+        groups.push(RowGroup {
+            first_row: count,
+            rows,
+            spans: OnceLock::new(),
+        });
         count = check_count((count + rows) as u64)?;
     }
-    let shard = Shard { path: path.to_owned(), column: image_column(columns)?, groups, count, unpacked };
+    let shard = Shard {
+        path: path.to_owned(),
+        column: image_column(columns)?,
+        groups,
+        count,
+        unpacked,
+    };
     let mut data = Dataset::from_source(shard).with_splits(|_| split_of(path));
 
     let features = features(&reader);
-    let named = |name: &str| columns.iter().position(|column| is_flat(column) && column.path().parts() == [name]);
-    let class_labels = || features.as_object().into_iter().flatten().filter(|(_, feature)| feature["names"].is_array());
-    let only_class_label = class_labels().next().filter(|_| class_labels().count() == 1).map(|(name, _)| name.as_str());
-    if let Some(column) = LABEL_COLUMNS.into_iter().chain(only_class_label).find_map(named) {
-        data = data.labelled(labels(&read_as_text(&reader, column)?, &features[columns[column].name()])?)?;
+    let named = |name: &str| {
+        columns
+            .iter()
+            .position(|column| is_flat(column) && column.path().parts() == [name])
+    };
+    let class_labels = || {
+        features
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, feature)| feature["names"].is_array())
+    };
+    let only_class_label = class_labels()
+        .next()
+        .filter(|_| class_labels().count() == 1)
+        .map(|(name, _)| name.as_str());
+    if let Some(column) = LABEL_COLUMNS
+        .into_iter()
+        .chain(only_class_label)
+        .find_map(named)
+    {
+        data = data.labelled(labels(
+            &read_as_text(&reader, column)?,
+            &features[columns[column].name()],
+        )?)?;
     }
     if let Some(column) = named("group") {
         data = data.with_groups(&read_as_text(&reader, column)?)?;
     }
     if let (Some(column), None) = (named("split"), split_of(path)) {
-        let splits: Vec<Split> =
-            read_as_text(&reader, column)?.iter().map(|word| word.parse()).collect::<Result<_>>()?;
+        let splits: Vec<Split> = read_as_text(&reader, column)?
+            .iter()
+            .map(|word| word.parse())
+            .collect::<Result<_>>()?;
         data = data.with_splits(|row| splits.get(row).copied());
     }
     Ok(data)
@@ -80,38 +116,79 @@ fn is_flat(column: &ColumnDescPtr) -> bool {
 
 /// The `bytes` of an image struct, or a plain binary column with the usual name.
 fn image_column(columns: &[ColumnDescPtr]) -> Result<usize> {
-    let has_usual_name = |index: &usize| IMAGE_COLUMNS.contains(&columns[*index].path().parts()[0].as_str());
+    let has_usual_name =
+        |index: &usize| IMAGE_COLUMNS.contains(&columns[*index].path().parts()[0].as_str());
     let holds_images = |index: &usize| {
         let column = &columns[*index];
         let is_plain = column.path().parts().len() == 1 && has_usual_name(index);
-        is_flat(column) && column.physical_type() == Type::BYTE_ARRAY && (is_plain || column.name() == "bytes")
+        is_flat(column)
+            && column.physical_type() == Type::BYTE_ARRAY
+            && (is_plain || column.name() == "bytes")
     };
     let candidates: Vec<usize> = (0..columns.len()).filter(holds_images).collect();
     let only = candidates.first().filter(|_| candidates.len() == 1);
-    candidates.iter().find(|index| has_usual_name(index)).or(only).copied().ok_or_else(|| {
-        let names: Vec<String> = columns.iter().map(|column| column.path().string()).collect();
-        Error::invalid(format_args!("needs a column of encoded images named 'image', but has {}", examples(&names)))
-    })
+    candidates
+        .iter()
+        .find(|index| has_usual_name(index))
+        .or(only)
+        .copied()
+        .ok_or_else(|| {
+            let names: Vec<String> = columns
+                .iter()
+                .map(|column| column.path().string())
+                .collect();
+            Error::invalid(format_args!(
+                "needs a column of encoded images named 'image', but has {}",
+                examples(&names)
+            ))
+        })
 }
 
 /// What the `datasets` library noted about each column, or null.
 fn features(reader: &Reader) -> Value {
-    let mut entries = reader.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-    let text = entries.find(|entry| entry.key == "huggingface").and_then(|entry| entry.value.as_deref());
-    serde_json::from_str::<Value>(text.unwrap_or("")).unwrap_or_default()["info"]["features"].clone()
+    let mut entries = reader
+        .metadata()
+        .file_metadata()
+        .key_value_metadata()
+        .into_iter()
+        .flatten();
+    let text = entries
+        .find(|entry| entry.key == "huggingface")
+        .and_then(|entry| entry.value.as_deref());
+    serde_json::from_str::<Value>(text.unwrap_or("")).unwrap_or_default()["info"]["features"]
+        .clone()
 }
 
 fn labels(cells: &[String], feature: &Value) -> Result<Labels> {
-    let Some(names) = feature["names"].as_array() else { return Labels::from_names(cells) };
-    let names: Vec<String> =
-        names.iter().map(|name| name.as_str().map_or_else(|| name.to_string(), String::from)).collect();
+    let Some(names) = feature["names"].as_array() else {
+        return Labels::from_names(cells);
+    };
+    let names: Vec<String> = names
+        .iter()
+        .map(|name| name.as_str().map_or_else(|| name.to_string(), String::from))
+        .collect();
     // A hidden test set has the label -1.
     let is_missing = |cell: &String| cell.is_empty() || cell == "-1";
-    let numbers: Option<Vec<i64>> =
-        cells.iter().map(|cell| if is_missing(cell) { Some(0) } else { cell.parse().ok() }).collect();
-    let Some(numbers) = numbers else { return Labels::from_names(cells) };
+    let numbers: Option<Vec<i64>> = cells
+        .iter()
+        .map(|cell| {
+            if is_missing(cell) {
+                Some(0)
+            } else {
+                cell.parse().ok()
+            }
+        })
+        .collect();
+    let Some(numbers) = numbers else {
+        return Labels::from_names(cells);
+    };
     let mut labels = Labels::from_numbers(&numbers, 0, &names)?;
-    labels.rows.iter_mut().zip(cells).filter(|(_, cell)| is_missing(cell)).for_each(|(label, _)| *label = None);
+    labels
+        .rows
+        .iter_mut()
+        .zip(cells)
+        .filter(|(_, cell)| is_missing(cell))
+        .for_each(|(label, _)| *label = None);
     Ok(labels)
 }
 
@@ -128,26 +205,46 @@ fn read_as_text(reader: &Reader, column: usize) -> Result<Vec<String>> {
             check_count(cells.len() as u64).map(drop)
         })
     }
-    let description = reader.metadata().file_metadata().schema_descr().column(column);
+    let description = reader
+        .metadata()
+        .file_metadata()
+        .schema_descr()
+        .column(column);
     let (level, mut cells) = (description.max_def_level(), Vec::new());
     for group in 0..reader.num_row_groups() {
         match column_reader(reader, group, column)? {
-            ColumnReader::BoolColumnReader(values) => append(values, level, &mut cells, bool::to_string),
-            ColumnReader::Int32ColumnReader(values) => append(values, level, &mut cells, i32::to_string),
-            ColumnReader::Int64ColumnReader(values) => append(values, level, &mut cells, i64::to_string),
-            ColumnReader::ByteArrayColumnReader(values) => {
-                append(values, level, &mut cells, |text| String::from_utf8_lossy(text.data()).into_owned())
+            ColumnReader::BoolColumnReader(values) => {
+                append(values, level, &mut cells, bool::to_string)
             }
-            _ => Err(Error::invalid(format_args!("the column '{}' must hold integers or text", description.name()))),
+            ColumnReader::Int32ColumnReader(values) => {
+                append(values, level, &mut cells, i32::to_string)
+            }
+            ColumnReader::Int64ColumnReader(values) => {
+                append(values, level, &mut cells, i64::to_string)
+            }
+            ColumnReader::ByteArrayColumnReader(values) => {
+                append(values, level, &mut cells, |text| {
+                    String::from_utf8_lossy(text.data()).into_owned()
+                })
+            }
+            _ => Err(Error::invalid(format_args!(
+                "the column '{}' must hold integers or text",
+                description.name()
+            ))),
         }?;
     }
     Ok(cells)
 }
 
 fn column_reader(reader: &Reader, group: usize, column: usize) -> Result<ColumnReader> {
-    reader.get_row_group(group).and_then(|group| group.get_column_reader(column)).map_err(|cause| {
-        Error::invalid(format_args!("cannot be read ({cause}); write it again, with Snappy, Zstandard or gzip"))
-    })
+    reader
+        .get_row_group(group)
+        .and_then(|group| group.get_column_reader(column))
+        .map_err(|cause| {
+            Error::invalid(format_args!(
+                "cannot be read ({cause}); write it again, with Snappy, Zstandard or gzip"
+            ))
+        })
 }
 
 /// Visits each row of a column without lists. A row is null unless its definition level is `present_level`.
@@ -158,7 +255,9 @@ fn for_each_value<T: DataType>(
 ) -> Result<()> {
     loop {
         let (mut levels, mut values) = (Vec::new(), Vec::new());
-        let (rows, ..) = reader.read_records(ROWS_AT_ONCE, Some(&mut levels), None, &mut values).map_err(damaged)?;
+        let (rows, ..) = reader
+            .read_records(ROWS_AT_ONCE, Some(&mut levels), None, &mut values)
+            .map_err(damaged)?;
         if rows == 0 {
             return Ok(());
         }
@@ -192,15 +291,29 @@ impl Shard {
     fn unpack(&self, group: usize) -> Result<Vec<Span>> {
         // A reader of its own, because clones of one file share a cursor.
         let reader =
-            Reader::new(File::open(&self.path).map_err(|cause| Error::io(&self.path, cause))?).map_err(damaged)?;
-        let ColumnReader::ByteArrayColumnReader(images) = column_reader(&reader, group, self.column)? else {
+            Reader::new(File::open(&self.path).map_err(|cause| Error::io(&self.path, cause))?)
+                .map_err(damaged)?;
+        let ColumnReader::ByteArrayColumnReader(images) =
+            column_reader(&reader, group, self.column)?
+        else {
             return Err(damaged("it changed while being read"));
         };
-        let level = reader.metadata().file_metadata().schema_descr().column(self.column).max_def_level();
+        let level = reader
+            .metadata()
+            .file_metadata()
+            .schema_descr()
+            .column(self.column)
+            .max_def_level();
         let mut spans = Vec::new();
         for_each_value(images, level, |image| {
-            ensure!(spans.len() < self.groups[group].rows, "has more images than rows; write it again");
-            let mut store = self.unpacked.write().unwrap_or_else(PoisonError::into_inner);
+            ensure!(
+                spans.len() < self.groups[group].rows,
+                "has more images than rows; write it again"
+            );
+            let mut store = self
+                .unpacked
+                .write()
+                .unwrap_or_else(PoisonError::into_inner);
             spans.push(image.map(|image| (store.len(), image.len())));
             image.map_or(Ok(()), |image| store.append(image.data()))
         })?;
@@ -210,11 +323,22 @@ impl Shard {
     fn encoded(&self, row: usize) -> Result<Vec<u8>> {
         let index = self.groups.partition_point(|group| group.first_row <= row) - 1;
         let group = &self.groups[index];
-        let spans = group.spans.get_or_init(|| catch_panic(|| self.unpack(index))).as_ref().map_err(Error::clone)?;
+        let spans = group
+            .spans
+            .get_or_init(|| catch_panic(|| self.unpack(index)))
+            .as_ref()
+            .map_err(Error::clone)?;
         let Some(&Some((offset, len))) = spans.get(row - group.first_row) else {
-            return Err(Error::invalid("has no image; embed the files' bytes, since a path alone is not followed"));
+            return Err(Error::invalid(
+                "has no image; embed the files' bytes, since a path alone is not followed",
+            ));
         };
-        Ok(self.unpacked.read().unwrap_or_else(PoisonError::into_inner).read(offset, len)?.into_owned())
+        Ok(self
+            .unpacked
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .read(offset, len)?
+            .into_owned())
     }
 }
 
@@ -224,7 +348,9 @@ impl Source for Shard {
     }
 
     fn image(&self, row: usize) -> Result<Image> {
-        self.encoded(row).and_then(|bytes| Image::decode(&bytes)).map_err(|error| error.about(self.name(row)))
+        self.encoded(row)
+            .and_then(|bytes| Image::decode(&bytes))
+            .map_err(|error| error.about(self.name(row)))
     }
 
     fn name(&self, row: usize) -> String {

@@ -10,9 +10,15 @@ use crate::data::classes::Labels;
 use crate::data::store::Store;
 use crate::data::{Dataset, Split};
 
-const CLASSES: [&str; 10] = ["airplane", "bird", "car", "cat", "deer", "dog", "horse", "monkey", "ship", "truck"];
-const IMAGE: Record =
-    Record { element: Element::BYTE, shape: [96, 96, 3], strides: [1, 96, 96 * 96], is_vector: false };
+const CLASSES: [&str; 10] = [
+    "airplane", "bird", "car", "cat", "deer", "dog", "horse", "monkey", "ship", "truck",
+];
+const IMAGE: Record = Record {
+    element: Element::BYTE,
+    shape: [96, 96, 3],
+    strides: [1, 96, 96 * 96],
+    is_vector: false,
+};
 const IMAGES_SUFFIX: &str = "_x.bin";
 
 pub(super) fn is_images(name: &str) -> bool {
@@ -22,21 +28,31 @@ pub(super) fn is_images(name: &str) -> bool {
 pub(super) fn open(image_files: &[PathBuf]) -> Result<Dataset> {
     // The 100,000 images without labels are opened only when named.
     let is_unlabelled = |path: &Path| lowercase_name(path).starts_with("unlabel");
-    let mut files: Vec<&PathBuf> =
-        image_files.iter().filter(|path| image_files.len() == 1 || !is_unlabelled(path)).collect();
+    let mut files: Vec<&PathBuf> = image_files
+        .iter()
+        .filter(|path| image_files.len() == 1 || !is_unlabelled(path))
+        .collect();
     files.sort_by_key(|path| Split::within(&lowercase_name(path)));
-    let parts: Vec<Dataset> = files.iter().map(|path| open_part(path, image_files.len() > 1)).collect::<Result<_>>()?;
+    let parts: Vec<Dataset> = files
+        .iter()
+        .map(|path| open_part(path, image_files.len() > 1))
+        .collect::<Result<_>>()?;
     Ok(Dataset::concat(&parts))
 }
 
 fn open_part(path: &Path, needs_labels: bool) -> Result<Dataset> {
-    let (name, store, record_bytes) = (path.display().to_string(), Store::open(path)?, IMAGE.bytes() as u64);
+    let (name, store, record_bytes) = (
+        path.display().to_string(),
+        Store::open(path)?,
+        IMAGE.bytes() as u64,
+    );
     let (size, count) = (store.len(), store.len() / record_bytes);
     ensure!(
         count > 0 && size.is_multiple_of(record_bytes),
         "{name}: is cut off or not STL-10: its {size} bytes are not whole images of {record_bytes}; copy it again"
     );
-    let array = Array::new(name.clone(), store, IMAGE, count, 0).map_err(|error| error.about(&name))?;
+    let array =
+        Array::new(name.clone(), store, IMAGE, count, 0).map_err(|error| error.about(&name))?;
     let split = Split::within(&lowercase_name(path));
     let data = Dataset::from_source(array).with_splits(|_| split);
 
@@ -47,9 +63,20 @@ fn open_part(path: &Path, needs_labels: bool) -> Result<Dataset> {
         return Ok(data);
     }
     let (labels_name, labels) = (labels_path.display(), Store::open(&labels_path)?);
-    ensure!(labels.len() == count, "{labels_name} has {} labels, but {name} has {count} images", labels.len());
-    let numbers: Vec<i64> = labels.read(0, data.len())?.iter().map(|&byte| byte.into()).collect();
+    ensure!(
+        labels.len() == count,
+        "{labels_name} has {} labels, but {name} has {count} images",
+        labels.len()
+    );
+    let numbers: Vec<i64> = labels
+        .read(0, data.len())?
+        .iter()
+        .map(|&byte| byte.into())
+        .collect();
     let names = class_names(&path.with_file_name("class_names.txt"), &CLASSES)?;
-    let labels = Labels::from_numbers(&numbers, 1, &names).map_err(|error| error.about(&labels_name))?;
-    Ok(data.labelled(labels)?.with_benchmark((names == CLASSES).then_some("stl10")))
+    let labels =
+        Labels::from_numbers(&numbers, 1, &names).map_err(|error| error.about(&labels_name))?;
+    Ok(data
+        .labelled(labels)?
+        .with_benchmark((names == CLASSES).then_some("stl10")))
 }

@@ -10,33 +10,60 @@ use crate::base::files;
 use crate::{Error, Monitor, Result};
 
 /// Writes the regular files with these names straight into `folder`. No path from the archive is ever written to.
-pub(super) fn unpack(path: &Path, members: &[&str], folder: &Path, monitor: &dyn Monitor) -> Result<()> {
+pub(super) fn unpack(
+    path: &Path,
+    members: &[&str],
+    folder: &Path,
+    monitor: &dyn Monitor,
+) -> Result<()> {
     let failed = |cause| Error::io(path, cause);
     let file = File::open(path).map_err(failed)?;
     let total = file.metadata().map_err(failed)?.len() as usize;
-    let task = format!("unpacking {}", path.file_name().unwrap_or_default().display());
-    let mut watched = Watched { file, monitor, task: &task, done: 0, total, stop: None };
+    let task = format!(
+        "unpacking {}",
+        path.file_name().unwrap_or_default().display()
+    );
+    let mut watched = Watched {
+        file,
+        monitor,
+        task: &task,
+        done: 0,
+        total,
+        stop: None,
+    };
     let unpacked = copy_members(&mut watched, path, members, folder);
     watched.stop.map_or(unpacked, Err)?;
     monitor.progress(&task, "bytes", total, total)
 }
 
 fn copy_members(compressed: impl Read, path: &Path, members: &[&str], folder: &Path) -> Result<()> {
-    let damaged = |cause| Error::file(path, format_args!("cannot be unpacked ({cause}); delete it and try again"));
+    let damaged = |cause| {
+        Error::file(
+            path,
+            format_args!("cannot be unpacked ({cause}); delete it and try again"),
+        )
+    };
     let mut wanted = members.to_vec();
     let mut archive = tar::Archive::new(GzDecoder::new(compressed));
     for entry in archive.entries().map_err(damaged)? {
         let mut entry = entry.map_err(damaged)?;
         let inner_path = entry.path().map_err(damaged)?;
-        let index = wanted.iter().position(|name| inner_path.file_name() == Some(name.as_ref()));
+        let index = wanted
+            .iter()
+            .position(|name| inner_path.file_name() == Some(name.as_ref()));
         if let Some(index) = index.filter(|_| entry.header().entry_type().is_file()) {
-            files::write_with(&folder.join(wanted.swap_remove(index)), |out| io::copy(&mut entry, out).map(drop))?;
+            files::write_with(&folder.join(wanted.swap_remove(index)), |out| {
+                io::copy(&mut entry, out).map(drop)
+            })?;
         }
         if wanted.is_empty() {
             return Ok(());
         }
     }
-    Err(Error::file(path, format_args!("lacks {}; delete it and try again", wanted.join(", "))))
+    Err(Error::file(
+        path,
+        format_args!("lacks {}; delete it and try again", wanted.join(", ")),
+    ))
 }
 
 /// Reports how much of the archive has been read, which also covers the time spent skipping large members.
@@ -52,7 +79,9 @@ struct Watched<'a> {
 impl Read for Watched<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.done < self.total
-            && let Err(error) = self.monitor.progress(self.task, "bytes", self.done, self.total)
+            && let Err(error) = self
+                .monitor
+                .progress(self.task, "bytes", self.done, self.total)
         {
             return Err(io::Error::other(self.stop.insert(error).clone()));
         }

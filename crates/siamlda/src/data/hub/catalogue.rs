@@ -30,10 +30,22 @@ pub(super) const DATASETS: [Dataset; 4] = [
         // PyTorch's mirror, because the authors' own site does not serve the files reliably.
         base_url: "https://ossci-datasets.s3.amazonaws.com/mnist",
         files: &[
-            ("train-images-idx3-ubyte.gz", Md5("f68b3c2dcbeaaa9fbdd348bbdeb94873")),
-            ("train-labels-idx1-ubyte.gz", Md5("d53e105ee54ea40749a09fcbcd1e9432")),
-            ("t10k-images-idx3-ubyte.gz", Md5("9fb629c4189551a2d022fa330f9573f3")),
-            ("t10k-labels-idx1-ubyte.gz", Md5("ec29112dd5afa0611ce80d1b7f02629c")),
+            (
+                "train-images-idx3-ubyte.gz",
+                Md5("f68b3c2dcbeaaa9fbdd348bbdeb94873"),
+            ),
+            (
+                "train-labels-idx1-ubyte.gz",
+                Md5("d53e105ee54ea40749a09fcbcd1e9432"),
+            ),
+            (
+                "t10k-images-idx3-ubyte.gz",
+                Md5("9fb629c4189551a2d022fa330f9573f3"),
+            ),
+            (
+                "t10k-labels-idx1-ubyte.gz",
+                Md5("ec29112dd5afa0611ce80d1b7f02629c"),
+            ),
         ],
         archive: None,
     },
@@ -41,17 +53,32 @@ pub(super) const DATASETS: [Dataset; 4] = [
         name: "fashion-mnist",
         base_url: "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
         files: &[
-            ("train-images-idx3-ubyte.gz", Md5("8d4fb7e6c68d591d4c3dfef9ec88bf0d")),
-            ("train-labels-idx1-ubyte.gz", Md5("25c81989df183df01b3e8a0aad5dffbe")),
-            ("t10k-images-idx3-ubyte.gz", Md5("bef4ecab320f06d8554ea6380940ec79")),
-            ("t10k-labels-idx1-ubyte.gz", Md5("bb300cfdad3c16e7a12a480ee83cd310")),
+            (
+                "train-images-idx3-ubyte.gz",
+                Md5("8d4fb7e6c68d591d4c3dfef9ec88bf0d"),
+            ),
+            (
+                "train-labels-idx1-ubyte.gz",
+                Md5("25c81989df183df01b3e8a0aad5dffbe"),
+            ),
+            (
+                "t10k-images-idx3-ubyte.gz",
+                Md5("bef4ecab320f06d8554ea6380940ec79"),
+            ),
+            (
+                "t10k-labels-idx1-ubyte.gz",
+                Md5("bb300cfdad3c16e7a12a480ee83cd310"),
+            ),
         ],
         archive: None,
     },
     Dataset {
         name: "cifar10",
         base_url: "https://www.cs.toronto.edu/~kriz",
-        files: &[("cifar-10-binary.tar.gz", Md5("c32a1d4ab5d03f1284b67883e8d87530"))],
+        files: &[(
+            "cifar-10-binary.tar.gz",
+            Md5("c32a1d4ab5d03f1284b67883e8d87530"),
+        )],
         archive: Some(Archive {
             inner_folder: "cifar-10-batches-bin",
             members: &[
@@ -68,10 +95,19 @@ pub(super) const DATASETS: [Dataset; 4] = [
     Dataset {
         name: "stl10",
         base_url: "http://ai.stanford.edu/~acoates/stl10",
-        files: &[("stl10_binary.tar.gz", Md5("91f7769df0f17e558f3565bffb0c7dfb"))],
+        files: &[(
+            "stl10_binary.tar.gz",
+            Md5("91f7769df0f17e558f3565bffb0c7dfb"),
+        )],
         archive: Some(Archive {
             inner_folder: "stl10_binary",
-            members: &["class_names.txt", "train_X.bin", "train_y.bin", "test_X.bin", "test_y.bin"],
+            members: &[
+                "class_names.txt",
+                "train_X.bin",
+                "train_y.bin",
+                "test_X.bin",
+                "test_y.bin",
+            ],
         }),
     },
 ];

@@ -23,13 +23,17 @@ impl Checksum<'_> {
             Self::Sha256(expected) => ("SHA-256", expected, digest::<sha2::Sha256>(path)),
         };
         let found = found.map_err(|cause| Error::io(path, cause))?;
-        Ok((found != expected).then(|| format!("its {algorithm} checksum is {found}, not the published {expected}")))
+        Ok((found != expected)
+            .then(|| format!("its {algorithm} checksum is {found}, not the published {expected}")))
     }
 
     /// Checks a file in the cache. A bad one is not deleted, because the user may have put it there.
     pub(super) fn verify(self, path: &Path) -> Result<()> {
         match self.mismatch(path)? {
-            Some(cause) => Err(Error::file(path, format_args!("{cause}; delete the file to download it again"))),
+            Some(cause) => Err(Error::file(
+                path,
+                format_args!("{cause}; delete the file to download it again"),
+            )),
             None => Ok(()),
         }
     }
@@ -43,5 +47,9 @@ fn digest<D: Digest>(path: &Path) -> io::Result<String> {
         let length = chunk.len();
         reader.consume(length);
     }
-    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hasher
+        .finalize()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect())
 }

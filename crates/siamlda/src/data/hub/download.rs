@@ -44,7 +44,9 @@ impl From<ureq::Error> for Failure {
     fn from(error: ureq::Error) -> Self {
         use ureq::Error::*;
         match error {
-            StatusCode(code @ (408 | 429 | 500..)) => Self::Passing(format!("the server answered HTTP {code}")),
+            StatusCode(code @ (408 | 429 | 500..)) => {
+                Self::Passing(format!("the server answered HTTP {code}"))
+            }
             StatusCode(code) => Self::Lasting(format!("the server answered HTTP {code}")),
             BadUri(_) | Http(_) | InvalidProxyUrl | TooManyRedirects | BodyExceedsLimit(_) => {
                 Self::Lasting(error.to_string())
@@ -57,12 +59,19 @@ impl From<ureq::Error> for Failure {
 
 impl Client {
     pub(super) fn from_env() -> Self {
-        Self::new(Proxy::try_from_env(), Duration::from_secs(20), Duration::from_millis(500))
+        Self::new(
+            Proxy::try_from_env(),
+            Duration::from_secs(20),
+            Duration::from_millis(500),
+        )
     }
 
     /// `patience` limits each silence, not the whole download. The pause between attempts doubles.
     pub(super) fn new(proxy: Option<Proxy>, patience: Duration, first_pause: Duration) -> Self {
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but these files are public")]
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but these files are public"
+        )]
         let cryptography = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
             .provider(TlsProvider::Rustls)
@@ -76,13 +85,25 @@ impl Client {
             .timeout_connect(Some(patience))
             .timeout_per_read(Some(patience))
             .timeout_per_write(Some(patience));
-        Self { agent: config.build().new_agent(), first_pause }
+        Self {
+            agent: config.build().new_agent(),
+            first_pause,
+        }
     }
 
     /// Downloads `url` to `path`, which appears only once the whole file has the right checksum.
-    pub(super) fn download(&self, url: &str, checksum: Checksum, path: &Path, monitor: &dyn Monitor) -> Result<()> {
+    pub(super) fn download(
+        &self,
+        url: &str,
+        checksum: Checksum,
+        path: &Path,
+        monitor: &dyn Monitor,
+    ) -> Result<()> {
         let mut partial = Partial::beside(path)?;
-        let task = format!("downloading {}", path.file_name().unwrap_or_default().display());
+        let task = format!(
+            "downloading {}",
+            path.file_name().unwrap_or_default().display()
+        );
         let (mut failures, mut furthest) = (0, 0);
         let cause = loop {
             let cause = match self.fetch_rest(url, &mut partial, &task, monitor) {
@@ -96,7 +117,11 @@ impl Client {
                 Err(Failure::Lasting(cause)) => break cause,
                 Err(Failure::Local(error)) => return Err(error),
             };
-            failures = if partial.length > furthest { 1 } else { failures + 1 };
+            failures = if partial.length > furthest {
+                1
+            } else {
+                failures + 1
+            };
             furthest = furthest.max(partial.length);
             if failures == ATTEMPTS {
                 break cause;
@@ -104,7 +129,10 @@ impl Client {
             monitor.note(format!("{task}: {cause}; trying again"));
             pause(self.first_pause * (1 << (failures - 1)), monitor)?;
         };
-        Err(Error::new(ErrorKind::Io, format_args!("cannot download {url}: {cause}")))
+        Err(Error::new(
+            ErrorKind::Io,
+            format_args!("cannot download {url}: {cause}"),
+        ))
     }
 
     fn fetch_rest(
@@ -121,7 +149,9 @@ impl Client {
         let response = match request.call() {
             Err(ureq::Error::StatusCode(416)) if partial.length > 0 => {
                 partial.clear()?;
-                return Err(Failure::Passing("the server cannot resume the download".into()));
+                return Err(Failure::Passing(
+                    "the server cannot resume the download".into(),
+                ));
             }
             response => response?,
         };
@@ -129,8 +159,15 @@ impl Client {
             partial.clear()?;
         }
         partial.is_resumed = partial.length > 0;
-        let total = response.body().content_length().map(|rest| partial.length + rest.min(MAX_BYTES) as usize);
-        let mut body = response.into_body().into_with_config().limit(MAX_BYTES).reader();
+        let total = response
+            .body()
+            .content_length()
+            .map(|rest| partial.length + rest.min(MAX_BYTES) as usize);
+        let mut body = response
+            .into_body()
+            .into_with_config()
+            .limit(MAX_BYTES)
+            .reader();
         let mut buffer = vec![0; 1 << 16];
         loop {
             // Without a stated length the total stays just ahead, since reaching it would end the task.
@@ -139,7 +176,9 @@ impl Client {
                 monitor.progress(task, "bytes", partial.length, total)?;
             }
             match body.read(&mut buffer) {
-                Ok(0) => return Ok(monitor.progress(task, "bytes", partial.length, partial.length)?),
+                Ok(0) => {
+                    return Ok(monitor.progress(task, "bytes", partial.length, partial.length)?);
+                }
                 Ok(length) => partial.append(&buffer[..length])?,
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
                 Err(cause) => return Err(ureq::Error::from(cause).into()),
@@ -174,29 +213,47 @@ impl<'a> Partial<'a> {
         let create = || {
             fs::create_dir_all(folder)?;
             // `File::create_new` keeps the user's umask, so that a cache can be shared.
-            tempfile::Builder::new().prefix(PARTIAL_PREFIX).make_in(folder, |name| File::create_new(name))
+            tempfile::Builder::new()
+                .prefix(PARTIAL_PREFIX)
+                .make_in(folder, |name| File::create_new(name))
         };
         let file = create().map_err(|cause| {
             let cure = "set SIAMLDA_CACHE to a folder that you can write to";
-            Error::new(ErrorKind::Io, format_args!("{}: {cause}; {cure}", folder.display()))
+            Error::new(
+                ErrorKind::Io,
+                format_args!("{}: {cause}; {cure}", folder.display()),
+            )
         })?;
-        Ok(Self { file, destination, length: 0, is_resumed: false })
+        Ok(Self {
+            file,
+            destination,
+            length: 0,
+            is_resumed: false,
+        })
     }
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.length += bytes.len();
-        self.file.as_file().write_all(bytes).map_err(|cause| Error::io(self.destination, cause))
+        self.file
+            .as_file()
+            .write_all(bytes)
+            .map_err(|cause| Error::io(self.destination, cause))
     }
 
     fn clear(&mut self) -> Result<()> {
         self.length = 0;
         let mut file = self.file.as_file();
-        file.set_len(0).and_then(|()| file.rewind()).map_err(|cause| Error::io(self.destination, cause))
+        file.set_len(0)
+            .and_then(|()| file.rewind())
+            .map_err(|cause| Error::io(self.destination, cause))
     }
 
     fn keep(self) -> Result<()> {
         let failed = |cause| Error::io(self.destination, cause);
         self.file.as_file().sync_all().map_err(failed)?;
-        self.file.persist(self.destination).map(drop).map_err(|cause| failed(cause.error))
+        self.file
+            .persist(self.destination)
+            .map(drop)
+            .map_err(|cause| failed(cause.error))
     }
 }

@@ -25,7 +25,9 @@ pub(crate) const WEIGHTS_FILE: &str = "model.safetensors";
 pub(crate) fn cache_dir() -> PathBuf {
     match env::var_os("SIAMLDA_CACHE") {
         Some(folder) if !folder.is_empty() => folder.into(),
-        _ => dirs::cache_dir().unwrap_or_else(env::temp_dir).join("siamlda"),
+        _ => dirs::cache_dir()
+            .unwrap_or_else(env::temp_dir)
+            .join("siamlda"),
     }
 }
 
@@ -33,7 +35,9 @@ pub(crate) fn cache_dir() -> PathBuf {
 pub(crate) fn dataset(name: &str, monitor: &dyn Monitor) -> Result<PathBuf> {
     let Some(dataset) = DATASETS.iter().find(|dataset| dataset.name == name) else {
         let names = DATASETS.map(|dataset| dataset.name).join(", ");
-        return Err(Error::invalid(format_args!("no data set is called '{name}'; these can be downloaded: {names}")));
+        return Err(Error::invalid(format_args!(
+            "no data set is called '{name}'; these can be downloaded: {names}"
+        )));
     };
     Hub::from_env().dataset(dataset, monitor)
 }
@@ -57,7 +61,8 @@ impl Hub {
         Self {
             cache: cache_dir(),
             data_mirror: variable("SIAMLDA_DATA_MIRROR"),
-            model_endpoint: variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
+            model_endpoint: variable("HF_ENDPOINT")
+                .unwrap_or_else(|| "https://huggingface.co".into()),
             client: Client::from_env(),
         }
     }
@@ -68,9 +73,17 @@ impl Hub {
             self.download_missing(dataset, &folder, monitor)?;
             return Ok(folder);
         };
-        let is_complete = |folder: &Path| archive.members.iter().all(|member| folder.join(member).is_file());
+        let is_complete = |folder: &Path| {
+            archive
+                .members
+                .iter()
+                .all(|member| folder.join(member).is_file())
+        };
         // Someone who unpacks the archive by hand gets its inner folder.
-        if let Some(found) = [folder.clone(), folder.join(archive.inner_folder)].into_iter().find(|f| is_complete(f)) {
+        if let Some(found) = [folder.clone(), folder.join(archive.inner_folder)]
+            .into_iter()
+            .find(|f| is_complete(f))
+        {
             return Ok(found);
         }
         let downloaded = self.download_missing(dataset, &folder, monitor)?;
@@ -89,40 +102,75 @@ impl Hub {
     }
 
     /// Downloads those of the data set's files that `folder` lacks, and returns their paths.
-    fn download_missing(&self, dataset: &Dataset, folder: &Path, monitor: &dyn Monitor) -> Result<Vec<PathBuf>> {
-        let base = self.data_mirror.as_deref().unwrap_or(dataset.base_url).replace("{name}", dataset.name);
+    fn download_missing(
+        &self,
+        dataset: &Dataset,
+        folder: &Path,
+        monitor: &dyn Monitor,
+    ) -> Result<Vec<PathBuf>> {
+        let base = self
+            .data_mirror
+            .as_deref()
+            .unwrap_or(dataset.base_url)
+            .replace("{name}", dataset.name);
         let url = |name: &str| format!("{}/{name}", base.trim_end_matches('/'));
-        let missing: Vec<_> = dataset.files.iter().filter(|(name, _)| !folder.join(name).is_file()).collect();
+        let missing: Vec<_> = dataset
+            .files
+            .iter()
+            .filter(|(name, _)| !folder.join(name).is_file())
+            .collect();
         for (index, &&(name, checksum)) in missing.iter().enumerate() {
-            self.client.download(&url(name), checksum, &folder.join(name), monitor).map_err(|error| {
-                let urls = missing[index..].iter().map(|(name, _)| url(name)).collect();
-                with_manual_steps(error, urls, folder, "SIAMLDA_DATA_MIRROR")
-            })?;
+            self.client
+                .download(&url(name), checksum, &folder.join(name), monitor)
+                .map_err(|error| {
+                    let urls = missing[index..].iter().map(|(name, _)| url(name)).collect();
+                    with_manual_steps(error, urls, folder, "SIAMLDA_DATA_MIRROR")
+                })?;
         }
         Ok(missing.iter().map(|(name, _)| folder.join(name)).collect())
     }
 
     fn weights(&self, model: &Pretrained, monitor: &dyn Monitor) -> Result<PathBuf> {
-        let Pretrained { repository, revision, checksum } = *model;
-        let folder = self.cache.join("models").join(repository.rsplit('/').next().unwrap_or(repository));
+        let Pretrained {
+            repository,
+            revision,
+            checksum,
+        } = *model;
+        let folder = self
+            .cache
+            .join("models")
+            .join(repository.rsplit('/').next().unwrap_or(repository));
         let path = folder.join(WEIGHTS_FILE);
         if path.is_file() {
             checksum.verify(&path)?;
         } else {
-            let url =
-                format!("{}/{repository}/resolve/{revision}/{WEIGHTS_FILE}", self.model_endpoint.trim_end_matches('/'));
+            let url = format!(
+                "{}/{repository}/resolve/{revision}/{WEIGHTS_FILE}",
+                self.model_endpoint.trim_end_matches('/')
+            );
             let downloaded = self.client.download(&url, checksum, &path, monitor);
-            downloaded.map_err(|error| with_manual_steps(error, vec![url], &folder, "HF_ENDPOINT"))?;
+            downloaded
+                .map_err(|error| with_manual_steps(error, vec![url], &folder, "HF_ENDPOINT"))?;
         }
         Ok(path)
     }
 }
 
-fn with_manual_steps(error: Error, urls: Vec<String>, folder: &Path, mirror_variable: &str) -> Error {
+fn with_manual_steps(
+    error: Error,
+    urls: Vec<String>,
+    folder: &Path,
+    mirror_variable: &str,
+) -> Error {
     if error.kind() == ErrorKind::Interrupted {
         return error;
     }
     let (folder, urls) = (folder.display(), urls.join("\n  "));
-    let cure = format!("Try again, set {mirror_variable} to a mirror, or fetch these yourself and put them in");
-    Error::new(error.kind(), format_args!("{error}\n{cure} {folder}:\n  {urls}"))
+    let cure = format!(
+        "Try again, set {mirror_variable} to a mirror, or fetch these yourself and put them in"
+    );
+    Error::new(
+        error.kind(),
+        format_args!("{error}\n{cure} {folder}:\n  {urls}"),
+    )
 }

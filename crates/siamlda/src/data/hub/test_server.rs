@@ -32,13 +32,19 @@ impl Server {
     /// Serves `file` at every path. Replies follow the script, whose last entry repeats.
     pub(super) fn start(file: &[u8], script: &[Reply]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server =
-            Self { address: listener.local_addr().unwrap(), requests: Arc::default(), is_closed: Arc::default() };
+        let server = Self {
+            address: listener.local_addr().unwrap(),
+            requests: Arc::default(),
+            is_closed: Arc::default(),
+        };
         let (file, script) = (file.to_vec(), script.to_vec());
         let (requests, is_closed) = (server.requests.clone(), server.is_closed.clone());
         thread::spawn(move || {
             let mut stalled = Vec::new();
-            let streams = listener.incoming().flatten().take_while(|_| !is_closed.load(Ordering::SeqCst));
+            let streams = listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !is_closed.load(Ordering::SeqCst));
             for (index, stream) in streams.enumerate() {
                 let reply = script[index.min(script.len() - 1)];
                 // The client hangs up early in some tests.
@@ -68,12 +74,31 @@ impl Drop for Server {
     }
 }
 
-fn answer(mut stream: &TcpStream, file: &[u8], reply: Reply, requests: &Mutex<Vec<String>>) -> io::Result<()> {
-    let head: Vec<_> = BufReader::new(stream).lines().map_while(Result::ok).take_while(|l| !l.is_empty()).collect();
-    let Some(target) = head.first().and_then(|line| line.split(' ').nth(1)) else { return Ok(()) };
-    let start: Option<usize> =
-        head.iter().find_map(|line| line.to_lowercase().strip_prefix("range: bytes=")?.strip_suffix('-')?.parse().ok());
-    requests.lock().unwrap().push(start.map_or(target.into(), |start| format!("{target} from {start}")));
+fn answer(
+    mut stream: &TcpStream,
+    file: &[u8],
+    reply: Reply,
+    requests: &Mutex<Vec<String>>,
+) -> io::Result<()> {
+    let head: Vec<_> = BufReader::new(stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|l| !l.is_empty())
+        .collect();
+    let Some(target) = head.first().and_then(|line| line.split(' ').nth(1)) else {
+        return Ok(());
+    };
+    let start: Option<usize> = head.iter().find_map(|line| {
+        line.to_lowercase()
+            .strip_prefix("range: bytes=")?
+            .strip_suffix('-')?
+            .parse()
+            .ok()
+    });
+    requests
+        .lock()
+        .unwrap()
+        .push(start.map_or(target.into(), |start| format!("{target} from {start}")));
 
     let (status, body) = match (reply, start) {
         (Reply::HangUp, _) => return Ok(()),
@@ -82,9 +107,15 @@ fn answer(mut stream: &TcpStream, file: &[u8], reply: Reply, requests: &Mutex<Ve
         (Reply::IgnoreRange, _) | (_, None) => ("200 OK".into(), file),
         (_, Some(start)) => ("206 Partial Content".into(), &file[start..]),
     };
-    write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len())?;
+    write!(
+        stream,
+        "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        body.len()
+    )?;
     match reply {
-        Reply::CutAfter(length) | Reply::StallAfter(length) => stream.write_all(&body[..length.min(body.len())]),
+        Reply::CutAfter(length) | Reply::StallAfter(length) => {
+            stream.write_all(&body[..length.min(body.len())])
+        }
         _ => stream.write_all(body),
     }
 }

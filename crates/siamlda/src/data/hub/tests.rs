@@ -15,10 +15,19 @@ use crate::{Event, Silent};
 // Test vectors from RFC 1321 and FIPS 180.
 const TEXT: &[u8] = b"abcdefghijklmnopqrstuvwxyz";
 const TEXT_MD5: Checksum = Md5("c3fcd3d76192e4007dfb496cca67e13b");
-const ABC_SHA256: Checksum = Sha256("ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+const ABC_SHA256: Checksum =
+    Sha256("ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
 
-const ONE_FILE: Dataset = Dataset { name: "toy", base_url: "", files: &[("a.gz", TEXT_MD5)], archive: None };
-const TWO_FILES: Dataset = Dataset { files: &[("a.gz", TEXT_MD5), ("b.gz", TEXT_MD5)], ..ONE_FILE };
+const ONE_FILE: Dataset = Dataset {
+    name: "toy",
+    base_url: "",
+    files: &[("a.gz", TEXT_MD5)],
+    archive: None,
+};
+const TWO_FILES: Dataset = Dataset {
+    files: &[("a.gz", TEXT_MD5), ("b.gz", TEXT_MD5)],
+    ..ONE_FILE
+};
 
 struct Setup {
     server: Server,
@@ -44,7 +53,9 @@ impl Setup {
 
     fn cached_files(&self) -> Vec<String> {
         let entries = fs::read_dir(self.folder()).unwrap();
-        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
@@ -58,9 +69,22 @@ impl Setup {
     }
 
     fn unpack(&self, archive: &[u8], monitor: &dyn Monitor) -> Result<PathBuf> {
-        let md5: String = md5::Md5::digest(archive).iter().map(|byte| format!("{byte:02x}")).collect();
-        let archive = Some(Archive { inner_folder: "inner", members: &["x.bin", "y.bin"] });
-        self.hub.dataset(&Dataset { files: &[("toy.tar.gz", Md5(&md5))], archive, ..ONE_FILE }, monitor)
+        let md5: String = md5::Md5::digest(archive)
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        let archive = Some(Archive {
+            inner_folder: "inner",
+            members: &["x.bin", "y.bin"],
+        });
+        self.hub.dataset(
+            &Dataset {
+                files: &[("toy.tar.gz", Md5(&md5))],
+                archive,
+                ..ONE_FILE
+            },
+            monitor,
+        )
     }
 }
 
@@ -73,22 +97,39 @@ struct Recorder {
 
 impl Monitor for Recorder {
     fn event(&self, event: Event<'_>) {
-        if let Event::Progress { task, done, total, .. } = event {
-            self.progress.lock().unwrap().push((task.into(), done, total));
+        if let Event::Progress {
+            task, done, total, ..
+        } = event
+        {
+            self.progress
+                .lock()
+                .unwrap()
+                .push((task.into(), done, total));
         }
     }
 
     fn should_stop(&self) -> bool {
-        self.stop_at.is_some_and(|name| self.progress.lock().unwrap().iter().any(|(task, ..)| task.starts_with(name)))
+        self.stop_at.is_some_and(|name| {
+            self.progress
+                .lock()
+                .unwrap()
+                .iter()
+                .any(|(task, ..)| task.starts_with(name))
+        })
     }
 }
 
 /// A gzipped tar archive whose files hold their own paths. A path that starts with `@` is a symbolic link.
 fn tar_gz(paths: &[&str]) -> Vec<u8> {
-    let mut builder = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    let mut builder = tar::Builder::new(flate2::write::GzEncoder::new(
+        Vec::new(),
+        flate2::Compression::fast(),
+    ));
     for path in paths {
         let mut header = tar::Header::new_gnu();
-        let (name, content) = path.strip_prefix('@').map_or((*path, *path), |link| (link, ""));
+        let (name, content) = path
+            .strip_prefix('@')
+            .map_or((*path, *path), |link| (link, ""));
         if content.is_empty() {
             header.set_entry_type(tar::EntryType::Symlink);
             header.set_link_name("elsewhere").unwrap();
@@ -105,7 +146,10 @@ fn tar_gz(paths: &[&str]) -> Vec<u8> {
 #[test]
 fn a_download_reports_progress_and_is_cached() {
     let (setup, recorder) = (Setup::new(TEXT, &[Honest]), Recorder::default());
-    assert_eq!(setup.hub.dataset(&ONE_FILE, &recorder).unwrap(), setup.folder());
+    assert_eq!(
+        setup.hub.dataset(&ONE_FILE, &recorder).unwrap(),
+        setup.folder()
+    );
     let progress = recorder.progress.into_inner().unwrap();
     assert_eq!(progress.first(), Some(&("downloading a.gz".into(), 0, 26)));
     assert_eq!(progress.last(), Some(&("downloading a.gz".into(), 26, 26)));
@@ -114,19 +158,31 @@ fn a_download_reports_progress_and_is_cached() {
 
 #[test]
 fn a_flaky_server_is_tried_again() {
-    let setup = Setup::new(TEXT, &[Status(503), HangUp, Status(429), Redirect("/moved"), Honest]);
-    assert_eq!(setup.requests_until_success(), ["/a.gz", "/a.gz", "/a.gz", "/a.gz", "/moved"]);
+    let setup = Setup::new(
+        TEXT,
+        &[Status(503), HangUp, Status(429), Redirect("/moved"), Honest],
+    );
+    assert_eq!(
+        setup.requests_until_success(),
+        ["/a.gz", "/a.gz", "/a.gz", "/a.gz", "/moved"]
+    );
 }
 
 #[test]
 fn a_cut_off_body_resumes_for_as_long_as_it_gets_further() {
     let requests = Setup::new(TEXT, &[CutAfter(5)]).requests_until_success();
-    assert_eq!(requests[1..], [5, 10, 15, 20, 25].map(|start| format!("/a.gz from {start}")));
+    assert_eq!(
+        requests[1..],
+        [5, 10, 15, 20, 25].map(|start| format!("/a.gz from {start}"))
+    );
 }
 
 #[test]
 fn a_server_without_ranges_starts_over() {
-    assert_eq!(Setup::new(TEXT, &[CutAfter(5), IgnoreRange]).requests_until_success(), ["/a.gz", "/a.gz from 5"]);
+    assert_eq!(
+        Setup::new(TEXT, &[CutAfter(5), IgnoreRange]).requests_until_success(),
+        ["/a.gz", "/a.gz from 5"]
+    );
     let requests = Setup::new(TEXT, &[CutAfter(5), Status(416), Honest]).requests_until_success();
     assert_eq!(requests, ["/a.gz", "/a.gz from 5", "/a.gz"]);
 }
@@ -135,21 +191,38 @@ fn a_server_without_ranges_starts_over() {
 fn a_stalled_body_times_out_and_resumes() {
     let mut setup = Setup::new(TEXT, &[StallAfter(7), Honest]);
     setup.hub.client = Client::new(None, Duration::from_secs(1), Duration::ZERO);
-    assert_eq!(setup.requests_until_success().last().unwrap(), "/a.gz from 7");
+    assert_eq!(
+        setup.requests_until_success().last().unwrap(),
+        "/a.gz from 7"
+    );
 }
 
 #[test]
 fn a_wrong_checksum_leaves_nothing_behind() {
     let setup = Setup::new(b"<html>Please log in</html>", &[Honest]);
-    let message = setup.hub.dataset(&ONE_FILE, &Silent).unwrap_err().to_string();
+    let message = setup
+        .hub
+        .dataset(&ONE_FILE, &Silent)
+        .unwrap_err()
+        .to_string();
     assert!(message.contains("not the published c3fcd3d7"), "{message}");
-    assert_eq!((setup.server.requests().len(), setup.cached_files().len()), (1, 0));
+    assert_eq!(
+        (setup.server.requests().len(), setup.cached_files().len()),
+        (1, 0)
+    );
 }
 
 #[test]
 fn a_missing_file_is_not_asked_for_twice() {
     let setup = Setup::new(TEXT, &[Status(404)]);
-    assert!(setup.hub.dataset(&ONE_FILE, &Silent).unwrap_err().to_string().contains("HTTP 404"));
+    assert!(
+        setup
+            .hub
+            .dataset(&ONE_FILE, &Silent)
+            .unwrap_err()
+            .to_string()
+            .contains("HTTP 404")
+    );
     assert_eq!(setup.server.requests().len(), 1);
 }
 
@@ -157,14 +230,23 @@ fn a_missing_file_is_not_asked_for_twice() {
 fn offline_the_error_says_which_files_to_put_where_and_they_are_used() {
     let setup = Setup::new(TEXT, &[HangUp]);
     let error = setup.hub.dataset(&TWO_FILES, &Silent).unwrap_err();
-    let steps =
-        format!("put them in {}:\n  {url}/a.gz\n  {url}/b.gz", setup.folder().display(), url = setup.server.url());
-    assert!(error.kind() == ErrorKind::Io && error.to_string().ends_with(&steps), "{error}");
+    let steps = format!(
+        "put them in {}:\n  {url}/a.gz\n  {url}/b.gz",
+        setup.folder().display(),
+        url = setup.server.url()
+    );
+    assert!(
+        error.kind() == ErrorKind::Io && error.to_string().ends_with(&steps),
+        "{error}"
+    );
 
     for name in ["a.gz", "b.gz"] {
         files::write(&setup.folder().join(name), "compressed in another way").unwrap();
     }
-    assert_eq!(setup.hub.dataset(&TWO_FILES, &Silent).unwrap(), setup.folder());
+    assert_eq!(
+        setup.hub.dataset(&TWO_FILES, &Silent).unwrap(),
+        setup.folder()
+    );
     assert_eq!(setup.server.requests().len(), ATTEMPTS as usize);
 }
 
@@ -179,10 +261,20 @@ fn only_missing_files_come_from_a_mirror_with_a_folder_for_each_data_set() {
 
 #[test]
 fn requests_go_through_the_proxy() {
-    let (mut setup, proxy) = (Setup::new(TEXT, &[Honest]), Server::start(b"", &[Status(403)]));
+    let (mut setup, proxy) = (
+        Setup::new(TEXT, &[Honest]),
+        Server::start(b"", &[Status(403)]),
+    );
     let address = ureq::Proxy::new(&proxy.url()).unwrap();
     setup.hub.client = Client::new(Some(address), Duration::from_secs(20), Duration::ZERO);
-    assert!(setup.hub.dataset(&ONE_FILE, &Silent).unwrap_err().to_string().contains("403"));
+    assert!(
+        setup
+            .hub
+            .dataset(&ONE_FILE, &Silent)
+            .unwrap_err()
+            .to_string()
+            .contains("403")
+    );
     assert!(setup.server.requests().is_empty() && !proxy.requests().is_empty());
 }
 
@@ -191,8 +283,15 @@ fn a_failed_tls_handshake_is_an_error() {
     let mut setup = Setup::new(TEXT, &[HangUp]);
     setup.hub.data_mirror = Some(setup.server.url().replace("http", "https"));
     setup.hub.client = Client::new(None, Duration::from_millis(200), Duration::ZERO);
-    let message = setup.hub.dataset(&ONE_FILE, &Silent).unwrap_err().to_string();
-    assert!(message.starts_with("cannot download https://127.0.0.1"), "{message}");
+    let message = setup
+        .hub
+        .dataset(&ONE_FILE, &Silent)
+        .unwrap_err()
+        .to_string();
+    assert!(
+        message.starts_with("cannot download https://127.0.0.1"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -200,21 +299,40 @@ fn stopping_leaves_no_partial_file() {
     let archive = tar_gz(&["x.bin", "y.bin"]);
     for (task, left) in [("downloading", &[][..]), ("unpacking", &["toy.tar.gz"])] {
         let setup = Setup::new(&archive, &[Honest]);
-        let error = setup.unpack(&archive, &Recorder { stop_at: Some(task), ..Recorder::default() }).unwrap_err();
-        assert_eq!((error.kind(), error.to_string().as_str()), (ErrorKind::Interrupted, "interrupted"));
+        let error = setup
+            .unpack(
+                &archive,
+                &Recorder {
+                    stop_at: Some(task),
+                    ..Recorder::default()
+                },
+            )
+            .unwrap_err();
+        assert_eq!(
+            (error.kind(), error.to_string().as_str()),
+            (ErrorKind::Interrupted, "interrupted")
+        );
         assert_eq!(setup.cached_files(), left);
     }
 }
 
 #[test]
 fn an_archive_gives_only_the_needed_files_and_only_inside_the_folder() {
-    let archive = tar_gz(&["inner/unlabelled.bin", "@inner/x.bin", "inner/x.bin", "../y.bin"]);
+    let archive = tar_gz(&[
+        "inner/unlabelled.bin",
+        "@inner/x.bin",
+        "inner/x.bin",
+        "../y.bin",
+    ]);
     let setup = Setup::new(&archive, &[Honest]);
     for _ in 0..2 {
         assert_eq!(setup.unpack(&archive, &Silent).unwrap(), setup.folder());
     }
     assert_eq!(setup.cached_files(), ["x.bin", "y.bin"]);
-    assert_eq!(fs::read(setup.folder().join("x.bin")).unwrap(), b"inner/x.bin");
+    assert_eq!(
+        fs::read(setup.folder().join("x.bin")).unwrap(),
+        b"inner/x.bin"
+    );
     assert!(!setup.cache.path().join("y.bin").exists());
     assert_eq!(setup.server.requests(), ["/toy.tar.gz"]);
 }
@@ -222,15 +340,27 @@ fn an_archive_gives_only_the_needed_files_and_only_inside_the_folder() {
 #[test]
 fn an_archive_without_a_needed_file_is_an_error() {
     let archive = tar_gz(&["inner/x.bin"]);
-    let message = Setup::new(&archive, &[Honest]).unpack(&archive, &Silent).unwrap_err().to_string();
+    let message = Setup::new(&archive, &[Honest])
+        .unpack(&archive, &Silent)
+        .unwrap_err()
+        .to_string();
     assert!(message.contains("toy.tar.gz: lacks y.bin"), "{message}");
 }
 
 #[test]
 fn an_archive_put_there_by_hand_is_checked_used_and_kept() {
-    let (archive, setup) = (tar_gz(&["inner/x.bin", "inner/y.bin"]), Setup::new(b"", &[HangUp]));
+    let (archive, setup) = (
+        tar_gz(&["inner/x.bin", "inner/y.bin"]),
+        Setup::new(b"", &[HangUp]),
+    );
     files::write(&setup.folder().join("toy.tar.gz"), &archive[..40]).unwrap();
-    assert!(setup.unpack(&archive, &Silent).unwrap_err().to_string().contains("delete the file"));
+    assert!(
+        setup
+            .unpack(&archive, &Silent)
+            .unwrap_err()
+            .to_string()
+            .contains("delete the file")
+    );
     files::write(&setup.folder().join("toy.tar.gz"), &archive).unwrap();
     setup.unpack(&archive, &Silent).unwrap();
     assert_eq!(setup.cached_files(), ["toy.tar.gz", "x.bin", "y.bin"]);
@@ -243,23 +373,46 @@ fn an_archive_unpacked_by_hand_is_used() {
     for name in ["inner/x.bin", "inner/y.bin"] {
         files::write(&setup.folder().join(name), TEXT).unwrap();
     }
-    assert_eq!(setup.unpack(b"", &Silent).unwrap(), setup.folder().join("inner"));
+    assert_eq!(
+        setup.unpack(b"", &Silent).unwrap(),
+        setup.folder().join("inner")
+    );
 }
 
 #[test]
 fn weights_come_from_a_pinned_revision_and_are_checked_on_every_use() {
     let setup = Setup::new(b"abc", &[Honest]);
-    let model = Pretrained { repository: "maker/net", revision: "0123", checksum: ABC_SHA256 };
+    let model = Pretrained {
+        repository: "maker/net",
+        revision: "0123",
+        checksum: ABC_SHA256,
+    };
     let path = setup.hub.weights(&model, &Silent).unwrap();
-    assert_eq!(path, setup.cache.path().join("models/net/model.safetensors"));
+    assert_eq!(
+        path,
+        setup.cache.path().join("models/net/model.safetensors")
+    );
     assert_eq!(setup.hub.weights(&model, &Silent).unwrap(), path);
     files::write(&path, "ab").unwrap();
-    assert!(setup.hub.weights(&model, &Silent).unwrap_err().to_string().contains("its SHA-256 checksum is"));
-    assert_eq!(setup.server.requests(), ["/maker/net/resolve/0123/model.safetensors"]);
+    assert!(
+        setup
+            .hub
+            .weights(&model, &Silent)
+            .unwrap_err()
+            .to_string()
+            .contains("its SHA-256 checksum is")
+    );
+    assert_eq!(
+        setup.server.requests(),
+        ["/maker/net/resolve/0123/model.safetensors"]
+    );
 }
 
 #[test]
 fn an_unknown_name_lists_the_known_ones() {
     let message = dataset("cifar", &Silent).unwrap_err().to_string();
-    assert!(message.contains("mnist, fashion-mnist, cifar10, stl10"), "{message}");
+    assert!(
+        message.contains("mnist, fashion-mnist, cifar10, stl10"),
+        "{message}"
+    );
 }

@@ -15,30 +15,47 @@ const FORMATS: &str = "PNG, JPEG, TIFF, WebP, BMP or PNM";
 
 /// Runs another library's parser, which may panic on a damaged file.
 pub(crate) fn catch_panic<T>(parse: impl FnOnce() -> Result<T>) -> Result<T> {
-    panic::catch_unwind(AssertUnwindSafe(parse)).unwrap_or_else(|_| Err(damaged("its decoder gave up")))
+    panic::catch_unwind(AssertUnwindSafe(parse))
+        .unwrap_or_else(|_| Err(damaged("its decoder gave up")))
 }
 
 /// Whether a file that starts so is surely an image. BMP and PNM start with two letters, as a text might.
 pub(crate) fn has_image_signature(start: &[u8]) -> bool {
     tiff::is_tiff(start)
-        || matches!(::image::guess_format(start), Ok(ImageFormat::Png | ImageFormat::Jpeg | ImageFormat::WebP))
+        || matches!(
+            ::image::guess_format(start),
+            Ok(ImageFormat::Png | ImageFormat::Jpeg | ImageFormat::WebP)
+        )
 }
 
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::invalid(format_args!("is damaged or cut off ({}); copy or export it again", cause.to_string().trim()))
+    Error::invalid(format_args!(
+        "is damaged or cut off ({}); copy or export it again",
+        cause.to_string().trim()
+    ))
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
-    ensure!(!bytes.is_empty(), "is an empty file; copy or export it again");
+    ensure!(
+        !bytes.is_empty(),
+        "is an empty file; copy or export it again"
+    );
     if tiff::is_tiff(bytes) {
         return tiff::decode(bytes);
     }
-    let format = ::image::guess_format(bytes).map_err(|_| Error::invalid(format_args!("is not a {FORMATS} image")))?;
+    let format = ::image::guess_format(bytes)
+        .map_err(|_| Error::invalid(format_args!("is not a {FORMATS} image")))?;
     match format {
-        ImageFormat::Jpeg if !jpeg_is_complete(bytes) => return Err(damaged("the JPEG has no end marker")),
+        ImageFormat::Jpeg if !jpeg_is_complete(bytes) => {
+            return Err(damaged("the JPEG has no end marker"));
+        }
         ImageFormat::Png => check_png_header(bytes)?,
         ImageFormat::Jpeg | ImageFormat::WebP | ImageFormat::Bmp | ImageFormat::Pnm => {}
-        other => return Err(Error::invalid(format_args!("is in the {other:?} format; convert it to {FORMATS}"))),
+        other => {
+            return Err(Error::invalid(format_args!(
+                "is in the {other:?} format; convert it to {FORMATS}"
+            )));
+        }
     }
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     let mut limits = Limits::default();
@@ -59,10 +76,19 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
     upright(height, width, channels, pixels, orientation)
 }
 
-fn read_pixels(decoder: impl ImageDecoder, colour: ColorType, count: usize) -> ::image::ImageResult<Pixels> {
-    fn read<T: bytemuck::Pod>(decoder: impl ImageDecoder, count: usize) -> ::image::ImageResult<Vec<T>> {
+fn read_pixels(
+    decoder: impl ImageDecoder,
+    colour: ColorType,
+    count: usize,
+) -> ::image::ImageResult<Pixels> {
+    fn read<T: bytemuck::Pod>(
+        decoder: impl ImageDecoder,
+        count: usize,
+    ) -> ::image::ImageResult<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
-        decoder.read_image(bytemuck::cast_slice_mut(&mut values)).map(|()| values)
+        decoder
+            .read_image(bytemuck::cast_slice_mut(&mut values))
+            .map(|()| values)
     }
     match colour.bytes_per_pixel() / colour.channel_count() {
         1 => read(decoder, count).map(Pixels::U8),
@@ -73,10 +99,13 @@ fn read_pixels(decoder: impl ImageDecoder, colour: ColorType, count: usize) -> :
 
 fn explain(error: ImageError) -> Error {
     match error {
-        ImageError::Unsupported(cause) => Error::invalid(format_args!("{cause}; convert it to PNG")),
-        ImageError::Limits(_) => {
-            Error::invalid(format_args!("needs more than the limit of {} GiB to decode", MAX_FILE_BYTES >> 30))
+        ImageError::Unsupported(cause) => {
+            Error::invalid(format_args!("{cause}; convert it to PNG"))
         }
+        ImageError::Limits(_) => Error::invalid(format_args!(
+            "needs more than the limit of {} GiB to decode",
+            MAX_FILE_BYTES >> 30
+        )),
         other => damaged(other),
     }
 }
@@ -84,7 +113,11 @@ fn explain(error: ImageError) -> Error {
 /// States the limit on pixels even when nothing follows the header.
 fn check_png_header(bytes: &[u8]) -> Result<()> {
     if let [_, _, _, [b'I', b'H', b'D', b'R'], width, height, ..] = bytes.as_chunks::<4>().0 {
-        check_shape(u32::from_be_bytes(*height) as usize, u32::from_be_bytes(*width) as usize, 1)?;
+        check_shape(
+            u32::from_be_bytes(*height) as usize,
+            u32::from_be_bytes(*width) as usize,
+            1,
+        )?;
     }
     Ok(())
 }
@@ -99,16 +132,27 @@ fn jpeg_is_complete(bytes: &[u8]) -> bool {
         match bytes.get(position..position + 4) {
             None => return false,
             Some([0xff, START_OF_SCAN, ..]) => {
-                return bytes[position..].windows(2).rev().any(|pair| pair == b"\xff\xd9");
+                return bytes[position..]
+                    .windows(2)
+                    .rev()
+                    .any(|pair| pair == b"\xff\xd9");
             }
-            Some(&[0xff, 0xc0..=0xfe, high, low]) => position += 2 + usize::from(u16::from_be_bytes([high, low])),
+            Some(&[0xff, 0xc0..=0xfe, high, low]) => {
+                position += 2 + usize::from(u16::from_be_bytes([high, low]))
+            }
             Some(_) => position += 1,
         }
     }
 }
 
 /// Undoes an EXIF or TIFF orientation, numbered 1 to 8.
-pub(super) fn upright(height: usize, width: usize, channels: usize, pixels: Pixels, orientation: u8) -> Result<Image> {
+pub(super) fn upright(
+    height: usize,
+    width: usize,
+    channels: usize,
+    pixels: Pixels,
+    orientation: u8,
+) -> Result<Image> {
     if !(2..=8).contains(&orientation) {
         return Image::new(height, width, channels, pixels);
     }
@@ -121,7 +165,15 @@ pub(super) fn upright(height: usize, width: usize, channels: usize, pixels: Pixe
         first += (height - 1) * width * channels;
         down = -down;
     }
-    let (height, width, strides) =
-        if orientation >= 5 { (width, height, [across, down, 1]) } else { (height, width, [down, across, 1]) };
-    Image::new(height, width, channels, pixels.gather([height, width, channels], first, strides))
+    let (height, width, strides) = if orientation >= 5 {
+        (width, height, [across, down, 1])
+    } else {
+        (height, width, [down, across, 1])
+    };
+    Image::new(
+        height,
+        width,
+        channels,
+        pixels.gather([height, width, channels], first, strides),
+    )
 }

@@ -11,13 +11,19 @@ pub(super) const MAX_FILE_BYTES: u64 = 2 << 30;
 
 /// The number of values in an image of this shape, if that is within the limits.
 pub(crate) fn check_shape(height: usize, width: usize, channels: usize) -> Result<usize> {
-    ensure!(height > 0 && width > 0 && channels > 0, "an image of {height}×{width}×{channels} values is empty");
+    ensure!(
+        height > 0 && width > 0 && channels > 0,
+        "an image of {height}×{width}×{channels} values is empty"
+    );
     let pixels = height.saturating_mul(width);
     ensure!(
         pixels <= MAX_PIXELS,
         "{height}×{width} pixels is over the limit of {MAX_PIXELS} an image; shrink it or cut it into tiles"
     );
-    ensure!(channels <= MAX_CHANNELS, "{channels} channels or features is over the limit of {MAX_CHANNELS}");
+    ensure!(
+        channels <= MAX_CHANNELS,
+        "{channels} channels or features is over the limit of {MAX_CHANNELS}"
+    );
     let values = pixels.saturating_mul(channels);
     ensure!(
         values <= MAX_VALUES,
@@ -27,6 +33,10 @@ pub(crate) fn check_shape(height: usize, width: usize, channels: usize) -> Resul
 }
 
 pub(super) fn check_file_size(bytes: u64) -> Result<()> {
-    ensure!(bytes <= MAX_FILE_BYTES, "is over the limit of {} GiB an image file; shrink it", MAX_FILE_BYTES >> 30);
+    ensure!(
+        bytes <= MAX_FILE_BYTES,
+        "is over the limit of {} GiB an image file; shrink it",
+        MAX_FILE_BYTES >> 30
+    );
     Ok(())
 }

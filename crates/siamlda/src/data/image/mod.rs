@@ -45,12 +45,22 @@ impl Image {
     }
 
     /// A 16-bit image. No channel is taken as alpha.
-    pub fn from_u16(height: usize, width: usize, channels: usize, values: Vec<u16>) -> Result<Self> {
+    pub fn from_u16(
+        height: usize,
+        width: usize,
+        channels: usize,
+        values: Vec<u16>,
+    ) -> Result<Self> {
         Self::new(height, width, channels, Pixels::U16(values))
     }
 
     /// An image of finite floats on any scale, or a feature vector if `height` and `width` are 1.
-    pub fn from_f32(height: usize, width: usize, channels: usize, values: Vec<f32>) -> Result<Self> {
+    pub fn from_f32(
+        height: usize,
+        width: usize,
+        channels: usize,
+        values: Vec<f32>,
+    ) -> Result<Self> {
         Self::new(height, width, channels, Pixels::F32(values))
     }
 
@@ -60,7 +70,10 @@ impl Image {
     /// channels.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let size = path.metadata().map_err(|cause| Error::io(path, cause))?.len();
+        let size = path
+            .metadata()
+            .map_err(|cause| Error::io(path, cause))?
+            .len();
         limits::check_file_size(size).map_err(|error| error.about(path.display()))?;
         Self::decode(&files::read(path)?).map_err(|error| error.about(path.display()))
     }
@@ -80,14 +93,30 @@ impl Image {
         self.channels
     }
 
-    pub(crate) fn new(height: usize, width: usize, channels: usize, pixels: Pixels) -> Result<Self> {
+    pub(crate) fn new(
+        height: usize,
+        width: usize,
+        channels: usize,
+        pixels: Pixels,
+    ) -> Result<Self> {
         let (needed, given) = (check_shape(height, width, channels)?, pixels.len());
-        ensure!(given == needed, "an image of {height}×{width}×{channels} needs {needed} values, but has {given}");
+        ensure!(
+            given == needed,
+            "an image of {height}×{width}×{channels} needs {needed} values, but has {given}"
+        );
         if let Pixels::F32(values) = &pixels {
             let count = values.iter().filter(|value| !value.is_finite()).count();
-            ensure!(count == 0, "{count} of its values are NaN or infinite; replace them with numbers");
+            ensure!(
+                count == 0,
+                "{count} of its values are NaN or infinite; replace them with numbers"
+            );
         }
-        Ok(Self { height, width, channels, pixels: Arc::new(pixels) })
+        Ok(Self {
+            height,
+            width,
+            channels,
+            pixels: Arc::new(pixels),
+        })
     }
 
     /// Decodes the bytes of an image file. The caller adds the file's name to an error.
@@ -116,20 +145,38 @@ impl Image {
 
     /// The same height and width with other content, which the caller has sized.
     fn with_pixels(&self, channels: usize, pixels: Pixels) -> Self {
-        Self { height: self.height, width: self.width, channels, pixels: Arc::new(pixels) }
+        Self {
+            height: self.height,
+            width: self.width,
+            channels,
+            pixels: Arc::new(pixels),
+        }
     }
 }
 
 impl fmt::Debug for Image {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Image({}×{}×{}, {})", self.height, self.width, self.channels, self.depth())
+        write!(
+            formatter,
+            "Image({}×{}×{}, {})",
+            self.height,
+            self.width,
+            self.channels,
+            self.depth()
+        )
     }
 }
 
 /// The first 64 bits of SHA-256, which unlike the standard library's hash is the same in every release.
 pub(crate) fn stable_hash(parts: &[&[u8]]) -> u64 {
-    let digest = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part)).finalize();
-    digest.iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte))
+    let digest = parts
+        .iter()
+        .fold(Sha256::new(), |hash, part| hash.chain_update(part))
+        .finalize();
+    digest
+        .iter()
+        .take(8)
+        .fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 /// Flips images left to right, in place.

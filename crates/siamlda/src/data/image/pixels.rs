@@ -132,8 +132,11 @@ impl Pixels {
     /// The least and the greatest value, divided by the type's white.
     pub(crate) fn extent(&self) -> [f32; 2] {
         let widen = |[low, high]: [f32; 2], value: f32| [low.min(value), high.max(value)];
-        with_values!(self, |values| values.iter().map(|value| value.get()).fold([f32::MAX, f32::MIN], widen))
-            .map(|value| value / self.depth().white())
+        with_values!(self, |values| values
+            .iter()
+            .map(|value| value.get())
+            .fold([f32::MAX, f32::MIN], widen))
+        .map(|value| value / self.depth().white())
     }
 
     /// Puts values into channels-last order. Value (row, column, channel) is at `first` plus its steps by `strides`.
@@ -143,7 +146,10 @@ impl Pixels {
 
     /// `offset + gain × value` as another type, where both types count from 0 to their white.
     pub(super) fn rescale(&self, depth: Depth, gain: f32, offset: f32) -> Self {
-        let (gain, offset) = (gain * depth.white() / self.depth().white(), offset * depth.white());
+        let (gain, offset) = (
+            gain * depth.white() / self.depth().white(),
+            offset * depth.white(),
+        );
         with_values!(self, |values| {
             let scaled = values.iter().map(|value| value.get() * gain + offset);
             match depth {
@@ -155,7 +161,12 @@ impl Pixels {
     }
 
     /// Makes each pixel of `from` values into one of `to` values. `convert` also gets the type's white.
-    pub(super) fn map_pixels(&self, from: usize, to: usize, convert: impl Fn(&[f32], f32, &mut [f32])) -> Self {
+    pub(super) fn map_pixels(
+        &self,
+        from: usize,
+        to: usize,
+        convert: impl Fn(&[f32], f32, &mut [f32]),
+    ) -> Self {
         map_values!(self, |values| map_pixels(values, from, to, &convert))
     }
 
@@ -164,27 +175,45 @@ impl Pixels {
         self.map_pixels(channels, channels - 1, |pixel, white, out| {
             let alpha = (pixel[channels - 1] / white).clamp(0.0, 1.0);
             let weight = if premultiplied { 1.0 } else { alpha };
-            out.iter_mut().zip(pixel).for_each(|(out, value)| *out = value * weight + white * (1.0 - alpha));
+            out.iter_mut()
+                .zip(pixel)
+                .for_each(|(out, value)| *out = value * weight + white * (1.0 - alpha));
         })
     }
 }
 
-fn gather<T: Copy>(values: &[T], [height, width, channels]: [usize; 3], first: usize, strides: [isize; 3]) -> Vec<T> {
+fn gather<T: Copy>(
+    values: &[T],
+    [height, width, channels]: [usize; 3],
+    first: usize,
+    strides: [isize; 3],
+) -> Vec<T> {
     let mut out = Vec::with_capacity(height * width * channels);
     for row in 0..height as isize {
         for column in 0..width as isize {
             let pixel = first as isize + row * strides[0] + column * strides[1];
-            out.extend((0..channels as isize).map(|channel| values[(pixel + channel * strides[2]) as usize]));
+            out.extend(
+                (0..channels as isize)
+                    .map(|channel| values[(pixel + channel * strides[2]) as usize]),
+            );
         }
     }
     out
 }
 
-fn map_pixels<T: Sample>(values: &[T], from: usize, to: usize, convert: &impl Fn(&[f32], f32, &mut [f32])) -> Vec<T> {
+fn map_pixels<T: Sample>(
+    values: &[T],
+    from: usize,
+    to: usize,
+    convert: &impl Fn(&[f32], f32, &mut [f32]),
+) -> Vec<T> {
     let (mut before, mut after) = (vec![0.0; from], vec![0.0; to]);
     let mut out = Vec::with_capacity(values.len() / from * to);
     for pixel in values.chunks_exact(from) {
-        before.iter_mut().zip(pixel).for_each(|(slot, value)| *slot = value.get());
+        before
+            .iter_mut()
+            .zip(pixel)
+            .for_each(|(slot, value)| *slot = value.get());
         convert(&before, T::WHITE, &mut after);
         out.extend(after.iter().map(|&value| T::nearest(value)));
     }

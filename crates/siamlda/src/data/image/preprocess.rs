@@ -45,7 +45,16 @@ impl Preprocess {
     /// Stretches 8-bit images and scales them to 0..1.
     pub(crate) fn unit(height: usize, width: usize, channels: usize) -> Self {
         let (mean, std) = (vec![0.0; channels], vec![1.0; channels]);
-        Self { height, width, channels, depth: Depth::U8, range: [0.0, 1.0], mean, std, resize: Resize::Stretch }
+        Self {
+            height,
+            width,
+            channels,
+            depth: Depth::U8,
+            range: [0.0, 1.0],
+            mean,
+            std,
+            resize: Resize::Stretch,
+        }
     }
 
     /// The number of values that [`Self::apply`] writes.
@@ -58,13 +67,22 @@ impl Preprocess {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        let Self { height, width, channels, range: [low, high], .. } = *self;
+        let Self {
+            height,
+            width,
+            channels,
+            range: [low, high],
+            ..
+        } = *self;
         ensure!(
-            [height, width].iter().all(|side| (1..=MAX_SIDE).contains(side)),
+            [height, width]
+                .iter()
+                .all(|side| (1..=MAX_SIDE).contains(side)),
             "the input size is {height}×{width}, but each side must be from 1 to {MAX_SIDE}"
         );
         ensure!(
-            (1..=MAX_CHANNELS).contains(&channels) && (height * width).saturating_mul(channels) <= MAX_VALUES,
+            (1..=MAX_CHANNELS).contains(&channels)
+                && (height * width).saturating_mul(channels) <= MAX_VALUES,
             "an input of {height}×{width}×{channels} is outside the limits of 1 to {MAX_CHANNELS} channels and \
              {MAX_VALUES} values"
         );
@@ -72,7 +90,10 @@ impl Preprocess {
             !self.is_vectors() || (height, width, self.depth) == (1, 1, Depth::F32),
             "feature vectors must be one pixel of floats"
         );
-        ensure!(low < high && (high - low).is_normal(), "the range of values, {low} to {high}, is empty or not finite");
+        ensure!(
+            low < high && (high - low).is_normal(),
+            "the range of values, {low} to {high}, is empty or not finite"
+        );
         ensure!(
             self.mean.len() == channels && self.std.len() == channels,
             "the preprocessing needs a mean and a standard deviation for each of its {channels} channels"
@@ -81,7 +102,10 @@ impl Preprocess {
             let (centre, scale) = self.centre_and_scale(channel);
             centre.is_finite() && scale.is_finite() && scale > 0.0
         };
-        ensure!((0..channels).all(usable), "the preprocessing needs finite means and positive standard deviations");
+        ensure!(
+            (0..channels).all(usable),
+            "the preprocessing needs finite means and positive standard deviations"
+        );
         Ok(())
     }
 
@@ -101,7 +125,8 @@ impl Preprocess {
 
     /// Writes the network's input for `image`, channels last.
     pub(crate) fn apply(&self, image: &Image, out: &mut [f32]) -> Result<()> {
-        self.normaliser().apply(self.conform(image)?.pixels().as_bytes(), out)
+        self.normaliser()
+            .apply(self.conform(image)?.pixels().as_bytes(), out)
     }
 
     /// Gives `image` the depth, channels and size of the training images.
@@ -115,14 +140,22 @@ impl Preprocess {
             );
             return Ok(image.clone());
         }
-        ensure!(!image.is_vector(), "is {}, but the model takes images", describe(image));
+        ensure!(
+            !image.is_vector(),
+            "is {}, but the model takes images",
+            describe(image)
+        );
         let image = self.convert_depth(image)?;
         let image = match (image.channels, self.channels) {
             // Grey becomes colour after the resize, which then has a third of the work.
             (have, want) if have == want || (have, want) == (1, 3) => image,
             (3, 1) => image.with_pixels(1, image.pixels.map_pixels(3, 1, luma)),
             (have, want) => {
-                let cure = if have == want + 1 { "; if the last one is alpha, remove it" } else { "" };
+                let cure = if have == want + 1 {
+                    "; if the last one is alpha, remove it"
+                } else {
+                    ""
+                };
                 return Err(crate::Error::invalid(format_args!(
                     "has {have} channels, but the model takes {want}{cure}"
                 )));
@@ -136,20 +169,36 @@ impl Preprocess {
         if image.channels == self.channels {
             return Ok(image);
         }
-        Ok(image.with_pixels(3, image.pixels.gather([self.height, self.width, 3], 0, [self.width as isize, 1, 0])))
+        Ok(image.with_pixels(
+            3,
+            image
+                .pixels
+                .gather([self.height, self.width, 3], 0, [self.width as isize, 1, 0]),
+        ))
     }
 
     pub(crate) fn normaliser(&self) -> Normaliser {
-        let row = (0..self.width * self.channels).map(|index| self.centre_and_scale(index % self.channels));
+        let row = (0..self.width * self.channels)
+            .map(|index| self.centre_and_scale(index % self.channels));
         let (centre, scale) = row.unzip();
-        Normaliser { depth: self.depth, len: self.len(), centre, scale }
+        Normaliser {
+            depth: self.depth,
+            len: self.len(),
+            centre,
+            scale,
+        }
     }
 
     /// The range, mean and deviation as one step from a stored value: (value − centre) × scale.
     fn centre_and_scale(&self, channel: usize) -> (f32, f32) {
-        let [low, high] = self.range.map(|end| f64::from(end) * f64::from(self.depth.white()));
+        let [low, high] = self
+            .range
+            .map(|end| f64::from(end) * f64::from(self.depth.white()));
         let centre = low + f64::from(self.mean[channel]) * (high - low);
-        (centre as f32, (1.0 / ((high - low) * f64::from(self.std[channel]))) as f32)
+        (
+            centre as f32,
+            (1.0 / ((high - low) * f64::from(self.std[channel]))) as f32,
+        )
     }
 
     fn convert_depth(&self, image: &Image) -> Result<Image> {
@@ -183,7 +232,8 @@ impl Preprocess {
                 Pixels::U8(_) => within_unit(low, high) && span >= 0.25,
                 // A camera's 12 bits stay below a sixteenth of white. A dark copy of 8 bits is in multiples of 257.
                 Pixels::U16(values) => {
-                    within_unit(low, high) && (greatest > high / 16.0 || values.iter().all(|value| value % 257 == 0))
+                    within_unit(low, high)
+                        && (greatest > high / 16.0 || values.iter().all(|value| value % 257 == 0))
                 }
             }
     }
@@ -212,7 +262,12 @@ pub(crate) struct Normaliser {
 
 impl Normaliser {
     pub(crate) fn apply(&self, conformed: &[u8], out: &mut [f32]) -> Result<()> {
-        ensure!(out.len() == self.len, "an input has {} values, but there is room for {}", self.len, out.len());
+        ensure!(
+            out.len() == self.len,
+            "an input has {} values, but there is room for {}",
+            self.len,
+            out.len()
+        );
         match self.depth {
             Depth::U8 => self.rows(conformed, out, |bytes| u8::from_ne_bytes(bytes).get()),
             Depth::U16 => self.rows(conformed, out, |bytes| u16::from_ne_bytes(bytes).get()),
@@ -221,10 +276,22 @@ impl Normaliser {
         Ok(())
     }
 
-    fn rows<const BYTES: usize>(&self, conformed: &[u8], out: &mut [f32], read: impl Fn([u8; BYTES]) -> f32) {
+    fn rows<const BYTES: usize>(
+        &self,
+        conformed: &[u8],
+        out: &mut [f32],
+        read: impl Fn([u8; BYTES]) -> f32,
+    ) {
         let row_len = self.centre.len();
-        for (row, out) in conformed.as_chunks().0.chunks_exact(row_len).zip(out.chunks_exact_mut(row_len)) {
-            for (((out, &value), centre), scale) in out.iter_mut().zip(row).zip(&self.centre).zip(&self.scale) {
+        for (row, out) in conformed
+            .as_chunks()
+            .0
+            .chunks_exact(row_len)
+            .zip(out.chunks_exact_mut(row_len))
+        {
+            for (((out, &value), centre), scale) in
+                out.iter_mut().zip(row).zip(&self.centre).zip(&self.scale)
+            {
                 *out = (read(value) - centre) * scale;
             }
         }

@@ -19,59 +19,106 @@ impl Image {
             return Ok(self.clone());
         }
         let pixels = match self.pixels() {
-            Pixels::U8(values) if channels == 3 => Pixels::U8(resize::<U8x3, _>(values, from, to, 3)?),
+            Pixels::U8(values) if channels == 3 => {
+                Pixels::U8(resize::<U8x3, _>(values, from, to, 3)?)
+            }
             Pixels::U8(values) => Pixels::U8(resize_planes::<U8, _>(values, from, to, channels)?),
-            Pixels::U16(values) => Pixels::U16(resize_planes::<U16, _>(values, from, to, channels)?),
-            Pixels::F32(values) => Pixels::F32(resize_planes::<F32, _>(values, from, to, channels)?),
+            Pixels::U16(values) => {
+                Pixels::U16(resize_planes::<U16, _>(values, from, to, channels)?)
+            }
+            Pixels::F32(values) => {
+                Pixels::F32(resize_planes::<F32, _>(values, from, to, channels)?)
+            }
         };
-        Ok(Self { height: to.0, width: to.1, channels, pixels: Arc::new(pixels) })
+        Ok(Self {
+            height: to.0,
+            width: to.1,
+            channels,
+            pixels: Arc::new(pixels),
+        })
     }
 
     /// As large as fits in `frame` with the same proportions.
     pub(super) fn fitted(&self, frame: Size) -> Result<Self> {
-        let scale = f64::min(frame.0 as f64 / self.height as f64, frame.1 as f64 / self.width as f64);
-        let scaled = |side: usize, most: usize| ((side as f64 * scale).round() as usize).clamp(1, most);
+        let scale = f64::min(
+            frame.0 as f64 / self.height as f64,
+            frame.1 as f64 / self.width as f64,
+        );
+        let scaled =
+            |side: usize, most: usize| ((side as f64 * scale).round() as usize).clamp(1, most);
         self.stretched((scaled(self.height, frame.0), scaled(self.width, frame.1)))
     }
 
     /// Centred in a `frame` that is no smaller, filled with a value on the scale where white is 1.
     pub(super) fn padded(&self, frame: Size, fill: f32) -> Self {
         let pixels = map_values!(self.pixels(), |values| pad(values, self, frame, fill));
-        Self { height: frame.0, width: frame.1, channels: self.channels, pixels: Arc::new(pixels) }
+        Self {
+            height: frame.0,
+            width: frame.1,
+            channels: self.channels,
+            pixels: Arc::new(pixels),
+        }
     }
 }
 
 fn pad<T: Sample>(values: &[T], image: &Image, (height, width): Size, fill: f32) -> Vec<T> {
     let mut out = vec![T::nearest(fill * T::WHITE); height * width * image.channels];
     let (top, left) = ((height - image.height) / 2, (width - image.width) / 2);
-    for (index, row) in values.chunks_exact(image.width * image.channels).enumerate() {
+    for (index, row) in values
+        .chunks_exact(image.width * image.channels)
+        .enumerate()
+    {
         out[((top + index) * width + left) * image.channels..][..row.len()].copy_from_slice(row);
     }
     out
 }
 
-fn resize_planes<P: PixelTrait, T: Sample>(values: &[T], from: Size, to: Size, channels: usize) -> Result<Vec<T>> {
+fn resize_planes<P: PixelTrait, T: Sample>(
+    values: &[T],
+    from: Size,
+    to: Size,
+    channels: usize,
+) -> Result<Vec<T>> {
     if channels == 1 {
         return resize::<P, T>(values, from, to, 1);
     }
     let mut out = vec![T::zeroed(); to.0 * to.1 * channels];
     for channel in 0..channels {
-        let plane: Vec<T> = values[channel..].iter().step_by(channels).copied().collect();
+        let plane: Vec<T> = values[channel..]
+            .iter()
+            .step_by(channels)
+            .copied()
+            .collect();
         let resized = resize::<P, T>(&plane, from, to, 1)?;
-        out[channel..].iter_mut().step_by(channels).zip(resized).for_each(|(slot, value)| *slot = value);
+        out[channel..]
+            .iter_mut()
+            .step_by(channels)
+            .zip(resized)
+            .for_each(|(slot, value)| *slot = value);
     }
     Ok(out)
 }
 
 /// Resizes pixels of type `P`, each `channels` values of type `T`.
-fn resize<P: PixelTrait, T: Sample>(values: &[T], from: Size, to: Size, channels: usize) -> Result<Vec<T>> {
+fn resize<P: PixelTrait, T: Sample>(
+    values: &[T],
+    from: Size,
+    to: Size,
+    channels: usize,
+) -> Result<Vec<T>> {
     let mut out = vec![T::zeroed(); to.0 * to.1 * channels];
-    let source = TypedImageRef::<P>::from_buffer(from.1 as u32, from.0 as u32, bytemuck::cast_slice(values))
-        .map_err(Error::invalid)?;
-    let mut target = TypedImage::<P>::from_buffer(to.1 as u32, to.0 as u32, bytemuck::cast_slice_mut(&mut out))
-        .map_err(Error::invalid)?;
+    let source =
+        TypedImageRef::<P>::from_buffer(from.1 as u32, from.0 as u32, bytemuck::cast_slice(values))
+            .map_err(Error::invalid)?;
+    let mut target =
+        TypedImage::<P>::from_buffer(to.1 as u32, to.0 as u32, bytemuck::cast_slice_mut(&mut out))
+            .map_err(Error::invalid)?;
     // Catmull-Rom is the bicubic of Pillow, and of torchvision with antialiasing.
-    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom)).use_alpha(false);
-    Resizer::new().resize_typed(&source, &mut target, &options).map_err(Error::invalid)?;
+    let options = ResizeOptions::new()
+        .resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom))
+        .use_alpha(false);
+    Resizer::new()
+        .resize_typed(&source, &mut target, &options)
+        .map_err(Error::invalid)?;
     Ok(out)
 }

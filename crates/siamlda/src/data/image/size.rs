@@ -26,10 +26,14 @@ impl FromStr for ImageSize {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (height, width) = text.split_once(['x', 'X', '×', ',']).unwrap_or((text, text));
+        let (height, width) = text
+            .split_once(['x', 'X', '×', ','])
+            .unwrap_or((text, text));
         match (height.trim().parse(), width.trim().parse()) {
             (Ok(height @ 1..), Ok(width @ 1..)) => Ok(Self { height, width }),
-            _ => Err(Error::invalid(format_args!("an image size is N or HxW, such as 64 or 48x96, not {text}"))),
+            _ => Err(Error::invalid(format_args!(
+                "an image size is N or HxW, such as 64 or 48x96, not {text}"
+            ))),
         }
     }
 }

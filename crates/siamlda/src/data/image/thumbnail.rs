@@ -10,23 +10,42 @@ use crate::{Error, Result};
 impl Image {
     /// The image after `preprocess`'s resize and range, shrunk to at most `max_side`. Of many channels, the first
     /// three are shown as red, green and blue.
-    pub(crate) fn thumbnail_png(&self, preprocess: &Preprocess, max_side: usize) -> Result<Vec<u8>> {
-        ensure!(!preprocess.is_vectors(), "feature vectors cannot be shown as pictures");
+    pub(crate) fn thumbnail_png(
+        &self,
+        preprocess: &Preprocess,
+        max_side: usize,
+    ) -> Result<Vec<u8>> {
+        ensure!(
+            !preprocess.is_vectors(),
+            "feature vectors cannot be shown as pictures"
+        );
         let seen = preprocess.conform(self)?;
         let [low, high] = preprocess.range;
-        let mut pixels = seen.pixels.rescale(Depth::U8, 1.0 / (high - low), -low / (high - low));
-        let (channels, colour) =
-            if seen.channels == 1 { (1, ExtendedColorType::L8) } else { (3, ExtendedColorType::Rgb8) };
+        let mut pixels = seen
+            .pixels
+            .rescale(Depth::U8, 1.0 / (high - low), -low / (high - low));
+        let (channels, colour) = if seen.channels == 1 {
+            (1, ExtendedColorType::L8)
+        } else {
+            (3, ExtendedColorType::Rgb8)
+        };
         if seen.channels != channels {
             pixels = pixels.map_pixels(seen.channels, 3, |pixel, _, out| {
-                out.iter_mut().zip(pixel).for_each(|(slot, value)| *slot = *value);
+                out.iter_mut()
+                    .zip(pixel)
+                    .for_each(|(slot, value)| *slot = *value);
             });
         }
         let side = max_side.clamp(1, seen.height.max(seen.width));
         let shown = seen.with_pixels(channels, pixels).fitted((side, side))?;
         let mut png = Vec::new();
         PngEncoder::new(&mut png)
-            .write_image(shown.pixels.as_bytes(), shown.width as u32, shown.height as u32, colour)
+            .write_image(
+                shown.pixels.as_bytes(),
+                shown.width as u32,
+                shown.height as u32,
+                colour,
+            )
             .map_err(Error::invalid)?;
         Ok(png)
     }

@@ -45,21 +45,34 @@ struct Page {
 }
 
 pub(super) fn is_tiff(bytes: &[u8]) -> bool {
-    [b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"].iter().any(|signature| bytes.starts_with(*signature))
+    [b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"]
+        .iter()
+        .any(|signature| bytes.starts_with(*signature))
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
     let pages = full_size_pages(bytes)?;
-    let Page { height, width, orientation, .. } = pages[0];
+    let Page {
+        height,
+        width,
+        orientation,
+        ..
+    } = pages[0];
     check_shape(height, width, pages.iter().map(|page| page.samples).sum())?;
 
     // The decoder refuses palettes and drops the channels beyond RGB, but gives every sample of a grey page.
     let mut bytes = Cow::Borrowed(bytes);
-    for page in pages.iter().filter(|page| page.photometric == PALETTE || page.photometric == RGB && page.samples > 3) {
-        mark_as_grey(bytes.to_mut(), page.directory).ok_or_else(|| damaged("a directory of tags is incomplete"))?;
+    for page in pages
+        .iter()
+        .filter(|page| page.photometric == PALETTE || page.photometric == RGB && page.samples > 3)
+    {
+        mark_as_grey(bytes.to_mut(), page.directory)
+            .ok_or_else(|| damaged("a directory of tags is incomplete"))?;
     }
 
-    let mut reader = Decoder::new(Cursor::new(&*bytes)).map_err(explain)?.with_limits(pixel_limits());
+    let mut reader = Decoder::new(Cursor::new(&*bytes))
+        .map_err(explain)?
+        .with_limits(pixel_limits());
     let mut layers = Vec::new();
     for page in &pages {
         reader.seek_to_image(page.index).map_err(explain)?;
@@ -83,7 +96,10 @@ fn explain(error: TiffError) -> Error {
             "is a kind of TIFF that cannot be read ({cause}); save it with 8, 16 or 32 bits a sample, and with LZW, \
              Deflate or no compression"
         )),
-        TiffError::LimitsExceeded => damaged(format_args!("a part is over the limit of {} GiB", MAX_FILE_BYTES >> 30)),
+        TiffError::LimitsExceeded => damaged(format_args!(
+            "a part is over the limit of {} GiB",
+            MAX_FILE_BYTES >> 30
+        )),
         other => damaged(other),
     }
 }
@@ -94,8 +110,16 @@ fn full_size_pages(bytes: &[u8]) -> Result<Vec<Page>> {
     let mut reader = Decoder::new(Cursor::new(bytes)).map_err(explain)?;
     let mut pages = vec![describe(&mut reader, 0).map_err(explain)?];
     while reader.more_images() {
-        ensure!(pages.len() < MAX_PAGES, "has more than the limit of {MAX_PAGES} pages; keep fewer");
-        pages.push(reader.next_image().and_then(|()| describe(&mut reader, pages.len())).map_err(explain)?);
+        ensure!(
+            pages.len() < MAX_PAGES,
+            "has more than the limit of {MAX_PAGES} pages; keep fewer"
+        );
+        pages.push(
+            reader
+                .next_image()
+                .and_then(|()| describe(&mut reader, pages.len()))
+                .map_err(explain)?,
+        );
     }
     if pages.iter().any(|page| !page.is_preview) {
         pages.retain(|page| !page.is_preview);
@@ -108,31 +132,56 @@ fn full_size_pages(bytes: &[u8]) -> Result<Vec<Page>> {
 
 fn describe(reader: &mut Reader<'_>, index: usize) -> TiffResult<Page> {
     let (width, height) = reader.dimensions()?;
-    let photometric = reader.find_tag_unsigned(Tag::PhotometricInterpretation)?.unwrap_or(GREY);
-    let bits: Vec<u16> = reader.find_tag_unsigned_vec(Tag::BitsPerSample)?.unwrap_or_default();
+    let photometric = reader
+        .find_tag_unsigned(Tag::PhotometricInterpretation)?
+        .unwrap_or(GREY);
+    let bits: Vec<u16> = reader
+        .find_tag_unsigned_vec(Tag::BitsPerSample)?
+        .unwrap_or_default();
     Ok(Page {
         index,
         directory: reader.ifd_pointer().map_or(0, |pointer| pointer.0),
         height: height as usize,
         width: width as usize,
-        samples: reader.find_tag_unsigned::<u16>(Tag::SamplesPerPixel)?.unwrap_or(1).into(),
+        samples: reader
+            .find_tag_unsigned::<u16>(Tag::SamplesPerPixel)?
+            .unwrap_or(1)
+            .into(),
         bits: bits.first().map_or(1, |&bits| bits.into()),
         photometric,
-        extra_samples: reader.find_tag_unsigned_vec(Tag::ExtraSamples)?.unwrap_or_default(),
-        palette: if photometric == PALETTE { reader.get_tag_u16_vec(Tag::ColorMap)? } else { Vec::new() },
-        orientation: reader.find_tag_unsigned(Tag::Orientation).ok().flatten().unwrap_or(1),
-        is_preview: reader.find_tag_unsigned::<u32>(Tag::NewSubfileType)?.is_some_and(|flags| flags & 1 == 1),
+        extra_samples: reader
+            .find_tag_unsigned_vec(Tag::ExtraSamples)?
+            .unwrap_or_default(),
+        palette: if photometric == PALETTE {
+            reader.get_tag_u16_vec(Tag::ColorMap)?
+        } else {
+            Vec::new()
+        },
+        orientation: reader
+            .find_tag_unsigned(Tag::Orientation)
+            .ok()
+            .flatten()
+            .unwrap_or(1),
+        is_preview: reader
+            .find_tag_unsigned::<u32>(Tag::NewSubfileType)?
+            .is_some_and(|flags| flags & 1 == 1),
     })
 }
 
 /// Overwrites the PhotometricInterpretation entry of the directory that starts at `directory`.
 fn mark_as_grey(bytes: &mut [u8], directory: u64) -> Option<()> {
-    let encode = if bytes.starts_with(b"II") { u16::to_le_bytes } else { u16::to_be_bytes };
+    let encode = if bytes.starts_with(b"II") {
+        u16::to_le_bytes
+    } else {
+        u16::to_be_bytes
+    };
     let is_big_tiff = bytes[2..4].contains(&b'+');
     let (count_size, entry_size, value_start) = if is_big_tiff { (8, 20, 12) } else { (2, 12, 8) };
     let entries = bytes.get_mut(usize::try_from(directory).ok()?.checked_add(count_size)?..)?;
     let tag = encode(Tag::PhotometricInterpretation.to_u16());
-    let entry = entries.chunks_exact_mut(entry_size).find(|entry| entry.starts_with(&tag))?;
+    let entry = entries
+        .chunks_exact_mut(entry_size)
+        .find(|entry| entry.starts_with(&tag))?;
     entry[value_start..][..2].copy_from_slice(&encode(GREY));
     Some(())
 }
@@ -141,9 +190,11 @@ fn mark_as_grey(bytes: &mut [u8], directory: u64) -> Option<()> {
 fn read_page(reader: &mut Reader<'_>, page: &Page) -> Result<(Pixels, usize)> {
     let (buffer, planes) = read_planes(reader, page).map_err(explain)?;
     let pixels = match buffer {
-        DecodingResult::U8(packed) if page.bits < 8 => {
-            Pixels::U8(unpack(&packed, page.bits, page.width * page.samples / planes))
-        }
+        DecodingResult::U8(packed) if page.bits < 8 => Pixels::U8(unpack(
+            &packed,
+            page.bits,
+            page.width * page.samples / planes,
+        )),
         DecodingResult::U8(values) => Pixels::U8(values),
         DecodingResult::U16(values) => Pixels::U16(values),
         DecodingResult::F32(values) => Pixels::F32(values),
@@ -164,26 +215,46 @@ fn read_page(reader: &mut Reader<'_>, page: &Page) -> Result<(Pixels, usize)> {
     if planes == 1 {
         return Ok((pixels, channels));
     }
-    Ok((pixels.gather([page.height, page.width, channels], 0, [page.width as isize, 1, area as isize]), channels))
+    Ok((
+        pixels.gather(
+            [page.height, page.width, channels],
+            0,
+            [page.width as isize, 1, area as isize],
+        ),
+        channels,
+    ))
 }
 
 /// The page's planes one after another, and their number.
 fn read_planes(reader: &mut Reader<'_>, page: &Page) -> TiffResult<(DecodingResult, usize)> {
-    let (mut buffer, layout) = (DecodingResult::U8(Vec::new()), reader.image_buffer_layout()?);
+    let (mut buffer, layout) = (
+        DecodingResult::U8(Vec::new()),
+        reader.image_buffer_layout()?,
+    );
     if layout.planes < 2 || page.bits < 8 || reader.get_chunk_type() == ChunkType::Strip {
-        return reader.read_image_to_buffer(&mut buffer).map(|layout| (buffer, layout.planes.max(1)));
+        return reader
+            .read_image_to_buffer(&mut buffer)
+            .map(|layout| (buffer, layout.planes.max(1)));
     }
     // The decoder crops the bottom tiles of the first plane only, and overruns the others. So place the tiles here.
     buffer.resize_to(&layout, &pixel_limits())?;
     let (tile_width, tile_height) = reader.chunk_dimensions();
-    let (tile_width, tile_height, bytes) = (tile_width as usize, tile_height as usize, page.bits / 8);
+    let (tile_width, tile_height, bytes) =
+        (tile_width as usize, tile_height as usize, page.bits / 8);
     let mut tile_index = 0;
-    for plane in buffer.as_buffer(0).as_bytes_mut().chunks_exact_mut(page.height * page.width * bytes) {
+    for plane in buffer
+        .as_buffer(0)
+        .as_bytes_mut()
+        .chunks_exact_mut(page.height * page.width * bytes)
+    {
         for band in plane.chunks_mut(tile_height * page.width * bytes) {
             for left in (0..page.width).step_by(tile_width) {
                 let mut tile = reader.read_chunk(tile_index)?;
                 let (tile, run) = (tile.as_buffer(0), tile_width.min(page.width - left) * bytes);
-                for (row, values) in band.chunks_exact_mut(page.width * bytes).zip(tile.as_bytes().chunks_exact(run)) {
+                for (row, values) in band
+                    .chunks_exact_mut(page.width * bytes)
+                    .zip(tile.as_bytes().chunks_exact(run))
+                {
                     row[left * bytes..][..run].copy_from_slice(values);
                 }
                 tile_index += 1;
@@ -206,17 +277,27 @@ fn unpack(packed: &[u8], bits: usize, row_samples: usize) -> Vec<u8> {
         (((window >> (16 - bits - skipped)) & largest) * 255 / largest) as u8
     };
     let rows = packed.chunks_exact((row_samples * bits).div_ceil(8));
-    rows.flat_map(|row| (0..row_samples).map(move |index| sample(row, index))).collect()
+    rows.flat_map(|row| (0..row_samples).map(move |index| sample(row, index)))
+        .collect()
 }
 
 /// Converts palettes, inks and YCbCr to RGB, and removes alpha.
-fn to_viewed_colours(page: &Page, mut pixels: Pixels, mut channels: usize, in_stack: bool) -> Result<(Pixels, usize)> {
+fn to_viewed_colours(
+    page: &Page,
+    mut pixels: Pixels,
+    mut channels: usize,
+    in_stack: bool,
+) -> Result<(Pixels, usize)> {
     match (page.photometric, &pixels) {
         // In a stack the palette only tints each channel for display, and the indices are the measurements.
-        (PALETTE, Pixels::U8(indices)) if channels == 1 && !in_stack => return look_up(indices, &page.palette),
+        (PALETTE, Pixels::U8(indices)) if channels == 1 && !in_stack => {
+            return look_up(indices, &page.palette);
+        }
         (CMYK, _) if channels >= 4 => {
             pixels = pixels.map_pixels(channels, channels - 1, |inks, white, out| {
-                (0..3).for_each(|index| out[index] = (white - inks[index]) * (white - inks[3]) / white);
+                (0..3).for_each(|index| {
+                    out[index] = (white - inks[index]) * (white - inks[3]) / white
+                });
                 out[3..].copy_from_slice(&inks[4..]);
             });
             channels -= 1;
@@ -235,12 +316,17 @@ fn to_viewed_colours(page: &Page, mut pixels: Pixels, mut channels: usize, in_st
         _ => {}
     }
     // tifffile marks the last of any four channels as alpha, so beyond 8 bits one that is not opaque is a measurement.
-    let is_opaque = || (channels - 1..pixels.len()).step_by(channels).all(|index| pixels.unit(index) == 1.0);
+    let is_opaque = || {
+        (channels - 1..pixels.len())
+            .step_by(channels)
+            .all(|index| pixels.unit(index) == 1.0)
+    };
     let is_alpha = || matches!(channels, 2 | 4) && (pixels.depth() == Depth::U8 || is_opaque());
     Ok(match page.extra_samples[..] {
-        [kind @ (PREMULTIPLIED_ALPHA | STRAIGHT_ALPHA)] if is_alpha() => {
-            (pixels.over_white(channels, kind == PREMULTIPLIED_ALPHA), channels - 1)
-        }
+        [kind @ (PREMULTIPLIED_ALPHA | STRAIGHT_ALPHA)] if is_alpha() => (
+            pixels.over_white(channels, kind == PREMULTIPLIED_ALPHA),
+            channels - 1,
+        ),
         _ => (pixels, channels),
     })
 }
@@ -251,7 +337,9 @@ fn look_up(indices: &[u8], palette: &[u16]) -> Result<(Pixels, usize)> {
     if entries < 2 {
         return Err(damaged("its palette is missing"));
     }
-    let is_grey = palette.chunks_exact(entries).all(|ramp| ramp == &palette[..entries]);
+    let is_grey = palette
+        .chunks_exact(entries)
+        .all(|ramp| ramp == &palette[..entries]);
     let channels = if is_grey { 1 } else { 3 };
     let colours = indices.iter().flat_map(|&index| {
         let entry = (usize::from(index) * (entries - 1)).div_ceil(255);
@@ -262,17 +350,33 @@ fn look_up(indices: &[u8], palette: &[u16]) -> Result<(Pixels, usize)> {
 
 /// Joins the channels of several pages of `area` pixels.
 fn stack(mut layers: Vec<(Pixels, usize)>, area: usize) -> Result<(Pixels, usize)> {
-    fn interleave<T: bytemuck::Pod>(_type: &[T], layers: &[(Pixels, usize)], area: usize) -> Vec<T> {
-        let layers: Vec<(&[T], usize)> =
-            layers.iter().map(|(pixels, channels)| (bytemuck::cast_slice(pixels.as_bytes()), *channels)).collect();
-        let pixel = |index: usize| layers.iter().flat_map(move |&(values, count)| &values[index * count..][..count]);
+    fn interleave<T: bytemuck::Pod>(
+        _type: &[T],
+        layers: &[(Pixels, usize)],
+        area: usize,
+    ) -> Vec<T> {
+        let layers: Vec<(&[T], usize)> = layers
+            .iter()
+            .map(|(pixels, channels)| (bytemuck::cast_slice(pixels.as_bytes()), *channels))
+            .collect();
+        let pixel = |index: usize| {
+            layers
+                .iter()
+                .flat_map(move |&(values, count)| &values[index * count..][..count])
+        };
         (0..area).flat_map(pixel).copied().collect()
     }
     if layers.len() == 1 {
         return Ok(layers.remove(0));
     }
     let depth = layers[0].0.depth();
-    ensure!(layers.iter().all(|(pixels, _)| pixels.depth() == depth), "has pages of different depths; give them one");
+    ensure!(
+        layers.iter().all(|(pixels, _)| pixels.depth() == depth),
+        "has pages of different depths; give them one"
+    );
     let channels = layers.iter().map(|(_, channels)| channels).sum();
-    Ok((map_values!(&layers[0].0, |values| interleave(values, &layers, area)), channels))
+    Ok((
+        map_values!(&layers[0].0, |values| interleave(values, &layers, area)),
+        channels,
+    ))
 }

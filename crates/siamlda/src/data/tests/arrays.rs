@@ -5,8 +5,14 @@ use zip::CompressionMethod;
 use super::*;
 
 fn npy_in_order(descr: &str, shape: &str, fortran_order: &str, data: &[u8]) -> Vec<u8> {
-    let header = format!("{{'descr': '{descr}', 'fortran_order': {fortran_order}, 'shape': ({shape}), }}");
-    [b"\x93NUMPY\x01\x00\x76\x00", format!("{header:117}\n").as_bytes(), data].concat()
+    let header =
+        format!("{{'descr': '{descr}', 'fortran_order': {fortran_order}, 'shape': ({shape}), }}");
+    [
+        b"\x93NUMPY\x01\x00\x76\x00",
+        format!("{header:117}\n").as_bytes(),
+        data,
+    ]
+    .concat()
 }
 
 pub(super) fn npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
@@ -14,7 +20,11 @@ pub(super) fn npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
 }
 
 pub(super) fn text_npy(letters: &str) -> Vec<u8> {
-    let codes: Vec<u8> = letters.chars().flat_map(|letter| [letter as u32, 0]).flat_map(u32::to_le_bytes).collect();
+    let codes: Vec<u8> = letters
+        .chars()
+        .flat_map(|letter| [letter as u32, 0])
+        .flat_map(u32::to_le_bytes)
+        .collect();
     npy("<U2", &format!("{},", letters.chars().count()), &codes)
 }
 
@@ -41,7 +51,9 @@ fn every_order_of_axes_gives_the_same_image() {
         let sizes = [count, height, width, channels];
         let position = |mut flat: usize| {
             let mut position = [0; 4];
-            axes.iter().rev().for_each(|&axis| (position[axis], flat) = (flat % sizes[axis], flat / sizes[axis]));
+            axes.iter().rev().for_each(|&axis| {
+                (position[axis], flat) = (flat % sizes[axis], flat / sizes[axis])
+            });
             position
         };
         (0..180).map(|flat| value(position(flat))).collect()
@@ -54,7 +66,11 @@ fn every_order_of_axes_gives_the_same_image() {
         ("2, 3, 5, 6", "True", [2, 1, 3, 0]),
     ] {
         let data = open_unlabelled(npy_in_order("|u1", shape, fortran, &stored(axes)), &scratch);
-        assert_eq!(data.image(1).unwrap(), Image::from_u8(5, 6, 3, (90..180).collect()).unwrap(), "{shape} {fortran}");
+        assert_eq!(
+            data.image(1).unwrap(),
+            Image::from_u8(5, 6, 3, (90..180).collect()).unwrap(),
+            "{shape} {fortran}"
+        );
     }
 }
 
@@ -62,15 +78,31 @@ fn every_order_of_axes_gives_the_same_image() {
 fn vectors_of_any_number_type_become_floats() {
     let scratch = Scratch::new();
     for (descr, bytes, expected) in [
-        ("<f4", [1.5f32, -2.0].map(f32::to_le_bytes).concat(), [1.5, -2.0]),
-        (">f8", [1.5f64, -2.0].map(f64::to_be_bytes).concat(), [1.5, -2.0]),
+        (
+            "<f4",
+            [1.5f32, -2.0].map(f32::to_le_bytes).concat(),
+            [1.5, -2.0],
+        ),
+        (
+            ">f8",
+            [1.5f64, -2.0].map(f64::to_be_bytes).concat(),
+            [1.5, -2.0],
+        ),
         ("<f2", vec![0x00, 0x3e, 0x00, 0xc0], [1.5, -2.0]),
-        ("<i2", [300i16, -2].map(i16::to_le_bytes).concat(), [300.0, -2.0]),
+        (
+            "<i2",
+            [300i16, -2].map(i16::to_le_bytes).concat(),
+            [300.0, -2.0],
+        ),
         ("|u1", vec![200, 0], [200.0, 0.0]),
     ] {
         let data = open_unlabelled(npy(descr, "1, 2", &bytes), &scratch);
         assert!(data.is_vectors());
-        assert_eq!(data.image(0).unwrap(), Image::from_f32(1, 1, 2, expected.to_vec()).unwrap(), "{descr}");
+        assert_eq!(
+            data.image(0).unwrap(),
+            Image::from_f32(1, 1, 2, expected.to_vec()).unwrap(),
+            "{descr}"
+        );
     }
     let data = open_unlabelled(npy("<f4", "1, 1", &f32::NAN.to_le_bytes()), &scratch);
     assert_mentions(&data.image(0).unwrap_err().to_string(), &["a.npy#0", "NaN"]);
@@ -90,7 +122,10 @@ fn labels_are_found_beside_an_array() {
         assert_eq!(labels(&open(scratch.write(data_name, &data))), ["猫", "b"]);
         assert_eq!(labels(&open(scratch.root())), ["猫", "b"]);
     }
-    assert_mentions(&refusal(Scratch::new().write("cells.npy", &data)), &["has no labels", "NAME.labels.npy"]);
+    assert_mentions(
+        &refusal(Scratch::new().write("cells.npy", &data)),
+        &["has no labels", "NAME.labels.npy"],
+    );
 }
 
 #[test]
@@ -98,18 +133,33 @@ fn an_archive_gives_splits_groups_and_class_names() {
     let arrays = [
         ("testX", npy("<u2", "1, 1, 2", &[1, 2, 3, 4])),
         ("testY", npy("|b1", "1, 2", &[0, 1])),
-        ("train_images", npy(">u2", "2, 1, 2", &[0, 1, 0, 2, 0, 3, 1, 0])),
-        ("train_labels", npy("<i8", "2, 1", &[1i64, 0].map(i64::to_le_bytes).concat())),
+        (
+            "train_images",
+            npy(">u2", "2, 1, 2", &[0, 1, 0, 2, 0, 3, 1, 0]),
+        ),
+        (
+            "train_labels",
+            npy("<i8", "2, 1", &[1i64, 0].map(i64::to_le_bytes).concat()),
+        ),
         ("train_groups", text_npy("pp")),
         ("class_names", text_npy("za")),
     ];
     let scratch = Scratch::new();
     for method in [CompressionMethod::Stored, CompressionMethod::Deflated] {
         let data = open(scratch.write("set.npz", npz(method, &arrays)));
-        assert_eq!((labels(&data), data.label(1)), (vec!["a", "z", "a"], Some(0)));
-        assert_eq!(splits(&data), [Some(Split::Train), Some(Split::Train), Some(Split::Test)]);
+        assert_eq!(
+            (labels(&data), data.label(1)),
+            (vec!["a", "z", "a"], Some(0))
+        );
+        assert_eq!(
+            splits(&data),
+            [Some(Split::Train), Some(Split::Train), Some(Split::Test)]
+        );
         assert!(data.group(0).is_some() && data.group(0) == data.group(1));
-        assert_eq!(data.image(1).unwrap(), Image::from_u16(1, 2, 1, vec![3, 256]).unwrap());
+        assert_eq!(
+            data.image(1).unwrap(),
+            Image::from_u16(1, 2, 1, vec![3, 256]).unwrap()
+        );
         assert!(data.name(2).ends_with("set.npz:testX#0"));
     }
 }
@@ -120,7 +170,10 @@ fn wrong_arrays_are_refused_by_name() {
     for (bytes, cause) in [
         (npy("|u1", "1000000000, 28, 28", &[]), "limit of 50000000"),
         (npy("|u1", "1, 60000, 60000", &[]), "limit of 128000000"),
-        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff".to_vec(), "limit of 4096"),
+        (
+            b"\x93NUMPY\x02\x00\xff\xff\xff\xff".to_vec(),
+            "limit of 4096",
+        ),
         (npy("<f4", "3, 2", &[0; 23]), "cut off"),
         (npy("|O", "3,", &[]), "never loaded"),
         (npy("<c8", "1, 1", &[0; 8]), "<c8"),
@@ -132,9 +185,15 @@ fn wrong_arrays_are_refused_by_name() {
     let row = || npy("|u1", "1, 2", &[1, 1]);
     for (arrays, cause) in [
         ([("a", row()), ("b", row())], "among [a, b]"),
-        ([("x", row()), ("y", text_npy("ab"))], "2 labels for 1 images"),
+        (
+            [("x", row()), ("y", text_npy("ab"))],
+            "2 labels for 1 images",
+        ),
         ([("x", row()), ("y", row())], "not one-hot"),
     ] {
-        assert_mentions(&refusal(scratch.write("a.npz", npz(CompressionMethod::Stored, &arrays))), &["a.npz", cause]);
+        assert_mentions(
+            &refusal(scratch.write("a.npz", npz(CompressionMethod::Stored, &arrays))),
+            &["a.npz", cause],
+        );
     }
 }

@@ -14,11 +14,21 @@ fn litter_is_ignored_and_odd_names_are_read() {
         ".ipynb_checkpoints/x.png",
         "__MACOSX/part2/x.png",
     ]);
-    for name in ["part2/Thumbs.db", "part2/notes.txt", "notes/README", "features.npy", "list.csv", "part2/a.gif"] {
+    for name in [
+        "part2/Thumbs.db",
+        "part2/notes.txt",
+        "notes/README",
+        "features.npy",
+        "list.csv",
+        "part2/a.gif",
+    ] {
         scratch.write(name, "BM is not an image");
     }
     let listener = Listener::default();
-    let (data, survey) = Dataset::open(scratch.root(), &listener).unwrap().without_bad(false, &Silent).unwrap();
+    let (data, survey) = Dataset::open(scratch.root(), &listener)
+        .unwrap()
+        .without_bad(false, &Silent)
+        .unwrap();
     assert_eq!(labels(&data), ["part2", "part10", "part10"]);
     assert_eq!(serde_json::to_value(survey).unwrap()["problems"], json!([]));
     assert_mentions(&listener.0.lock().unwrap(), &["a.gif"]);
@@ -28,7 +38,11 @@ fn litter_is_ignored_and_odd_names_are_read() {
 fn classes_are_found_in_every_usual_layout() {
     // Each image's folder, and the split and class that it should get.
     let layouts: [&[(&str, &str)]; 13] = [
-        &[("greek/alpha", ":greek/alpha"), ("latin/a", ":latin/a"), ("latin/alpha", ":latin/alpha")],
+        &[
+            ("greek/alpha", ":greek/alpha"),
+            ("latin/a", ":latin/a"),
+            ("latin/alpha", ":latin/alpha"),
+        ],
         &[("cat/images", ":cat"), ("dog/images", ":dog")],
         &[("cat/images", ":cat")],
         &[("pets/pets/cat", ":cat"), ("pets/pets/dog", ":dog")],
@@ -36,20 +50,52 @@ fn classes_are_found_in_every_usual_layout() {
         &[("bus", ":bus"), ("train", ":train")],
         &[("invalid", ":invalid"), ("valid", ":valid")],
         &[("car/images", ":car"), ("train/images", ":train")],
-        &[("Training/a", "train:a"), ("Training/b", "train:b"), ("valid/b", "val:b")],
-        &[("a/test", "test:a"), ("a/train", "train:a"), ("b/train", "train:b")],
-        &[("plots", ":"), ("test", "test:"), ("train/a", "train:a"), ("train/b", "train:b")],
-        &[("t/train/a/images", "train:a"), ("t/train/b/images", "train:b"), ("t/val/images", "val:")],
+        &[
+            ("Training/a", "train:a"),
+            ("Training/b", "train:b"),
+            ("valid/b", "val:b"),
+        ],
+        &[
+            ("a/test", "test:a"),
+            ("a/train", "train:a"),
+            ("b/train", "train:b"),
+        ],
+        &[
+            ("plots", ":"),
+            ("test", "test:"),
+            ("train/a", "train:a"),
+            ("train/b", "train:b"),
+        ],
+        &[
+            ("t/train/a/images", "train:a"),
+            ("t/train/b/images", "train:b"),
+            ("t/val/images", "val:"),
+        ],
         &[("images", ":")],
     ];
     for layout in layouts {
         let scratch = Scratch::new();
-        layout.iter().for_each(|(folder, _)| _ = scratch.write(&format!("{folder}/1.png"), png(0)));
+        layout
+            .iter()
+            .for_each(|(folder, _)| _ = scratch.write(&format!("{folder}/1.png"), png(0)));
         let data = Dataset::open_inputs(&[scratch.root().into()], &Silent).unwrap();
-        let split = |index| data.split_of(index).map_or(String::new(), |split| split.to_string());
-        let found: Vec<String> =
-            labels(&data).iter().zip(0..).map(|(class, row)| format!("{}:{class}", split(row))).collect();
-        assert_eq!(found, layout.iter().map(|(_, expected)| *expected).collect::<Vec<_>>(), "{layout:?}");
+        let split = |index| {
+            data.split_of(index)
+                .map_or(String::new(), |split| split.to_string())
+        };
+        let found: Vec<String> = labels(&data)
+            .iter()
+            .zip(0..)
+            .map(|(class, row)| format!("{}:{class}", split(row)))
+            .collect();
+        assert_eq!(
+            found,
+            layout
+                .iter()
+                .map(|(_, expected)| *expected)
+                .collect::<Vec<_>>(),
+            "{layout:?}"
+        );
     }
 }
 
@@ -65,27 +111,49 @@ fn the_survey_shows_the_layout_unseen_classes_and_duplicates() {
     ]);
     scratch.write("val/b/copy.png", png(1));
     let data = open(scratch.root());
-    let (train, val) = (data.split(Split::Train).unwrap(), data.split(Split::Val).unwrap());
+    let (train, val) = (
+        data.split(Split::Train).unwrap(),
+        data.split(Split::Val).unwrap(),
+    );
     assert_eq!(val.classes(), ["b", "c", "d"]);
     assert_eq!(val.labels_in(train.classes()), [Some(1), Some(2), None]);
 
     let survey = data.survey(&Silent).unwrap();
     let report = serde_json::to_value(&survey).unwrap();
-    assert_eq!((&report["images"], &report["classes"]), (&json!(7), &json!({"a": 1, "b": 3, "c": 2, "d": 1})));
+    assert_eq!(
+        (&report["images"], &report["classes"]),
+        (&json!(7), &json!({"a": 1, "b": 3, "c": 2, "d": 1}))
+    );
     assert_eq!(report["unseen_classes"], json!(["d"]));
-    assert_eq!(report["duplicates_across_splits"], json!([[data.name(1), data.name(4)]]));
+    assert_eq!(
+        report["duplicates_across_splits"],
+        json!([[data.name(1), data.name(4)]])
+    );
     assert_eq!(survey.warnings().len(), 2);
     assert_mentions(
         &survey.to_string(),
-        &["one folder a class", "train (4), val (3)", "unseen in training", "copy.png"],
+        &[
+            "one folder a class",
+            "train (4), val (3)",
+            "unseen in training",
+            "copy.png",
+        ],
     );
 }
 
 #[test]
 fn the_survey_says_why_data_cannot_be_trained_on() {
-    let text = |paths: &[&str]| open(Scratch::with_images(paths).root()).survey(&Silent).unwrap().to_string();
+    let text = |paths: &[&str]| {
+        open(Scratch::with_images(paths).root())
+            .survey(&Silent)
+            .unwrap()
+            .to_string()
+    };
     assert_mentions(&text(&["a/1.png", "a/2.png"]), &["only one class"]);
-    assert_mentions(&text(&["a/1.png", "b/1.png"]), &["every class has only one image"]);
+    assert_mentions(
+        &text(&["a/1.png", "b/1.png"]),
+        &["every class has only one image"],
+    );
 }
 
 #[test]
@@ -95,24 +163,49 @@ fn every_bad_file_is_listed_or_skipped() {
     scratch.write("b/cut.png", &png(9)[..45]);
     let data = open(scratch.root());
     let message = data.without_bad(false, &Silent).unwrap_err().to_string();
-    assert_mentions(&message, &["2 of 5", "0empty.png: is an empty file", "cut.png: is damaged", "`skip_bad=True`"]);
+    assert_mentions(
+        &message,
+        &[
+            "2 of 5",
+            "0empty.png: is an empty file",
+            "cut.png: is damaged",
+            "`skip_bad=True`",
+        ],
+    );
     assert_eq!(data.survey(&Silent).unwrap().unreadable(), 2);
 
     let listener = Listener::default();
     let (good, survey) = data.without_bad(true, &listener).unwrap();
-    assert_eq!((good.classes(), survey.skipped(), survey.unreadable()), (&["a", "c"].map(String::from)[..], 2, 0));
-    assert_eq!(survey.fingerprints(), [0, 1, 2].map(|shade| flat(shade).fingerprint()));
+    assert_eq!(
+        (good.classes(), survey.skipped(), survey.unreadable()),
+        (&["a", "c"].map(String::from)[..], 2, 0)
+    );
+    assert_eq!(
+        survey.fingerprints(),
+        [0, 1, 2].map(|shade| flat(shade).fingerprint())
+    );
     assert_mentions(&listener.0.lock().unwrap(), &["skipped 2", "cut.png"]);
 }
 
 #[test]
 fn inputs_keep_their_order_and_need_no_labels() {
-    let scratch = Scratch::with_images(&["z.png", "flat/1.png", "sorted/cat/1.png", "sorted/dog/1.png"]);
+    let scratch = Scratch::with_images(&[
+        "z.png",
+        "flat/1.png",
+        "sorted/cat/1.png",
+        "sorted/dog/1.png",
+    ]);
     let inputs = ["z.png", "missing.png", "sorted", "flat"].map(|name| scratch.root().join(name));
     let data = Dataset::open_inputs(&inputs, &Silent).unwrap();
     assert_eq!(labels(&data), ["", "", "cat", "dog", ""]);
-    assert_mentions(&data.image(1).unwrap_err().to_string(), &["missing.png: no such file"]);
-    assert_mentions(&refusal(&inputs[3]), &["flat: has no labels", "folder named after the class"]);
+    assert_mentions(
+        &data.image(1).unwrap_err().to_string(),
+        &["missing.png: no such file"],
+    );
+    assert_mentions(
+        &refusal(&inputs[3]),
+        &["flat: has no labels", "folder named after the class"],
+    );
 }
 
 #[test]
@@ -129,7 +222,10 @@ fn a_folder_without_data_gets_advice() {
 #[test]
 fn links_are_followed_but_not_in_circles() {
     use std::os::unix::fs::symlink;
-    let (scratch, elsewhere) = (Scratch::with_images(&["a/1.png"]), Scratch::with_images(&["1.png"]));
+    let (scratch, elsewhere) = (
+        Scratch::with_images(&["a/1.png"]),
+        Scratch::with_images(&["1.png"]),
+    );
     symlink(elsewhere.root(), scratch.root().join("b")).unwrap();
     symlink(scratch.root(), scratch.root().join("a/circle")).unwrap();
     symlink("nowhere", scratch.root().join("b/2.png")).unwrap();
@@ -141,7 +237,9 @@ fn links_are_followed_but_not_in_circles() {
 #[test]
 fn class_names_stay_text_on_the_contact_sheet() {
     let images = (0..4).map(flat).collect();
-    let data = Dataset::from_images(images).with_labels(&["<b>x&", "=1+1", "a,\"b\"", "猫"]).unwrap();
+    let data = Dataset::from_images(images)
+        .with_labels(&["<b>x&", "=1+1", "a,\"b\"", "猫"])
+        .unwrap();
     let scratch = Scratch::new();
     let path = scratch.root().join("sheet.svg");
     data.contact_sheet((8, 8), &path, &Silent).unwrap();

@@ -60,7 +60,9 @@ fn flat(shade: u8) -> Image {
 }
 
 fn png(shade: u8) -> Vec<u8> {
-    flat(shade).thumbnail_png(&Preprocess::unit(4, 4, 1), 4).unwrap()
+    flat(shade)
+        .thumbnail_png(&Preprocess::unit(4, 4, 1), 4)
+        .unwrap()
 }
 
 #[track_caller]
@@ -82,7 +84,9 @@ fn assert_mentions(message: &str, parts: &[&str]) {
 
 /// The class name of each image.
 fn labels(data: &Dataset) -> Vec<&str> {
-    (0..data.len()).map(|index| data.label(index).map_or("", |label| &data.classes()[label])).collect()
+    (0..data.len())
+        .map(|index| data.label(index).map_or("", |label| &data.classes()[label]))
+        .collect()
 }
 
 fn splits(data: &Dataset) -> Vec<Option<Split>> {

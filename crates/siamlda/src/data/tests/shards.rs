@@ -10,22 +10,43 @@ use super::*;
 
 /// A shard as the `datasets` library writes it. Each row is an image's shade, or null, and a label.
 fn shard(row_groups: &[&[(Option<u8>, i64)]]) -> Vec<u8> {
-    let schema = "message schema { optional group img { optional binary bytes; } required int64 label; }";
+    let schema =
+        "message schema { optional group img { optional binary bytes; } required int64 label; }";
     let schema = Arc::new(parquet::schema::parser::parse_message_type(schema).unwrap());
     let features = r#"{"info": {"features": {"label": {"names": ["zebra", "ant", "unused"], "_type": "ClassLabel"}}}}"#;
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
-        .set_key_value_metadata(Some(vec![KeyValue::new("huggingface".into(), features.to_owned())]));
-    let mut file = SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build())).unwrap();
+        .set_key_value_metadata(Some(vec![KeyValue::new(
+            "huggingface".into(),
+            features.to_owned(),
+        )]));
+    let mut file =
+        SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build())).unwrap();
     for rows in row_groups {
-        let images: Vec<ByteArray> = rows.iter().filter_map(|row| Some(png(row.0?).into())).collect();
-        let levels: Vec<i16> = rows.iter().map(|row| 1 + i16::from(row.0.is_some())).collect();
+        let images: Vec<ByteArray> = rows
+            .iter()
+            .filter_map(|row| Some(png(row.0?).into()))
+            .collect();
+        let levels: Vec<i16> = rows
+            .iter()
+            .map(|row| 1 + i16::from(row.0.is_some()))
+            .collect();
         let mut group = file.next_row_group().unwrap();
         let mut column = group.next_column().unwrap().unwrap();
-        column.typed::<ByteArrayType>().write_batch(&images, Some(&levels), None).unwrap();
+        column
+            .typed::<ByteArrayType>()
+            .write_batch(&images, Some(&levels), None)
+            .unwrap();
         column.close().unwrap();
         let mut column = group.next_column().unwrap().unwrap();
-        column.typed::<Int64Type>().write_batch(&rows.iter().map(|row| row.1).collect::<Vec<_>>(), None, None).unwrap();
+        column
+            .typed::<Int64Type>()
+            .write_batch(
+                &rows.iter().map(|row| row.1).collect::<Vec<_>>(),
+                None,
+                None,
+            )
+            .unwrap();
         column.close().unwrap();
         group.close().unwrap();
     }
@@ -35,20 +56,41 @@ fn shard(row_groups: &[&[(Option<u8>, i64)]]) -> Vec<u8> {
 #[test]
 fn shards_give_images_splits_and_class_names() {
     let scratch = Scratch::with_images(&["figure.png"]);
-    scratch.write("data/test-00000-of-00001.parquet", shard(&[&[(Some(5), -1), (Some(6), 0)]]));
-    scratch.write("data/train-00000-of-00002.parquet", shard(&[&[(Some(1), 1)], &[(None, 1), (Some(3), 0)]]));
-    scratch.write("data/train-00001-of-00002.parquet", shard(&[&[(Some(4), 1)]]));
+    scratch.write(
+        "data/test-00000-of-00001.parquet",
+        shard(&[&[(Some(5), -1), (Some(6), 0)]]),
+    );
+    scratch.write(
+        "data/train-00000-of-00002.parquet",
+        shard(&[&[(Some(1), 1)], &[(None, 1), (Some(3), 0)]]),
+    );
+    scratch.write(
+        "data/train-00001-of-00002.parquet",
+        shard(&[&[(Some(4), 1)]]),
+    );
     let data = open(scratch.root());
     assert_eq!(data.classes(), ["zebra", "ant"]);
     assert_eq!(labels(&data), ["ant", "ant", "zebra", "ant", "zebra"]);
     assert_eq!(data.split(Split::Test).unwrap().len(), 1);
-    assert_eq!([4, 2, 0, 3].map(|index| data.image(index).unwrap()), [6, 3, 1, 4].map(flat));
-    assert_mentions(&data.image(1).unwrap_err().to_string(), &["train-00000-of-00002.parquet#1", "has no image"]);
+    assert_eq!(
+        [4, 2, 0, 3].map(|index| data.image(index).unwrap()),
+        [6, 3, 1, 4].map(flat)
+    );
+    assert_mentions(
+        &data.image(1).unwrap_err().to_string(),
+        &["train-00000-of-00002.parquet#1", "has no image"],
+    );
 }
 
 #[test]
 fn a_wrong_shard_is_refused_by_name() {
     let (scratch, whole) = (Scratch::new(), shard(&[&[(Some(1), 7)]]));
-    assert_mentions(&refusal(scratch.write("a.parquet", &whole)), &["a.parquet", "row 0 has the label 7"]);
-    assert_mentions(&refusal(scratch.write("a.parquet", &whole[..whole.len() / 2])), &["a.parquet", "cut off"]);
+    assert_mentions(
+        &refusal(scratch.write("a.parquet", &whole)),
+        &["a.parquet", "row 0 has the label 7"],
+    );
+    assert_mentions(
+        &refusal(scratch.write("a.parquet", &whole[..whole.len() / 2])),
+        &["a.parquet", "cut off"],
+    );
 }

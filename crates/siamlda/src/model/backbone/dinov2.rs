@@ -19,13 +19,21 @@ const PROJECTION: &str = "embeddings.patch_embeddings.projection";
 const POSITIONS: &str = "embeddings.position_embeddings";
 
 pub(super) fn recognises(weights: &Weights) -> bool {
-    weights.contains("embeddings.cls_token") && weights.contains("encoder.layer.0.layer_scale1.lambda1")
+    weights.contains("embeddings.cls_token")
+        && weights.contains("encoder.layer.0.layer_scale1.lambda1")
 }
 
 /// The features are the class token after the last layer norm.
-pub(super) fn build(weights: Weights, size: (usize, usize), monitor: &dyn Monitor) -> Result<(BackboneInfo, Vec<u8>)> {
+pub(super) fn build(
+    weights: Weights,
+    size: (usize, usize),
+    monitor: &dyn Monitor,
+) -> Result<(BackboneInfo, Vec<u8>)> {
     let [width, _, patch, _] = weights.shape(&format!("{PROJECTION}.weight"))?;
-    ensure!(width.is_multiple_of(HEAD_WIDTH), "is an unknown variant of DINOv2, {width} wide; export it to ONNX");
+    ensure!(
+        width.is_multiple_of(HEAD_WIDTH),
+        "is an unknown variant of DINOv2, {width} wide; export it to ONNX"
+    );
     let grid = patch_grid(size, patch, monitor)?;
     let name = match width {
         384 => "dinov2-small",
@@ -35,17 +43,27 @@ pub(super) fn build(weights: Weights, size: (usize, usize), monitor: &dyn Monito
     };
     let info = BackboneInfo::new(name.into(), size, 3, width);
 
-    let mut net = Builder { graph: Graph::new(OPSET), weights, width, tokens: 1 + grid.0 * grid.1 };
+    let mut net = Builder {
+        graph: Graph::new(OPSET),
+        weights,
+        width,
+        tokens: 1 + grid.0 * grid.1,
+    };
     let image = info.input(&mut net.graph);
     let mut tokens = net.embed(image, patch, grid)?;
     for name in (0..).map(|index| format!("encoder.layer.{index}")) {
-        if !net.weights.contains(&format!("{name}.layer_scale1.lambda1")) {
+        if !net
+            .weights
+            .contains(&format!("{name}.layer_scale1.lambda1"))
+        {
             break;
         }
         tokens = net.layer(tokens, &name)?;
     }
     // Picking the class token earlier would save work, but rten rounds a one-row product by the number of threads.
-    let images = net.graph.reshape(tokens, &[-1, net.tokens as i64, width as i64]);
+    let images = net
+        .graph
+        .reshape(tokens, &[-1, net.tokens as i64, width as i64]);
     let class_token = net.graph.select(images, 1, 0);
     let features = net.layer_norm(class_token, "layernorm")?;
 
@@ -54,7 +72,11 @@ pub(super) fn build(weights: Weights, size: (usize, usize), monitor: &dyn Monito
 }
 
 /// The rows and columns of whole patches in an image.
-fn patch_grid((height, width): (usize, usize), patch: usize, monitor: &dyn Monitor) -> Result<(usize, usize)> {
+fn patch_grid(
+    (height, width): (usize, usize),
+    patch: usize,
+    monitor: &dyn Monitor,
+) -> Result<(usize, usize)> {
     let (rows, columns) = (height / patch, width / patch);
     let largest = MAX_PATCHES.isqrt() * patch;
     ensure!(
@@ -94,7 +116,11 @@ impl Builder<'_> {
         let table = self.weights.take(POSITIONS, &[1, 1 + side * side, width])?;
         let class_token = self.weights.take("embeddings.cls_token", &[1, 1, width])?;
         // The class token is the same for all images, so it joins the position table and meets a row of zeros.
-        let mut offsets: Vec<_> = class_token.iter().zip(&table).map(|(token, position)| token + position).collect();
+        let mut offsets: Vec<_> = class_token
+            .iter()
+            .zip(&table)
+            .map(|(token, position)| token + position)
+            .collect();
         offsets.extend(resize_bicubic(&table[width..], side, grid));
         let offsets = self.graph.floats(&[self.tokens, width], &offsets);
         let padding = self.graph.ints(&[6], &[0, 1, 0, 0, 0, 0]);
@@ -122,9 +148,19 @@ impl Builder<'_> {
 
     fn attention(&mut self, input: Value, name: &str) -> Result<Value> {
         let width = self.width;
-        let by_head = [-1, self.tokens as i64, (width / HEAD_WIDTH) as i64, HEAD_WIDTH as i64];
+        let by_head = [
+            -1,
+            self.tokens as i64,
+            (width / HEAD_WIDTH) as i64,
+            HEAD_WIDTH as i64,
+        ];
         let mut heads = |part, factor, order: [i64; 4]| -> Result<Value> {
-            let rows = self.linear(input, &format!("{name}.{part}"), width, &vec![factor; width])?;
+            let rows = self.linear(
+                input,
+                &format!("{name}.{part}"),
+                width,
+                &vec![factor; width],
+            )?;
             let split = self.graph.reshape(rows, &by_head);
             Ok(self.graph.transpose(split, &order))
         };
@@ -139,18 +175,37 @@ impl Builder<'_> {
     }
 
     /// A linear layer with a factor for each output folded in.
-    fn linear(&mut self, input: Value, name: &str, inputs: usize, factors: &[f32]) -> Result<Value> {
-        let mut weight = self.weights.take(&format!("{name}.weight"), &[factors.len(), inputs])?;
-        let mut bias = self.weights.take(&format!("{name}.bias"), &[factors.len()])?;
+    fn linear(
+        &mut self,
+        input: Value,
+        name: &str,
+        inputs: usize,
+        factors: &[f32],
+    ) -> Result<Value> {
+        let mut weight = self
+            .weights
+            .take(&format!("{name}.weight"), &[factors.len(), inputs])?;
+        let mut bias = self
+            .weights
+            .take(&format!("{name}.bias"), &[factors.len()])?;
         scale_outputs(&mut weight, &mut bias, factors);
         Ok(self.graph.linear(input, &weight, &bias))
     }
 
     fn layer_norm(&mut self, input: Value, name: &str) -> Result<Value> {
         let shape = [self.width];
-        let gain = self.graph.floats(&shape, &self.weights.take(&format!("{name}.weight"), &shape)?);
-        let shift = self.graph.floats(&shape, &self.weights.take(&format!("{name}.bias"), &shape)?);
-        Ok(self.graph.node("LayerNormalization", &[input, gain, shift], &[("epsilon", Float(LAYER_NORM_EPSILON))]))
+        let gain = self.graph.floats(
+            &shape,
+            &self.weights.take(&format!("{name}.weight"), &shape)?,
+        );
+        let shift = self
+            .graph
+            .floats(&shape, &self.weights.take(&format!("{name}.bias"), &shape)?);
+        Ok(self.graph.node(
+            "LayerNormalization",
+            &[input, gain, shift],
+            &[("epsilon", Float(LAYER_NORM_EPSILON))],
+        ))
     }
 }
 
@@ -162,7 +217,9 @@ fn resize_bicubic(table: &[f32], side: usize, (rows, columns): (usize, usize)) -
         for (row, row_weight) in cubic_taps(cell / columns, rows, side) {
             for (column, column_weight) in cubic_taps(cell % columns, columns, side) {
                 let source = &table[(row * side + column) * width..][..width];
-                sum.iter_mut().zip(source).for_each(|(sum, value)| *sum += row_weight * column_weight * value);
+                sum.iter_mut()
+                    .zip(source)
+                    .for_each(|(sum, value)| *sum += row_weight * column_weight * value);
             }
         }
     }

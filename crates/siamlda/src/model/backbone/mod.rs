@@ -24,7 +24,10 @@ use crate::{Error, ErrorKind, Monitor, Result};
 use runtime::Runtime;
 use weights::Weights;
 
-const NAMED: [(&str, hub::Pretrained); 2] = [("resnet18", hub::RESNET18), ("dinov2-small", hub::DINOV2_SMALL)];
+const NAMED: [(&str, hub::Pretrained); 2] = [
+    ("resnet18", hub::RESNET18),
+    ("dinov2-small", hub::DINOV2_SMALL),
+];
 const DEFAULT_SIZE: (usize, usize) = (224, 224);
 /// The most values in one run of a network: an RGB image of 2048 × 2048.
 const MAX_INPUT_VALUES: usize = 3 * 2048 * 2048;
@@ -56,7 +59,11 @@ pub(crate) struct Backbone {
 
 impl Backbone {
     /// Opens a name, a folder with `model.safetensors`, or an ONNX file, for images of `size` (height, width).
-    pub(crate) fn open(spec: &str, size: Option<(usize, usize)>, monitor: &dyn Monitor) -> Result<Self> {
+    pub(crate) fn open(
+        spec: &str,
+        size: Option<(usize, usize)>,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
         if let Some((height, width)) = size {
             check_input_shape([1, 1, height, width])?;
         }
@@ -67,17 +74,28 @@ impl Backbone {
             None if Path::new(spec).exists() => spec.into(),
             None => {
                 let names = NAMED.map(|(name, _)| name).join(", ");
-                let cure = format!("give {names}, a folder with their {}, or an ONNX file", hub::WEIGHTS_FILE);
-                return Err(Error::new(ErrorKind::NotFound, format_args!("{spec}: no such backbone or file; {cure}")));
+                let cure = format!(
+                    "give {names}, a folder with their {}, or an ONNX file",
+                    hub::WEIGHTS_FILE
+                );
+                return Err(Error::new(
+                    ErrorKind::NotFound,
+                    format_args!("{spec}: no such backbone or file; {cure}"),
+                ));
             }
         };
-        let built = if path.extension().is_some_and(|extension| extension == "safetensors") {
+        let built = if path
+            .extension()
+            .is_some_and(|extension| extension == "safetensors")
+        {
             from_safetensors(&files::read(&path)?, size.unwrap_or(DEFAULT_SIZE), monitor)
         } else {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             custom::wrap(onnx::Model::read(&path)?, &name, size, monitor)
         };
-        built.and_then(|(info, onnx)| Self::load(info, onnx)).map_err(|error| error.about(path.display()))
+        built
+            .and_then(|(info, onnx)| Self::load(info, onnx))
+            .map_err(|error| error.about(path.display()))
     }
 
     /// Puts a backbone together again from its [`info`](Self::info) and [`onnx`](Self::onnx).
@@ -97,12 +115,20 @@ impl Backbone {
 
     /// The n × dim features of n × height × width × channels resized and normalised images.
     pub(crate) fn features(&self, images: &[f32], threads: usize) -> Result<Vec<f32>> {
-        let features = self.runtime.features(&self.info, self.fixed_batch, images, threads);
+        let features = self
+            .runtime
+            .features(&self.info, self.fixed_batch, images, threads);
         features.map_err(|error| error.about(format_args!("the backbone {}", self.info.name)))
     }
 
     fn load(info: BackboneInfo, onnx: Vec<u8>) -> Result<Self> {
-        let BackboneInfo { height, width, channels, dim, .. } = info;
+        let BackboneInfo {
+            height,
+            width,
+            channels,
+            dim,
+            ..
+        } = info;
         let declared = onnx::Model::from_bytes(&onnx)?.input_shape();
         let fixed_batch = declared.first().copied().flatten();
         check_input_shape([fixed_batch.unwrap_or(1), channels, height, width])?;
@@ -116,26 +142,51 @@ impl Backbone {
             "does not fit its description; the model file is damaged, so copy it again"
         );
         let runtime = Arc::new(Runtime::load(onnx.clone())?);
-        Ok(Self { info, onnx: Arc::new(onnx), fixed_batch, runtime })
+        Ok(Self {
+            info,
+            onnx: Arc::new(onnx),
+            fixed_batch,
+            runtime,
+        })
     }
 }
 
 impl fmt::Debug for Backbone {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Backbone").field("info", &self.info).finish_non_exhaustive()
+        formatter
+            .debug_struct("Backbone")
+            .field("info", &self.info)
+            .finish_non_exhaustive()
     }
 }
 
 impl BackboneInfo {
     /// With ImageNet's normalisation, which is averaged over its three channels if there is another number.
     fn new(name: String, (height, width): (usize, usize), channels: usize, dim: usize) -> Self {
-        let fit =
-            |rgb: [f32; 3]| if channels == 3 { rgb.to_vec() } else { vec![rgb.iter().sum::<f32>() / 3.0; channels] };
-        Self { name, height, width, channels, mean: fit(IMAGENET_MEAN), std: fit(IMAGENET_STD), dim }
+        let fit = |rgb: [f32; 3]| {
+            if channels == 3 {
+                rgb.to_vec()
+            } else {
+                vec![rgb.iter().sum::<f32>() / 3.0; channels]
+            }
+        };
+        Self {
+            name,
+            height,
+            width,
+            channels,
+            mean: fit(IMAGENET_MEAN),
+            std: fit(IMAGENET_STD),
+            dim,
+        }
     }
 
     fn input(&self, graph: &mut onnx::Graph) -> onnx::Value {
-        graph.input("image", onnx::Element::F32, &[self.channels, self.height, self.width])
+        graph.input(
+            "image",
+            onnx::Element::F32,
+            &[self.channels, self.height, self.width],
+        )
     }
 
     fn finish(self, mut graph: onnx::Graph, features: onnx::Value) -> Result<(Self, Vec<u8>)> {
@@ -144,7 +195,11 @@ impl BackboneInfo {
     }
 }
 
-fn from_safetensors(bytes: &[u8], size: (usize, usize), monitor: &dyn Monitor) -> Result<(BackboneInfo, Vec<u8>)> {
+fn from_safetensors(
+    bytes: &[u8],
+    size: (usize, usize),
+    monitor: &dyn Monitor,
+) -> Result<(BackboneInfo, Vec<u8>)> {
     check_input_shape([1, 3, size.0, size.1])?;
     let weights = Weights::new(bytes)?;
     if resnet::recognises(&weights) {
@@ -152,12 +207,17 @@ fn from_safetensors(bytes: &[u8], size: (usize, usize), monitor: &dyn Monitor) -
     } else if dinov2::recognises(&weights) {
         dinov2::build(weights, size, monitor)
     } else {
-        Err(Error::invalid("holds neither a ResNet nor a DINOv2; export the network to ONNX and give that file"))
+        Err(Error::invalid(
+            "holds neither a ResNet nor a DINOv2; export the network to ONNX and give that file",
+        ))
     }
 }
 
 fn check_input_shape(shape @ [batch, channels, height, width]: [usize; 4]) -> Result<()> {
-    ensure!(height > 0 && width > 0, "a backbone cannot take images of {height}x{width}; choose a larger size");
+    ensure!(
+        height > 0 && width > 0,
+        "a backbone cannot take images of {height}x{width}; choose a larger size"
+    );
     let values = shape.into_iter().fold(1, usize::saturating_mul);
     ensure!(
         (1..=MAX_INPUT_VALUES).contains(&values),

@@ -14,13 +14,23 @@ pub(super) fn recognises(weights: &Weights) -> bool {
 
 /// The features are the last map's average, which is what the classifier would see.
 pub(super) fn build(weights: Weights, size: (usize, usize)) -> Result<(BackboneInfo, Vec<u8>)> {
-    let mut net = Builder { graph: Graph::new(OPSET), weights };
+    let mut net = Builder {
+        graph: Graph::new(OPSET),
+        weights,
+    };
     let info = BackboneInfo::new(String::new(), size, 3, 0);
-    let image = Map { value: info.input(&mut net.graph), channels: 3 };
+    let image = Map {
+        value: info.input(&mut net.graph),
+        channels: 3,
+    };
 
     let mut map = net.convolution(image, "conv1", "bn1", 7, 2)?;
     // Pooling commutes with the ReLU, and leaves it a quarter of the values.
-    let pooling = [("kernel_shape", Ints(&[3, 3])), ("strides", Ints(&[2, 2])), ("pads", Ints(&[1; 4]))];
+    let pooling = [
+        ("kernel_shape", Ints(&[3, 3])),
+        ("strides", Ints(&[2, 2])),
+        ("pads", Ints(&[1; 4])),
+    ];
     map.value = net.graph.node("MaxPool", &[map.value], &pooling);
     map = net.relu(map);
 
@@ -38,8 +48,14 @@ pub(super) fn build(weights: Weights, size: (usize, usize)) -> Result<(BackboneI
     let average = net.graph.node("GlobalAveragePool", &[map.value], &[]);
     let features = net.graph.node("Flatten", &[average], &[]);
 
-    net.weights.finish(|name| name.starts_with("fc.") || name.ends_with(".num_batches_tracked"))?;
-    BackboneInfo { name: format!("resnet{}", 2 * blocks + 2), dim: map.channels, ..info }.finish(net.graph, features)
+    net.weights
+        .finish(|name| name.starts_with("fc.") || name.ends_with(".num_batches_tracked"))?;
+    BackboneInfo {
+        name: format!("resnet{}", 2 * blocks + 2),
+        dim: map.channels,
+        ..info
+    }
+    .finish(net.graph, features)
 }
 
 #[derive(Clone, Copy)]
@@ -60,33 +76,65 @@ impl Builder<'_> {
         let hidden = self.relu(hidden);
         let residual = self.convolution(hidden, &part("conv2"), &part("bn2"), 3, 1)?;
         let shortcut = if stride > 1 || residual.channels != input.channels {
-            self.convolution(input, &part("downsample.0"), &part("downsample.1"), 1, stride)?
+            self.convolution(
+                input,
+                &part("downsample.0"),
+                &part("downsample.1"),
+                1,
+                stride,
+            )?
         } else {
             input
         };
-        let value = self.graph.node("Add", &[residual.value, shortcut.value], &[]);
+        let value = self
+            .graph
+            .node("Add", &[residual.value, shortcut.value], &[]);
         Ok(self.relu(Map { value, ..residual }))
     }
 
     /// A convolution with the batch norm after it folded in.
-    fn convolution(&mut self, input: Map, name: &str, norm: &str, kernel: usize, stride: usize) -> Result<Map> {
+    fn convolution(
+        &mut self,
+        input: Map,
+        name: &str,
+        norm: &str,
+        kernel: usize,
+        stride: usize,
+    ) -> Result<Map> {
         let name = format!("{name}.weight");
         let [channels, _, _, _] = self.weights.shape(&name)?;
         let shape = [channels, input.channels, kernel, kernel];
         let mut weight = self.weights.take(&name, &shape)?;
         let mut take = |part| self.weights.take(&format!("{norm}.{part}"), &[channels]);
-        let (gain, shift, mean, variance) =
-            (take("weight")?, take("bias")?, take("running_mean")?, take("running_var")?);
+        let (gain, shift, mean, variance) = (
+            take("weight")?,
+            take("bias")?,
+            take("running_mean")?,
+            take("running_var")?,
+        );
 
-        let factors: Vec<_> =
-            gain.iter().zip(variance).map(|(gain, var)| gain / (var + BATCH_NORM_EPSILON).sqrt()).collect();
+        let factors: Vec<_> = gain
+            .iter()
+            .zip(variance)
+            .map(|(gain, var)| gain / (var + BATCH_NORM_EPSILON).sqrt())
+            .collect();
         let mut bias: Vec<_> = mean.iter().map(|mean| -mean).collect();
         scale_outputs(&mut weight, &mut bias, &factors);
-        bias.iter_mut().zip(shift).for_each(|(bias, shift)| *bias += shift);
-        Ok(Map { value: self.graph.convolve(input.value, shape, &weight, &bias, stride, kernel / 2), channels })
+        bias.iter_mut()
+            .zip(shift)
+            .for_each(|(bias, shift)| *bias += shift);
+        Ok(Map {
+            value: self
+                .graph
+                .convolve(input.value, shape, &weight, &bias, stride, kernel / 2),
+            channels,
+        })
     }
 
     fn relu(&mut self, input: Map) -> Map {
-        Map { value: self.graph.node("Relu", &[input.value], &[]), ..input }
+        Map {
+            value: self.graph.node("Relu", &[input.value], &[]),
+            ..input
+        }
     }
 }

@@ -22,7 +22,11 @@ impl Runtime {
     pub(super) fn load(onnx: Vec<u8>) -> Result<Self> {
         // rten's optimiser always runs on rten's global pool, whose threads are gone after a fork. So it stays off,
         // and the graphs that we build use the fused operators directly.
-        let model = guarded(|| ModelOptions::with_all_ops().enable_optimization(false).load(onnx));
+        let model = guarded(|| {
+            ModelOptions::with_all_ops()
+                .enable_optimization(false)
+                .load(onnx)
+        });
         model.map(Self).map_err(|cause| {
             Error::invalid(format_args!(
                 "cannot be loaded ({cause}); export it again with standard ONNX operators only"
@@ -33,12 +37,22 @@ impl Runtime {
     /// The shape of the first output for blank images.
     pub(super) fn output_shape(&self, input_shape: [usize; 4]) -> Result<Vec<usize>> {
         fn shape<const RANK: usize>(value: &Value) -> Option<Vec<usize>> {
-            value.clone().into_shape_vec::<f32, RANK>().ok().map(|(shape, _)| shape.to_vec())
+            value
+                .clone()
+                .into_shape_vec::<f32, RANK>()
+                .ok()
+                .map(|(shape, _)| shape.to_vec())
         }
-        let output = self.run(input_shape, &vec![0.0; input_shape.iter().product()], &pool(1))?;
+        let output = self.run(
+            input_shape,
+            &vec![0.0; input_shape.iter().product()],
+            &pool(1),
+        )?;
         let ranks = [shape::<1>, shape::<2>, shape::<3>, shape::<4>, shape::<5>];
         let shape = ranks.iter().find_map(|shape| shape(&output));
-        shape.ok_or_else(|| Error::invalid("its first output must be a tensor with one to five axes"))
+        shape.ok_or_else(|| {
+            Error::invalid("its first output must be a tensor with one to five axes")
+        })
     }
 
     pub(super) fn features(
@@ -48,7 +62,12 @@ impl Runtime {
         images: &[f32],
         threads: usize,
     ) -> Result<Vec<f32>> {
-        let &BackboneInfo { height, width, channels, .. } = info;
+        let &BackboneInfo {
+            height,
+            width,
+            channels,
+            ..
+        } = info;
         let (pixels, image_len) = (height * width, height * width * channels);
         ensure!(
             images.len().is_multiple_of(image_len),
@@ -59,7 +78,10 @@ impl Runtime {
         let batch = fixed_batch.unwrap_or((BATCH_PIXELS / pixels).clamp(1, MAX_BATCH));
         let batches = images.chunks(batch * image_len);
         let threads = threads.max(1);
-        let workers = threads.min(PIXELS_IN_FLIGHT / (batch * pixels)).min(batches.len()).max(1);
+        let workers = threads
+            .min(PIXELS_IN_FLIGHT / (batch * pixels))
+            .min(batches.len())
+            .max(1);
 
         let mut results = vec![Ok(Vec::new()); batches.len()];
         let queue = Mutex::new(batches.zip(&mut results));
@@ -91,7 +113,13 @@ impl Runtime {
         images: &[f32],
         pool: &Arc<ThreadPool>,
     ) -> Result<Vec<f32>> {
-        let &BackboneInfo { height, width, channels, dim, .. } = info;
+        let &BackboneInfo {
+            height,
+            width,
+            channels,
+            dim,
+            ..
+        } = info;
         let image_len = height * width * channels;
         let count = images.len() / image_len;
         let rows = fixed_batch.unwrap_or(count);
@@ -105,7 +133,10 @@ impl Runtime {
 
         let output = self.run([rows, channels, height, width], &planes, pool)?;
         let (shape, mut features) = output.into_shape_vec::<f32, 2>().map_err(Error::invalid)?;
-        ensure!(shape == [rows, dim], "gave an output of {shape:?} where [{rows}, {dim}] was expected");
+        ensure!(
+            shape == [rows, dim],
+            "gave an output of {shape:?} where [{rows}, {dim}] was expected"
+        );
         features.truncate(count * dim);
         ensure!(
             features.iter().all(|feature| feature.is_finite()),
@@ -118,7 +149,9 @@ impl Runtime {
         let input = ValueView::from_shape(shape, planes).map_err(Error::invalid)?;
         let options = RunOptions::default().with_thread_pool(Some(pool.clone()));
         guarded(|| self.0.run_one(input.into(), Some(options))).map_err(|cause| {
-            Error::invalid(format_args!("fails on an input of {shape:?} ({cause}); use the image size it was made for"))
+            Error::invalid(format_args!(
+                "fails on an input of {shape:?} ({cause}); use the image size it was made for"
+            ))
         })
     }
 }
@@ -128,11 +161,16 @@ fn pool(threads: usize) -> Arc<ThreadPool> {
 }
 
 /// Turns rten's errors, and its panics on odd graphs, into their messages.
-fn guarded<T, E: ToString>(work: impl FnOnce() -> std::result::Result<T, E>) -> std::result::Result<T, String> {
+fn guarded<T, E: ToString>(
+    work: impl FnOnce() -> std::result::Result<T, E>,
+) -> std::result::Result<T, String> {
     match panic::catch_unwind(AssertUnwindSafe(work)) {
         Ok(result) => result.map_err(|error| error.to_string()),
         Err(payload) => {
-            let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+            let text = payload
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(payload.downcast_ref::<&str>().copied());
             Err(text.unwrap_or("the ONNX runtime failed").into())
         }
     }

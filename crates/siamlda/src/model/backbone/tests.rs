@@ -24,9 +24,15 @@ impl Monitor for Warnings {
 
 /// Irregular values from a formula that is easy to repeat in PyTorch, which gave the expected features below.
 fn pattern(name: &str, shape: &[usize]) -> Vec<f32> {
-    let seed: u64 = name.bytes().zip(1..).map(|(byte, place)| u64::from(byte) * place).sum();
+    let seed: u64 = name
+        .bytes()
+        .zip(1..)
+        .map(|(byte, place)| u64::from(byte) * place)
+        .sum();
     let length: usize = shape.iter().product();
-    let values = (seed..).take(length).map(|i| ((i * i * 31 + i * 17) % 1009) as f32 / 504.0 - 1.0);
+    let values = (seed..)
+        .take(length)
+        .map(|i| ((i * i * 31 + i * 17) % 1009) as f32 / 504.0 - 1.0);
     let fit = |value: f32| match shape {
         [_] if name.ends_with("weight") || name.ends_with("running_var") => 1.0 + value / 2.0,
         [_] => value / 2.0,
@@ -40,18 +46,35 @@ fn pattern(name: &str, shape: &[usize]) -> Vec<f32> {
 fn tiny_resnet() -> Shapes {
     let mut shapes = Shapes::new();
     let mut layer = |convolution: &str, norm: &str, outputs, inputs, kernel| {
-        shapes.insert(format!("{convolution}.weight"), vec![outputs, inputs, kernel, kernel]);
-        shapes
-            .extend(["weight", "bias", "running_mean", "running_var"].map(|p| (format!("{norm}.{p}"), vec![outputs])));
+        shapes.insert(
+            format!("{convolution}.weight"),
+            vec![outputs, inputs, kernel, kernel],
+        );
+        shapes.extend(
+            ["weight", "bias", "running_mean", "running_var"]
+                .map(|p| (format!("{norm}.{p}"), vec![outputs])),
+        );
     };
     layer("conv1", "bn1", 4, 3, 7);
     for (stage, block) in (1..=4).flat_map(|stage| [(stage, 0), (stage, 1)]) {
         let part = |part| format!("layer{stage}.{block}.{part}");
         let (outputs, widens) = (stage + 3, stage > 1 && block == 0);
-        layer(&part("conv1"), &part("bn1"), outputs, outputs - usize::from(widens), 3);
+        layer(
+            &part("conv1"),
+            &part("bn1"),
+            outputs,
+            outputs - usize::from(widens),
+            3,
+        );
         layer(&part("conv2"), &part("bn2"), outputs, outputs, 3);
         if widens {
-            layer(&part("downsample.0"), &part("downsample.1"), outputs, outputs - 1, 1);
+            layer(
+                &part("downsample.0"),
+                &part("downsample.1"),
+                outputs,
+                outputs - 1,
+                1,
+            );
         }
     }
     shapes.insert("fc.weight".into(), vec![10, 7]);
@@ -66,28 +89,54 @@ fn tiny_dinov2() -> Shapes {
         ("embeddings.position_embeddings".into(), vec![1, 10, 128]),
     ]);
     let mut layers = vec![
-        ("embeddings.patch_embeddings.projection".to_string(), vec![128, 3, 4, 4]),
+        (
+            "embeddings.patch_embeddings.projection".to_string(),
+            vec![128, 3, 4, 4],
+        ),
         ("layernorm".to_string(), vec![128]),
     ];
     for index in 0..2 {
         let part = |part: &str| format!("encoder.layer.{index}.{part}");
-        let squares = ["attention.query", "attention.key", "attention.value", "output.dense"];
+        let squares = [
+            "attention.query",
+            "attention.key",
+            "attention.value",
+            "output.dense",
+        ];
         layers.extend(squares.map(|name| (part(&format!("attention.{name}")), vec![128, 128])));
-        layers.extend([(part("mlp.fc1"), vec![256, 128]), (part("mlp.fc2"), vec![128, 256])]);
+        layers.extend([
+            (part("mlp.fc1"), vec![256, 128]),
+            (part("mlp.fc2"), vec![128, 256]),
+        ]);
         layers.extend(["norm1", "norm2"].map(|name| (part(name), vec![128])));
-        shapes.extend(["layer_scale1.lambda1", "layer_scale2.lambda1"].map(|name| (part(name), vec![128])));
+        shapes.extend(
+            ["layer_scale1.lambda1", "layer_scale2.lambda1"].map(|name| (part(name), vec![128])),
+        );
     }
     for (name, shape) in layers {
-        shapes.extend([(format!("{name}.bias"), vec![shape[0]]), (format!("{name}.weight"), shape)]);
+        shapes.extend([
+            (format!("{name}.bias"), vec![shape[0]]),
+            (format!("{name}.weight"), shape),
+        ]);
     }
     shapes
 }
 
 fn safetensors(shapes: &Shapes) -> Vec<u8> {
-    let bytes = |(name, shape): (&String, &Vec<_>)| pattern(name, shape).iter().flat_map(|v| v.to_le_bytes()).collect();
+    let bytes = |(name, shape): (&String, &Vec<_>)| {
+        pattern(name, shape)
+            .iter()
+            .flat_map(|v| v.to_le_bytes())
+            .collect()
+    };
     let data: Vec<Vec<u8>> = shapes.iter().map(bytes).collect();
     let views = shapes.iter().zip(&data);
-    let views = views.map(|((name, shape), data)| (name, TensorView::new(Dtype::F32, shape.clone(), data).unwrap()));
+    let views = views.map(|((name, shape), data)| {
+        (
+            name,
+            TensorView::new(Dtype::F32, shape.clone(), data).unwrap(),
+        )
+    });
     safetensors::serialize(views, None).unwrap()
 }
 
@@ -95,8 +144,15 @@ fn safetensors(shapes: &Shapes) -> Vec<u8> {
 fn open(name: &str, content: &[u8], size: Option<(usize, usize)>) -> Result<(Backbone, String)> {
     let (folder, warnings) = (tempfile::tempdir().unwrap(), Warnings::default());
     files::write(&folder.path().join(name), content)?;
-    let spec = if name == hub::WEIGHTS_FILE { folder.path().into() } else { folder.path().join(name) };
-    Ok((Backbone::open(spec.to_str().unwrap(), size, &warnings)?, warnings.0.into_inner().unwrap()))
+    let spec = if name == hub::WEIGHTS_FILE {
+        folder.path().into()
+    } else {
+        folder.path().join(name)
+    };
+    Ok((
+        Backbone::open(spec.to_str().unwrap(), size, &warnings)?,
+        warnings.0.into_inner().unwrap(),
+    ))
 }
 
 fn open_weights(shapes: &Shapes, size: (usize, usize)) -> Result<(Backbone, String)> {
@@ -113,8 +169,13 @@ fn network(batch: Option<usize>, image: &[usize], body: Body) -> Vec<u8> {
 }
 
 fn assert_close(found: &[f32], expected: &[f32]) {
-    let is_close = |(found, expected): (&f32, &f32)| (found - expected).abs() <= 1e-4 * expected.abs().max(1.0);
-    assert!(found.len() == expected.len() && found.iter().zip(expected).all(is_close), "{found:?} ≠ {expected:?}");
+    let is_close = |(found, expected): (&f32, &f32)| {
+        (found - expected).abs() <= 1e-4 * expected.abs().max(1.0)
+    };
+    assert!(
+        found.len() == expected.len() && found.iter().zip(expected).all(is_close),
+        "{found:?} ≠ {expected:?}"
+    );
 }
 
 fn assert_refused<T: fmt::Debug>(result: Result<T>, reason: &str) {
@@ -125,24 +186,56 @@ fn assert_refused<T: fmt::Debug>(result: Result<T>, reason: &str) {
 #[test]
 fn a_resnet_matches_torchvision() {
     let (backbone, _) = open_weights(&tiny_resnet(), (70, 45)).unwrap();
-    assert_eq!(*backbone.info(), BackboneInfo::new("resnet18".into(), (70, 45), 3, 7));
+    assert_eq!(
+        *backbone.info(),
+        BackboneInfo::new("resnet18".into(), (70, 45), 3, 7)
+    );
     let expected = [
-        [4.42527, 48.51889, 55.12116, 62.37064, 3.76392, 50.19949, 8.44486],
-        [6.3943, 56.49226, 67.85978, 74.81753, 4.3721, 57.04518, 11.23299],
+        [
+            4.42527, 48.51889, 55.12116, 62.37064, 3.76392, 50.19949, 8.44486,
+        ],
+        [
+            6.3943, 56.49226, 67.85978, 74.81753, 4.3721, 57.04518, 11.23299,
+        ],
     ];
-    assert_close(&backbone.features(&pattern("images", &[2, 70, 45, 3]), 1).unwrap(), expected.as_flattened());
+    assert_close(
+        &backbone
+            .features(&pattern("images", &[2, 70, 45, 3]), 1)
+            .unwrap(),
+        expected.as_flattened(),
+    );
 }
 
 #[test]
 fn dinov2_matches_transformers_at_its_own_size_and_another() {
     for ((height, width), expected, warning) in [
-        ((12, 12), [1.37056, -1.27434, -0.23176, -0.69566, 1.56112, -1.26802, 0.22787, -1.43663], None),
-        ((9, 20), [1.73696, -1.23427, 0.17953, -1.14324, 1.41501, -1.24563, -0.42506, -1.11553], Some("left 8x20")),
+        (
+            (12, 12),
+            [
+                1.37056, -1.27434, -0.23176, -0.69566, 1.56112, -1.26802, 0.22787, -1.43663,
+            ],
+            None,
+        ),
+        (
+            (9, 20),
+            [
+                1.73696, -1.23427, 0.17953, -1.14324, 1.41501, -1.24563, -0.42506, -1.11553,
+            ],
+            Some("left 8x20"),
+        ),
     ] {
         let (backbone, warnings) = open_weights(&tiny_dinov2(), (height, width)).unwrap();
-        let features = backbone.features(&pattern("images", &[2, height, width, 3]), 2).unwrap();
-        assert_close(&features.into_iter().step_by(32).collect::<Vec<_>>(), &expected);
-        assert!(warning.map_or(warnings.is_empty(), |warning| warnings.contains(warning)), "{warnings}");
+        let features = backbone
+            .features(&pattern("images", &[2, height, width, 3]), 2)
+            .unwrap();
+        assert_close(
+            &features.into_iter().step_by(32).collect::<Vec<_>>(),
+            &expected,
+        );
+        assert!(
+            warning.map_or(warnings.is_empty(), |warning| warnings.contains(warning)),
+            "{warnings}"
+        );
     }
 }
 
@@ -154,7 +247,11 @@ fn neither_threads_nor_storing_change_the_features() {
         let stored = Backbone::from_parts(info, backbone.onnx().to_vec()).unwrap();
         let images = pattern("images", &[129, 12, 12, 3]);
         let features = backbone.features(&images, 1).unwrap();
-        assert!([0, 2, 7].iter().all(|&threads| stored.features(&images, threads).unwrap() == features));
+        assert!(
+            [0, 2, 7]
+                .iter()
+                .all(|&threads| stored.features(&images, threads).unwrap() == features)
+        );
         let alone = backbone.features(&images[100 * 432..][..432], 1).unwrap();
         assert_close(&alone, &features[100 * alone.len()..][..alone.len()]);
         assert!(backbone.features(&[], 2).unwrap().is_empty());
@@ -167,21 +264,56 @@ fn unknown_variants_are_refused_rather_than_run_wrongly() {
         shapes.insert(name.into(), shape.into());
         open_weights(&shapes, (12, 12))
     };
-    assert_refused(with(tiny_resnet(), "layer1.0.se.fc1.weight", &[2, 4]), "with a tensor 'layer1.0.se.fc1.weight'");
-    assert_refused(with(tiny_resnet(), "layer1.0.conv1.weight", &[4, 4, 1, 1]), "has the shape [4, 4, 1, 1]");
-    assert_refused(with(tiny_dinov2(), "embeddings.register_tokens", &[1, 4, 128]), "register_tokens");
-    assert_refused(with(tiny_dinov2(), "encoder.layer.2.layer_scale1.lambda1", &[128]), "without 'encoder.layer.2");
-    assert_refused(with(Shapes::new(), "head.weight", &[2, 2]), "model.safetensors: holds neither");
-    assert_refused(open(hub::WEIGHTS_FILE, &safetensors(&tiny_resnet())[..9000], None), "not a whole safetensors");
-    assert_refused(Backbone::open("resnet-18", None, &crate::Silent), "give resnet18, dinov2-small, a folder");
+    assert_refused(
+        with(tiny_resnet(), "layer1.0.se.fc1.weight", &[2, 4]),
+        "with a tensor 'layer1.0.se.fc1.weight'",
+    );
+    assert_refused(
+        with(tiny_resnet(), "layer1.0.conv1.weight", &[4, 4, 1, 1]),
+        "has the shape [4, 4, 1, 1]",
+    );
+    assert_refused(
+        with(tiny_dinov2(), "embeddings.register_tokens", &[1, 4, 128]),
+        "register_tokens",
+    );
+    assert_refused(
+        with(
+            tiny_dinov2(),
+            "encoder.layer.2.layer_scale1.lambda1",
+            &[128],
+        ),
+        "without 'encoder.layer.2",
+    );
+    assert_refused(
+        with(Shapes::new(), "head.weight", &[2, 2]),
+        "model.safetensors: holds neither",
+    );
+    assert_refused(
+        open(
+            hub::WEIGHTS_FILE,
+            &safetensors(&tiny_resnet())[..9000],
+            None,
+        ),
+        "not a whole safetensors",
+    );
+    assert_refused(
+        Backbone::open("resnet-18", None, &crate::Silent),
+        "give resnet18, dinov2-small, a folder",
+    );
 }
 
 #[test]
 fn impossible_sizes_are_refused() {
     assert_refused(open_weights(&tiny_resnet(), (0, 8)), "choose a larger size");
-    assert_refused(open_weights(&tiny_resnet(), (usize::MAX, 8)), "choose a smaller image size");
+    assert_refused(
+        open_weights(&tiny_resnet(), (usize::MAX, 8)),
+        "choose a smaller image size",
+    );
     assert_refused(open_weights(&tiny_dinov2(), (3, 8)), "from 4x4 to 256x256");
-    assert_refused(open_weights(&tiny_dinov2(), (260, 260)), "from 4x4 to 256x256");
+    assert_refused(
+        open_weights(&tiny_dinov2(), (260, 260)),
+        "from 4x4 to 256x256",
+    );
 }
 
 #[test]
@@ -197,10 +329,16 @@ fn any_onnx_output_becomes_one_vector_an_image_at_any_batch_size() {
         (|graph, map| graph.reshape(map, &[0, 1, 3, 1, 2]), &planes),
     ];
     for (body, first) in cases {
-        let expected: Vec<_> = [0.0, 6.0, 12.0].iter().flat_map(|step| first.iter().map(move |v| v + step)).collect();
+        let expected: Vec<_> = [0.0, 6.0, 12.0]
+            .iter()
+            .flat_map(|step| first.iter().map(move |v| v + step))
+            .collect();
         for batch in [None, Some(1), Some(2)] {
             let (backbone, _) = open("net.onnx", &network(batch, &[3, 1, 2], body), None).unwrap();
-            assert_eq!((backbone.info().name.as_str(), backbone.fixed_batch), ("net.onnx", batch));
+            assert_eq!(
+                (backbone.info().name.as_str(), backbone.fixed_batch),
+                ("net.onnx", batch)
+            );
             assert_eq!(backbone.features(&images, 2).unwrap(), expected);
         }
     }
@@ -215,8 +353,14 @@ fn a_batch_that_only_looks_open_runs_one_image_at_a_time() {
     ];
     for body in bodies {
         let (backbone, _) = open("net.onnx", &network(None, &[1, 1, 2], body), None).unwrap();
-        assert_eq!(backbone.features(&[1.0, 2.0, 3.0, 4.0], 1).unwrap(), [1.0, 2.0, 3.0, 4.0]);
-        assert_close(&[&backbone.info().mean[..], &backbone.info().std[..]].concat(), &[0.449, 0.226]);
+        assert_eq!(
+            backbone.features(&[1.0, 2.0, 3.0, 4.0], 1).unwrap(),
+            [1.0, 2.0, 3.0, 4.0]
+        );
+        assert_close(
+            &[&backbone.info().mean[..], &backbone.info().std[..]].concat(),
+            &[0.449, 0.226],
+        );
     }
 }
 
@@ -229,8 +373,12 @@ fn an_onnx_input_size_is_kept_where_it_is_fixed() {
         ([3, 8, 9], None, (8, 9), false),
         ([3, 8, 0], Some((5, 6)), (8, 6), true),
     ] {
-        let (backbone, warnings) = open("net.onnx", &network(None, &declared, |_, map| map), asked).unwrap();
-        assert_eq!(*backbone.info(), BackboneInfo::new("net.onnx".into(), used, 3, 3));
+        let (backbone, warnings) =
+            open("net.onnx", &network(None, &declared, |_, map| map), asked).unwrap();
+        assert_eq!(
+            *backbone.info(),
+            BackboneInfo::new("net.onnx".into(), used, 3, 3)
+        );
         assert_eq!(warnings.contains("fixed input size"), warns);
     }
 }
@@ -238,41 +386,101 @@ fn an_onnx_input_size_is_kept_where_it_is_fixed() {
 #[test]
 fn a_cubic_resize_is_warned_of() {
     let body: Body = |graph, map| {
-        let inputs = [map, graph.floats(&[0], &[]), graph.floats(&[4], &[1.0, 1.0, 2.0, 2.0])];
+        let inputs = [
+            map,
+            graph.floats(&[0], &[]),
+            graph.floats(&[4], &[1.0, 1.0, 2.0, 2.0]),
+        ];
         graph.node("Resize", &inputs, &[("mode", Attribute::Text("cubic"))])
     };
-    assert!(open("net.onnx", &network(None, &[3, 4, 4], body), None).unwrap().1.contains("cubic Resize"));
+    assert!(
+        open("net.onnx", &network(None, &[3, 4, 4], body), None)
+            .unwrap()
+            .1
+            .contains("cubic Resize")
+    );
 }
 
 #[test]
 fn unusable_onnx_files_are_refused_by_name() {
     let cases: [(&[usize], Body, &str); 6] = [
-        (&[8, 8, 3], |_, map| map, "net.onnx: its input has the channels last"),
+        (
+            &[8, 8, 3],
+            |_, map| map,
+            "net.onnx: its input has the channels last",
+        ),
         (&[8], |_, map| map, "net.onnx: its input has 2 axes"),
-        (&[3, 1 << 20, 1 << 20], |_, map| map, "beyond a backbone's limit"),
-        (&[3, 2, 2], |graph, map| graph.node("Teleport", &[map], &[]), "Teleport"),
-        (&[3, 2, 2], |graph, map| graph.reshape(map, &[0, 7]), "net.onnx: fails on an input of [1, 3, 2, 2]"),
-        (&[3, 2, 2], |graph, map| graph.reshape(map, &[4, 3]), "must start with the batch axis"),
+        (
+            &[3, 1 << 20, 1 << 20],
+            |_, map| map,
+            "beyond a backbone's limit",
+        ),
+        (
+            &[3, 2, 2],
+            |graph, map| graph.node("Teleport", &[map], &[]),
+            "Teleport",
+        ),
+        (
+            &[3, 2, 2],
+            |graph, map| graph.reshape(map, &[0, 7]),
+            "net.onnx: fails on an input of [1, 3, 2, 2]",
+        ),
+        (
+            &[3, 2, 2],
+            |graph, map| graph.reshape(map, &[4, 3]),
+            "must start with the batch axis",
+        ),
     ];
     for (image, body, reason) in cases {
         assert_refused(open("net.onnx", &network(None, image, body), None), reason);
     }
-    assert_refused(open("net.pt", b"PK\x03\x04 a checkpoint", None), "net.pt: is not an ONNX model");
+    assert_refused(
+        open("net.pt", b"PK\x03\x04 a checkpoint", None),
+        "net.pt: is not an ONNX model",
+    );
 }
 
 #[test]
 fn bad_images_and_damaged_parts_are_errors() {
     let (backbone, _) = open("net.onnx", &network(None, &[1, 1, 2], |_, map| map), None).unwrap();
-    assert_refused(backbone.features(&[0.0; 3], 1), "not a whole number of 1x2x1 images");
+    assert_refused(
+        backbone.features(&[0.0; 3], 1),
+        "not a whole number of 1x2x1 images",
+    );
     let mut images = [0.0; 1000];
     images[700] = f32::NAN;
-    assert_refused(backbone.features(&images, 2), "net.onnx: gave features that are not finite");
+    assert_refused(
+        backbone.features(&images, 2),
+        "net.onnx: gave features that are not finite",
+    );
 
     let (info, onnx) = (|| backbone.info().clone(), || backbone.onnx().to_vec());
-    assert_refused(Backbone::from_parts(BackboneInfo { width: 3, ..info() }, onnx()), "damaged");
-    assert_refused(Backbone::from_parts(BackboneInfo { std: vec![0.0], ..info() }, onnx()), "damaged");
-    assert_refused(Backbone::from_parts(info(), onnx()[..50].into()), "stored backbone net.onnx: is not an ONNX");
-    let wrong_dim = Backbone::from_parts(BackboneInfo { dim: usize::MAX, ..info() }, onnx()).unwrap();
+    assert_refused(
+        Backbone::from_parts(BackboneInfo { width: 3, ..info() }, onnx()),
+        "damaged",
+    );
+    assert_refused(
+        Backbone::from_parts(
+            BackboneInfo {
+                std: vec![0.0],
+                ..info()
+            },
+            onnx(),
+        ),
+        "damaged",
+    );
+    assert_refused(
+        Backbone::from_parts(info(), onnx()[..50].into()),
+        "stored backbone net.onnx: is not an ONNX",
+    );
+    let wrong_dim = Backbone::from_parts(
+        BackboneInfo {
+            dim: usize::MAX,
+            ..info()
+        },
+        onnx(),
+    )
+    .unwrap();
     assert_refused(wrong_dim.features(&[0.0; 2], 1), "gave an output of [1, 1]");
 }
 
@@ -280,5 +488,8 @@ fn bad_images_and_damaged_parts_are_errors() {
 fn a_backbone_can_be_shared_between_threads() {
     let (backbone, _) = open("net.onnx", &network(None, &[1, 1, 2], |_, map| map), None).unwrap();
     let run = || backbone.features(&[1.0, 2.0], 1).unwrap();
-    assert_eq!(std::thread::scope(|scope| scope.spawn(run).join().unwrap()), [1.5]);
+    assert_eq!(
+        std::thread::scope(|scope| scope.spawn(run).join().unwrap()),
+        [1.5]
+    );
 }

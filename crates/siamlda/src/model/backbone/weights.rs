@@ -15,7 +15,9 @@ pub(super) struct Weights<'a>(BTreeMap<String, TensorView<'a>>);
 impl<'a> Weights<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Result<Self> {
         let file = SafeTensors::deserialize(bytes).map_err(|cause| {
-            Error::invalid(format_args!("is not a whole safetensors file ({cause}); download it again"))
+            Error::invalid(format_args!(
+                "is not a whole safetensors file ({cause}); download it again"
+            ))
         })?;
         Ok(Self(file.tensors().into_iter().collect()))
     }
@@ -26,7 +28,11 @@ impl<'a> Weights<'a> {
 
     pub(super) fn shape<const RANK: usize>(&self, name: &str) -> Result<[usize; RANK]> {
         let shape = self.find(name)?.shape();
-        shape.try_into().ok().filter(|_| !shape.contains(&0)).ok_or_else(|| odd_shape(name, shape))
+        shape
+            .try_into()
+            .ok()
+            .filter(|_| !shape.contains(&0))
+            .ok_or_else(|| odd_shape(name, shape))
     }
 
     pub(super) fn take(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
@@ -34,8 +40,18 @@ impl<'a> Weights<'a> {
         if tensor.shape() != shape {
             return Err(odd_shape(name, tensor.shape()));
         }
-        ensure!(tensor.dtype() == Dtype::F32, "'{name}' is {:?}; save the weights as float32", tensor.dtype());
-        let values = tensor.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+        ensure!(
+            tensor.dtype() == Dtype::F32,
+            "'{name}' is {:?}; save the weights as float32",
+            tensor.dtype()
+        );
+        let values = tensor
+            .data()
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&bytes| f32::from_le_bytes(bytes))
+            .collect();
         self.0.remove(name);
         Ok(values)
     }
@@ -43,23 +59,37 @@ impl<'a> Weights<'a> {
     /// Fails if a tensor that matters was not taken: a variant with extra layers would give wrong features silently.
     pub(super) fn finish(self, is_unneeded: impl Fn(&str) -> bool) -> Result<()> {
         match self.0.keys().find(|name| !is_unneeded(name)) {
-            Some(name) => Err(Error::invalid(format_args!("is an unknown variant, with a tensor '{name}'; {CURE}"))),
+            Some(name) => Err(Error::invalid(format_args!(
+                "is an unknown variant, with a tensor '{name}'; {CURE}"
+            ))),
             None => Ok(()),
         }
     }
 
     fn find(&self, name: &str) -> Result<&TensorView<'a>> {
-        self.0.get(name).ok_or_else(|| Error::invalid(format_args!("is an unknown variant, without '{name}'; {CURE}")))
+        self.0.get(name).ok_or_else(|| {
+            Error::invalid(format_args!(
+                "is an unknown variant, without '{name}'; {CURE}"
+            ))
+        })
     }
 }
 
 fn odd_shape(name: &str, shape: &[usize]) -> Error {
-    Error::invalid(format_args!("is an unknown variant, where '{name}' has the shape {shape:?}; {CURE}"))
+    Error::invalid(format_args!(
+        "is an unknown variant, where '{name}' has the shape {shape:?}; {CURE}"
+    ))
 }
 
 /// Multiplies each output of a layer by a factor, by scaling that output's row of the weight and its bias.
 pub(super) fn scale_outputs(weight: &mut [f32], bias: &mut [f32], factors: &[f32]) {
-    for ((row, bias), factor) in weight.chunks_mut(weight.len() / factors.len()).zip(bias).zip(factors) {
-        row.iter_mut().chain([bias]).for_each(|value| *value *= factor);
+    for ((row, bias), factor) in weight
+        .chunks_mut(weight.len() / factors.len())
+        .zip(bias)
+        .zip(factors)
+    {
+        row.iter_mut()
+            .chain([bias])
+            .for_each(|value| *value *= factor);
     }
 }

@@ -56,12 +56,22 @@ struct Run {
 impl Sweep {
     /// Keeps its results in `folder`.
     pub fn new(data: &Dataset, grid: Grid, folder: impl AsRef<Path>) -> Self {
-        Self { data: data.clone(), grid, folder: folder.as_ref().into(), shard: (1, 1), force: false, skip_bad: false }
+        Self {
+            data: data.clone(),
+            grid,
+            folder: folder.as_ref().into(),
+            shard: (1, 1),
+            force: false,
+            skip_bad: false,
+        }
     }
 
     /// Trains only every `count`th run, starting with number `index`, which counts from 1.
     pub fn shard(self, index: usize, count: usize) -> Self {
-        Self { shard: (index, count), ..self }
+        Self {
+            shard: (index, count),
+            ..self
+        }
     }
 
     /// Trains every run again, and replaces whatever is in the way.
@@ -90,10 +100,21 @@ impl Sweep {
             estimate(&data, &pending, runtime)?;
             for (index, run) in pending.iter().enumerate() {
                 let record = train(&data, run, &without_notes(runtime))?;
-                files::write(&run.record, serde_json::to_string_pretty(&record).map_err(Error::invalid)?)?;
-                let result = record.validation.accuracy.map(|accuracy| format!("validation accuracy {accuracy:.4}"));
+                files::write(
+                    &run.record,
+                    serde_json::to_string_pretty(&record).map_err(Error::invalid)?,
+                )?;
+                let result = record
+                    .validation
+                    .accuracy
+                    .map(|accuracy| format!("validation accuracy {accuracy:.4}"));
                 let result = result.or(record.failure).unwrap_or_default();
-                runtime.monitor().note(format!("run {}/{}: {}: {result}", index + 1, pending.len(), run.name));
+                runtime.monitor().note(format!(
+                    "run {}/{}: {}: {result}",
+                    index + 1,
+                    pending.len(),
+                    run.name
+                ));
                 self.summarise(&runs)?;
             }
             self.summarise(&runs)
@@ -103,19 +124,41 @@ impl Sweep {
     /// The checked data, and every run: all cells with the first seed, then all with the next.
     fn plan(&self, runtime: &Runtime) -> Result<(Dataset, Vec<Run>)> {
         let ((index, count), cells) = (self.shard, self.grid.cells()?);
-        ensure!((1..=count).contains(&index), "a shard is I/N with I from 1 to N, not {index}/{count}");
+        ensure!(
+            (1..=count).contains(&index),
+            "a shard is I/N with I from 1 to N, not {index}/{count}"
+        );
         let is_ours = self.force || self.folder.join(RECORDS).is_dir();
-        if let Some(path) = OUTPUTS.iter().map(|name| self.folder.join(name)).find(|path| path.exists() && !is_ours) {
-            return Err(
-                Error::new(ErrorKind::Exists, "already exists; replace it with `force=True`").about(path.display())
-            );
+        if let Some(path) = OUTPUTS
+            .iter()
+            .map(|name| self.folder.join(name))
+            .find(|path| path.exists() && !is_ours)
+        {
+            return Err(Error::new(
+                ErrorKind::Exists,
+                "already exists; replace it with `force=True`",
+            )
+            .about(path.display()));
         }
         let (data, survey) = self.data.without_bad(self.skip_bad, runtime.monitor())?;
-        survey.warnings().iter().for_each(|warning| runtime.monitor().warn(warning));
+        survey
+            .warnings()
+            .iter()
+            .for_each(|warning| runtime.monitor().warn(warning));
         let roles: String = (0..data.len())
-            .map(|at| format!("{:?}{:?}{:?}", data.label(at), data.split_of(at), data.group(at)))
+            .map(|at| {
+                format!(
+                    "{:?}{:?}{:?}",
+                    data.label(at),
+                    data.split_of(at),
+                    data.group(at)
+                )
+            })
             .collect();
-        let images = stable_hash(&[bytemuck::cast_slice(survey.fingerprints()), roles.as_bytes()]);
+        let images = stable_hash(&[
+            bytemuck::cast_slice(survey.fingerprints()),
+            roles.as_bytes(),
+        ]);
         let mut runs = Vec::new();
         for &seed in &self.grid.seeds {
             for (choices, settings) in &cells {
@@ -124,7 +167,11 @@ impl Sweep {
                 settings.validate()?;
                 let hash = stable_hash(&[&images.to_le_bytes(), settings.to_toml().as_bytes()]);
                 let record = self.folder.join(RECORDS).join(format!("{hash:016x}.json"));
-                runs.push(Run { name: format!("{} seed={seed}", label(choices)), settings, record });
+                runs.push(Run {
+                    name: format!("{} seed={seed}", label(choices)),
+                    settings,
+                    record,
+                });
             }
         }
         Ok((data, runs))
@@ -140,19 +187,35 @@ impl Sweep {
 
     fn summarise(&self, runs: &[Run]) -> Result<Swept> {
         let read = |run: &Run| {
-            let parse =
-                |bytes: Vec<u8>| serde_json::from_slice(&bytes).map_err(|cause| Error::file(&run.record, cause));
-            run.record.exists().then(|| files::read(&run.record).and_then(parse)).transpose()
+            let parse = |bytes: Vec<u8>| {
+                serde_json::from_slice(&bytes).map_err(|cause| Error::file(&run.record, cause))
+            };
+            run.record
+                .exists()
+                .then(|| files::read(&run.record).and_then(parse))
+                .transpose()
         };
         let (cells, mut results) = (self.grid.cells()?, Vec::new());
         for (index, (choices, _)) in cells.iter().enumerate() {
-            let records = runs.iter().skip(index).step_by(cells.len()).map(read).collect::<Result<_>>()?;
-            results.push(CellResults { choices: choices.clone(), records });
+            let records = runs
+                .iter()
+                .skip(index)
+                .step_by(cells.len())
+                .map(read)
+                .collect::<Result<_>>()?;
+            results.push(CellResults {
+                choices: choices.clone(),
+                records,
+            });
         }
         Ok(Swept {
             tables: results::write(&self.folder, &self.grid, &results)?,
             best: results::best(&results).map(|index| cells[index].1.clone()),
-            missing: results.iter().flat_map(|cell| &cell.records).filter(|record| record.is_none()).count(),
+            missing: results
+                .iter()
+                .flat_map(|cell| &cell.records)
+                .filter(|record| record.is_none())
+                .count(),
         })
     }
 }
@@ -165,7 +228,8 @@ fn estimate(data: &Dataset, pending: &[&Run], runtime: &Runtime) -> Result<f64> 
     let job = Job::prepare(data, None, &first.settings, false, &without_notes(runtime))?;
     let mut work = 0.0;
     for run in pending {
-        let recipe = Recipe::new(run.settings.with_preset(), &job.facts).map_err(|error| error.about(&run.name))?;
+        let recipe = Recipe::new(run.settings.with_preset(), &job.facts)
+            .map_err(|error| error.about(&run.name))?;
         work += recipe.network.multiplications() * (recipe.steps() * recipe.batch_size()) as f64;
     }
     let seconds = work / job.measure_rate(runtime)?;
@@ -178,9 +242,15 @@ fn estimate(data: &Dataset, pending: &[&Run], runtime: &Runtime) -> Result<f64> 
 }
 
 fn train(data: &Dataset, run: &Run, runtime: &Runtime) -> Result<Record> {
-    match Training::new(data).settings(run.settings.clone()).run(runtime) {
+    match Training::new(data)
+        .settings(run.settings.clone())
+        .run(runtime)
+    {
         Ok(trained) => {
-            ensure!(trained.validation.is_some(), "a sweep chooses on validation images, and none were held out");
+            ensure!(
+                trained.validation.is_some(),
+                "a sweep chooses on validation images, and none were held out"
+            );
             Ok(Record {
                 settings: trained.settings.to_toml(),
                 seconds: Some(trained.training_seconds),
@@ -189,9 +259,11 @@ fn train(data: &Dataset, run: &Run, runtime: &Runtime) -> Result<Record> {
                 failure: None,
             })
         }
-        Err(error) if error.kind() == ErrorKind::Diverged => {
-            Ok(Record { settings: run.settings.to_toml(), failure: Some(error.to_string()), ..Record::default() })
-        }
+        Err(error) if error.kind() == ErrorKind::Diverged => Ok(Record {
+            settings: run.settings.to_toml(),
+            failure: Some(error.to_string()),
+            ..Record::default()
+        }),
         Err(error) => Err(error.about(&run.name)),
     }
 }
@@ -212,5 +284,7 @@ fn without_notes(runtime: &Runtime) -> Runtime {
         }
     }
 
-    runtime.clone().with_monitor(Arc::new(ProgressOnly(runtime.clone())))
+    runtime
+        .clone()
+        .with_monitor(Arc::new(ProgressOnly(runtime.clone())))
 }

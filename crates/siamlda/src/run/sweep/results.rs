@@ -92,15 +92,33 @@ impl CellResults {
             .iter()
             .map(|record| Some(100.0 * (measure.value)(record.as_ref()?)?))
             .collect::<Option<_>>()?;
-        let (count, mean) = (values.len() as f64, values.iter().sum::<f64>() / values.len() as f64);
-        Some((mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0).max(1.0)).sqrt()))
+        let (count, mean) = (
+            values.len() as f64,
+            values.iter().sum::<f64>() / values.len() as f64,
+        );
+        Some((
+            mean,
+            (values
+                .iter()
+                .map(|value| (value - mean).powi(2))
+                .sum::<f64>()
+                / (count - 1.0).max(1.0))
+            .sqrt(),
+        ))
     }
 
     fn text(&self, measure: &Measure) -> String {
         match self.statistics(measure) {
             Some((mean, _)) if self.records.len() == 1 => format!("{mean:.2}"),
             Some((mean, deviation)) => format!("{mean:.2} ± {deviation:.2}"),
-            None if self.records.iter().flatten().any(|record| record.failure.is_some()) => "diverged".into(),
+            None if self
+                .records
+                .iter()
+                .flatten()
+                .any(|record| record.failure.is_some()) =>
+            {
+                "diverged".into()
+            }
             None => "–".into(),
         }
     }
@@ -108,9 +126,14 @@ impl CellResults {
 
 /// The cell with the best mean validation accuracy. The first of equals wins.
 pub(super) fn best(cells: &[CellResults]) -> Option<usize> {
-    let scored =
-        cells.iter().enumerate().filter_map(|(index, cell)| Some((index, cell.statistics(&VALIDATION_ACCURACY)?.0)));
-    scored.rev().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index)
+    let scored = cells
+        .iter()
+        .enumerate()
+        .filter_map(|(index, cell)| Some((index, cell.statistics(&VALIDATION_ACCURACY)?.0)));
+    scored
+        .rev()
+        .max_by(|a, b| a.1.total_cmp(&b.1))
+        .map(|(index, _)| index)
 }
 
 /// Writes the three outputs, and returns the text of the tables.
@@ -128,25 +151,45 @@ pub(super) fn write(folder: &Path, grid: &Grid, cells: &[CellResults]) -> Result
         for cell in cells {
             for (&seed, record) in grid.seeds.iter().zip(&cell.records) {
                 let Some(record) = record else { continue };
-                let mut row: Vec<Cell> = keys.iter().map(|key| value_of(&cell.choices, key).into()).collect();
+                let mut row: Vec<Cell> = keys
+                    .iter()
+                    .map(|key| value_of(&cell.choices, key).into())
+                    .collect();
                 row.push(seed.into());
                 row.extend(MEASURES.map(|measure| (measure.value)(record).into()));
-                table.row(row.into_iter().chain([record.seconds.into(), record.failure.as_deref().into()]))?;
+                table.row(
+                    row.into_iter()
+                        .chain([record.seconds.into(), record.failure.as_deref().into()]),
+                )?;
             }
         }
         Ok(())
     })?;
 
-    let [rows, columns]: [Vec<String>; 2] = [grid.rows(), grid.columns()].map(|side| side.iter().map(label).collect());
-    let means = |row: &[CellResults]| row.iter().map(|cell| Some(cell.statistics(&VALIDATION_ACCURACY)?.0)).collect();
+    let [rows, columns]: [Vec<String>; 2] =
+        [grid.rows(), grid.columns()].map(|side| side.iter().map(label).collect());
+    let means = |row: &[CellResults]| {
+        row.iter()
+            .map(|cell| Some(cell.statistics(&VALIDATION_ACCURACY)?.0))
+            .collect()
+    };
     let means: Vec<_> = cells.chunks(columns.len()).map(means).collect();
-    files::write(&svg, report::heat_map_svg(&rows, &columns, &means, "Validation accuracy, %"))?;
+    files::write(
+        &svg,
+        report::heat_map_svg(&rows, &columns, &means, "Validation accuracy, %"),
+    )?;
 
-    let measured = MEASURES.iter().filter(|measure| cells.iter().any(|cell| cell.statistics(measure).is_some()));
+    let measured = MEASURES
+        .iter()
+        .filter(|measure| cells.iter().any(|cell| cell.statistics(measure).is_some()));
     let chosen = best(cells);
     let titled = |measure: &Measure| {
         let bold = chosen.filter(|_| measure.marks_chosen_cell);
-        format!("{}, %\n\n{}\n", measure.title, table(grid, cells, measure, bold))
+        format!(
+            "{}, %\n\n{}\n",
+            measure.title,
+            table(grid, cells, measure, bold)
+        )
     };
     let mut text: String = measured.map(titled).collect();
     text += &match chosen {
@@ -164,15 +207,29 @@ fn table(grid: &Grid, cells: &[CellResults], measure: &Measure, bold: Option<usi
     let (rows, columns) = (grid.rows(), grid.columns());
     let keys = distinct_keys(rows.iter());
     let line = |texts: Vec<String>| format!("| {} |\n", texts.join(" | "));
-    let mut text =
-        line(keys.iter().map(|&key| key.into()).chain(columns.iter().map(|column| escaped(&label(column)))).collect());
+    let mut text = line(
+        keys.iter()
+            .map(|&key| key.into())
+            .chain(columns.iter().map(|column| escaped(&label(column))))
+            .collect(),
+    );
     text += &line(vec!["---".into(); keys.len() + columns.len()]);
     for (row, choices) in rows.iter().enumerate() {
         let score = |index: usize| {
-            if bold == Some(index) { format!("**{}**", cells[index].text(measure)) } else { cells[index].text(measure) }
+            if bold == Some(index) {
+                format!("**{}**", cells[index].text(measure))
+            } else {
+                cells[index].text(measure)
+            }
         };
-        let values = keys.iter().map(|key| escaped(value_of(choices, key).unwrap_or_default()));
-        text += &line(values.chain((row * columns.len()..(row + 1) * columns.len()).map(score)).collect());
+        let values = keys
+            .iter()
+            .map(|key| escaped(value_of(choices, key).unwrap_or_default()));
+        text += &line(
+            values
+                .chain((row * columns.len()..(row + 1) * columns.len()).map(score))
+                .collect(),
+        );
     }
     text
 }
@@ -182,7 +239,10 @@ fn escaped(text: &str) -> String {
 }
 
 fn value_of<'a>(choices: &'a Choices, key: &str) -> Option<&'a str> {
-    choices.iter().rfind(|(known, _)| known == key).map(|(_, value)| value.as_str())
+    choices
+        .iter()
+        .rfind(|(known, _)| known == key)
+        .map(|(_, value)| value.as_str())
 }
 
 fn distinct_keys<'a>(all: impl Iterator<Item = &'a Choices>) -> Vec<&'a str> {

@@ -13,5 +13,7 @@ pub(crate) use verifier::Verifier;
 fn rows_by_class(labels: &[usize]) -> Vec<Vec<usize>> {
     let mut rows: Vec<usize> = (0..labels.len()).collect();
     rows.sort_by_key(|&row| labels[row]);
-    rows.chunk_by(|&a, &b| labels[a] == labels[b]).map(<[usize]>::to_vec).collect()
+    rows.chunk_by(|&a, &b| labels[a] == labels[b])
+        .map(<[usize]>::to_vec)
+        .collect()
 }

@@ -46,7 +46,10 @@ impl Posterior {
             (a, loss) = problem.best_slope(b, a);
             loss
         });
-        Self { a: problem.best_slope(b, a).0, b }
+        Self {
+            a: problem.best_slope(b, a).0,
+            b,
+        }
     }
 
     /// The log-probability of each class, given one image's half squared distances `k`.
@@ -55,8 +58,13 @@ impl Posterior {
             *logit = log_prior - self.a * warp(k.into(), self.b);
         }
         let largest = out.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let log_sum = out.iter().map(|logit| (logit - largest).exp()).sum::<f64>().ln();
-        out.iter_mut().for_each(|logit| *logit = *logit - largest - log_sum);
+        let log_sum = out
+            .iter()
+            .map(|logit| (logit - largest).exp())
+            .sum::<f64>()
+            .ln();
+        out.iter_mut()
+            .for_each(|logit| *logit = *logit - largest - log_sum);
     }
 
     /// Checks values that were read from a file.
@@ -88,7 +96,9 @@ impl<'a> Problem<'a> {
     fn new(k: &'a [f32], classes: usize, labels: &[usize]) -> Self {
         let mut groups = rows_by_class(labels);
         groups.retain(|group| labels[group[0]] < classes);
-        let quota = (ENOUGH_DISTANCES / classes.max(1)).max(ENOUGH_ROWS).div_ceil(groups.len().max(1));
+        let quota = (ENOUGH_DISTANCES / classes.max(1))
+            .max(ENOUGH_ROWS)
+            .div_ceil(groups.len().max(1));
         let mut rng = Rng::new(0, "posterior");
         let mut rows = Vec::new();
         let present = groups.len();
@@ -96,19 +106,34 @@ impl<'a> Problem<'a> {
             rng.shuffle(&mut group);
             group.truncate(quota);
             let weight = 1.0 / (group.len() * present) as f64;
-            rows.extend(group.iter().map(|&at| Row { k: &k[at * classes..][..classes], label: labels[at], weight }));
+            rows.extend(group.iter().map(|&at| Row {
+                k: &k[at * classes..][..classes],
+                label: labels[at],
+                weight,
+            }));
         }
-        Self { doubt: 1.0 / (rows.len() + 2) as f64, rows, classes }
+        Self {
+            doubt: 1.0 / (rows.len() + 2) as f64,
+            rows,
+            classes,
+        }
     }
 
     /// The best `a` for this `b`, and its loss, by Newton's method inside a shrinking bracket.
     fn best_slope(&self, b: f64, mut a: f64) -> (f64, f64) {
         let mut excess = vec![0.0; self.rows.len() * self.classes];
-        excess.par_chunks_mut(self.classes).zip(&self.rows).with_min_len(CHUNK_ROWS).for_each(|(excess, row)| {
-            excess.iter_mut().zip(row.k).for_each(|(value, &k)| *value = warp(k.into(), b));
-            let nearest = excess.iter().copied().fold(f64::INFINITY, f64::min);
-            excess.iter_mut().for_each(|value| *value -= nearest);
-        });
+        excess
+            .par_chunks_mut(self.classes)
+            .zip(&self.rows)
+            .with_min_len(CHUNK_ROWS)
+            .for_each(|(excess, row)| {
+                excess
+                    .iter_mut()
+                    .zip(row.k)
+                    .for_each(|(value, &k)| *value = warp(k.into(), b));
+                let nearest = excess.iter().copied().fold(f64::INFINITY, f64::min);
+                excess.iter_mut().for_each(|value| *value -= nearest);
+            });
         let (mut low, mut high) = SLOPES.into_inner();
         loop {
             let [loss, gradient, curvature] = self.loss_and_derivatives(&excess, a);
@@ -117,7 +142,11 @@ impl<'a> Problem<'a> {
             if gradient == 0.0 || (newton / a - 1.0).abs() < 1e-5 || high / low < 1.0 + 1e-5 {
                 return (a, loss);
             }
-            a = if low < newton && newton < high { newton } else { (low * high).sqrt() };
+            a = if low < newton && newton < high {
+                newton
+            } else {
+                (low * high).sqrt()
+            };
         }
     }
 
@@ -127,17 +156,34 @@ impl<'a> Problem<'a> {
             let (mut total, mut first, mut second) = (0.0, 0.0, 0.0);
             for &value in excess {
                 let odds = (-a * value).exp();
-                (total, first, second) = (total + odds, first + odds * value, second + odds * value * value);
+                (total, first, second) = (
+                    total + odds,
+                    first + odds * value,
+                    second + odds * value * value,
+                );
             }
             let own = excess[row.label];
             let others = (excess.iter().sum::<f64>() - own) / (self.classes - 1) as f64;
             let (target, mean) = (own + self.doubt * (others - own), first / total);
-            [a * target + total.ln(), target - mean, second / total - mean * mean].map(|term| term * row.weight)
+            [
+                a * target + total.ln(),
+                target - mean,
+                second / total - mean * mean,
+            ]
+            .map(|term| term * row.weight)
         };
         let add = |a: [f64; 3], b: [f64; 3]| [a[0] + b[0], a[1] + b[1], a[2] + b[2]];
-        let chunks = self.rows.par_chunks(CHUNK_ROWS).zip(excess.par_chunks(CHUNK_ROWS * self.classes));
+        let chunks = self
+            .rows
+            .par_chunks(CHUNK_ROWS)
+            .zip(excess.par_chunks(CHUNK_ROWS * self.classes));
         let sums: Vec<_> = chunks
-            .map(|(rows, excess)| rows.iter().zip(excess.chunks(self.classes)).map(of_row).fold([0.0; 3], add))
+            .map(|(rows, excess)| {
+                rows.iter()
+                    .zip(excess.chunks(self.classes))
+                    .map(of_row)
+                    .fold([0.0; 3], add)
+            })
             .collect();
         sums.into_iter().fold([0.0; 3], add)
     }
@@ -156,7 +202,9 @@ mod tests {
     /// Random distances to three classes, with labels drawn from `truth`.
     fn drawn_from(truth: Posterior, rows: usize) -> (Vec<f32>, Vec<usize>) {
         let mut rng = Rng::new(1, "test");
-        let k: Vec<f32> = (0..rows * 3).map(|_| truth.b as f32 * (1.5 * rng.normal()).exp()).collect();
+        let k: Vec<f32> = (0..rows * 3)
+            .map(|_| truth.b as f32 * (1.5 * rng.normal()).exp())
+            .collect();
         let draw = |k| {
             let (p, u) = (probabilities(truth, k), f64::from(rng.unit()));
             usize::from(u > p[0]) + usize::from(u > p[0] + p[1])
@@ -170,7 +218,10 @@ mod tests {
         for truth in [Posterior { a: 3.0, b: 5.0 }, Posterior { a: 2.0, b: 1e6 }] {
             let (k, labels) = drawn_from(truth, 12_000);
             let fit = Posterior::fit(&k, 3, &labels);
-            assert!((fit.a / truth.a - 1.0).abs() < 0.15 && (fit.b / truth.b).ln().abs() < 0.4, "{fit:?}");
+            assert!(
+                (fit.a / truth.a - 1.0).abs() < 0.15 && (fit.b / truth.b).ln().abs() < 0.4,
+                "{fit:?}"
+            );
         }
     }
 
@@ -178,7 +229,10 @@ mod tests {
     fn separated_rows_earn_only_the_confidence_that_their_number_supports() {
         for far in [50.0, 1e8] {
             let fit = Posterior::fit(&[1.0, far, far, 1.0].repeat(4), 2, &[0, 1].repeat(4));
-            assert!((probabilities(fit, &[1.0, far])[0] - 0.9).abs() < 1e-3, "{fit:?}");
+            assert!(
+                (probabilities(fit, &[1.0, far])[0] - 0.9).abs() < 1e-3,
+                "{fit:?}"
+            );
         }
     }
 
@@ -187,7 +241,10 @@ mod tests {
         // Every row is nearer to class 0, so with equal weights the distances say nothing.
         let labels: Vec<usize> = (0..100).map(|row| usize::from(row < 2)).collect();
         let fit = Posterior::fit(&[1.0, 9.0].repeat(100), 2, &labels);
-        assert!((probabilities(fit, &[1.0, 9.0])[0] - 0.5).abs() < 0.01, "{fit:?}");
+        assert!(
+            (probabilities(fit, &[1.0, 9.0])[0] - 0.5).abs() < 0.01,
+            "{fit:?}"
+        );
     }
 
     #[test]
@@ -196,20 +253,31 @@ mod tests {
         for seed in 0..200 {
             let mut rng = Rng::new(seed, "test");
             let (rows, classes) = (rng.below(5), 1 + rng.below(3));
-            let k: Vec<f32> = (0..rows * classes).map(|_| values[rng.below(values.len())]).collect();
+            let k: Vec<f32> = (0..rows * classes)
+                .map(|_| values[rng.below(values.len())])
+                .collect();
             let labels: Vec<usize> = (0..rows).map(|_| rng.below(classes + 1)).collect();
             let fit = Posterior::fit(&k, classes, &labels);
             fit.validate().unwrap();
             let p = probabilities(fit, &[2.0, 1.0, 1e8, f32::NAN]);
-            assert!((p.iter().sum::<f64>() - 1.0).abs() < 1e-12 && p[1] > p[0] && p[0] >= p[2], "{fit:?}: {p:?}");
+            assert!(
+                (p.iter().sum::<f64>() - 1.0).abs() < 1e-12 && p[1] > p[0] && p[0] >= p[2],
+                "{fit:?}: {p:?}"
+            );
         }
     }
 
     #[test]
     fn the_number_of_threads_does_not_change_the_fit() {
         let (k, labels) = drawn_from(Posterior::default(), 700);
-        let pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        let [one, three] = [1, 3].map(|threads| pool(threads).install(|| Posterior::fit(&k, 3, &labels)));
+        let pool = |threads| {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(threads)
+                .build()
+                .unwrap()
+        };
+        let [one, three] =
+            [1, 3].map(|threads| pool(threads).install(|| Posterior::fit(&k, 3, &labels)));
         assert_eq!(one, three);
     }
 

@@ -15,7 +15,12 @@ const REFINEMENTS: usize = 14;
 /// Always finite: a `k` that is not a number counts as very far.
 pub(super) fn warp(k: f64, scale: f64) -> f64 {
     let farthest = f64::from(f32::MAX);
-    (if k.is_nan() { farthest } else { k.clamp(0.0, farthest) } / scale).ln_1p()
+    (if k.is_nan() {
+        farthest
+    } else {
+        k.clamp(0.0, farthest)
+    } / scale)
+        .ln_1p()
 }
 
 /// The scale with the least `loss`, for the half squared distances `k`.
@@ -26,8 +31,11 @@ pub(super) fn best_scale(k: impl Iterator<Item = f64>, mut loss: impl FnMut(f64)
     let mut loss_at = |exponent: f64| loss(10f64.powf(exponent));
 
     // The loss need not have one minimum in the scale, so find the best decade before narrowing in.
-    let decades = (first.round() as i32..=last as i32).map(|decade| (loss_at(decade.into()), f64::from(decade)));
-    let centre = decades.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(first, |best| best.1);
+    let decades = (first.round() as i32..=last as i32)
+        .map(|decade| (loss_at(decade.into()), f64::from(decade)));
+    let centre = decades
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map_or(first, |best| best.1);
 
     let golden = (5f64.sqrt() - 1.0) / 2.0;
     let (mut near, mut far) = ((centre - 1.0).max(first), (centre + 1.0).min(last));

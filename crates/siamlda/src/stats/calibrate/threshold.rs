@@ -19,18 +19,33 @@ impl Threshold {
     /// The value that a share `rate` of new scores exceeds, or else the number of scores that this rate needs.
     ///
     /// Scores that are not finite are ignored. No number is enough for a rate outside (0, 1).
-    pub(crate) fn upper<T: Copy + Into<f64>>(scores: &[T], rate: f64) -> std::result::Result<Self, usize> {
+    pub(crate) fn upper<T: Copy + Into<f64>>(
+        scores: &[T],
+        rate: f64,
+    ) -> std::result::Result<Self, usize> {
         let negated: Vec<f64> = scores.iter().map(|&score| -score.into()).collect();
-        Self::lower(&negated, rate).map(|lower| Self { value: -lower.value, ..lower })
+        Self::lower(&negated, rate).map(|lower| Self {
+            value: -lower.value,
+            ..lower
+        })
     }
 
     /// The value that a share `rate` of new scores falls below. See [`Self::upper`].
-    pub(crate) fn lower<T: Copy + Into<f64>>(scores: &[T], rate: f64) -> std::result::Result<Self, usize> {
-        Self::lower_weighted(scores.iter().map(|&score| (score.into(), 1)).collect(), rate)
+    pub(crate) fn lower<T: Copy + Into<f64>>(
+        scores: &[T],
+        rate: f64,
+    ) -> std::result::Result<Self, usize> {
+        Self::lower_weighted(
+            scores.iter().map(|&score| (score.into(), 1)).collect(),
+            rate,
+        )
     }
 
     /// As [`Self::lower`], for (score, weight) pairs. Weights shift the quantile but add no evidence.
-    pub(super) fn lower_weighted(mut scores: Vec<(f64, usize)>, rate: f64) -> std::result::Result<Self, usize> {
+    pub(super) fn lower_weighted(
+        mut scores: Vec<(f64, usize)>,
+        rate: f64,
+    ) -> std::result::Result<Self, usize> {
         if !(rate > 0.0 && rate < 1.0) {
             return Err(usize::MAX);
         }
@@ -42,20 +57,29 @@ impl Threshold {
         let rank = ((nudged * (count + 1) as f64) as usize).min(count);
         let needed = ((1.0 / nudged).ceil() as usize - 1).max(1);
         let below = rank.checked_sub(1).ok_or(needed)?;
-        let allowed = below as f64 * scores.iter().map(|&(_, weight)| weight as f64).sum::<f64>() / count as f64;
+        let allowed = below as f64 * scores.iter().map(|&(_, weight)| weight as f64).sum::<f64>()
+            / count as f64;
         let mut passed = 0;
         let first_beyond = scores.iter().find(|(_, weight)| {
             passed += weight;
             passed as f64 > allowed
         });
-        first_beyond.map(|&(value, _)| Self { value, rate, count }).ok_or(needed)
+        first_beyond
+            .map(|&(value, _)| Self { value, rate, count })
+            .ok_or(needed)
     }
 
     /// Checks values that were read from a file.
     pub(crate) fn validate(&self) -> Result<()> {
         let Self { value, rate, count } = *self;
-        ensure!(value.is_finite(), "a threshold is {value}, which is not a finite number");
-        ensure!(rate > 0.0 && rate < 1.0, "a threshold's error rate is {rate:?}, which is not between 0 and 1");
+        ensure!(
+            value.is_finite(),
+            "a threshold is {value}, which is not a finite number"
+        );
+        ensure!(
+            rate > 0.0 && rate < 1.0,
+            "a threshold's error rate is {rate:?}, which is not between 0 and 1"
+        );
         ensure!(count > 0, "a threshold was taken from no images");
         Ok(())
     }
@@ -86,7 +110,14 @@ mod tests {
     fn too_few_scores_give_the_number_needed() {
         for (rate, needed) in [(0.05, 19), (0.03, 33), (0.001, 999), (0.5, 1), (0.9, 1)] {
             assert_eq!(Threshold::upper(&vec![1.0; needed - 1], rate), Err(needed));
-            assert_eq!(Threshold::upper(&vec![1.0; needed], rate), Ok(Threshold { value: 1.0, rate, count: needed }));
+            assert_eq!(
+                Threshold::upper(&vec![1.0; needed], rate),
+                Ok(Threshold {
+                    value: 1.0,
+                    rate,
+                    count: needed
+                })
+            );
         }
         assert_eq!(Threshold::upper(&[f64::NAN; 50], 0.05), Err(19));
         for rate in [0.0, 1.0, -0.1, f64::NAN] {
@@ -96,11 +127,20 @@ mod tests {
 
     #[test]
     fn stored_nonsense_is_refused() {
-        let good = Threshold { value: 1.0, rate: 0.05, count: 20 };
+        let good = Threshold {
+            value: 1.0,
+            rate: 0.05,
+            count: 20,
+        };
         assert!(good.validate().is_ok());
-        for bad in
-            [Threshold { value: f64::NAN, ..good }, Threshold { rate: 1.0, ..good }, Threshold { count: 0, ..good }]
-        {
+        for bad in [
+            Threshold {
+                value: f64::NAN,
+                ..good
+            },
+            Threshold { rate: 1.0, ..good },
+            Threshold { count: 0, ..good },
+        ] {
             assert!(bad.validate().is_err());
         }
     }

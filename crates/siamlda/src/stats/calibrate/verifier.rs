@@ -49,16 +49,28 @@ impl Verifier {
         let mut different = |count| {
             sample(descriptors, dim, count, |turn| {
                 let first = turn % classes.len();
-                [first, another(&mut rng, first, classes.len())].map(|at| classes[at][rng.below(classes[at].len())])
+                [first, another(&mut rng, first, classes.len())]
+                    .map(|at| classes[at][rng.below(classes[at].len())])
             })
         };
-        let examples = [examples(&same, true, labels.len()), examples(&different(FITTED_PAIRS), false, labels.len())];
+        let examples = [
+            examples(&same, true, labels.len()),
+            examples(&different(FITTED_PAIRS), false, labels.len()),
+        ];
         let examples = examples.concat();
-        let b = best_scale(examples.iter().map(|example| example.k), |b| fit_line(&examples, b).1);
+        let b = best_scale(examples.iter().map(|example| example.k), |b| {
+            fit_line(&examples, b).1
+        });
         let ([intercept, a], _) = fit_line(&examples, b);
-        let draws = ((EXPECTED_ACCEPTS / false_accept_rate) as usize).clamp(FITTED_PAIRS, MOST_PAIRS);
+        let draws =
+            ((EXPECTED_ACCEPTS / false_accept_rate) as usize).clamp(FITTED_PAIRS, MOST_PAIRS);
         let threshold = Threshold::lower_weighted(different(draws), false_accept_rate).ok();
-        Some(Self { intercept, a, b, threshold })
+        Some(Self {
+            intercept,
+            a,
+            b,
+            threshold,
+        })
     }
 
     /// The probability that a pair this far apart shows one class, if both answers were equally likely before.
@@ -73,7 +85,12 @@ impl Verifier {
 
     /// Checks values that were read from a file.
     pub(crate) fn validate(&self) -> Result<()> {
-        let Self { intercept, a, b, threshold } = self;
+        let Self {
+            intercept,
+            a,
+            b,
+            threshold,
+        } = self;
         ensure!(
             intercept.is_finite() && STORABLE.contains(a) && STORABLE.contains(b),
             "the verifier has the intercept {intercept:?}, a = {a:?} and b = {b:?}, but a and b must be positive \
@@ -89,14 +106,29 @@ fn another(rng: &mut Rng, taken: usize, count: usize) -> usize {
 }
 
 /// The distance of each distinct pair among `draws`, and how often it was drawn.
-fn sample(descriptors: &[f32], dim: usize, draws: usize, draw: impl FnMut(usize) -> [usize; 2]) -> Vec<(f64, usize)> {
-    let mut pairs: Vec<[usize; 2]> = (0..draws).map(draw).map(|[a, b]| [a.min(b), a.max(b)]).collect();
+fn sample(
+    descriptors: &[f32],
+    dim: usize,
+    draws: usize,
+    draw: impl FnMut(usize) -> [usize; 2],
+) -> Vec<(f64, usize)> {
+    let mut pairs: Vec<[usize; 2]> = (0..draws)
+        .map(draw)
+        .map(|[a, b]| [a.min(b), a.max(b)])
+        .collect();
     pairs.sort_unstable();
     let distance = |pair: [usize; 2]| {
         let [a, b] = pair.map(|row| &descriptors[row * dim..][..dim]);
-        a.iter().zip(b).map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2)).sum::<f64>().sqrt()
+        a.iter()
+            .zip(b)
+            .map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2))
+            .sum::<f64>()
+            .sqrt()
     };
-    pairs.chunk_by(|a, b| a == b).map(|repeats| (distance(repeats[0]), repeats.len())).collect()
+    pairs
+        .chunk_by(|a, b| a == b)
+        .map(|repeats| (distance(repeats[0]), repeats.len()))
+        .collect()
 }
 
 #[derive(Clone, Copy)]
@@ -133,16 +165,29 @@ fn fit_line(examples: &[Example], b: f64) -> ([f64; 2], f64) {
             let odds = (-logit.abs()).exp();
             loss += example.weight * (logit.max(0.0) + odds.ln_1p() - example.target * logit);
             let p = if logit > 0.0 { 1.0 } else { odds } / (1.0 + odds);
-            let (error, spread) = (example.weight * (p - example.target), example.weight * p * (1.0 - p));
+            let (error, spread) = (
+                example.weight * (p - example.target),
+                example.weight * p * (1.0 - p),
+            );
             gradient = [gradient[0] + error, gradient[1] - error * x];
-            moments = [moments[0] + spread, moments[1] + spread * x, moments[2] + spread * x * x];
+            moments = [
+                moments[0] + spread,
+                moments[1] + spread * x,
+                moments[2] + spread * x * x,
+            ];
         }
         // The intercept's step is solved after the slope's is clamped, so that it suits the slope actually taken.
         let centre = moments[1] / moments[0];
-        let curvature = (moments[2] - centre * moments[1]).max(1e-12 * moments[2]).max(f64::MIN_POSITIVE);
-        let slope_step =
-            (a - (gradient[1] + centre * gradient[0]) / curvature).clamp(*SLOPES.start(), *SLOPES.end()) - a;
-        (loss, [centre * slope_step - gradient[0] / moments[0], slope_step])
+        let curvature = (moments[2] - centre * moments[1])
+            .max(1e-12 * moments[2])
+            .max(f64::MIN_POSITIVE);
+        let slope_step = (a - (gradient[1] + centre * gradient[0]) / curvature)
+            .clamp(*SLOPES.start(), *SLOPES.end())
+            - a;
+        (
+            loss,
+            [centre * slope_step - gradient[0] / moments[0], slope_step],
+        )
     };
 
     let mut line = [0.0, *SLOPES.start()];
@@ -172,7 +217,12 @@ mod tests {
         let mut rng = Rng::new(3, "test");
         let means: Vec<f32> = (0..classes * 4).map(|_| spread * rng.normal()).collect();
         let labels: Vec<usize> = (0..classes * each).map(|row| row % classes).collect();
-        ((0..labels.len() * 4).map(|at| means[at % means.len()] + rng.normal()).collect(), labels)
+        (
+            (0..labels.len() * 4)
+                .map(|at| means[at % means.len()] + rng.normal())
+                .collect(),
+            labels,
+        )
     }
 
     #[test]
@@ -182,12 +232,18 @@ mod tests {
         // A difference has the variance 2 in each dimension within a class, and 10 between classes.
         for distance in [1.0f64, 2.0, 3.0, 4.0, 5.0, 7.0] {
             let exact = sigmoid(2.0 * 5f64.ln() - distance * distance * (1.0 / 4.0 - 1.0 / 20.0));
-            assert!((verifier.probability(distance) - exact).abs() < 0.02, "{verifier:?} at {distance}");
+            assert!(
+                (verifier.probability(distance) - exact).abs() < 0.02,
+                "{verifier:?} at {distance}"
+            );
         }
         let x = verifier.threshold.unwrap().value.powi(2) / 10.0;
         let chi_squared_cdf = 1.0 - (-x / 2.0).exp() * (1.0 + x / 2.0);
         assert!((chi_squared_cdf - 0.01).abs() < 0.002, "{chi_squared_cdf}");
-        assert_eq!((verifier.accepts(0.1), verifier.accepts(9.0)), (Some(true), Some(false)));
+        assert_eq!(
+            (verifier.accepts(0.1), verifier.accepts(9.0)),
+            (Some(true), Some(false))
+        );
     }
 
     #[test]
@@ -195,8 +251,18 @@ mod tests {
         let (descriptors, labels) = blobs(2, 3, 1e4);
         let verifier = Verifier::fit(&descriptors, 4, &labels, 0.01, 0).unwrap();
         assert_eq!(verifier.accepts(0.0), None);
-        assert!((0.8..0.95).contains(&verifier.probability(2.0)), "{verifier:?}");
-        assert_eq!(Verifier::fit(&descriptors, 4, &labels, 0.1, 0).unwrap().threshold.unwrap().count, 9);
+        assert!(
+            (0.8..0.95).contains(&verifier.probability(2.0)),
+            "{verifier:?}"
+        );
+        assert_eq!(
+            Verifier::fit(&descriptors, 4, &labels, 0.1, 0)
+                .unwrap()
+                .threshold
+                .unwrap()
+                .count,
+            9
+        );
     }
 
     #[test]
@@ -204,8 +270,18 @@ mod tests {
         for descriptors in [[0.0; 4], [0.0, 9.0, 9.0, 0.0], [0.0, 1e30, f32::NAN, 1.0]] {
             let verifier = Verifier::fit(&descriptors, 1, &[0, 0, 1, 1], 0.5, 0).unwrap();
             verifier.validate().unwrap();
-            assert!(verifier.probability(1.0) > verifier.probability(1e6), "{verifier:?}");
-            assert!(Verifier { a: -1.0, ..verifier }.validate().is_err());
+            assert!(
+                verifier.probability(1.0) > verifier.probability(1e6),
+                "{verifier:?}"
+            );
+            assert!(
+                Verifier {
+                    a: -1.0,
+                    ..verifier
+                }
+                .validate()
+                .is_err()
+            );
         }
     }
 

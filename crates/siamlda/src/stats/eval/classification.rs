@@ -52,14 +52,30 @@ pub(super) fn classification(
 ) -> Result<Classification, &'static str> {
     let outcome = |(row, &label): (usize, &usize)| {
         let row = &log_probabilities[row * known..][..known];
-        let predicted = (0..known).fold(0, |best, class| if row[class] > row[best] { class } else { best });
-        Outcome { label, predicted, confidence: row[predicted].exp(), loss: -row[label] }
+        let predicted = (0..known).fold(
+            0,
+            |best, class| if row[class] > row[best] { class } else { best },
+        );
+        Outcome {
+            label,
+            predicted,
+            confidence: row[predicted].exp(),
+            loss: -row[label],
+        }
     };
-    let outcomes: Vec<Outcome> = labels.iter().enumerate().filter(|&(_, &label)| label < known).map(outcome).collect();
+    let outcomes: Vec<Outcome> = labels
+        .iter()
+        .enumerate()
+        .filter(|&(_, &label)| label < known)
+        .map(outcome)
+        .collect();
     if outcomes.is_empty() {
         return Err("no image belongs to a class that the model knows");
     }
-    if !outcomes.iter().all(|outcome| outcome.loss.is_finite() && outcome.confidence.is_finite()) {
+    if !outcomes
+        .iter()
+        .all(|outcome| outcome.loss.is_finite() && outcome.confidence.is_finite())
+    {
         return Err("the model's outputs are not finite");
     }
 
@@ -70,9 +86,13 @@ pub(super) fn classification(
     Ok(Classification {
         accuracy,
         accuracy_interval: wilson_interval(accuracy, count),
-        balanced_accuracy: recall.iter().flatten().sum::<f64>() / recall.iter().flatten().count() as f64,
+        balanced_accuracy: recall.iter().flatten().sum::<f64>()
+            / recall.iter().flatten().count() as f64,
         nll: outcomes.iter().fold(0.0, |sum, outcome| sum + outcome.loss) / count,
-        ece: reliability.iter().map(|bin| bin.count as f64 * (bin.accuracy - bin.confidence).abs()).sum::<f64>()
+        ece: reliability
+            .iter()
+            .map(|bin| bin.count as f64 * (bin.accuracy - bin.confidence).abs())
+            .sum::<f64>()
             / count,
         recall,
         reliability,
@@ -97,7 +117,10 @@ fn recall(outcomes: &[Outcome], known: usize) -> Vec<Option<f64>> {
         *right += usize::from(outcome.is_right());
         *all += 1usize;
     }
-    tallies.into_iter().map(|(right, all)| (all > 0).then(|| right as f64 / all as f64)).collect()
+    tallies
+        .into_iter()
+        .map(|(right, all)| (all > 0).then(|| right as f64 / all as f64))
+        .collect()
 }
 
 fn reliability(outcomes: &[Outcome]) -> Vec<ReliabilityBin> {
@@ -116,7 +139,11 @@ fn reliability(outcomes: &[Outcome]) -> Vec<ReliabilityBin> {
         confidence: confidence / count as f64,
         accuracy: right / count as f64,
     };
-    sums.into_iter().enumerate().filter(|(_, sums)| sums.0 > 0).map(bin).collect()
+    sums.into_iter()
+        .enumerate()
+        .filter(|(_, sums)| sums.0 > 0)
+        .map(bin)
+        .collect()
 }
 
 /// Unlike the normal approximation, this stays honest for few images and for an accuracy near 1.
@@ -125,5 +152,8 @@ fn wilson_interval(share: f64, count: f64) -> [f64; 2] {
     let pull = Z_95 * Z_95 / count;
     let centre = (share + pull / 2.0) / (1.0 + pull);
     let margin = (pull * share * (1.0 - share) + pull * pull / 4.0).sqrt() / (1.0 + pull);
-    [(centre - margin).clamp(0.0, share), (centre + margin).clamp(share, 1.0)]
+    [
+        (centre - margin).clamp(0.0, share),
+        (centre + margin).clamp(share, 1.0),
+    ]
 }

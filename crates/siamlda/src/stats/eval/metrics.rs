@@ -79,7 +79,14 @@ pub(crate) struct Scored<'a> {
 }
 
 pub(crate) fn evaluate(scored: Scored<'_>) -> Metrics {
-    let Scored { classes, known, labels, kl_matrix, lda_eigenvalues, .. } = scored;
+    let Scored {
+        classes,
+        known,
+        labels,
+        kl_matrix,
+        lda_eigenvalues,
+        ..
+    } = scored;
     let mut undefined = BTreeMap::new();
     let mut explain = |keys: &[&str], reason: &str| {
         undefined.extend(keys.iter().map(|&key| (key.to_owned(), reason.to_owned())));
@@ -87,29 +94,53 @@ pub(crate) fn evaluate(scored: Scored<'_>) -> Metrics {
 
     let classified = classification(scored.log_probabilities, known, labels);
     let classified = classified.as_ref().inspect_err(|reason| {
-        let keys =
-            ["accuracy", "accuracy_interval", "balanced_accuracy", "nll", "ece", "per_class_recall", "confusion"];
+        let keys = [
+            "accuracy",
+            "accuracy_interval",
+            "balanced_accuracy",
+            "nll",
+            "ece",
+            "per_class_recall",
+            "confusion",
+        ];
         explain(&keys, reason);
     });
     let classified = classified.ok();
     if classified.is_some_and(|scores| scores.recall.contains(&None)) {
-        explain(&["per_class_recall"], "a class without images has no recall");
+        explain(
+            &["per_class_recall"],
+            "a class without images has no recall",
+        );
     }
     if classified.is_some() && known > MOST_CONFUSION_CLASSES {
-        explain(&["confusion"], &format!("there are more than {MOST_CONFUSION_CLASSES} classes"));
+        explain(
+            &["confusion"],
+            &format!("there are more than {MOST_CONFUSION_CLASSES} classes"),
+        );
     }
 
     let retrieved = retrieval(scored.descriptors, scored.dim, labels, scored.gallery);
     if let Err(reason) = retrieved.scores {
-        explain(&["precision_at_1", "r_precision", "mean_average_precision_at_r"], reason);
+        explain(
+            &[
+                "precision_at_1",
+                "r_precision",
+                "mean_average_precision_at_r",
+            ],
+            reason,
+        );
     }
     let ranking = retrieved.scores.ok();
 
-    let no_scatter = "it needs two classes, images that differ within a class, and more images than dimensions";
+    let no_scatter =
+        "it needs two classes, images that differ within a class, and more images than dimensions";
     match &kl_matrix {
         None => explain(&["kl_matrix"], no_scatter),
         Some(matrix) if matrix.iter().flatten().any(|value| !value.is_finite()) => {
-            explain(&["kl_matrix"], "a class without images has no divergence from the others");
+            explain(
+                &["kl_matrix"],
+                "a class without images has no divergence from the others",
+            );
         }
         Some(_) => {}
     }
@@ -132,9 +163,14 @@ pub(crate) fn evaluate(scored: Scored<'_>) -> Metrics {
         unseen_classes: classes[known..].to_vec(),
         unseen_count: labels.iter().filter(|&&label| label >= known).count(),
         unknowns: None,
-        per_class_recall: classified.map_or_else(|| vec![None; known], |scores| scores.recall.clone()),
-        confusion: classified.filter(|_| known <= MOST_CONFUSION_CLASSES).map(|scores| scores.confusion()),
-        reliability: classified.map(|scores| scores.reliability.clone()).unwrap_or_default(),
+        per_class_recall: classified
+            .map_or_else(|| vec![None; known], |scores| scores.recall.clone()),
+        confusion: classified
+            .filter(|_| known <= MOST_CONFUSION_CLASSES)
+            .map(|scores| scores.confusion()),
+        reliability: classified
+            .map(|scores| scores.reliability.clone())
+            .unwrap_or_default(),
         kl_matrix,
         lda_eigenvalues,
         undefined,

@@ -42,7 +42,10 @@ impl PairMetrics {
     /// Scores the distances of pairs against whether each truly shows one class.
     pub fn new(distances: &[f32], same: &[bool]) -> Result<Self> {
         let (pairs, labels) = (distances.len(), same.len());
-        ensure!(pairs == labels, "there are {labels} labels for {pairs} pairs; give one each");
+        ensure!(
+            pairs == labels,
+            "there are {labels} labels for {pairs} pairs; give one each"
+        );
         Ok(pair_metrics(distances, same))
     }
 }
@@ -53,21 +56,41 @@ pub(super) fn pair_metrics<T: Copy + Into<f64>>(distances: &[T], same: &[bool]) 
     let curve = Roc::new(distances.iter().map(|&distance| -distance.into()), same);
     let point = |pairs: usize| OperatingPoint {
         far: 1.0 / pairs as f64,
-        tar: curve.as_ref().filter(|_| different_pairs >= pairs).map(|curve| curve.true_rate(different_pairs / pairs)),
+        tar: curve
+            .as_ref()
+            .filter(|_| different_pairs >= pairs)
+            .map(|curve| curve.true_rate(different_pairs / pairs)),
     };
     let tar_at_far = PAIRS_PER_FALSE_ACCEPT.map(point).to_vec();
 
     let mut undefined = BTreeMap::new();
     if curve.is_none() {
         let both = same_pairs > 0 && different_pairs > 0;
-        let reason = if both { "a distance is not a number" } else { "it needs both same and different pairs" };
-        undefined.extend(["auroc", "eer", "tar_at_far"].map(|key| (key.to_owned(), reason.to_owned())));
+        let reason = if both {
+            "a distance is not a number"
+        } else {
+            "it needs both same and different pairs"
+        };
+        undefined
+            .extend(["auroc", "eer", "tar_at_far"].map(|key| (key.to_owned(), reason.to_owned())));
     } else if tar_at_far.iter().any(|point| point.tar.is_none()) {
-        let reason = format!("{different_pairs} different pairs cannot show a rate below 1 in {different_pairs}");
+        let reason = format!(
+            "{different_pairs} different pairs cannot show a rate below 1 in {different_pairs}"
+        );
         undefined.insert("tar_at_far".to_owned(), reason);
     }
-    let (auroc, eer) = (curve.as_ref().map(Roc::area), curve.as_ref().and_then(Roc::equal_error_rate));
-    PairMetrics { same_pairs, different_pairs, auroc, eer, tar_at_far, undefined }
+    let (auroc, eer) = (
+        curve.as_ref().map(Roc::area),
+        curve.as_ref().and_then(Roc::equal_error_rate),
+    );
+    PairMetrics {
+        same_pairs,
+        different_pairs,
+        auroc,
+        eer,
+        tar_at_far,
+        undefined,
+    }
 }
 
 /// The chance that a positive scores higher than a negative, with ties counting half.
@@ -90,29 +113,42 @@ impl Roc {
         let mut accepted = [0.0; 2];
         let mut corners = vec![accepted];
         for tied in ranked.chunk_by(|a, b| a.0 == b.0) {
-            tied.iter().for_each(|&(_, positive)| accepted[usize::from(positive)] += 1.0);
+            tied.iter()
+                .for_each(|&(_, positive)| accepted[usize::from(positive)] += 1.0);
             corners.push(accepted);
         }
         let [negatives, positives] = accepted;
-        let usable = negatives > 0.0 && positives > 0.0 && ranked.iter().all(|(score, _)| !score.is_nan());
-        usable.then_some(Self { corners, negatives, positives })
+        let usable =
+            negatives > 0.0 && positives > 0.0 && ranked.iter().all(|(score, _)| !score.is_nan());
+        usable.then_some(Self {
+            corners,
+            negatives,
+            positives,
+        })
     }
 
     fn area(&self) -> f64 {
-        let trapezia = self.corners.windows(2).map(|ends| (ends[1][0] - ends[0][0]) * (ends[0][1] + ends[1][1]) / 2.0);
+        let trapezia = self
+            .corners
+            .windows(2)
+            .map(|ends| (ends[1][0] - ends[0][0]) * (ends[0][1] + ends[1][1]) / 2.0);
         trapezia.sum::<f64>() / (self.negatives * self.positives)
     }
 
     /// Where the straight line between two corners crosses equal error rates.
     fn equal_error_rate(&self) -> Option<f64> {
-        let gap = |[negatives, positives]: [f64; 2]| negatives / self.negatives - (1.0 - positives / self.positives);
+        let gap = |[negatives, positives]: [f64; 2]| {
+            negatives / self.negatives - (1.0 - positives / self.positives)
+        };
         let ends = self.corners.windows(2).find(|ends| gap(ends[1]) >= 0.0)?;
         let share = gap(ends[0]) / (gap(ends[0]) - gap(ends[1]));
         Some((ends[0][0] + share * (ends[1][0] - ends[0][0])) / self.negatives)
     }
 
     fn true_rate(&self, false_accepts: usize) -> f64 {
-        let within = self.corners.partition_point(|corner| corner[0] <= false_accepts as f64);
+        let within = self
+            .corners
+            .partition_point(|corner| corner[0] <= false_accepts as f64);
         self.corners[within - 1][1] / self.positives
     }
 }

@@ -24,16 +24,30 @@ impl Metrics {
             return;
         }
         let flagged_share = |kind: bool| {
-            let scores = scores.iter().zip(unseen).filter(|&(_, &unseen)| unseen == kind);
+            let scores = scores
+                .iter()
+                .zip(unseen)
+                .filter(|&(_, &unseen)| unseen == kind);
             let (threshold, count) = (threshold?, scores.clone().count());
-            (count > 0)
-                .then(|| scores.filter(|&(&score, _)| f64::from(score) > threshold).count() as f64 / count as f64)
+            (count > 0).then(|| {
+                scores
+                    .filter(|&(&score, _)| f64::from(score) > threshold)
+                    .count() as f64
+                    / count as f64
+            })
         };
         let (false_reject_rate, recall) = (flagged_share(false), flagged_share(true));
-        self.unknowns = Some(UnknownMetrics { auroc: auroc(scores, unseen), false_reject_rate, recall });
+        self.unknowns = Some(UnknownMetrics {
+            auroc: auroc(scores, unseen),
+            false_reject_rate,
+            recall,
+        });
         if false_reject_rate.is_none() {
-            let reason =
-                if unseen.contains(&false) { "the model has no threshold" } else { "no image is of a known class" };
+            let reason = if unseen.contains(&false) {
+                "the model has no threshold"
+            } else {
+                "no image is of a known class"
+            };
             self.undefined.insert("unknowns".into(), reason.into());
         }
     }

@@ -12,7 +12,12 @@ const RIDGE: f64 = 1e-3;
 pub(super) fn loss(descriptors: Matrix, labels: &[usize], margin: f64) -> Result<LossValue> {
     let scatter = Scatter::new(descriptors, labels);
     let (rows, dim) = (labels.len(), scatter.dim());
-    let unsolvable = || Error::new(ErrorKind::Diverged, "DeepLDA's eigenproblem has no solution; lower `lr=`");
+    let unsolvable = || {
+        Error::new(
+            ErrorKind::Diverged,
+            "DeepLDA's eigenproblem has no solution; lower `lr=`",
+        )
+    };
     let mut within = scatter.within.clone();
     within.add_diagonal(RIDGE);
     let whitener = within.whitener().ok_or_else(unsolvable)?;
@@ -26,8 +31,16 @@ pub(super) fn loss(descriptors: Matrix, labels: &[usize], margin: f64) -> Result
     let raised = &eigenvalues[first..rank];
     let axes = Matrix::from_fn(raised.len(), dim, |i, j| vectors[(first + i, j)]).mul(&whitener);
     // With eᵀ S_w e = 1, an eigenvalue changes by eᵀ (dS_b − v dS_w) e.
-    let (between, within) = (class_means.mul_transpose(&axes), scatter.residuals.mul_transpose(&axes));
-    let along = Matrix::from_fn(rows, raised.len(), |i, k| between[(i, k)] - raised[k] * within[(i, k)]);
+    let (between, within) = (
+        class_means.mul_transpose(&axes),
+        scatter.residuals.mul_transpose(&axes),
+    );
+    let along = Matrix::from_fn(rows, raised.len(), |i, k| {
+        between[(i, k)] - raised[k] * within[(i, k)]
+    });
     let gradient = along.mul(&axes).scaled(-2.0 / (rows * raised.len()) as f64);
-    Ok(LossValue::new(-raised.iter().sum::<f64>() / raised.len() as f64, gradient))
+    Ok(LossValue::new(
+        -raised.iter().sum::<f64>() / raised.len() as f64,
+        gradient,
+    ))
 }

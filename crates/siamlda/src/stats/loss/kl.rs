@@ -37,7 +37,12 @@ pub struct KlLoss {
 
 impl Default for KlLoss {
     fn default() -> Self {
-        Self { power: -1.0, shrinkage: None, cap: None, image_weight: 0.0 }
+        Self {
+            power: -1.0,
+            shrinkage: None,
+            cap: None,
+            image_weight: 0.0,
+        }
     }
 }
 
@@ -48,35 +53,77 @@ impl KlLoss {
     pub fn evaluate(&self, descriptors: &[f64], dim: usize, labels: &[usize]) -> Result<LossValue> {
         self.validate()?;
         let rows = checked_rows(descriptors, dim)?;
-        ensure!(rows.rows() == labels.len(), "there are {} descriptors but {} labels", rows.rows(), labels.len());
+        ensure!(
+            rows.rows() == labels.len(),
+            "there are {} descriptors but {} labels",
+            rows.rows(),
+            labels.len()
+        );
         self.on_matrix(rows, labels)
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        let Self { power, shrinkage, cap, image_weight } = *self;
-        ensure!(power.is_finite(), "the KL power must be a finite number, not {power}");
-        ensure!(shrinkage.is_none_or(|share| (0.0..=1.0).contains(&share)), "the KL shrinkage must be from 0 to 1");
-        ensure!(cap.is_none_or(|cap| cap > 0.0), "the KL cap must be positive");
-        ensure!((0.0..f64::INFINITY).contains(&image_weight), "the KL image weight must be 0 or more");
+        let Self {
+            power,
+            shrinkage,
+            cap,
+            image_weight,
+        } = *self;
+        ensure!(
+            power.is_finite(),
+            "the KL power must be a finite number, not {power}"
+        );
+        ensure!(
+            shrinkage.is_none_or(|share| (0.0..=1.0).contains(&share)),
+            "the KL shrinkage must be from 0 to 1"
+        );
+        ensure!(
+            cap.is_none_or(|cap| cap > 0.0),
+            "the KL cap must be positive"
+        );
+        ensure!(
+            (0.0..f64::INFINITY).contains(&image_weight),
+            "the KL image weight must be 0 or more"
+        );
         Ok(())
     }
 
     pub(super) fn on_matrix(&self, descriptors: Matrix, labels: &[usize]) -> Result<LossValue> {
         let scatter = Scatter::new(descriptors, labels);
         let (rows, classes, dim) = (labels.len(), scatter.classes.len(), scatter.dim());
-        ensure!(classes > 1, "the KL loss needs at least two classes in a batch");
-        ensure!(rows > classes, "the KL loss needs a class with at least two images in a batch");
-        if scatter.residuals.values().iter().chain(scatter.means.values()).all(|&value| value == 0.0) {
-            return Ok(LossValue::new(-SMALLEST_DIVERGENCE.ln(), Matrix::zeros(rows, dim)));
+        ensure!(
+            classes > 1,
+            "the KL loss needs at least two classes in a batch"
+        );
+        ensure!(
+            rows > classes,
+            "the KL loss needs a class with at least two images in a batch"
+        );
+        if scatter
+            .residuals
+            .values()
+            .iter()
+            .chain(scatter.means.values())
+            .all(|&value| value == 0.0)
+        {
+            return Ok(LossValue::new(
+                -SMALLEST_DIVERGENCE.ln(),
+                Matrix::zeros(rows, dim),
+            ));
         }
-        let shrinkage = self.shrinkage.unwrap_or(scatter.scarcity().clamp(0.01, 0.5));
+        let shrinkage = self
+            .shrinkage
+            .unwrap_or(scatter.scarcity().clamp(0.01, 0.5));
         let whitener = scatter.whitening(shrinkage)?.axes;
-        let centred =
-            Matrix::from_fn(rows, dim, |i, j| scatter.residuals[(i, j)] + scatter.means[(scatter.members[i], j)]);
+        let centred = Matrix::from_fn(rows, dim, |i, j| {
+            scatter.residuals[(i, j)] + scatter.means[(scatter.members[i], j)]
+        });
 
         // Both terms are functions of distances in the whitened space, and are differentiated there first.
         let means = scatter.means.mul_transpose(&whitener);
-        let cap = self.cap.map_or(f64::INFINITY, |cap| cap + 2.0 * classes as f64 * scatter.scarcity());
+        let cap = self.cap.map_or(f64::INFINITY, |cap| {
+            cap + 2.0 * classes as f64 * scatter.scarcity()
+        });
         let (mut value, pair_slopes) = self.pair_term(&means, cap);
         let mut by_means = pull(&pair_slopes, &means, &means);
         let mut by_rows = Matrix::zeros(rows, dim);
@@ -101,7 +148,11 @@ impl KlLoss {
         gradient.add_scaled(2.0 / rows as f64 * FLOOR * mean_diagonal, &centred);
         let by_means = by_means.mul(&whitener);
         for (row, &class) in scatter.members.iter().enumerate() {
-            add_scaled(gradient.row_mut(row), 1.0 / scatter.counts[class] as f64, by_means.row(class));
+            add_scaled(
+                gradient.row_mut(row),
+                1.0 / scatter.counts[class] as f64,
+                by_means.row(class),
+            );
         }
         Ok(LossValue::new(value, gradient))
     }
@@ -110,12 +161,25 @@ impl KlLoss {
     fn pair_term(&self, means: &Matrix, cap: f64) -> (f64, Matrix) {
         let (classes, divergences) = (means.rows(), half_squared_distances(means, means));
         let capped = |a: usize, b: usize| (divergences[(a, b)] + SMALLEST_DIVERGENCE).min(cap);
-        let logs: Vec<f64> = (0..classes).flat_map(|a| (0..a).map(move |b| capped(a, b).ln())).collect();
+        let logs: Vec<f64> = (0..classes)
+            .flat_map(|a| (0..a).map(move |b| capped(a, b).ln()))
+            .collect();
         let pairs = logs.len() as f64;
-        let peak = logs.iter().copied().max_by(|a, b| (self.power * a).total_cmp(&(self.power * b))).unwrap_or(0.0);
-        let excess = logs.iter().map(|log| (self.power * (log - peak)).exp_m1()).sum::<f64>() / pairs;
-        let log_mean =
-            if self.power == 0.0 { logs.iter().sum::<f64>() / pairs } else { peak + excess.ln_1p() / self.power };
+        let peak = logs
+            .iter()
+            .copied()
+            .max_by(|a, b| (self.power * a).total_cmp(&(self.power * b)))
+            .unwrap_or(0.0);
+        let excess = logs
+            .iter()
+            .map(|log| (self.power * (log - peak)).exp_m1())
+            .sum::<f64>()
+            / pairs;
+        let log_mean = if self.power == 0.0 {
+            logs.iter().sum::<f64>() / pairs
+        } else {
+            peak + excess.ln_1p() / self.power
+        };
         let slopes = Matrix::from_fn(classes, classes, |a, b| match capped(a, b) {
             divergence if a == b || divergence >= cap => 0.0,
             divergence => -(self.power * (divergence.ln() - log_mean)).exp() / (pairs * divergence),
@@ -127,10 +191,13 @@ impl KlLoss {
     fn image_term(&self, points: &Matrix, means: &Matrix, members: &[usize]) -> (f64, Matrix) {
         let (distances, scale) = (half_squared_distances(points, means), points.cols() as f64);
         let (rows, classes) = (points.rows(), means.rows());
-        let logits = Matrix::from_fn(rows, classes, |i, c| -TAIL * (distances[(i, c)] / scale).ln_1p());
+        let logits = Matrix::from_fn(rows, classes, |i, c| {
+            -TAIL * (distances[(i, c)] / scale).ln_1p()
+        });
         let LossValue { value, gradient } = softmax::loss(&logits, members, 0.0);
-        let slopes =
-            Matrix::from_fn(rows, classes, |i, c| -TAIL * gradient[i * classes + c] / (scale + distances[(i, c)]));
+        let slopes = Matrix::from_fn(rows, classes, |i, c| {
+            -TAIL * gradient[i * classes + c] / (scale + distances[(i, c)])
+        });
         (self.image_weight * value, slopes.scaled(self.image_weight))
     }
 }
@@ -138,6 +205,7 @@ impl KlLoss {
 /// Row `i` is `Σ_j slopes[i][j] · (points[i] − others[j])`: the derivative through half squared distances.
 fn pull(slopes: &Matrix, points: &Matrix, others: &Matrix) -> Matrix {
     let mut out = slopes.mul(others).scaled(-1.0);
-    (0..points.rows()).for_each(|i| add_scaled(out.row_mut(i), slopes.row(i).iter().sum(), points.row(i)));
+    (0..points.rows())
+        .for_each(|i| add_scaled(out.row_mut(i), slopes.row(i).iter().sum(), points.row(i)));
     out
 }

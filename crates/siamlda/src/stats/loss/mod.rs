@@ -30,7 +30,10 @@ pub struct LossValue {
 
 impl LossValue {
     fn new(value: f64, gradient: Matrix) -> Self {
-        Self { value, gradient: gradient.into_values() }
+        Self {
+            value,
+            gradient: gradient.into_values(),
+        }
     }
 }
 
@@ -76,6 +79,9 @@ fn checked_rows(values: &[f64], dim: usize) -> Result<Matrix> {
         "{} numbers are not one or more descriptors of {dim}",
         values.len()
     );
-    ensure!(values.iter().all(|value| value.is_finite()), "the descriptors are not all finite");
+    ensure!(
+        values.iter().all(|value| value.is_finite()),
+        "the descriptors are not all finite"
+    );
     Ok(Matrix::new(values.len() / dim, dim, values.to_vec()))
 }

@@ -10,7 +10,8 @@ pub(super) fn loss(logits: &Matrix, labels: &[usize], smoothing: f64) -> LossVal
     for (row, &label) in labels.iter().enumerate() {
         let normaliser = log_sum_exp(logits.row(row).iter().copied());
         for (class, logit) in logits.row(row).iter().enumerate() {
-            let target = smoothing / classes as f64 + if class == label { 1.0 - smoothing } else { 0.0 };
+            let target =
+                smoothing / classes as f64 + if class == label { 1.0 - smoothing } else { 0.0 };
             total -= target * (logit - normaliser);
             gradient[(row, class)] = ((logit - normaliser).exp() - target) / rows as f64;
         }

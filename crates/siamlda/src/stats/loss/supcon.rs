@@ -8,9 +8,15 @@ use super::sphere::on_cosines;
 
 pub(super) fn loss(descriptors: Matrix, labels: &[usize], temperature: f64) -> LossValue {
     let others = |anchor: usize| (0..labels.len()).filter(move |&row| row != anchor);
-    let positives = |anchor: usize| others(anchor).filter(|&row| labels[row] == labels[anchor]).count();
-    let anchors: Vec<(usize, usize)> =
-        (0..labels.len()).map(|anchor| (anchor, positives(anchor))).filter(|&(_, count)| count > 0).collect();
+    let positives = |anchor: usize| {
+        others(anchor)
+            .filter(|&row| labels[row] == labels[anchor])
+            .count()
+    };
+    let anchors: Vec<(usize, usize)> = (0..labels.len())
+        .map(|anchor| (anchor, positives(anchor)))
+        .filter(|&(_, count)| count > 0)
+        .collect();
     on_cosines(descriptors, |cosines, slopes| {
         let (mut total, share) = (0.0, 1.0 / anchors.len() as f64);
         for &(anchor, positives) in &anchors {
@@ -19,7 +25,8 @@ pub(super) fn loss(descriptors: Matrix, labels: &[usize], temperature: f64) -> L
             for row in others(anchor) {
                 let target = f64::from(labels[row] == labels[anchor]) / positives as f64;
                 total -= share * target * (logit(row) - normaliser);
-                slopes[(anchor, row)] = share * ((logit(row) - normaliser).exp() - target) / temperature;
+                slopes[(anchor, row)] =
+                    share * ((logit(row) - normaliser).exp() - target) / temperature;
             }
         }
         total

@@ -10,9 +10,14 @@ pub(super) fn loss(descriptors: Matrix, labels: &[usize], margin: f64) -> LossVa
     on_cosines(descriptors, |cosines, slopes| {
         let (mut total, mut violations) = (0.0, 0_usize);
         for anchor in 0..rows {
-            let distances: Vec<f64> = cosines.row(anchor).iter().map(|&cosine| distance(cosine)).collect();
-            let (same, different): (Vec<usize>, Vec<usize>) =
-                (0..rows).filter(|&row| row != anchor).partition(|&row| labels[row] == labels[anchor]);
+            let distances: Vec<f64> = cosines
+                .row(anchor)
+                .iter()
+                .map(|&cosine| distance(cosine))
+                .collect();
+            let (same, different): (Vec<usize>, Vec<usize>) = (0..rows)
+                .filter(|&row| row != anchor)
+                .partition(|&row| labels[row] == labels[anchor]);
             for &positive in &same {
                 for &negative in &different {
                     let excess = distances[positive] + margin - distances[negative];
@@ -23,10 +28,17 @@ pub(super) fn loss(descriptors: Matrix, labels: &[usize], margin: f64) -> LossVa
                     }
                 }
             }
-            slopes.row_mut(anchor).iter_mut().zip(distances).for_each(|(slope, distance)| *slope /= distance);
+            slopes
+                .row_mut(anchor)
+                .iter_mut()
+                .zip(distances)
+                .for_each(|(slope, distance)| *slope /= distance);
         }
         let count = violations.max(1) as f64;
-        slopes.values_mut().iter_mut().for_each(|slope| *slope /= count);
+        slopes
+            .values_mut()
+            .iter_mut()
+            .for_each(|slope| *slope /= count);
         total / count
     })
 }

@@ -36,15 +36,24 @@ pub fn kl_divergence(a: &[f64], b: &[f64], dim: usize) -> Result<Divergence> {
             "the pooled covariance has no inverse; give more descriptors, or use the KL loss, which shrinks it",
         )
     })?;
-    let gap = Matrix::from_fn(1, dim, |_, j| scatter.means[(1, j)] - scatter.means[(0, j)]).mul_transpose(&whitener);
+    let gap = Matrix::from_fn(1, dim, |_, j| scatter.means[(1, j)] - scatter.means[(0, j)])
+        .mul_transpose(&whitener);
     let direction = gap.mul(&whitener);
     let along = scatter.residuals.mul_transpose(&direction);
     let mut gradient = Matrix::zeros(labels.len(), dim);
     for (row, &label) in labels.iter().enumerate() {
         let through_mean = if label == 0 { -1.0 } else { 1.0 } / sizes[label] as f64;
-        add_scaled(gradient.row_mut(row), through_mean - along[(row, 0)] / labels.len() as f64, direction.row(0));
+        add_scaled(
+            gradient.row_mut(row),
+            through_mean - along[(row, 0)] / labels.len() as f64,
+            direction.row(0),
+        );
     }
     let mut gradient_a = gradient.into_values();
     let gradient_b = gradient_a.split_off(a.len());
-    Ok(Divergence { value: 0.5 * squared_length(gap.row(0)), gradient_a, gradient_b })
+    Ok(Divergence {
+        value: 0.5 * squared_length(gap.row(0)),
+        gradient_a,
+        gradient_b,
+    })
 }

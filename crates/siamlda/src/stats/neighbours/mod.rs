@@ -27,7 +27,12 @@ pub struct Neighbour {
 }
 
 /// The `k` nearest rows of `gallery` for each query. To search more than once, keep a [`Gallery`].
-pub(crate) fn nearest(gallery: &[f32], queries: &[f32], dim: usize, k: usize) -> Vec<Vec<Neighbour>> {
+pub(crate) fn nearest(
+    gallery: &[f32],
+    queries: &[f32],
+    dim: usize,
+    k: usize,
+) -> Vec<Vec<Neighbour>> {
     Gallery::new(gallery, dim).nearest(queries, k)
 }
 
@@ -44,7 +49,11 @@ pub(crate) struct Gallery {
 impl Gallery {
     /// `descriptors` is row-major and may be empty. `dim` is at least 1.
     pub(crate) fn new(descriptors: &[f32], dim: usize) -> Self {
-        let mut gallery = Self { columns: Vec::new(), dim, len: 0 };
+        let mut gallery = Self {
+            columns: Vec::new(),
+            dim,
+            len: 0,
+        };
         gallery.append(descriptors);
         gallery
     }
@@ -53,15 +62,26 @@ impl Gallery {
     pub(crate) fn append(&mut self, descriptors: &[f32]) {
         let (dim, start) = (self.dim, self.len);
         self.len += descriptors.len() / dim;
-        self.columns.resize(self.len.div_ceil(BLOCK_ROWS) * dim, Column([0.0; BLOCK_ROWS]));
-        let blocks = self.columns.par_chunks_mut(dim).enumerate().skip(start / BLOCK_ROWS);
-        blocks.with_min_len(SHARD_BLOCKS).for_each(|(block, columns)| {
-            for row in start.max(block * BLOCK_ROWS)..self.len.min((block + 1) * BLOCK_ROWS) {
-                for (column, &value) in columns.iter_mut().zip(&descriptors[(row - start) * dim..]) {
-                    column.0[row % BLOCK_ROWS] = value;
+        self.columns.resize(
+            self.len.div_ceil(BLOCK_ROWS) * dim,
+            Column([0.0; BLOCK_ROWS]),
+        );
+        let blocks = self
+            .columns
+            .par_chunks_mut(dim)
+            .enumerate()
+            .skip(start / BLOCK_ROWS);
+        blocks
+            .with_min_len(SHARD_BLOCKS)
+            .for_each(|(block, columns)| {
+                for row in start.max(block * BLOCK_ROWS)..self.len.min((block + 1) * BLOCK_ROWS) {
+                    for (column, &value) in
+                        columns.iter_mut().zip(&descriptors[(row - start) * dim..])
+                    {
+                        column.0[row % BLOCK_ROWS] = value;
+                    }
                 }
-            }
-        });
+            });
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -75,7 +95,9 @@ impl Gallery {
     /// All rows, one after another.
     pub(crate) fn descriptors(&self) -> Vec<f32> {
         let row = |row: usize| {
-            self.columns[row / BLOCK_ROWS * self.dim..][..self.dim].iter().map(move |column| column.0[row % BLOCK_ROWS])
+            self.columns[row / BLOCK_ROWS * self.dim..][..self.dim]
+                .iter()
+                .map(move |column| column.0[row % BLOCK_ROWS])
         };
         (0..self.len).flat_map(row).collect()
     }
@@ -94,17 +116,35 @@ impl Gallery {
         }
         // Split the gallery only as far as the queries alone cannot keep every thread busy.
         let shards = (4 * rayon::current_num_threads()).div_ceil(count.div_ceil(QUERY_GROUP));
-        let shard_blocks = self.len.div_ceil(BLOCK_ROWS * shards).max(SHARD_BLOCKS).max(k);
+        let shard_blocks = self
+            .len
+            .div_ceil(BLOCK_ROWS * shards)
+            .max(SHARD_BLOCKS)
+            .max(k);
         let search_group = |queries: &[f32]| {
             let search_shard = |(shard, columns): (usize, &[Column])| {
                 let mut lists = vec![Shortlist::new(k); queries.len() / self.dim];
-                scan::scan(level, columns, shard * shard_blocks * BLOCK_ROWS..self.len, queries, &mut lists);
+                scan::scan(
+                    level,
+                    columns,
+                    shard * shard_blocks * BLOCK_ROWS..self.len,
+                    queries,
+                    &mut lists,
+                );
                 lists
             };
-            let shards = self.columns.par_chunks(shard_blocks * self.dim).enumerate().map(search_shard);
-            let merged = shards.reduce_with(|a, b| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect());
+            let shards = self
+                .columns
+                .par_chunks(shard_blocks * self.dim)
+                .enumerate()
+                .map(search_shard);
+            let merged =
+                shards.reduce_with(|a, b| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect());
             merged.into_iter().flatten().map(Shortlist::into_neighbours)
         };
-        queries.par_chunks(QUERY_GROUP * self.dim).flat_map_iter(search_group).collect()
+        queries
+            .par_chunks(QUERY_GROUP * self.dim)
+            .flat_map_iter(search_group)
+            .collect()
     }
 }

@@ -24,13 +24,25 @@ pub(super) struct Column(pub [f32; BLOCK_ROWS]);
 
 /// Offers each query's list the rows in `columns`. They are numbered from `rows.start`, and are padding from
 /// `rows.end` on.
-pub(super) fn scan(level: Level, columns: &[Column], rows: Range<usize>, queries: &[f32], lists: &mut [Shortlist]) {
+pub(super) fn scan(
+    level: Level,
+    columns: &[Column],
+    rows: Range<usize>,
+    queries: &[f32],
+    lists: &mut [Shortlist],
+) {
     dispatch!(level, simd => scan_with(simd, columns, rows, queries, lists));
 }
 
 // Everything below is inlined into the dispatched function, which alone has the CPU's features enabled.
 #[inline(always)]
-fn scan_with<S: Simd>(simd: S, columns: &[Column], rows: Range<usize>, queries: &[f32], lists: &mut [Shortlist]) {
+fn scan_with<S: Simd>(
+    simd: S,
+    columns: &[Column],
+    rows: Range<usize>,
+    queries: &[f32],
+    lists: &mut [Shortlist],
+) {
     // AVX-512 and NEON have 32 vector registers, and the others 16. Half of them hold sums.
     if S::f32s::LEN == 16 || cfg!(target_arch = "aarch64") {
         scan_tiles::<S, 4>(simd, columns, rows, queries, lists);
@@ -52,14 +64,25 @@ fn scan_tiles<S: Simd, const QUERIES: usize>(
     let (tiled, singles) = queries.split_at(tile_lists.len() * QUERIES * dim);
     let tiles: Vec<[f32; QUERIES]> = tiled
         .chunks_exact(QUERIES * dim)
-        .flat_map(|tile| (0..dim).map(move |axis| std::array::from_fn(|query| tile[query * dim + axis])))
+        .flat_map(|tile| {
+            (0..dim).map(move |axis| std::array::from_fn(|query| tile[query * dim + axis]))
+        })
         .collect();
-    for (block, first) in columns.chunks_exact(dim).zip(rows.clone().step_by(BLOCK_ROWS)) {
+    for (block, first) in columns
+        .chunks_exact(dim)
+        .zip(rows.clone().step_by(BLOCK_ROWS))
+    {
         for (tile, lists) in tiles.chunks_exact(dim).zip(tile_lists.iter_mut()) {
             scan_block(simd, block, first..rows.end, tile, lists);
         }
         for (query, list) in singles.chunks_exact(dim).zip(single_lists.iter_mut()) {
-            scan_block(simd, block, first..rows.end, query.as_chunks::<1>().0, std::array::from_mut(list));
+            scan_block(
+                simd,
+                block,
+                first..rows.end,
+                query.as_chunks::<1>().0,
+                std::array::from_mut(list),
+            );
         }
     }
 }
@@ -77,10 +100,16 @@ fn scan_block<S: Simd, const QUERIES: usize>(
     let width = TILE_VECTORS * lanes;
     'parts: for part in 0..BLOCK_ROWS / width {
         let mut sums = [[S::f32s::splat(simd, 0.0); TILE_VECTORS]; QUERIES];
-        for (block, tile) in block.chunks(AXES_PER_CHECK).zip(tile.chunks(AXES_PER_CHECK)) {
+        for (block, tile) in block
+            .chunks(AXES_PER_CHECK)
+            .zip(tile.chunks(AXES_PER_CHECK))
+        {
             for (column, coordinates) in block.iter().zip(tile) {
                 for vector in 0..TILE_VECTORS {
-                    let values = S::f32s::from_slice(simd, &column.0[part * width + vector * lanes..][..lanes]);
+                    let values = S::f32s::from_slice(
+                        simd,
+                        &column.0[part * width + vector * lanes..][..lanes],
+                    );
                     for (sums, &coordinate) in sums.iter_mut().zip(coordinates) {
                         let difference = values - S::f32s::splat(simd, coordinate);
                         sums[vector] = difference.mul_add(difference, sums[vector]);
@@ -90,7 +119,9 @@ fn scan_block<S: Simd, const QUERIES: usize>(
             let mut all_too_far = true;
             for ([a, b, c, d], list) in sums.iter().zip(lists.iter()) {
                 let bound = S::f32s::splat(simd, list.bound());
-                all_too_far &= (a.simd_ge(bound) & b.simd_ge(bound) & c.simd_ge(bound) & d.simd_ge(bound)).all_true();
+                all_too_far &=
+                    (a.simd_ge(bound) & b.simd_ge(bound) & c.simd_ge(bound) & d.simd_ge(bound))
+                        .all_true();
             }
             if all_too_far {
                 continue 'parts;

@@ -15,7 +15,11 @@ pub(super) struct Shortlist {
 impl Shortlist {
     /// `k` is at least 1.
     pub(super) fn new(k: usize) -> Self {
-        Self { keys: Vec::new(), k, bound: f32::NAN }
+        Self {
+            keys: Vec::new(),
+            k,
+            bound: f32::NAN,
+        }
     }
 
     /// A later row whose squared distance is `>=` this cannot be among the nearest.
@@ -32,8 +36,11 @@ impl Shortlist {
             let lane = lanes.trailing_zeros() as usize;
             lanes &= lanes - 1;
             // The bits of every NaN lie above those of infinity.
-            let bits = squared_distances[lane].to_bits().min(f32::INFINITY.to_bits());
-            self.keys.push(u64::from(bits) << 32 | (first + lane) as u64);
+            let bits = squared_distances[lane]
+                .to_bits()
+                .min(f32::INFINITY.to_bits());
+            self.keys
+                .push(u64::from(bits) << 32 | (first + lane) as u64);
         }
         if self.keys.len() >= 2 * self.k {
             self.trim();
@@ -49,7 +56,10 @@ impl Shortlist {
     pub(super) fn into_neighbours(mut self) -> Vec<Neighbour> {
         self.trim();
         self.keys.sort_unstable();
-        let neighbour = |&key: &u64| Neighbour { index: key as u32 as usize, distance: squared_distance(key).sqrt() };
+        let neighbour = |&key: &u64| Neighbour {
+            index: key as u32 as usize,
+            distance: squared_distance(key).sqrt(),
+        };
         self.keys.iter().map(neighbour).collect()
     }
 

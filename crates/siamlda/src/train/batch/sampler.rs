@@ -20,7 +20,11 @@ struct Deck {
 impl Deck {
     fn new(mut cards: Vec<usize>, mut rng: Rng) -> Self {
         rng.shuffle(&mut cards);
-        Self { cards, next: 0, rng }
+        Self {
+            cards,
+            next: 0,
+            rng,
+        }
     }
 
     /// Replaces `hand` by `count` different cards, or by all of fewer.
@@ -54,14 +58,29 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
-    pub(super) fn new(labels: Vec<usize>, classes_per_batch: usize, images_per_class: usize, seed: u64) -> Self {
+    pub(super) fn new(
+        labels: Vec<usize>,
+        classes_per_batch: usize,
+        images_per_class: usize,
+        seed: u64,
+    ) -> Self {
         let mut members = vec![Vec::new(); labels.iter().max().map_or(0, |last| last + 1)];
-        labels.iter().enumerate().for_each(|(item, &label)| members[label].push(item));
-        let with_at_least = |count: usize| (0..members.len()).filter(|&class| members[class].len() >= count).collect();
+        labels
+            .iter()
+            .enumerate()
+            .for_each(|(item, &label)| members[label].push(item));
+        let with_at_least = |count: usize| {
+            (0..members.len())
+                .filter(|&class| members[class].len() >= count)
+                .collect()
+        };
         let classes = Deck::new(with_at_least(1), Rng::new(seed, "classes"));
         let crowded = Deck::new(with_at_least(2), Rng::new(seed, "crowded classes"));
         let deck = |(class, items)| Deck::new(items, Rng::new(seed, "images").at(class));
-        let (images, visits) = (members.into_iter().enumerate().map(deck).collect(), vec![0; labels.len()]);
+        let (images, visits) = (
+            members.into_iter().enumerate().map(deck).collect(),
+            vec![0; labels.len()],
+        );
         Self {
             classes,
             images,
@@ -78,7 +97,10 @@ impl Sampler {
         let [classes, hand] = &mut self.hands;
         self.classes.deal(self.classes_per_batch, classes);
         // Single images alone have no scatter to measure a divergence in.
-        if classes.iter().all(|&class| self.images[class].cards.len() == 1) {
+        if classes
+            .iter()
+            .all(|&class| self.images[class].cards.len() == 1)
+        {
             self.crowded.deal(1, hand);
             classes.append(hand);
         }
@@ -86,7 +108,11 @@ impl Sampler {
         for &label in classes.iter() {
             self.images[label].deal(self.images_per_class, hand);
             for &item in hand.iter() {
-                self.batch.push(Draw { item, label, visit: self.visits[item] });
+                self.batch.push(Draw {
+                    item,
+                    label,
+                    visit: self.visits[item],
+                });
                 self.visits[item] += 1;
             }
         }
@@ -108,10 +134,21 @@ mod tests {
         for seed in 0..40 {
             let mut rng = Rng::new(seed, "test");
             let sizes: Vec<usize> = (0..2 + rng.below(12))
-                .map(|class| if class == 0 { 2 } else { 1 + rng.below(1 + seed as usize % 9) })
+                .map(|class| {
+                    if class == 0 {
+                        2
+                    } else {
+                        1 + rng.below(1 + seed as usize % 9)
+                    }
+                })
                 .collect();
-            let labels: Vec<usize> = sizes.iter().enumerate().flat_map(|(class, &size)| vec![class; size]).collect();
-            let mut sampler = Sampler::new(labels.clone(), 2 + rng.below(4), 2 + rng.below(4), seed);
+            let labels: Vec<usize> = sizes
+                .iter()
+                .enumerate()
+                .flat_map(|(class, &size)| vec![class; size])
+                .collect();
+            let mut sampler =
+                Sampler::new(labels.clone(), 2 + rng.below(4), 2 + rng.below(4), seed);
             for _ in 0..60 {
                 sampler.advance();
                 let items: BTreeSet<usize> = sampler.batch().iter().map(|draw| draw.item).collect();

@@ -22,7 +22,11 @@ pub(super) fn preset(preset: Preset) -> Settings {
         dropout: Some(Dropout::Rate(dropout)),
         batch_size: Some(batch_size),
         epochs: Some(epochs),
-        augment: Some(Augment { shifts: true, flips: preset != Preset::Mnist, ..Augment::default() }),
+        augment: Some(Augment {
+            shifts: true,
+            flips: preset != Preset::Mnist,
+            ..Augment::default()
+        }),
         mirror_view: Some(false),
         kl_image_weight: Some(0.0),
         ..Settings::default()
@@ -32,8 +36,17 @@ pub(super) fn preset(preset: Preset) -> Settings {
 /// The typical size, shrunk to the area of 64×64 if it is larger.
 pub(super) fn image_size((height, width): (usize, usize), smallest_side: usize) -> ImageSize {
     let scale = (LARGEST_AREA / (height * width) as f64).sqrt();
-    let side = |side: usize| if scale < 1.0 { (side as f64 * scale / 4.0).round() as usize * 4 } else { side };
-    ImageSize::new(side(height).max(smallest_side), side(width).max(smallest_side))
+    let side = |side: usize| {
+        if scale < 1.0 {
+            (side as f64 * scale / 4.0).round() as usize * 4
+        } else {
+            side
+        }
+    };
+    ImageSize::new(
+        side(height).max(smallest_side),
+        side(width).max(smallest_side),
+    )
 }
 
 impl ImageSize {
@@ -51,22 +64,44 @@ pub(super) fn network(facts: &Facts) -> Architecture {
         let head_dropout = if channels >= 64 { 0.2 } else { 0.0 };
         return Architecture {
             head_dropout,
-            hidden: vec![Hidden { units: 512, dropout: 0.0 }],
+            hidden: vec![Hidden {
+                units: 512,
+                dropout: 0.0,
+            }],
             ..Architecture::default()
         };
     }
-    let block = |channels, pool| Conv { channels, pool, activation: Activation::HardGelu, ..Conv::default() };
-    let mut conv = vec![Conv { whiten: true, ..block((8 * channels).min(64), false) }];
+    let block = |channels, pool| Conv {
+        channels,
+        pool,
+        activation: Activation::HardGelu,
+        ..Conv::default()
+    };
+    let mut conv = vec![Conv {
+        whiten: true,
+        ..block((8 * channels).min(64), false)
+    }];
     let wanted = ((height * width) as f64 / 25.0).log(4.0).ceil().max(1.0) as usize;
     let possible = height.min(width).ilog2() as usize;
     let stages = wanted.min(possible).max(1);
-    let widths = if facts.images >= PLENTY { [256, 128, 64, 32] } else { [128, 64, 32, 32] };
+    let widths = if facts.images >= PLENTY {
+        [256, 128, 64, 32]
+    } else {
+        [128, 64, 32, 32]
+    };
     for from_top in (0..stages).rev() {
-        let channels =
-            if stages > 3 && facts.images < PLENTY { 256 >> from_top.min(3) } else { widths[from_top.min(3)] };
+        let channels = if stages > 3 && facts.images < PLENTY {
+            256 >> from_top.min(3)
+        } else {
+            widths[from_top.min(3)]
+        };
         conv.extend([block(channels, possible > 0), block(channels, false)]);
     }
-    Architecture { conv, global_pool: GlobalPool::Max, ..Architecture::default() }
+    Architecture {
+        conv,
+        global_pool: GlobalPool::Max,
+        ..Architecture::default()
+    }
 }
 
 /// Flips are on only where they are likely to be harmless: in colour photographs, and for clothes.
@@ -77,7 +112,12 @@ pub(super) fn augment(facts: &Facts) -> Augment {
     }
     let clothes = matches!(facts.benchmark.as_deref(), Some("fashion-mnist" | "demo"));
     let flips = channels == 3 || clothes;
-    Augment { flips, shifts: true, rotations: !flips, ..Augment::default() }
+    Augment {
+        flips,
+        shifts: true,
+        rotations: !flips,
+        ..Augment::default()
+    }
 }
 
 pub(super) fn batch_size(facts: &Facts) -> usize {
@@ -116,27 +156,61 @@ mod tests {
     use super::*;
 
     fn recipe(images: usize, settings: Settings) -> Recipe {
-        Recipe::new(settings, &Facts { images, classes: 10, input: [32, 32, 3], vectors: false, benchmark: None })
-            .unwrap()
+        Recipe::new(
+            settings,
+            &Facts {
+                images,
+                classes: 10,
+                input: [32, 32, 3],
+                vectors: false,
+                benchmark: None,
+            },
+        )
+        .unwrap()
     }
 
     fn widths(recipe: &Recipe) -> Vec<usize> {
-        recipe.network.architecture.conv.iter().map(|conv| conv.channels).collect()
+        recipe
+            .network
+            .architecture
+            .conv
+            .iter()
+            .map(|conv| conv.channels)
+            .collect()
     }
 
     #[test]
     fn plenty_of_images_get_a_wider_network_and_larger_batches() {
         let [small, large] = [5000, 45_000].map(|images| recipe(images, Settings::default()));
         assert_eq!(widths(&small), [24, 32, 32, 64, 64, 128, 128]);
-        assert_eq!((small.epochs, small.batch_size(), small.lr, small.head_lr), (20, 100, 0.12, 0.003));
+        assert_eq!(
+            (small.epochs, small.batch_size(), small.lr, small.head_lr),
+            (20, 100, 0.12, 0.003)
+        );
         assert_eq!(widths(&large), [24, 64, 64, 128, 128, 256, 256]);
-        assert_eq!((large.epochs, large.batch_size(), large.lr, large.head_lr), (16, 500, 0.079, 0.01));
+        assert_eq!(
+            (large.epochs, large.batch_size(), large.lr, large.head_lr),
+            (16, 500, 0.079, 0.01)
+        );
     }
 
     #[test]
     fn a_longer_run_takes_shorter_steps_unless_the_user_chose() {
-        let rate = |epochs, lr| recipe(50_000, Settings { epochs: Some(epochs), lr, ..Settings::default() }).lr;
-        assert_eq!([1, 25, 100, 10_000].map(|epochs| rate(epochs, None)), [0.12, 0.06, 0.03, 0.02]);
+        let rate = |epochs, lr| {
+            recipe(
+                50_000,
+                Settings {
+                    epochs: Some(epochs),
+                    lr,
+                    ..Settings::default()
+                },
+            )
+            .lr
+        };
+        assert_eq!(
+            [1, 25, 100, 10_000].map(|epochs| rate(epochs, None)),
+            [0.12, 0.06, 0.03, 0.02]
+        );
         assert_eq!(rate(100, Some(0.5)), 0.5);
     }
 }

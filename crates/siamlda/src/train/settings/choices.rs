@@ -125,7 +125,9 @@ impl FromStr for Dropout {
         match text.parse() {
             _ if text == "table" => Ok(Self::Table),
             Ok(rate) if (0.0..1.0).contains(&rate) => Ok(Self::Rate(rate)),
-            _ => Err(Error::invalid(format_args!("dropout must be `table`, or at least 0 and below 1, not {text}"))),
+            _ => Err(Error::invalid(format_args!(
+                "dropout must be `table`, or at least 0 and below 1, not {text}"
+            ))),
         }
     }
 }
@@ -161,7 +163,15 @@ pub struct Augment {
 
 impl Augment {
     fn sets(&mut self) -> [(&'static str, &mut bool); 7] {
-        let Self { flips, shifts, rotations, colour, erase, turns, turn_classes } = self;
+        let Self {
+            flips,
+            shifts,
+            rotations,
+            colour,
+            erase,
+            turns,
+            turn_classes,
+        } = self;
         [
             ("flips", flips),
             ("shifts", shifts),
@@ -179,12 +189,22 @@ impl FromStr for Augment {
 
     fn from_str(text: &str) -> Result<Self> {
         let mut augment = Self::default();
-        for name in text.split(',').map(str::trim).filter(|name| !["", "none"].contains(name)) {
+        for name in text
+            .split(',')
+            .map(str::trim)
+            .filter(|name| !["", "none"].contains(name))
+        {
             let mut sets = augment.sets();
             let names = sets.each_ref().map(|set| set.0).join(", ");
-            let set = sets.iter_mut().find(|set| set.0 == name.replace("color", "colour"));
-            *set.ok_or_else(|| Error::invalid(format_args!("unknown augmentation {name:?}; use {names} or none")))?.1 =
-                true;
+            let set = sets
+                .iter_mut()
+                .find(|set| set.0 == name.replace("color", "colour"));
+            *set.ok_or_else(|| {
+                Error::invalid(format_args!(
+                    "unknown augmentation {name:?}; use {names} or none"
+                ))
+            })?
+            .1 = true;
         }
         Ok(augment)
     }
@@ -192,7 +212,17 @@ impl FromStr for Augment {
 
 impl Display for Augment {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.clone().sets().into_iter().filter(|set| *set.1).map(|set| set.0).collect();
-        formatter.write_str(&if names.is_empty() { "none".into() } else { names.join(",") })
+        let names: Vec<_> = self
+            .clone()
+            .sets()
+            .into_iter()
+            .filter(|set| *set.1)
+            .map(|set| set.0)
+            .collect();
+        formatter.write_str(&if names.is_empty() {
+            "none".into()
+        } else {
+            names.join(",")
+        })
     }
 }

@@ -98,9 +98,14 @@ impl Settings {
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let key = key.replace('-', "_");
         let parse = |value| toml::Table::from_iter([(key.clone(), value)]).try_into::<Self>();
-        let typed = value.parse::<toml::Value>().ok().and_then(|typed| parse(typed).ok());
+        let typed = value
+            .parse::<toml::Value>()
+            .ok()
+            .and_then(|typed| parse(typed).ok());
         let one = typed.map_or_else(|| parse(value.into()), Ok);
-        *self = one.map_err(|cause| Error::invalid(format_args!("{key} = {value}: {}", cause.message())))?.or(self);
+        *self = one
+            .map_err(|cause| Error::invalid(format_args!("{key} = {value}: {}", cause.message())))?
+            .or(self);
         Ok(())
     }
 
@@ -130,7 +135,8 @@ impl Settings {
 
     /// With the preset, if there is one, filling what is not set.
     pub(crate) fn with_preset(&self) -> Self {
-        self.clone().or(&self.preset.map(auto::preset).unwrap_or_default())
+        self.clone()
+            .or(&self.preset.map(auto::preset).unwrap_or_default())
     }
 }
 
@@ -141,13 +147,29 @@ mod tests {
     #[test]
     fn text_sets_every_kind_of_value_and_survives_a_round_trip() {
         let mut settings = Settings::default();
-        let pairs = [("epochs", "3"), ("lr", "1"), ("img-size", "20x30"), ("dropout", "table"), ("loss", "deeplda")];
-        for (key, value) in pairs.into_iter().chain([("arch", "7"), ("kl_cap", "inf"), ("mirror_view", "true")]) {
+        let pairs = [
+            ("epochs", "3"),
+            ("lr", "1"),
+            ("img-size", "20x30"),
+            ("dropout", "table"),
+            ("loss", "deeplda"),
+        ];
+        for (key, value) in
+            pairs
+                .into_iter()
+                .chain([("arch", "7"), ("kl_cap", "inf"), ("mirror_view", "true")])
+        {
             settings.set(key, value).unwrap();
         }
-        assert_eq!((settings.epochs, settings.lr, settings.arch.as_deref()), (Some(3), Some(1.0), Some("7")));
+        assert_eq!(
+            (settings.epochs, settings.lr, settings.arch.as_deref()),
+            (Some(3), Some(1.0), Some("7"))
+        );
         assert_eq!(settings.img_size, Some(ImageSize::new(20, 30)));
-        assert_eq!(toml::from_str::<Settings>(&settings.to_toml()).unwrap(), settings);
+        assert_eq!(
+            toml::from_str::<Settings>(&settings.to_toml()).unwrap(),
+            settings
+        );
     }
 
     #[test]
@@ -160,7 +182,12 @@ mod tests {
 
     #[test]
     fn a_setting_beats_the_preset() {
-        let settings = Settings { preset: Some(Preset::Cifar10), lr: Some(0.5), ..Settings::default() }.with_preset();
+        let settings = Settings {
+            preset: Some(Preset::Cifar10),
+            lr: Some(0.5),
+            ..Settings::default()
+        }
+        .with_preset();
         assert_eq!(
             (settings.lr, settings.batch_size, settings.dropout),
             (Some(0.5), Some(500), Some(Dropout::Rate(0.05)))

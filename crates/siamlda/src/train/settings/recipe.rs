@@ -55,7 +55,9 @@ impl Settings {
         let name = self.arch.as_deref().unwrap_or("auto");
         Ok(match (&self.network, Architecture::paper(name)) {
             (Some(network), _) => Some((network.clone(), None)),
-            (_, Some((network, [height, width, _]))) => Some((network, Some(ImageSize::new(height, width)))),
+            (_, Some((network, [height, width, _]))) => {
+                Some((network, Some(ImageSize::new(height, width))))
+            }
             _ if name == "auto" => None,
             _ if name == CLOSED_FORM => Some((Architecture::default(), None)),
             _ if name.ends_with(".toml") || Path::new(name).is_file() => {
@@ -63,16 +65,22 @@ impl Settings {
             }
             _ => {
                 let names = "auto, mnist, cifar10, stl10, lda or a .toml file";
-                return Err(Error::invalid(format_args!("unknown network {name:?}; use {names}")));
+                return Err(Error::invalid(format_args!(
+                    "unknown network {name:?}; use {names}"
+                )));
             }
         })
     }
 
     /// The size that images of this typical size are resized to, without a backbone.
     pub(crate) fn input_size(&self, typical: (usize, usize)) -> Result<ImageSize> {
-        let (side, made_for) =
-            self.named_network()?.map_or((1, None), |(network, size)| (network.smallest_side(), size));
-        Ok(self.img_size.or(made_for).unwrap_or_else(|| auto::image_size(typical, side)))
+        let (side, made_for) = self
+            .named_network()?
+            .map_or((1, None), |(network, size)| (network.smallest_side(), size));
+        Ok(self
+            .img_size
+            .or(made_for)
+            .unwrap_or_else(|| auto::image_size(typical, side)))
     }
 
     /// Refuses what is wrong whatever the data, so that no time is spent on loading first.
@@ -83,25 +91,54 @@ impl Settings {
             ("dim", self.dim, 1, MAX_DIM),
             ("epochs", self.epochs, 1, MAX_EPOCHS),
             ("batch_size", self.batch_size, 4, MAX_BATCH),
-            ("classes_per_batch", self.classes_per_batch, 2, MAX_BATCH / 2),
+            (
+                "classes_per_batch",
+                self.classes_per_batch,
+                2,
+                MAX_BATCH / 2,
+            ),
         ];
         for (key, value, least, most) in counts {
-            ensure!(value.is_none_or(|value| (least..=most).contains(&value)), "{key} must be from {least} to {most}");
+            ensure!(
+                value.is_none_or(|value| (least..=most).contains(&value)),
+                "{key} must be from {least} to {most}"
+            );
         }
-        for (key, value) in
-            [("lr", self.lr), ("head_lr", self.head_lr), ("margin", self.margin), ("temperature", self.temperature)]
-        {
-            ensure!(value.is_none_or(|value| value > 0.0 && value.is_finite()), "{key} must be a positive number");
+        for (key, value) in [
+            ("lr", self.lr),
+            ("head_lr", self.head_lr),
+            ("margin", self.margin),
+            ("temperature", self.temperature),
+        ] {
+            ensure!(
+                value.is_none_or(|value| value > 0.0 && value.is_finite()),
+                "{key} must be a positive number"
+            );
         }
-        for (key, value) in [("weight_decay", self.weight_decay), ("checkpoint_seconds", self.checkpoint_seconds)] {
-            ensure!(value.is_none_or(|value| value >= 0.0), "{key} must be 0 or more");
+        for (key, value) in [
+            ("weight_decay", self.weight_decay),
+            ("checkpoint_seconds", self.checkpoint_seconds),
+        ] {
+            ensure!(
+                value.is_none_or(|value| value >= 0.0),
+                "{key} must be 0 or more"
+            );
         }
-        let shares =
-            [("label_smoothing", self.label_smoothing), ("average", self.average), ("val_fraction", self.val_fraction)];
+        let shares = [
+            ("label_smoothing", self.label_smoothing),
+            ("average", self.average),
+            ("val_fraction", self.val_fraction),
+        ];
         for (key, value) in shares {
-            ensure!(value.is_none_or(|value| (0.0..1.0).contains(&value)), "{key} must be at least 0 and below 1");
+            ensure!(
+                value.is_none_or(|value| (0.0..1.0).contains(&value)),
+                "{key} must be at least 0 and below 1"
+            );
         }
-        ensure!(self.seed.is_none_or(|seed| i64::try_from(seed).is_ok()), "seed must be below 2^63");
+        ensure!(
+            self.seed.is_none_or(|seed| i64::try_from(seed).is_ok()),
+            "seed must be below 2^63"
+        );
         Ok(())
     }
 
@@ -117,19 +154,35 @@ impl Settings {
                 loss.validate()?;
                 Loss::Kl(loss)
             }
-            LossKind::DeepLda => Loss::DeepLda { margin: *self.margin.get_or_insert(1.0) },
-            LossKind::Softmax => Loss::Softmax { smoothing: *self.label_smoothing.get_or_insert(0.5) },
-            LossKind::Contrastive => Loss::Contrastive { margin: *self.margin.get_or_insert(0.5) },
-            LossKind::Triplet => Loss::Triplet { margin: *self.margin.get_or_insert(0.1) },
-            LossKind::SupCon => Loss::SupCon { temperature: *self.temperature.get_or_insert(0.1) },
+            LossKind::DeepLda => Loss::DeepLda {
+                margin: *self.margin.get_or_insert(1.0),
+            },
+            LossKind::Softmax => Loss::Softmax {
+                smoothing: *self.label_smoothing.get_or_insert(0.5),
+            },
+            LossKind::Contrastive => Loss::Contrastive {
+                margin: *self.margin.get_or_insert(0.5),
+            },
+            LossKind::Triplet => Loss::Triplet {
+                margin: *self.margin.get_or_insert(0.1),
+            },
+            LossKind::SupCon => Loss::SupCon {
+                temperature: *self.temperature.get_or_insert(0.1),
+            },
         })
     }
 
     fn choose_architecture(&mut self, facts: &Facts) -> Result<Architecture> {
         let named = self.named_network()?;
         // Table 1's rates cost accuracy in runs of our length.
-        let from_paper = named.as_ref().is_some_and(|(_, made_for)| made_for.is_some());
-        let dropout = *self.dropout.get_or_insert(if from_paper { Dropout::Rate(0.0) } else { Dropout::Table });
+        let from_paper = named
+            .as_ref()
+            .is_some_and(|(_, made_for)| made_for.is_some());
+        let dropout = *self.dropout.get_or_insert(if from_paper {
+            Dropout::Rate(0.0)
+        } else {
+            Dropout::Table
+        });
         let mut architecture = named.map_or_else(|| auto::network(facts), |(network, _)| network);
         ensure!(
             !facts.vectors || architecture.conv.is_empty(),
@@ -157,12 +210,21 @@ impl Recipe {
             !(augment.turns || augment.turn_classes) || facts.input[0] == facts.input[1],
             "quarter turns need square images; give `img_size=` one number"
         );
-        ensure!(!(augment.turns && augment.turn_classes), "turns and turn-classes contradict each other; keep one");
+        ensure!(
+            !(augment.turns && augment.turn_classes),
+            "turns and turn-classes contradict each other; keep one"
+        );
         let copies = if augment.turn_classes { 4 } else { 1 };
-        let facts = &Facts { classes: copies * facts.classes, ..facts.clone() };
+        let facts = &Facts {
+            classes: copies * facts.classes,
+            ..facts.clone()
+        };
 
         let architecture = settings.choose_architecture(facts)?;
-        if facts.vectors && architecture.head_dropout == 0.0 && settings.loss.is_none_or(|loss| loss == LossKind::Kl) {
+        if facts.vectors
+            && architecture.head_dropout == 0.0
+            && settings.loss.is_none_or(|loss| loss == LossKind::Kl)
+        {
             // Without dropout, a head separates few vectors perfectly and would then collapse the classes to points.
             settings.kl_cap.get_or_insert(200.0);
         }
@@ -176,21 +238,35 @@ impl Recipe {
             // A sphere has one dimension less than its space.
             Loss::Contrastive { .. } | Loss::Triplet { .. } | Loss::SupCon { .. } => dim + 1,
         };
-        ensure!(!closed_form || outputs <= 4096, "`arch=lda` takes at most 4096 numbers an image, not {outputs}");
+        ensure!(
+            !closed_form || outputs <= 4096,
+            "`arch=lda` takes at most 4096 numbers an image, not {outputs}"
+        );
         let network = Network::plan(architecture, facts.input, outputs)?;
 
-        let batch_size = *settings.batch_size.get_or_insert_with(|| auto::batch_size(facts));
-        let classes_per_batch = *settings.classes_per_batch.get_or_insert((batch_size / 5).clamp(2, facts.classes));
+        let batch_size = *settings
+            .batch_size
+            .get_or_insert_with(|| auto::batch_size(facts));
+        let classes_per_batch = *settings
+            .classes_per_batch
+            .get_or_insert((batch_size / 5).clamp(2, facts.classes));
         ensure!(
             batch_size >= 2 * classes_per_batch,
             "a batch of {batch_size} is too small for {classes_per_batch} classes"
         );
         let classes_per_batch = classes_per_batch.min(facts.classes);
         let images_per_class = batch_size / classes_per_batch;
-        let steps_per_epoch = (copies * facts.images).div_ceil(classes_per_batch * images_per_class);
-        let epochs = *settings.epochs.get_or_insert_with(|| auto::epochs(facts, steps_per_epoch));
+        let steps_per_epoch =
+            (copies * facts.images).div_ceil(classes_per_batch * images_per_class);
+        let epochs = *settings
+            .epochs
+            .get_or_insert_with(|| auto::epochs(facts, steps_per_epoch));
 
-        let fallback = if network.conv.is_empty() { OptimizerKind::AdamW } else { OptimizerKind::Muon };
+        let fallback = if network.conv.is_empty() {
+            OptimizerKind::AdamW
+        } else {
+            OptimizerKind::Muon
+        };
         let optimizer = *settings.optimizer.get_or_insert(fallback);
         let (muon_lr, head_lr) = auto::muon_rates(facts, epochs.saturating_mul(steps_per_epoch));
         let (lr, weight_decay) = match optimizer {
@@ -205,7 +281,11 @@ impl Recipe {
             loss,
             optimizer,
             lr,
-            head_lr: if optimizer == OptimizerKind::Muon { *settings.head_lr.get_or_insert(head_lr) } else { lr },
+            head_lr: if optimizer == OptimizerKind::Muon {
+                *settings.head_lr.get_or_insert(head_lr)
+            } else {
+                lr
+            },
             weight_decay: *settings.weight_decay.get_or_insert(weight_decay),
             epochs: if closed_form { 0 } else { epochs },
             steps_per_epoch,
@@ -236,21 +316,43 @@ impl Recipe {
 
     /// The choices, in lines for the user.
     pub(crate) fn describe(&self) -> Vec<String> {
-        let Self { network, dim, epochs, optimizer, lr, classes_per_batch, images_per_class, augment, .. } = self;
+        let Self {
+            network,
+            dim,
+            epochs,
+            optimizer,
+            lr,
+            classes_per_batch,
+            images_per_class,
+            augment,
+            ..
+        } = self;
         let ([height, width, channels], weights) = (network.input, network.weight_count());
         if *epochs == 0 {
-            return vec![format!("model: closed-form shrinkage LDA of {} numbers", network.input_len())];
+            return vec![format!(
+                "model: closed-form shrinkage LDA of {} numbers",
+                network.input_len()
+            )];
         }
-        let (summary, loss) = (network.architecture.summary(), self.settings.loss.unwrap_or(LossKind::Kl));
+        let (summary, loss) = (
+            network.architecture.summary(),
+            self.settings.loss.unwrap_or(LossKind::Kl),
+        );
         let mut lines = vec![
-            format!("network: {height}×{width}×{channels} in, {summary}, {dim} out; {weights} weights"),
+            format!(
+                "network: {height}×{width}×{channels} in, {summary}, {dim} out; {weights} weights"
+            ),
             format!(
                 "training: {loss} loss, {optimizer} at {lr}, {epochs} epochs, batches of {classes_per_batch} classes × \
                  {images_per_class} images"
             ),
         ];
         if !network.conv.is_empty() {
-            let caution = if augment.flips { " (a flip ruins letters; choose with `augment=`)" } else { "" };
+            let caution = if augment.flips {
+                " (a flip ruins letters; choose with `augment=`)"
+            } else {
+                ""
+            };
             lines.push(format!("augmentation: {augment}{caution}"));
         }
         lines
