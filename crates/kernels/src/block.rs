@@ -107,7 +107,7 @@ impl Input<'_> {
 /// That is batch norm's backward pass, once its two sums are known.
 #[derive(Clone, Copy, Debug)]
 pub struct Gradient<'a> {
-    pub normalised: &'a Maps,
+    pub of_normalised: &'a Maps,
     pub raw: &'a Maps,
     pub gain: &'a [f32],
     pub slope: &'a [f32],

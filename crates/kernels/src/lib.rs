@@ -4,18 +4,18 @@
 //! which the next pass evaluates as it reads. Every sum has an order that depends on the shapes alone, so the number
 //! of threads never changes a result. Work runs on the caller's rayon pool.
 
+mod backend;
 mod block;
 mod buffer;
 mod maps;
-mod path;
 mod reference;
 mod vector;
 mod view;
 
+pub use backend::Backend;
 pub use block::{Activation, ChannelSums, Dropout, Filter, FilterUse, Function, Gradient, Input};
 pub use buffer::ask_for_huge_pages;
 pub use maps::{Maps, Shape};
-pub use path::Path;
 pub use view::{Products, View};
 
 /// One implementation of every pass. Weights are laid out `[ky][kx][input][output]`, and images channels last.
@@ -69,5 +69,5 @@ pub trait Kernels: Send {
     fn matmul(&mut self, left: View<'_>, right: View<'_>, products: Products, out: &mut [f32]);
 
     /// Does nothing but multiply and add in registers on this thread. Returns the floating-point operations done.
-    fn burn(&self, rounds: usize) -> f64;
+    fn peak_flops_loop(&self, rounds: usize) -> f64;
 }

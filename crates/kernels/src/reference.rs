@@ -116,7 +116,7 @@ impl Kernels for Reference {
         }
     }
 
-    fn burn(&self, rounds: usize) -> f64 {
+    fn peak_flops_loop(&self, rounds: usize) -> f64 {
         let factor = black_box(0.5);
         black_box((0..rounds).fold(1.0_f64, |sum, _| sum * factor + factor));
         2.0 * rounds as f64
@@ -211,7 +211,7 @@ fn input_values(input: Input<'_>) -> Vec<f32> {
 
 fn gradient_values(gradient: Gradient<'_>) -> Vec<f32> {
     let channels = (0..gradient.raw.shape().channels).cycle();
-    let values = load(gradient.normalised)
+    let values = load(gradient.of_normalised)
         .into_iter()
         .zip(load(gradient.raw))
         .zip(channels);

@@ -59,7 +59,13 @@ fn plain(kernels: &mut dyn Kernels, raw: &Maps) -> Vec<f32> {
 type Results = Vec<(&'static str, Vec<f32>)>;
 
 /// Runs every pass of two blocks.
-fn all_passes(path: Path, sizes: [usize; 6], function: Function, rate: f32, pool: bool) -> Results {
+fn all_passes(
+    path: Backend,
+    sizes: [usize; 6],
+    function: Function,
+    rate: f32,
+    pool: bool,
+) -> Results {
     let kernels = &mut *path.kernels();
     let [images, height, width, channels, first, second] = sizes;
     let shape = Shape {
@@ -161,7 +167,7 @@ fn all_passes(path: Path, sizes: [usize; 6], function: Function, rate: f32, pool
 
     let slope: Vec<_> = slope.iter().map(|slope| slope / 10.0).collect();
     let gradient = Gradient {
-        normalised: &upper_gradient,
+        of_normalised: &upper_gradient,
         raw: &upper,
         gain: &gain,
         slope: &slope,
@@ -179,7 +185,7 @@ fn all_passes(path: Path, sizes: [usize; 6], function: Function, rate: f32, pool
     ]);
 
     let gradient = Gradient {
-        normalised: &lower_gradient,
+        of_normalised: &lower_gradient,
         raw: &lower,
         gain: &noise(first, 10),
         slope: &scale,
@@ -205,8 +211,8 @@ fn assert_close(actual: &[f32], expected: &[f32], bf16: bool, what: &str) {
     }
 }
 
-fn reference_and_others() -> (Path, Vec<Path>) {
-    let mut paths: Vec<_> = Path::available().collect();
+fn reference_and_others() -> (Backend, Vec<Backend>) {
+    let mut paths: Vec<_> = Backend::available().collect();
     let reference = paths.pop().unwrap();
     assert_eq!(reference.name(), "reference");
     (reference, paths)

@@ -127,7 +127,7 @@ impl Product<'_> {
 }
 
 /// The tile's arithmetic with no loads: the most that this instruction set can do.
-pub(super) fn burn<I: Isa>(isa: I, rounds: usize) -> f64 {
+pub(super) fn peak_flops_loop<I: Isa>(isa: I, rounds: usize) -> f64 {
     #[inline(always)]
     fn chains<I: Isa, const COUNT: usize>(isa: I, rounds: usize) -> usize {
         let factor = isa.splat(black_box(0.0));

@@ -219,7 +219,7 @@ impl<I: Isa> Kernels for Vector<I> {
         }
     }
 
-    fn burn(&self, rounds: usize) -> f64 {
-        gemm::burn(self.isa, rounds)
+    fn peak_flops_loop(&self, rounds: usize) -> f64 {
+        gemm::peak_flops_loop(self.isa, rounds)
     }
 }

@@ -95,7 +95,7 @@ fn gradient_row<I: Isa>(
     let (right, count) = (shape.groups(), groups.len());
     let row = shape.pixel(image, y, 0) * right..shape.pixel(image, y + 1, 0) * right;
     let (normalised, raw) = (
-        &gradient.normalised.groups::<I::Stored>()[row.clone()],
+        &gradient.of_normalised.groups::<I::Stored>()[row.clone()],
         &gradient.raw.groups()[row],
     );
     if count == right {

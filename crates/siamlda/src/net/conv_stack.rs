@@ -187,7 +187,7 @@ impl ConvStack {
             }
             let [gain, slope, offset] = &self.coefficients;
             let gradient = Gradient {
-                normalised: current,
+                of_normalised: current,
                 raw: &block.raw,
                 gain,
                 slope,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
-use siamlda_kernels::{Dropout, Kernels, Path, Products, View};
+use siamlda_kernels::{Backend, Dropout, Kernels, Products, View};
 
 use super::conv_stack::ConvStack;
 use super::{GlobalPool, Network};
@@ -71,7 +71,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(path: Path) -> Self {
+    pub(crate) fn new(path: Backend) -> Self {
         let (clock, stack, map, values, gradients) = Default::default();
         Self {
             kernels: path.kernels(),

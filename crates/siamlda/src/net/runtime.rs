@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use siamlda_kernels::Path;
+use siamlda_kernels::Backend;
 
 use crate::base::error::ensure;
 use crate::{Error, ErrorKind, Monitor, Result, Silent};
@@ -47,7 +47,7 @@ impl FromStr for Precision {
 #[derive(Clone)]
 pub struct Runtime {
     pool: Arc<rayon::ThreadPool>,
-    path: Path,
+    path: Backend,
     monitor: Arc<dyn Monitor + Send>,
 }
 
@@ -106,7 +106,7 @@ impl Runtime {
         self.pool.install(work)
     }
 
-    pub(crate) fn path(&self) -> Path {
+    pub(crate) fn path(&self) -> Backend {
         self.path
     }
 }
@@ -122,23 +122,25 @@ impl fmt::Debug for Runtime {
     }
 }
 
-fn choose_path(forced: Option<String>, precision: Precision) -> Result<Path> {
-    let suits = |path: &Path| match (&forced, precision) {
+fn choose_path(forced: Option<String>, precision: Precision) -> Result<Backend> {
+    let suits = |path: &Backend| match (&forced, precision) {
         (Some(name), _) => path.name() == name,
         (None, Precision::Auto) => true,
         (None, Precision::F32) => !path.is_bf16(),
         (None, Precision::Bf16) => path.is_bf16(),
     };
-    Path::available().find(suits).ok_or_else(|| match forced {
-        Some(name) => {
-            let names: Vec<_> = Path::available().map(|path| path.name()).collect();
-            Error::invalid(format_args!(
-                "{KERNELS_VARIABLE} is {name:?}, but this CPU runs {}",
-                names.join(", ")
-            ))
-        }
-        None => {
-            Error::invalid("this CPU has no AVX-512 bf16 products; use the precision auto or f32")
-        }
-    })
+    Backend::available()
+        .find(suits)
+        .ok_or_else(|| match forced {
+            Some(name) => {
+                let names: Vec<_> = Backend::available().map(|path| path.name()).collect();
+                Error::invalid(format_args!(
+                    "{KERNELS_VARIABLE} is {name:?}, but this CPU runs {}",
+                    names.join(", ")
+                ))
+            }
+            None => Error::invalid(
+                "this CPU has no AVX-512 bf16 products; use the precision auto or f32",
+            ),
+        })
 }

@@ -150,7 +150,7 @@ fn measure(job: &Job, seconds: f64, runtime: &Runtime) -> Result<Benchmark> {
     let path = runtime.path();
     let burn = || {
         let started = Instant::now();
-        rayon::broadcast(|_| path.kernels().burn(6_000_000))
+        rayon::broadcast(|_| path.kernels().peak_flops_loop(6_000_000))
             .iter()
             .sum::<f64>()
             / started.elapsed().as_secs_f64()

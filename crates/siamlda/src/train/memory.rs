@@ -1,6 +1,6 @@
 //! Refuses a batch that cannot fit in memory, since the system would end the process without a word of advice.
 
-use siamlda_kernels::Path;
+use siamlda_kernels::Backend;
 use sysinfo::{MemoryRefreshKind, System};
 
 use crate::Result;
@@ -10,7 +10,7 @@ use crate::train::settings::Recipe;
 
 const GIGABYTE: f64 = (1_u64 << 30) as f64;
 
-pub(super) fn check(recipe: &Recipe, path: Path) -> Result<()> {
+pub(super) fn check(recipe: &Recipe, path: Backend) -> Result<()> {
     let Some(installed) = installed_bytes() else {
         return Ok(());
     };

@@ -101,7 +101,7 @@ impl Muon {
 
 #[cfg(test)]
 mod tests {
-    use siamlda_kernels::Path;
+    use siamlda_kernels::Backend;
     use siamlda_linalg::Matrix;
 
     use super::*;
@@ -124,7 +124,7 @@ mod tests {
             .mul(&gains)
             .mul(&vectors)
             .to_f32();
-        for path in Path::available() {
+        for path in Backend::available() {
             let actual = Muon::default()
                 .orthogonalise(&mut *path.kernels(), &matrix.to_f32(), 20)
                 .to_vec();

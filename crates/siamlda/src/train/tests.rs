@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use siamlda_kernels::Path;
+use siamlda_kernels::Backend;
 
 use super::Job;
 use super::optimizer::norm;
@@ -91,7 +91,7 @@ fn whole_steps_match_pytorch_on_every_path() {
         };
         let job = two_steps(network, &format!("optimizer={optimizer}"));
         let rows = job.training_rows();
-        for path in Path::available() {
+        for path in Backend::available() {
             let what = format!("{network} with {optimizer} on {}", path.name());
             let mut trainer = Trainer::new(&job.recipe, &rows, &runtime(2)).unwrap();
             (trainer.engine, trainer.network.weights) = (Engine::new(path), oracle("weights"));
