@@ -3,6 +3,9 @@
 use crate::buffer::Buffer;
 use crate::{Maps, Shape};
 
+/// The weights of a 3×3 filter for one pair of channels.
+pub(crate) const TAPS: usize = 9;
+
 /// The non-linearity after batch norm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Function {
@@ -22,13 +25,15 @@ impl Function {
             Self::Relu => (x, 1.0),
             Self::HardGelu => {
                 let gate = (0.5 + 0.25 * x).clamp(0.0, 1.0);
-                (x * gate, if x.abs() < 2.0 { 0.5 + 0.5 * x } else { gate })
+                let slope = if x.abs() < 2.0 { 0.5 + 0.5 * x } else { gate };
+                (x * gate, slope)
             }
         }
     }
 }
 
-/// A dropout mask that is a hash of each value's position, so it is never stored and is the same on every path.
+/// A dropout mask that is a hash of each value's position, so it is never stored and is the same
+/// on every back end.
 #[derive(Clone, Copy, Debug)]
 pub struct Dropout {
     pub(crate) key: [u32; 2],
@@ -37,6 +42,7 @@ pub struct Dropout {
 }
 
 impl Dropout {
+    /// The golden ratio's 32 bits, and the two multipliers of MurmurHash3's finaliser.
     pub(crate) const MULTIPLIERS: [u32; 3] = [0x9e37_79b1, 0x85eb_ca6b, 0xc2b2_ae35];
 
     /// `None` for a rate of zero.
@@ -65,7 +71,8 @@ impl Dropout {
     }
 }
 
-/// The output of a block: `pool(dropout(function(scale · raw + shift)))`, with a scale and shift for each channel.
+/// The output of a block: `pool(dropout(function(scale · raw + shift)))`, with a scale and shift
+/// for each channel.
 #[derive(Clone, Copy, Debug)]
 pub struct Activation<'a> {
     pub raw: &'a Maps,
@@ -103,10 +110,11 @@ impl Input<'_> {
     }
 }
 
-/// The gradient of a convolution's raw output: `gain · normalised + slope · raw + offset`, by channel.
-/// That is batch norm's backward pass, once its two sums are known.
+/// The gradient of a convolution's raw output: `gain · of_normalised + slope · raw + offset`, by
+/// channel. That is batch norm's backward pass, once its two sums are known.
 #[derive(Clone, Copy, Debug)]
 pub struct Gradient<'a> {
+    /// The gradient of batch norm's output.
     pub of_normalised: &'a Maps,
     pub raw: &'a Maps,
     pub gain: &'a [f32],
@@ -114,7 +122,8 @@ pub struct Gradient<'a> {
     pub offset: &'a [f32],
 }
 
-/// For each channel, the sum of what a pass wrote, and the sum of its products with the raw output.
+/// For each channel, the sum of what a pass wrote, and the sum of its products with the raw
+/// output.
 pub type ChannelSums = Vec<[f64; 2]>;
 
 /// The pass that a filter is packed for.

@@ -42,7 +42,8 @@ impl Line {
 
 /// Memory that only grows, so that a training step allocates nothing after the first.
 ///
-/// It is floats aligned by hand: those come from the system already zero, where aligned lines would be cleared again.
+/// It is floats aligned by hand: those come from the system already zero, where aligned lines
+/// would be cleared again.
 #[derive(Debug, Default)]
 pub(crate) struct Buffer(Vec<f32>);
 
@@ -74,17 +75,19 @@ impl Deref for Buffer {
     }
 }
 
-/// Asks that a large, untouched allocation get 2 MiB pages, which take far fewer faults and TLB misses.
+/// Asks that a large, untouched allocation get 2 MiB pages, which take far fewer page faults and
+/// TLB misses.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 pub fn ask_for_huge_pages<T>(memory: &mut Vec<T>) {
     const HUGE_PAGE: usize = 2 << 20;
     let start = memory.as_mut_ptr().cast::<u8>();
     let skipped = start.align_offset(HUGE_PAGE);
-    let length =
-        (memory.capacity() * size_of::<T>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    let bytes = memory.capacity() * size_of::<T>();
+    let length = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
     if length > 0 {
-        // SAFETY: the range lies inside the allocation, and the advice changes no content. A refusal is harmless.
+        // SAFETY: the range lies inside the allocation, and the advice changes no content. A
+        // refusal is harmless.
         unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
     }
 }

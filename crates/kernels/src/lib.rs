@@ -1,8 +1,10 @@
-//! The CPU kernels of siamlda: the passes of one block (3×3 convolution, batch norm, activation, dropout, pooling).
+//! The CPU kernels of siamlda: the passes of one block, which is a 3×3 convolution, batch norm, an
+//! activation function, dropout and pooling.
 //!
-//! Only a convolution's raw output is ever stored. The cheap layers after it are a description, an [`Activation`],
-//! which the next pass evaluates as it reads. Every sum has an order that depends on the shapes alone, so the number
-//! of threads never changes a result. Work runs on the caller's rayon pool.
+//! Only a convolution's raw output is ever stored. The layers after it are a description, an
+//! [`Activation`], which the next pass evaluates as it reads. Every sum has an order that depends
+//! on the shapes alone, so the number of threads never changes a result. Work runs on the caller's
+//! rayon pool.
 
 mod backend;
 mod block;
@@ -18,7 +20,9 @@ pub use buffer::ask_for_huge_pages;
 pub use maps::{Maps, Shape};
 pub use view::{Products, View};
 
-/// One implementation of every pass. Weights are laid out `[ky][kx][input][output]`, and images channels last.
+/// One implementation of every pass.
+///
+/// Weights are laid out `[ky][kx][input][output]`, and plain f32 maps `[image][y][x][channel]`.
 pub trait Kernels: Send {
     /// Prepares `weights` for one use.
     fn pack(
@@ -40,7 +44,9 @@ pub trait Kernels: Send {
     );
 
     /// Carries `gradient` back through the convolution and then through the activation `below` it.
-    /// `out` gets g, the gradient of that block's normalised values, and `sums` gets Σ g and Σ g·raw.
+    ///
+    /// `out` gets g, the gradient of that block's normalised values, and `sums` gets Σ g and
+    /// Σ g·raw.
     fn backward_input(
         &mut self,
         gradient: Gradient<'_>,
@@ -56,7 +62,8 @@ pub trait Kernels: Send {
     /// Writes the values of `activation` as plain f32.
     fn activate(&mut self, activation: Activation<'_>, out: &mut [f32]);
 
-    /// The second half of [`Kernels::backward_input`], from the plain f32 gradient of the activation's values.
+    /// The second half of [`Kernels::backward_input`], from the plain f32 gradient of the
+    /// activation's values.
     fn activate_backward(
         &mut self,
         activation: Activation<'_>,
@@ -68,6 +75,7 @@ pub trait Kernels: Send {
     /// `out = left · right`, row-major.
     fn matmul(&mut self, left: View<'_>, right: View<'_>, products: Products, out: &mut [f32]);
 
-    /// Does nothing but multiply and add in registers on this thread. Returns the floating-point operations done.
+    /// Multiplies and adds in registers on this thread, to measure the core's peak rate. Returns
+    /// the number of floating-point operations done.
     fn peak_flops_loop(&self, rounds: usize) -> f64;
 }

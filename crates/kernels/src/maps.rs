@@ -36,6 +36,7 @@ impl Shape {
         self.channels.div_ceil(LANES)
     }
 
+    /// The index of a pixel in the batch.
     pub(crate) fn pixel(&self, image: usize, y: usize, x: usize) -> usize {
         (image * self.height + y) * self.width + x
     }
@@ -53,7 +54,7 @@ impl Maps {
         self.shape
     }
 
-    /// `Group` holds sixteen channels of one pixel.
+    /// The maps as `[image][y][x][group]`, where `Group` holds sixteen channels of one pixel.
     pub(crate) fn groups<Group: Pod>(&self) -> &[Group] {
         &bytemuck::cast_slice(&self.buffer)[..self.shape.pixels() * self.shape.groups()]
     }
@@ -61,9 +62,8 @@ impl Maps {
     pub(crate) fn reshape<Group: Pod>(&mut self, shape: Shape) -> &mut [Group] {
         self.shape = shape;
         let count = shape.pixels() * shape.groups();
-        let lines = self
-            .buffer
-            .take((count * size_of::<Group>()).div_ceil(size_of::<Line>()));
+        let bytes = count * size_of::<Group>();
+        let lines = self.buffer.take(bytes.div_ceil(size_of::<Line>()));
         &mut bytemuck::cast_slice_mut(lines)[..count]
     }
 }

@@ -1,7 +1,9 @@
-//! The definition of every pass in plain loops with f64 sums. The fast paths are tested against it.
+//! The definition of every pass in plain loops with f64 sums. The other back ends are tested
+//! against it.
 
 use std::hint::black_box;
 
+use crate::block::TAPS;
 use crate::buffer::{LANES, Line};
 use crate::{
     Activation, ChannelSums, Filter, FilterUse, Gradient, Input, Kernels, Maps, Products, Shape,
@@ -20,17 +22,17 @@ impl Kernels for Reference {
         filter: &mut Filter,
     ) {
         filter.describe(inputs, outputs, purpose);
-        let packed: &mut [f32] =
-            bytemuck::cast_slice_mut(filter.buffer.take(weights.len().div_ceil(LANES)));
+        let lines = filter.buffer.take(weights.len().div_ceil(LANES));
+        let packed: &mut [f32] = bytemuck::cast_slice_mut(lines);
         for (at, &weight) in weights.iter().enumerate() {
-            let (tap, input, output) =
-                (at / (inputs * outputs), at / outputs % inputs, at % outputs);
-            let mirrored = ((8 - tap) * outputs + output) * inputs + input;
-            packed[if purpose == FilterUse::Backward {
-                mirrored
+            if purpose == FilterUse::Backward {
+                let tap = at / (inputs * outputs);
+                let input = at / outputs % inputs;
+                let output = at % outputs;
+                packed[((TAPS - 1 - tap) * outputs + output) * inputs + input] = weight;
             } else {
-                at
-            }] = weight;
+                packed[at] = weight;
+            }
         }
     }
 
@@ -42,16 +44,11 @@ impl Kernels for Reference {
         sums: &mut ChannelSums,
     ) {
         let values = convolve(&input_values(input), input.shape(), filter);
-        store(
-            &values,
-            &values,
-            Shape {
-                channels: filter.writes,
-                ..input.shape()
-            },
-            raw,
-            sums,
-        );
+        let shape = Shape {
+            channels: filter.writes,
+            ..input.shape()
+        };
+        store(&values, &values, shape, raw, sums);
     }
 
     fn backward_input(
@@ -67,8 +64,10 @@ impl Kernels for Reference {
     }
 
     fn backward_weights(&mut self, input: Input<'_>, gradient: Gradient<'_>, out: &mut [f32]) {
-        let (inputs, outputs) = (input.shape().channels, gradient.raw.shape().channels);
-        let (values, gradient) = (input_values(input), gradient_values(gradient));
+        let inputs = input.shape().channels;
+        let outputs = gradient.raw.shape().channels;
+        let values = input_values(input);
+        let gradient = gradient_values(gradient);
         let mut totals = vec![0.0; out.len()];
         for (pixel, tap, neighbour) in neighbours(input.shape()) {
             for (i, o) in pairs(inputs, outputs) {
@@ -77,15 +76,15 @@ impl Kernels for Reference {
                         * f64::from(gradient[pixel * outputs + o]);
             }
         }
-        out.iter_mut()
-            .zip(totals)
-            .for_each(|(out, total)| *out = total as f32);
+        for (out, total) in out.iter_mut().zip(totals) {
+            *out = total as f32;
+        }
     }
 
     fn activate(&mut self, activation: Activation<'_>, out: &mut [f32]) {
-        out.iter_mut()
-            .zip(winners(activation))
-            .for_each(|(out, winner)| *out = winner.value);
+        for (out, winner) in out.iter_mut().zip(winners(activation)) {
+            *out = winner.value;
+        }
     }
 
     fn activate_backward(
@@ -99,13 +98,8 @@ impl Kernels for Reference {
         for (winner, gradient) in winners(activation).iter().zip(gradient) {
             values[winner.at] = winner.slope * gradient;
         }
-        store(
-            &values,
-            &load(activation.raw),
-            activation.raw.shape(),
-            out,
-            sums,
-        );
+        let raw = load(activation.raw);
+        store(&values, &raw, activation.raw.shape(), out, sums);
     }
 
     fn matmul(&mut self, left: View<'_>, right: View<'_>, _: Products, out: &mut [f32]) {
@@ -127,26 +121,26 @@ fn pairs(outer: usize, inner: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..outer).flat_map(move |i| (0..inner).map(move |j| (i, j)))
 }
 
+/// The (image, y, x) of a pixel.
+fn place(shape: Shape, pixel: usize) -> (usize, usize, usize) {
+    let row = pixel / shape.width;
+    (row / shape.height, row % shape.height, pixel % shape.width)
+}
+
 /// Every (pixel, tap, neighbour under that tap) that lies inside the image.
 fn neighbours(shape: Shape) -> impl Iterator<Item = (usize, usize, usize)> {
-    pairs(shape.pixels(), 9).filter_map(move |(pixel, tap)| {
-        let y = (pixel / shape.width % shape.height + tap / 3)
-            .checked_sub(1)
-            .filter(|&y| y < shape.height)?;
-        let x = (pixel % shape.width + tap % 3)
-            .checked_sub(1)
-            .filter(|&x| x < shape.width)?;
-        Some((
-            pixel,
-            tap,
-            shape.pixel(pixel / (shape.width * shape.height), y, x),
-        ))
+    pairs(shape.pixels(), TAPS).filter_map(move |(pixel, tap)| {
+        let (image, y, x) = place(shape, pixel);
+        let y = (y + tap / 3).checked_sub(1)?;
+        let x = (x + tap % 3).checked_sub(1)?;
+        let inside = y < shape.height && x < shape.width;
+        inside.then(|| (pixel, tap, shape.pixel(image, y, x)))
     })
 }
 
 fn convolve(values: &[f32], shape: Shape, filter: &Filter) -> Vec<f32> {
     let weights: &[f32] = bytemuck::cast_slice(&filter.buffer);
-    let (reads, writes) = (filter.reads, filter.writes);
+    let Filter { reads, writes, .. } = *filter;
     let mut totals = vec![0.0; shape.pixels() * writes];
     for (pixel, tap, neighbour) in neighbours(shape) {
         for (i, o) in pairs(reads, writes) {
@@ -166,18 +160,12 @@ struct Winner {
 }
 
 fn winners(activation: Activation<'_>) -> Vec<Winner> {
-    let (raw, full, shape) = (
-        load(activation.raw),
-        activation.raw.shape(),
-        activation.shape(),
-    );
+    let raw = load(activation.raw);
+    let full = activation.raw.shape();
+    let shape = activation.shape();
     let side = if activation.pool { 2 } else { 1 };
     let winner = |(pixel, channel): (usize, usize)| {
-        let (image, y, x) = (
-            pixel / (shape.width * shape.height),
-            pixel / shape.width % shape.height,
-            pixel % shape.width,
-        );
+        let (image, y, x) = place(shape, pixel);
         let candidates = pairs(side, side).map(|(dy, dx)| {
             let pixel = full.pixel(image, side * y + dy, side * x + dx);
             let at = pixel * full.channels + channel;
@@ -210,21 +198,19 @@ fn input_values(input: Input<'_>) -> Vec<f32> {
 }
 
 fn gradient_values(gradient: Gradient<'_>) -> Vec<f32> {
-    let channels = (0..gradient.raw.shape().channels).cycle();
-    let values = load(gradient.of_normalised)
-        .into_iter()
-        .zip(load(gradient.raw))
-        .zip(channels);
+    let channels = gradient.raw.shape().channels;
+    let raw = load(gradient.raw);
+    let mut values = load(gradient.of_normalised);
+    for (at, value) in values.iter_mut().enumerate() {
+        let c = at % channels;
+        *value = gradient.gain[c] * *value + gradient.slope[c] * raw[at] + gradient.offset[c];
+    }
     values
-        .map(|((g, raw), c)| gradient.gain[c] * g + gradient.slope[c] * raw + gradient.offset[c])
-        .collect()
 }
 
 fn load(maps: &Maps) -> Vec<f32> {
-    let (shape, padded) = (
-        maps.shape(),
-        bytemuck::cast_slice::<Line, f32>(maps.groups()),
-    );
+    let shape = maps.shape();
+    let padded = bytemuck::cast_slice::<Line, f32>(maps.groups());
     padded
         .chunks(shape.groups() * LANES)
         .flat_map(|pixel| &pixel[..shape.channels])
@@ -236,10 +222,9 @@ fn store(values: &[f32], raw: &[f32], shape: Shape, out: &mut Maps, sums: &mut C
     let groups = values
         .chunks(shape.channels)
         .flat_map(|pixel| pixel.chunks(LANES));
-    out.reshape(shape)
-        .iter_mut()
-        .zip(groups)
-        .for_each(|(out, group)| *out = Line::padded(group));
+    for (out, group) in out.reshape(shape).iter_mut().zip(groups) {
+        *out = Line::padded(group);
+    }
     *sums = vec![[0.0; 2]; shape.channels];
     for (at, (&value, &raw)) in values.iter().zip(raw).enumerate() {
         sums[at % shape.channels][0] += f64::from(value);

@@ -31,11 +31,11 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn at(&self, row: usize, col: usize) -> f32 {
-        self.values[if self.transposed {
-            col * self.rows + row
+        if self.transposed {
+            self.values[col * self.rows + row]
         } else {
-            row * self.cols + col
-        }]
+            self.values[row * self.cols + col]
+        }
     }
 }
 
@@ -43,6 +43,6 @@ impl<'a> View<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Products {
     F32,
-    /// bf16 on a path that has it.
+    /// bf16 on a back end that has it.
     Fastest,
 }

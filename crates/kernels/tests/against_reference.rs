@@ -1,4 +1,5 @@
-//! Every path that this CPU supports meets the plain reference, on shapes that fit no tile, strip or group.
+//! Every back end that this CPU supports meets the plain reference, on shapes that fit no tile,
+//! strip or group.
 
 use siamlda_kernels::*;
 
@@ -26,8 +27,8 @@ fn noise(count: usize, seed: u64) -> Vec<f32> {
     (0..count).map(|_| next()).collect()
 }
 
-/// Values on a grid so coarse that the first convolution is exact in bf16. Rounding then cannot flip a ReLU or the
-/// winner of a pooling window, and ties between winners do occur.
+/// Values on a grid so coarse that the first convolution is exact in bf16. Rounding then cannot
+/// flip a ReLU or the winner of a pooling window, and ties between winners do occur.
 fn coarse(count: usize, seed: u64) -> Vec<f32> {
     noise(count, seed)
         .iter()
@@ -36,10 +37,8 @@ fn coarse(count: usize, seed: u64) -> Vec<f32> {
 }
 
 fn plain(kernels: &mut dyn Kernels, raw: &Maps) -> Vec<f32> {
-    let (scale, shift) = (
-        vec![1.0; raw.shape().channels],
-        vec![0.0; raw.shape().channels],
-    );
+    let scale = vec![1.0; raw.shape().channels];
+    let shift = vec![0.0; raw.shape().channels];
     let mut out = vec![f32::NAN; raw.shape().values()];
     let function = Function::Identity;
     kernels.activate(
@@ -60,13 +59,13 @@ type Results = Vec<(&'static str, Vec<f32>)>;
 
 /// Runs every pass of two blocks.
 fn all_passes(
-    path: Backend,
+    backend: Backend,
     sizes: [usize; 6],
     function: Function,
     rate: f32,
     pool: bool,
 ) -> Results {
-    let kernels = &mut *path.kernels();
+    let kernels = &mut *backend.kernels();
     let [images, height, width, channels, first, second] = sizes;
     let shape = Shape {
         images,
@@ -74,8 +73,9 @@ fn all_passes(
         width,
         channels,
     };
-    let (mut filter, mut sums, mut results) =
-        (Filter::default(), ChannelSums::new(), Results::new());
+    let mut filter = Filter::default();
+    let mut sums = ChannelSums::new();
+    let mut results = Results::new();
     let [mut lower, mut upper, mut upper_gradient, mut lower_gradient]: [Maps; 4] =
         Default::default();
     let flat = |sums: &ChannelSums| {
@@ -119,15 +119,13 @@ fn all_passes(
     );
     kernels.forward(pixels, &filter, &mut lower, &mut sums);
     results.extend([
-        ("thin forward", plain(kernels, &lower)),
-        ("thin sums", flat(&sums)),
+        ("first layer: forward", plain(kernels, &lower)),
+        ("first layer: sums", flat(&sums)),
     ]);
 
-    let (scale, shift, dropout) = (
-        coarse(first, 3),
-        coarse(first, 4),
-        Dropout::new(rate, 0x1234_5678_9abc),
-    );
+    let scale = coarse(first, 3);
+    let shift = coarse(first, 4);
+    let dropout = Dropout::new(rate, 0x1234_5678_9abc);
     let below = Activation {
         raw: &lower,
         scale: &scale,
@@ -145,7 +143,9 @@ fn all_passes(
     kernels.forward(Input::Block(below), &filter, &mut upper, &mut sums);
     results.extend([("forward", plain(kernels, &upper)), ("sums", flat(&sums))]);
 
-    let (gain, slope, offset) = (noise(second, 6), noise(second, 7), noise(second, 8));
+    let gain = noise(second, 6);
+    let slope = noise(second, 7);
+    let offset = noise(second, 8);
     let above = Activation {
         raw: &upper,
         scale: &gain,
@@ -193,7 +193,7 @@ fn all_passes(
     };
     let mut weight_gradient = vec![f32::NAN; 9 * channels * first];
     kernels.backward_weights(pixels, gradient, &mut weight_gradient);
-    results.push(("thin weight gradient", weight_gradient));
+    results.push(("first layer: weight gradient", weight_gradient));
     results
 }
 
@@ -212,15 +212,15 @@ fn assert_close(actual: &[f32], expected: &[f32], bf16: bool, what: &str) {
 }
 
 fn reference_and_others() -> (Backend, Vec<Backend>) {
-    let mut paths: Vec<_> = Backend::available().collect();
-    let reference = paths.pop().unwrap();
+    let mut backends: Vec<_> = Backend::available().collect();
+    let reference = backends.pop().unwrap();
     assert_eq!(reference.name(), "reference");
-    (reference, paths)
+    (reference, backends)
 }
 
 #[test]
 fn every_pass_meets_the_reference() {
-    let (reference, paths) = reference_and_others();
+    let (reference, backends) = reference_and_others();
     let variants = [
         (Function::Relu, 0.0, false),
         (Function::Relu, 0.3, true),
@@ -234,16 +234,17 @@ fn every_pass_meets_the_reference() {
             .filter(|&(.., pool)| !pool || sizes[1] > 1)
         {
             let expected = all_passes(reference, sizes, function, rate, pool);
-            for &path in &paths {
-                for ((pass, actual), (_, expected)) in all_passes(path, sizes, function, rate, pool)
-                    .iter()
-                    .zip(&expected)
+            for &backend in &backends {
+                for ((pass, actual), (_, expected)) in
+                    all_passes(backend, sizes, function, rate, pool)
+                        .iter()
+                        .zip(&expected)
                 {
                     let what = format!(
                         "{pass} on {} with {sizes:?}, {function:?}, {rate}, {pool}",
-                        path.name()
+                        backend.name()
                     );
-                    assert_close(actual, expected, path.is_bf16(), &what);
+                    assert_close(actual, expected, backend.is_bf16(), &what);
                 }
             }
         }
@@ -258,19 +259,23 @@ fn the_number_of_threads_changes_no_bit() {
             .build()
             .unwrap()
     });
-    for path in reference_and_others().1 {
+    for backend in reference_and_others().1 {
         for sizes in [[37, 14, 18, 1, 8, 17], [9, 12, 12, 3, 150, 131]] {
-            let [one, two, many] = pools
-                .each_ref()
-                .map(|pool| pool.install(|| all_passes(path, sizes, Function::Relu, 0.3, false)));
-            assert!(one == two && one == many, "{} with {sizes:?}", path.name());
+            let [one, two, many] = pools.each_ref().map(|pool| {
+                pool.install(|| all_passes(backend, sizes, Function::Relu, 0.3, false))
+            });
+            assert!(
+                one == two && one == many,
+                "{} with {sizes:?}",
+                backend.name()
+            );
         }
     }
 }
 
 #[test]
 fn matrix_products_meet_the_reference() {
-    let (reference, paths) = reference_and_others();
+    let (reference, backends) = reference_and_others();
     for (rows, depth, cols) in [
         (1, 1, 1),
         (1, 130, 9),
@@ -278,7 +283,8 @@ fn matrix_products_meet_the_reference() {
         (67, 101, 47),
         (130, 257, 131),
     ] {
-        let (left, right) = (noise(rows * depth, 1), noise(depth * cols, 2));
+        let left = noise(rows * depth, 1);
+        let right = noise(depth * cols, 2);
         for left in [
             View::new(&left, rows, depth),
             View::new(&left, depth, rows).transpose(),
@@ -291,17 +297,17 @@ fn matrix_products_meet_the_reference() {
                 reference
                     .kernels()
                     .matmul(left, right, Products::F32, &mut expected);
-                for (path, products) in paths
+                for (backend, products) in backends
                     .iter()
-                    .flat_map(|path| [(path, Products::F32), (path, Products::Fastest)])
+                    .flat_map(|backend| [(backend, Products::F32), (backend, Products::Fastest)])
                 {
                     let mut actual = vec![f32::NAN; rows * cols];
-                    path.kernels().matmul(left, right, products, &mut actual);
-                    let what = format!("{rows}×{depth}×{cols} on {}", path.name());
+                    backend.kernels().matmul(left, right, products, &mut actual);
+                    let what = format!("{rows}×{depth}×{cols} on {}", backend.name());
                     assert_close(
                         &actual,
                         &expected,
-                        path.is_bf16() && products == Products::Fastest,
+                        backend.is_bf16() && products == Products::Fastest,
                         &what,
                     );
                 }

@@ -6,7 +6,7 @@ use std::mem::transmute;
 use fearless_simd::prelude::*;
 use fearless_simd::{Avx512, Level, f32x16};
 
-use super::isa::Isa;
+use super::isa::{AVX512_STRIP, Isa};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Bf16(Avx512);
@@ -20,28 +20,24 @@ impl Bf16 {
     }
 }
 
-/// The features of fearless_simd's AVX-512 level, which its functions need in order to be inlined, and bf16.
+/// bf16, and the features of fearless_simd's AVX-512 level, which its functions need in order to
+/// be inlined.
 #[inline]
-#[target_feature(
-    enable = "avx512bf16,adx,aes,avx512bitalg,avx512bw,avx512cd,avx512dq,avx512f,avx512ifma,avx512vbmi"
-)]
-#[target_feature(
-    enable = "avx512vbmi2,avx512vl,avx512vnni,avx512vpopcntdq,bmi1,bmi2,cmpxchg16b,fma,fxsr,gfni,lzcnt"
-)]
-#[target_feature(
-    enable = "movbe,pclmulqdq,popcnt,rdrand,rdseed,sha,vaes,vpclmulqdq,xsave,xsavec,xsaveopt,xsaves"
-)]
+#[target_feature(enable = "avx512bf16,adx,aes,avx512bitalg,avx512bw,avx512cd,avx512dq,avx512f")]
+#[target_feature(enable = "avx512ifma,avx512vbmi,avx512vbmi2,avx512vl,avx512vnni,avx512vpopcntdq")]
+#[target_feature(enable = "bmi1,bmi2,cmpxchg16b,fma,fxsr,gfni,lzcnt,movbe,pclmulqdq,popcnt")]
+#[target_feature(enable = "rdrand,rdseed,sha,vaes,vpclmulqdq,xsave,xsavec,xsaveopt,xsaves")]
 fn with_features<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-// SAFETY, for every block below: `detect` is the only constructor, so the CPU has the instructions, and the
-// transmutes are between vectors of one size for which every bit pattern is valid.
+// SAFETY, for every block below: `detect` is the only constructor, so the CPU has the
+// instructions, and the transmutes are between vectors of one size with no invalid bit pattern.
 impl Isa for Bf16 {
     type Simd = Avx512;
     type Stored = [u16; 16];
     const DEPTH: usize = 2;
-    const STRIP: usize = 4;
+    const STRIP: usize = AVX512_STRIP;
 
     #[inline(always)]
     fn simd(self) -> Avx512 {
@@ -89,10 +85,8 @@ impl Isa for Bf16 {
         right: f32x16<Avx512>,
     ) -> f32x16<Avx512> {
         unsafe {
-            let (left, right) = (
-                transmute::<__m512, __m512bh>(left.into()),
-                transmute::<__m512, __m512bh>(right.into()),
-            );
+            let left = transmute::<__m512, __m512bh>(left.into());
+            let right = transmute::<__m512, __m512bh>(right.into());
             _mm512_dpbf16_ps(sum.into(), left, right).simd_into(self.0)
         }
     }

@@ -5,9 +5,11 @@ use rayon::prelude::*;
 use super::isa::{Isa, Lanes, vectorised};
 use super::square::read_square;
 use super::winograd::{POINTS, spread_taps};
+use crate::block::TAPS;
 use crate::buffer::{LANES, Line};
 use crate::{Filter, FilterUse, View};
 
+/// The packed words that hold the channels which the filter reads.
 fn depth<I: Isa>(filter: &Filter) -> usize {
     filter.reads.next_multiple_of(LANES) / I::DEPTH
 }
@@ -19,54 +21,63 @@ pub(super) fn packed_strip<I: Isa>(
     point: usize,
 ) -> (&[Line], usize) {
     let width = I::STRIP.min(filter.writes.div_ceil(LANES) - first);
-    (
-        &filter.buffer[(first * POINTS + point * width) * depth::<I>(filter)..],
-        width,
-    )
+    let start = (first * POINTS + point * width) * depth::<I>(filter);
+    (&filter.buffer[start..], width)
 }
 
 pub(super) fn pack<I: Isa>(isa: I, weights: &[f32], filter: &mut Filter) {
-    let (reads, writes, depth) = (filter.reads, filter.writes, depth::<I>(filter));
+    let Filter { reads, writes, .. } = *filter;
+    let depth = depth::<I>(filter);
     let tap = |tap: usize| &weights[tap * reads * writes..][..reads * writes];
-    let taps: [View<'_>; 9] = std::array::from_fn(|index| match filter.purpose {
-        FilterUse::Backward => View::new(tap(8 - index), writes, reads).transpose(),
+    let taps: [View<'_>; TAPS] = std::array::from_fn(|index| match filter.purpose {
+        FilterUse::Backward => View::new(tap(TAPS - 1 - index), writes, reads).transpose(),
         _ => View::new(tap(index), reads, writes),
     });
     let packed = filter.buffer.take(writes.div_ceil(LANES) * POINTS * depth);
     packed
         .par_chunks_mut(I::STRIP * POINTS * depth)
         .enumerate()
-        .for_each(|(strip, out)| {
-            let width = out.len() / (POINTS * depth);
-            let mut squares = [[Line::default(); LANES]; 9];
-            let mut points = [[Line::default(); LANES]; POINTS];
-            vectorised!(isa, {
-                for row in (0..reads).step_by(LANES) {
-                    for group in 0..width {
-                        for (square, tap) in squares.iter_mut().zip(&taps) {
-                            read_square(isa, tap, row, (strip * I::STRIP + group) * LANES, square);
-                        }
-                        for input in 0..LANES {
-                            transform(isa, &squares, input, &mut points);
-                        }
-                        for (point, inputs) in points.iter().enumerate() {
-                            for (word, factors) in inputs.chunks_exact(I::DEPTH).enumerate() {
-                                let packed = isa
-                                    .pack(isa.load(&factors[0]), isa.load(&factors[I::DEPTH - 1]));
-                                out[(point * depth + row / I::DEPTH + word) * width + group] =
-                                    isa.line(packed);
-                            }
-                        }
-                    }
-                }
-            });
-        });
+        .for_each(|(strip, out)| pack_strip(isa, &taps, strip * I::STRIP, depth, out));
 }
 
+/// Packs the strip that starts at output group `first`. Each tap is reads × writes.
+fn pack_strip<I: Isa>(
+    isa: I,
+    taps: &[View<'_>; TAPS],
+    first: usize,
+    depth: usize,
+    out: &mut [Line],
+) {
+    let width = out.len() / (POINTS * depth);
+    let mut squares = [[Line::default(); LANES]; TAPS];
+    let mut points = [[Line::default(); LANES]; POINTS];
+    vectorised!(isa, {
+        for row in (0..taps[0].rows).step_by(LANES) {
+            for group in 0..width {
+                for (square, tap) in squares.iter_mut().zip(taps) {
+                    read_square(isa, tap, row, (first + group) * LANES, square);
+                }
+                for input in 0..LANES {
+                    transform(isa, &squares, input, &mut points);
+                }
+                for (point, inputs) in points.iter().enumerate() {
+                    let first_word = point * depth + row / I::DEPTH;
+                    for (word, factors) in inputs.chunks_exact(I::DEPTH).enumerate() {
+                        let packed =
+                            isa.pack(isa.load(&factors[0]), isa.load(&factors[I::DEPTH - 1]));
+                        out[(first_word + word) * width + group] = isa.line(packed);
+                    }
+                }
+            }
+        }
+    });
+}
+
+/// `G g Gᵀ` for one input channel and sixteen outputs.
 #[inline(always)]
 fn transform<I: Isa>(
     isa: I,
-    taps: &[[Line; LANES]; 9],
+    taps: &[[Line; LANES]; TAPS],
     input: usize,
     points: &mut [[Line; LANES]; POINTS],
 ) {
@@ -79,10 +90,8 @@ fn transform<I: Isa>(
         ]);
     }
     for column in 0..4 {
-        for (row, point) in spread_taps::<I>([rows[0][column], rows[1][column], rows[2][column]])
-            .into_iter()
-            .enumerate()
-        {
+        let spread = spread_taps::<I>([rows[0][column], rows[1][column], rows[2][column]]);
+        for (row, point) in spread.into_iter().enumerate() {
             points[4 * row + column][input] = isa.line(point);
         }
     }

@@ -1,23 +1,28 @@
-//! The one inner product that every pass ends in.
+//! The matrix product (GEMM) micro-kernel that every pass ends in.
 
 use std::hint::black_box;
 
 use fearless_simd::prelude::*;
 
-use super::isa::{Isa, vectorised};
+use super::isa::{AVX512_STRIP, Isa, vectorised};
 use crate::buffer::{LANES, Line};
 
-/// `out[row][group] (+)= Σ_k left[row][k] · right[k][group]`, where each word of `left` is broadcast over the lanes.
+/// `out[row][group] (+)= Σ_k left[row][k] · right[k][group]`, where each word of `left` is
+/// broadcast over the lanes.
 #[derive(Clone, Copy)]
 pub(super) struct Product<'a> {
     pub rows: usize,
     pub groups: usize,
     pub depth: usize,
     pub left: &'a [f32],
-    /// Words from one row of `left` to the next, and from one k to the next.
-    pub left_strides: (usize, usize),
+    /// Words from one row of `left` to the next.
+    pub left_row_stride: usize,
+    /// Words from one k of `left` to the next.
+    pub left_depth_stride: usize,
     pub right: &'a [Line],
+    /// Lines from one k of `right` to the next.
     pub right_stride: usize,
+    /// Lines from one row of `out` to the next.
     pub out_stride: usize,
     pub accumulate: bool,
 }
@@ -27,23 +32,29 @@ impl Product<'_> {
     #[inline(never)]
     pub(super) fn run<I: Isa, const PACKED: bool>(&self, isa: I, out: &mut [Line]) {
         assert!(self.rows > 0 && self.groups > 0 && self.depth > 0);
-        assert!(
-            (self.rows - 1) * self.left_strides.0 + (self.depth - 1) * self.left_strides.1
-                < self.left.len()
-        );
+        let last_row = (self.rows - 1) * self.left_row_stride;
+        assert!(last_row + (self.depth - 1) * self.left_depth_stride < self.left.len());
         assert!((self.depth - 1) * self.right_stride + self.groups <= self.right.len());
         assert!((self.rows - 1) * self.out_stride + self.groups <= out.len());
         let out = out.as_mut_ptr();
         vectorised!(isa, {
             let mut group = 0;
             while group < self.groups {
-                // SAFETY: the assertions cover every row, group and k, and no strip is wider than what is left.
-                // Each shape keeps at least twelve sums in flight where it can, to hide the latency of a product.
+                // Two FMA units with a latency of four cycles need eight sums in flight, so
+                // narrower strips are taller.
+                // SAFETY: the assertions cover every row, group and k, and no strip is wider than
+                // what is left.
                 group += unsafe {
                     match self.groups - group {
-                        4.. if I::STRIP == 4 => self.strip::<I, PACKED, 6, 4>(isa, group, out),
-                        2.. if I::STRIP == 4 => self.strip::<I, PACKED, 8, 2>(isa, group, out),
-                        _ if I::STRIP == 4 => self.strip::<I, PACKED, 8, 1>(isa, group, out),
+                        4.. if I::STRIP == AVX512_STRIP => {
+                            self.strip::<I, PACKED, 6, 4>(isa, group, out)
+                        }
+                        2.. if I::STRIP == AVX512_STRIP => {
+                            self.strip::<I, PACKED, 8, 2>(isa, group, out)
+                        }
+                        _ if I::STRIP == AVX512_STRIP => {
+                            self.strip::<I, PACKED, 8, 1>(isa, group, out)
+                        }
                         _ => self.strip::<I, PACKED, 6, 1>(isa, group, out),
                     }
                 };
@@ -51,6 +62,7 @@ impl Product<'_> {
         });
     }
 
+    /// All rows of `GROUPS` groups from `group`. Returns `GROUPS`.
     #[inline(always)]
     unsafe fn strip<I: Isa, const PACKED: bool, const ROWS: usize, const GROUPS: usize>(
         &self,
@@ -76,6 +88,7 @@ impl Product<'_> {
         GROUPS
     }
 
+    /// `ROWS` × `GROUPS` sums, held in registers over the whole depth. Returns `ROWS`.
     #[inline(always)]
     unsafe fn tile<I: Isa, const PACKED: bool, const ROWS: usize, const GROUPS: usize>(
         &self,
@@ -84,8 +97,8 @@ impl Product<'_> {
         group: usize,
         out: *mut Line,
     ) -> usize {
-        let (row_stride, step) = self.left_strides;
-        // SAFETY: the caller keeps the tile inside the product, which `run` checked against the slices.
+        let row_stride = self.left_row_stride;
+        // SAFETY: the caller keeps the tile inside the product, whose bounds `run` checked.
         unsafe {
             let mut left = self.left.as_ptr().add(row * row_stride);
             let mut right = self.right.as_ptr().add(group);
@@ -107,12 +120,13 @@ impl Product<'_> {
                         };
                     }
                 }
-                left = left.wrapping_add(step);
+                left = left.wrapping_add(self.left_depth_stride);
                 right = right.wrapping_add(self.right_stride);
             }
             for r in 0..ROWS {
                 for g in 0..GROUPS {
-                    // Old values are added last, so that waiting for them overlaps the next tile's products.
+                    // Old values are added last, so that waiting for them overlaps the next tile's
+                    // products.
                     let out = out.add(r * self.out_stride + g);
                     *out = isa.line(if self.accumulate {
                         sums[r][g] + isa.load(&*out)
@@ -145,9 +159,10 @@ pub(super) fn peak_flops_loop<I: Isa>(isa: I, rounds: usize) -> f64 {
         }
         COUNT
     }
+    // As many sums as the largest tile has.
     let count = vectorised!(isa, {
-        if I::STRIP == 4 {
-            chains::<I, 24>(isa, rounds)
+        if I::STRIP == AVX512_STRIP {
+            chains::<I, { 6 * AVX512_STRIP }>(isa, rounds)
         } else {
             chains::<I, 6>(isa, rounds)
         }

@@ -1,13 +1,17 @@
 //! What the vector kernels need from an instruction set.
 //!
-//! Vector code only gets its instructions when it is inlined into [`Isa::run`], hence `#[inline(always)]` on every
-//! helper and closure below it.
+//! Vector code only gets its instructions when it is inlined into [`Isa::run`], hence
+//! `#[inline(always)]` on every helper and closure below it.
 
 use bytemuck::Pod;
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use crate::buffer::Line;
+
+/// Six rows of four groups are 24 sums. With four factors and a broadcast word, they take 29 of
+/// AVX-512's 32 registers. AVX2's 16 registers and NEON's 32 hold six rows of one group.
+pub(crate) const AVX512_STRIP: usize = 4;
 
 /// Sixteen channels: one AVX-512 register, two of AVX2, or four of NEON.
 pub(crate) type Lanes<I> = f32x16<<I as Isa>::Simd>;
@@ -23,6 +27,7 @@ pub(crate) trait Isa: Copy + Send + Sync + 'static {
     const STRIP: usize;
 
     fn simd(self) -> Self::Simd;
+    /// Compiles `work` with these instructions.
     fn run<R>(self, work: impl FnOnce() -> R) -> R;
     fn widen(self, stored: &Self::Stored) -> Lanes<Self>;
     fn narrow(self, lanes: Lanes<Self>) -> Self::Stored;
@@ -47,7 +52,7 @@ pub(crate) trait Isa: Copy + Send + Sync + 'static {
     }
 }
 
-/// The f32 path, on any instruction set of fearless_simd.
+/// The f32 kernels, on any instruction set of fearless_simd.
 #[derive(Clone, Copy)]
 pub(crate) struct Portable<S, const STRIP: usize>(pub(crate) S);
 

@@ -1,7 +1,7 @@
 //! The fast kernels, written once over [`Isa`].
 //!
-//! A pass streams rows: a `source` evaluates them into the cache, `winograd` and `gemm` convolve them there, and a
-//! `sink` writes them out. Each feature map crosses the memory bus once a pass.
+//! A pass streams rows: a `source` evaluates them into the cache, `winograd` and `gemm` convolve
+//! them there, and a `sink` writes them out. Each feature map crosses the memory bus once a pass.
 
 #![allow(unsafe_code)]
 #![allow(
@@ -9,33 +9,34 @@
     reason = "indices into arrays of registers must unroll to constants"
 )]
 
+mod activate;
 #[cfg(target_arch = "x86_64")]
 mod bf16;
-mod cheap;
 mod convolve;
 mod filter;
+mod first_layer;
 mod gemm;
 mod isa;
 mod matmul;
+mod pointwise;
 mod prefetch;
 mod sink;
 mod source;
 mod square;
 mod tasks;
-mod thin;
 mod weight_gradient;
 mod winograd;
 
-use rayon::prelude::*;
-
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::bf16::Bf16;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::isa::AVX512_STRIP;
 use self::isa::Isa;
 pub(crate) use self::isa::Portable;
 use self::sink::Target;
 use self::source::Source;
-use self::tasks::{MAX_SLICES, for_each_task, part, with_scratch};
-use crate::buffer::{Buffer, LANES, Line};
+use crate::block::TAPS;
+use crate::buffer::Buffer;
 use crate::{
     Activation, ChannelSums, Filter, FilterUse, Gradient, Input, Kernels, Maps, Products, View,
 };
@@ -66,7 +67,7 @@ impl<I: Isa> Kernels for Vector<I> {
     ) {
         filter.describe(inputs, outputs, purpose);
         match purpose {
-            FilterUse::Pixels => thin::pack(weights, filter),
+            FilterUse::Pixels => first_layer::pack(weights, filter),
             FilterUse::Forward | FilterUse::Backward => filter::pack(self.isa, weights, filter),
         }
     }
@@ -92,7 +93,9 @@ impl<I: Isa> Kernels for Vector<I> {
             scratch: &mut self.scratch,
         };
         match input {
-            Input::Pixels(pixels, shape) => thin::forward(self.isa, pixels, shape, filter, target),
+            Input::Pixels(pixels, shape) => {
+                first_layer::forward(self.isa, pixels, shape, filter, target)
+            }
             Input::Block(activation) => {
                 convolve::convolve(self.isa, &Source::Activation(activation), filter, target)
             }
@@ -124,44 +127,24 @@ impl<I: Isa> Kernels for Vector<I> {
     fn backward_weights(&mut self, input: Input<'_>, gradient: Gradient<'_>, out: &mut [f32]) {
         assert_eq!(
             out.len(),
-            9 * input.shape().channels * gradient.raw.shape().channels
+            TAPS * input.shape().channels * gradient.raw.shape().channels
         );
-        let (isa, gradient, scratch) = (self.isa, &Source::Gradient(gradient), &mut self.scratch);
+        let isa = self.isa;
+        let gradient = &Source::Gradient(gradient);
+        let scratch = &mut self.scratch;
         match input {
             Input::Pixels(pixels, shape) => {
-                thin::weight_gradient(isa, pixels, shape, gradient, scratch, out)
+                first_layer::weight_gradient(isa, pixels, shape, gradient, scratch, out)
             }
-            Input::Block(input) => weight_gradient::weight_gradient(
-                isa,
-                &Source::Activation(input),
-                gradient,
-                scratch,
-                out,
-            ),
+            Input::Block(input) => {
+                let input = &Source::Activation(input);
+                weight_gradient::weight_gradient(isa, input, gradient, scratch, out)
+            }
         }
     }
 
     fn activate(&mut self, activation: Activation<'_>, out: &mut [f32]) {
-        let (isa, shape, source) = (self.isa, activation.shape(), Source::Activation(activation));
-        assert_eq!(out.len(), shape.values());
-        out.par_chunks_mut(shape.width * shape.channels)
-            .enumerate()
-            .with_min_len(8)
-            .for_each(|(row, out)| {
-                with_scratch([shape.width * shape.groups()], |[lines]| {
-                    source.read_row(
-                        isa,
-                        row / shape.height,
-                        row % shape.height,
-                        0..shape.groups(),
-                        lines,
-                    );
-                    let groups = out
-                        .chunks_mut(shape.channels)
-                        .flat_map(|pixel| pixel.chunks_mut(LANES));
-                    groups.zip(lines).for_each(|(out, line)| line.write_to(out));
-                });
-            });
+        activate::forward(self.isa, activation, out);
     }
 
     fn activate_backward(
@@ -171,41 +154,14 @@ impl<I: Isa> Kernels for Vector<I> {
         out: &mut Maps,
         sums: &mut ChannelSums,
     ) {
-        let shape = activation.shape();
-        let (rows, length) = (shape.images * shape.height, shape.width * shape.channels);
-        let slices = rows.div_ceil(8).min(MAX_SLICES);
-        let scratch = &mut self.scratch;
         let target = Target {
             through: Some(activation),
             shape: activation.raw.shape(),
             maps: out,
             sums,
-            scratch,
+            scratch: &mut self.scratch,
         };
-        target.fill(self.isa, slices, |sink| {
-            for_each_task(slices, &|slice| {
-                with_scratch([shape.width * shape.groups()], |[lines]| {
-                    for row in part(rows, slices, slice) {
-                        let pixels = gradient[row * length..][..length].chunks(shape.channels);
-                        let groups = pixels.flat_map(|pixel| pixel.chunks(LANES));
-                        lines
-                            .iter_mut()
-                            .zip(groups)
-                            .for_each(|(line, group)| *line = Line::padded(group));
-                        // SAFETY: each slice has its own rows.
-                        unsafe {
-                            sink.write_row(
-                                slice,
-                                row / shape.height,
-                                row % shape.height,
-                                0..shape.groups(),
-                                lines,
-                            )
-                        };
-                    }
-                });
-            });
-        });
+        activate::backward(self.isa, activation.shape(), gradient, target);
     }
 
     fn matmul(&mut self, left: View<'_>, right: View<'_>, products: Products, out: &mut [f32]) {

@@ -1,11 +1,12 @@
-//! Writing rows of a pass's output. Batch norm's sums and the cheap layers' backward pass happen here.
+//! Writing rows of a pass's output. Batch norm's sums are taken here, and gradients are carried
+//! back through pooling, dropout and the activation function.
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::cheap::Cheap;
 use super::isa::{Isa, Lanes, vectorised};
+use super::pointwise::Pointwise;
 use super::prefetch::prefetch_ahead;
 use super::tasks::Shared;
 use crate::buffer::{Buffer, LANES, Line};
@@ -33,9 +34,10 @@ pub(super) struct Target<'a> {
 impl Target<'_> {
     /// Lets `pass` write every row, in `slices` runs of rows whose sums are then added in order.
     pub(super) fn fill<I: Isa>(self, isa: I, slices: usize, pass: impl FnOnce(&Sink<'_, I>)) {
-        let (shape, groups) = (self.shape, self.shape.groups());
-        let partial_sums: &mut [[Line; 2]] =
-            self.scratch.zeroed(2 * slices * groups).as_chunks_mut().0;
+        let shape = self.shape;
+        let groups = shape.groups();
+        let lines = self.scratch.zeroed(2 * slices * groups);
+        let partial_sums: &mut [[Line; 2]] = lines.as_chunks_mut().0;
         let out = Shared::new(self.maps.reshape(shape));
         pass(&Sink {
             isa,
@@ -61,7 +63,8 @@ impl<I: Isa> Sink<'_, I> {
     /// Takes row `y` of an image as `row[x][group]`.
     ///
     /// # Safety
-    /// Tasks that run together must differ in their groups, or else in both their slice and their rows.
+    /// Tasks that run together must differ in their groups, or else in both their slice and their
+    /// rows.
     #[inline(never)]
     pub(super) unsafe fn write_row(
         &self,
@@ -71,7 +74,8 @@ impl<I: Isa> Sink<'_, I> {
         groups: Range<usize>,
         row: &[Line],
     ) {
-        let (isa, count) = (self.isa, groups.len());
+        let isa = self.isa;
+        let count = groups.len();
         if groups.start == 0 {
             self.prefetch(image, y);
         }
@@ -100,18 +104,11 @@ impl<I: Isa> Sink<'_, I> {
 
     #[inline(always)]
     fn prefetch(&self, image: usize, y: usize) {
-        let (rows, groups) = (
-            if self.through.is_some_and(|below| below.pool) {
-                2
-            } else {
-                1
-            },
-            self.shape.groups(),
-        );
-        let (start, count) = (
-            self.shape.pixel(image, rows * y, 0) * groups,
-            rows * self.shape.width * groups,
-        );
+        let pooled = self.through.is_some_and(|below| below.pool);
+        let rows = if pooled { 2 } else { 1 };
+        let groups = self.shape.groups();
+        let start = self.shape.pixel(image, rows * y, 0) * groups;
+        let count = rows * self.shape.width * groups;
         prefetch_ahead(self.out.as_ptr().wrapping_add(start), count);
         if let Some(below) = &self.through {
             prefetch_ahead(&below.raw.groups::<I::Stored>()[start], count);
@@ -126,7 +123,8 @@ impl<I: Isa> Sink<'_, I> {
         group: usize,
         row: Column<'_>,
     ) -> [Lanes<I>; 2] {
-        let (isa, right) = (self.isa, self.shape.groups());
+        let isa = self.isa;
+        let right = self.shape.groups();
         let start = self.shape.pixel(image, y, 0) * right + group;
         let mut sums = [isa.splat(0.0); 2];
         for x in 0..self.shape.width {
@@ -147,17 +145,16 @@ impl<I: Isa> Sink<'_, I> {
         group: usize,
         row: Column<'_>,
     ) -> [Lanes<I>; 2] {
-        let (isa, right) = (self.isa, self.shape.groups());
-        let (cheap, raw) = (
-            Cheap::new(isa, below, group),
-            below.raw.groups::<I::Stored>(),
-        );
+        let isa = self.isa;
+        let right = self.shape.groups();
+        let pointwise = Pointwise::new(isa, below, group);
+        let raw = below.raw.groups::<I::Stored>();
         let start = self.shape.pixel(image, y, 0) * right + group;
         let mut sums = [isa.splat(0.0); 2];
         for x in 0..self.shape.width {
             let at = start + x * right;
             let raw = isa.widen(&raw[at]);
-            let gradient = row.at(isa, x) * cheap.apply(raw, at).1;
+            let gradient = row.at(isa, x) * pointwise.apply(raw, at).1;
             sums = [sums[0] + gradient, gradient.mul_add(raw, sums[1])];
             // SAFETY: as for `write_row`.
             unsafe { *self.out.at(at) = isa.narrow(gradient) };
@@ -175,22 +172,24 @@ impl<I: Isa> Sink<'_, I> {
         group: usize,
         row: Column<'_>,
     ) -> [Lanes<I>; 2] {
-        let (isa, shape, zero) = (self.isa, self.shape, self.isa.splat(0.0));
-        let (right, down) = (shape.groups(), shape.groups() * shape.width);
-        let (cheap, raw) = (
-            Cheap::new(isa, below, group),
-            below.raw.groups::<I::Stored>(),
-        );
+        let Self { isa, shape, .. } = *self;
+        let zero = isa.splat(0.0);
+        // The distances in the maps to the next pixel and to the next row.
+        let right = shape.groups();
+        let down = right * shape.width;
+        let pointwise = Pointwise::new(isa, below, group);
+        let raw = below.raw.groups::<I::Stored>();
         let start = shape.pixel(image, 2 * y, 0) * right + group;
         let mut sums = [zero; 2];
         for x in 0..shape.width / 2 {
             let corner = start + 2 * x * right;
             let window = [corner, corner + right, corner + down, corner + down + right];
-            let (mut winner, mut winner_raw) = (zero, isa.widen(&raw[corner]));
-            let (mut best, mut winner_slope) = cheap.apply(winner_raw, corner);
+            let mut winner = zero;
+            let mut winner_raw = isa.widen(&raw[corner]);
+            let (mut best, mut winner_slope) = pointwise.apply(winner_raw, corner);
             for (place, &at) in window.iter().enumerate().skip(1) {
                 let raw = isa.widen(&raw[at]);
-                let (value, slope) = cheap.apply(raw, at);
+                let (value, slope) = pointwise.apply(raw, at);
                 let wins = value.simd_gt(best);
                 best = best.max(value);
                 winner = wins.select(isa.splat(place as f32), winner);
@@ -200,11 +199,9 @@ impl<I: Isa> Sink<'_, I> {
             let gradient = row.at(isa, x) * winner_slope;
             sums = [sums[0] + gradient, gradient.mul_add(winner_raw, sums[1])];
             for (place, &at) in window.iter().enumerate() {
+                let routed = winner.simd_eq(place as f32).select(gradient, zero);
                 // SAFETY: the two rows under a pooled row belong to its writer.
-                unsafe {
-                    *self.out.at(at) =
-                        isa.narrow(winner.simd_eq(place as f32).select(gradient, zero))
-                };
+                unsafe { *self.out.at(at) = isa.narrow(routed) };
             }
         }
         // Pooling drops an odd last column and row, so their gradient is zero.

@@ -1,11 +1,12 @@
-//! Reading rows of a pass's input. The cheap layers are evaluated here, on the way into the cache.
+//! Reading rows of a pass's input. Batch norm, the activation function, dropout and pooling are
+//! evaluated here, on the way into the cache.
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::cheap::{Cheap, channel_group};
 use super::isa::{Isa, vectorised};
+use super::pointwise::{Pointwise, channel_group};
 use super::prefetch::prefetch_ahead;
 use crate::buffer::Line;
 use crate::{Activation, Gradient, Shape};
@@ -54,21 +55,25 @@ fn activation_row<I: Isa>(
     groups: Range<usize>,
     out: &mut [Line],
 ) {
-    let (full, raw) = (activation.raw.shape(), activation.raw.groups::<I::Stored>());
-    let (right, down, count) = (full.groups(), full.groups() * full.width, groups.len());
+    let full = activation.raw.shape();
+    let raw = activation.raw.groups::<I::Stored>();
+    // The distances in `raw` to the next pixel and to the next row.
+    let right = full.groups();
+    let down = right * full.width;
+    let count = groups.len();
     if count == right {
         let rows = if activation.pool { 2 } else { 1 };
         prefetch_ahead(&raw[full.pixel(image, rows * y, 0) * right], rows * down);
     }
     for (column, group) in groups.enumerate() {
-        let cheap = Cheap::new(isa, activation, group);
+        let pointwise = Pointwise::new(isa, activation, group);
         if activation.pool {
             let start = full.pixel(image, 2 * y, 0) * right + group;
             for x in 0..full.width / 2 {
                 let corner = start + 2 * x * right;
-                let mut best = cheap.apply(isa.widen(&raw[corner]), corner).0;
+                let mut best = pointwise.apply(isa.widen(&raw[corner]), corner).0;
                 for at in [corner + right, corner + down, corner + down + right] {
-                    best = best.max(cheap.apply(isa.widen(&raw[at]), at).0);
+                    best = best.max(pointwise.apply(isa.widen(&raw[at]), at).0);
                 }
                 out[x * count + column] = isa.line(best);
             }
@@ -76,7 +81,7 @@ fn activation_row<I: Isa>(
             let start = full.pixel(image, y, 0) * right + group;
             for x in 0..full.width {
                 let at = start + x * right;
-                out[x * count + column] = isa.line(cheap.apply(isa.widen(&raw[at]), at).0);
+                out[x * count + column] = isa.line(pointwise.apply(isa.widen(&raw[at]), at).0);
             }
         }
     }
@@ -92,15 +97,14 @@ fn gradient_row<I: Isa>(
     out: &mut [Line],
 ) {
     let shape = gradient.raw.shape();
-    let (right, count) = (shape.groups(), groups.len());
+    let right = shape.groups();
+    let count = groups.len();
     let row = shape.pixel(image, y, 0) * right..shape.pixel(image, y + 1, 0) * right;
-    let (normalised, raw) = (
-        &gradient.of_normalised.groups::<I::Stored>()[row.clone()],
-        &gradient.raw.groups()[row],
-    );
+    let of_normalised = &gradient.of_normalised.groups::<I::Stored>()[row.clone()];
+    let raw = &gradient.raw.groups::<I::Stored>()[row];
     if count == right {
-        prefetch_ahead(normalised.as_ptr(), normalised.len());
-        prefetch_ahead::<I::Stored>(raw.as_ptr(), raw.len());
+        prefetch_ahead(of_normalised.as_ptr(), of_normalised.len());
+        prefetch_ahead(raw.as_ptr(), raw.len());
     }
     for (column, group) in groups.enumerate() {
         let gain = channel_group(isa, gradient.gain, group);
@@ -108,15 +112,15 @@ fn gradient_row<I: Isa>(
         let offset = channel_group(isa, gradient.offset, group);
         for x in 0..shape.width {
             let at = x * right + group;
-            let value = isa
-                .widen(&normalised[at])
-                .mul_add(gain, isa.widen(&raw[at]).mul_add(slope, offset));
+            let correction = isa.widen(&raw[at]).mul_add(slope, offset);
+            let value = isa.widen(&of_normalised[at]).mul_add(gain, correction);
             out[x * count + column] = isa.line(value);
         }
     }
 }
 
-/// The four zero-padded input rows under one row of 2×2 output tiles. It slides down an image two rows at a time.
+/// The four zero-padded input rows under one row of 2×2 output tiles. It slides down an image two
+/// rows at a time.
 pub(super) struct Window<'a> {
     source: &'a Source<'a>,
     shape: Shape,
@@ -149,14 +153,13 @@ impl<'a> Window<'a> {
         }
     }
 
-    /// Rows `2 · tile_row − 1` and the three below, as `[x + 1][group]`. An image past the end is all zeros.
+    /// Rows `2 · tile_row − 1` and the three below, as `[x + 1][group]`. An image past the end is
+    /// all zeros.
     pub(super) fn rows<I: Isa>(&mut self, isa: I, image: usize, tile_row: usize) -> [&[Line]; 4] {
-        let (length, count) = (self.ring.len() / 4, self.groups.len());
-        let kept = if tile_row > 0 && self.held == Some((image, tile_row - 1)) {
-            2
-        } else {
-            0
-        };
+        let length = self.ring.len() / 4;
+        let count = self.groups.len();
+        let slides = tile_row > 0 && self.held == Some((image, tile_row - 1));
+        let kept = if slides { 2 } else { 0 };
         for padded_y in 2 * tile_row + kept..2 * tile_row + 4 {
             let inside =
                 &mut self.ring[padded_y % 4 * length + count..][..self.shape.width * count];

@@ -6,7 +6,7 @@ use super::isa::Isa;
 use crate::View;
 use crate::buffer::{LANES, Line};
 
-/// The sixteen rows from `row`, and of each the sixteen values from `col`. Outside the matrix they are zero.
+/// Sixteen rows from `row`, and of each sixteen values from `col`, with zeros outside the matrix.
 #[inline(always)]
 pub(super) fn read_square<I: Isa>(
     isa: I,
@@ -15,10 +15,16 @@ pub(super) fn read_square<I: Isa>(
     col: usize,
     out: &mut [Line; LANES],
 ) {
-    let (row, col, rows, cols) = if view.transposed {
-        (col, row, view.cols, view.rows)
+    let stored = if view.transposed {
+        view.transpose()
     } else {
-        (row, col, view.rows, view.cols)
+        *view
+    };
+    let View { rows, cols, .. } = stored;
+    let (row, col) = if view.transposed {
+        (col, row)
+    } else {
+        (row, col)
     };
     for (row, out) in (row..).zip(out.iter_mut()) {
         *out = if row < rows {

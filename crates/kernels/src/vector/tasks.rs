@@ -18,17 +18,19 @@ pub(super) fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
 
 /// `range` cut into the fewest nearly equal pieces of at most `limit`.
 pub(super) fn pieces(range: Range<usize>, limit: usize) -> impl Iterator<Item = Range<usize>> {
-    let (start, total, count) = (range.start, range.len(), range.len().div_ceil(limit));
-    (0..count)
-        .map(move |index| part(total, count, index))
-        .map(move |piece| start + piece.start..start + piece.end)
+    let count = range.len().div_ceil(limit);
+    (0..count).map(move |index| {
+        let piece = part(range.len(), count, index);
+        range.start + piece.start..range.start + piece.end
+    })
 }
 
 pub(super) fn for_each_task(count: usize, task: &(dyn Fn(usize) + Sync)) {
     (0..count).into_par_iter().with_max_len(1).for_each(task);
 }
 
-/// Lends this thread's scratch memory, cut to `sizes`. It stays in that core's cache from task to task.
+/// Lends this thread's scratch memory, cut to `sizes`. It stays in that core's cache from task to
+/// task.
 pub(super) fn with_scratch<const N: usize>(sizes: [usize; N], work: impl FnOnce([&mut [Line]; N])) {
     thread_local!(static SCRATCH: RefCell<Buffer> = RefCell::default());
     SCRATCH.with_borrow_mut(|buffer| {

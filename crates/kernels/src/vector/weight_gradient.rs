@@ -10,10 +10,23 @@ use super::source::{Source, Window};
 use super::tasks::{Shared, for_each_task, part, pieces, with_scratch};
 use super::winograd::{Layout, POINTS, gather_taps, transform_gradient_pair, transform_input_pair};
 use crate::Shape;
+use crate::block::TAPS;
 use crate::buffer::{Buffer, LANES, Line};
 
 /// The partial gradients of all slices together stay below this, so that adding them costs little.
 const PARTIAL_BYTES: usize = 4 << 20;
+/// A slice has at least this many pixels, to pay for transforming and adding its partial gradient.
+const PIXELS_IN_SLICE: usize = 2048;
+/// Enough slices to feed 32 threads before channels are split.
+const MOST_SLICES: usize = 64;
+/// Groups of channels on each side of a task's block, largest first. Sixteen planes of 256 × 256
+/// totals are 4 MiB, about a core's share of the L3 cache.
+const BLOCK_SIDES: [usize; 4] = [16, 8, 4, 2];
+/// Packed words of depth in a chunk. For a strip of four groups they take 24 KiB of a 32 KiB L1.
+const WORDS_IN_CHUNK: usize = 96;
+/// The most pairs of groups whose totals, 256 KiB, stay in the L2 cache beside the planes. Totals
+/// are read and written once a chunk, so a wider layer takes chunks that are twice as deep.
+const CACHED_TOTALS: usize = 16;
 
 /// A task sums one slice of the images for one block of input and output channels.
 struct Pass<'a, I> {
@@ -34,23 +47,25 @@ pub(super) fn weight_gradient<I: Isa>(
     out: &mut [f32],
 ) {
     let shape = input.shape();
-    let (input_groups, output_groups) = (shape.groups(), gradient.shape().groups());
-    let lines = 9 * shape.channels * output_groups;
+    let input_groups = shape.groups();
+    let output_groups = gradient.shape().groups();
+    let lines = TAPS * shape.channels * output_groups;
     let bands = shape.images.div_ceil(I::DEPTH) * shape.height.div_ceil(2);
     let slices = (PARTIAL_BYTES / (lines * size_of::<Line>()))
-        .min(shape.pixels() / 2048)
+        .min(shape.pixels() / PIXELS_IN_SLICE)
         .min(bands);
-    let slices = 1 << slices.clamp(1, 64).ilog2();
-    // Smaller blocks repeat more of the transforms, but they feed more threads and change no sum's order.
-    let blocks = |side: usize| (input_groups.div_ceil(side), output_groups.div_ceil(side));
-    let enough = |&(across, down): &(usize, usize)| {
-        slices * across * down >= 2 * rayon::current_num_threads()
-    };
-    let (input_blocks, output_blocks) = [16, 8, 4]
-        .map(blocks)
-        .into_iter()
-        .find(enough)
-        .unwrap_or(blocks(2));
+    let slices = 1 << slices.clamp(1, MOST_SLICES).ilog2();
+    // Smaller blocks repeat more transforms, but they feed more threads and change no sum's order.
+    let mut input_blocks = 0;
+    let mut output_blocks = 0;
+    for side in BLOCK_SIDES {
+        input_blocks = input_groups.div_ceil(side);
+        output_blocks = output_groups.div_ceil(side);
+        if slices * input_blocks * output_blocks >= 2 * rayon::current_num_threads() {
+            break;
+        }
+    }
+    let blocks = input_blocks * output_blocks;
 
     let partials = scratch.take(slices * lines);
     let pass = Pass {
@@ -61,18 +76,12 @@ pub(super) fn weight_gradient<I: Isa>(
         output_groups,
         partials: Shared::new(partials),
     };
-    for_each_task(slices * input_blocks * output_blocks, &|task| {
-        let (slice, block) = (
-            task / (input_blocks * output_blocks),
-            task % (input_blocks * output_blocks),
-        );
+    for_each_task(slices * blocks, &|task| {
+        let slice = task / blocks;
+        let block = task % blocks;
         let inputs = part(input_groups, input_blocks, block / output_blocks);
-        pass.run(
-            slice,
-            part(bands, slices, slice),
-            inputs,
-            part(output_groups, output_blocks, block % output_blocks),
-        );
+        let outputs = part(output_groups, output_blocks, block % output_blocks);
+        pass.run(slice, part(bands, slices, slice), inputs, outputs);
     });
     add_partials(partials, gradient.shape().channels, |row| row, out);
 }
@@ -84,33 +93,28 @@ pub(super) fn add_partials(
     source_row: impl Fn(usize) -> usize + Sync,
     out: &mut [f32],
 ) {
-    let (padded, rows) = (outputs.next_multiple_of(LANES), out.len() / outputs);
+    let padded = outputs.next_multiple_of(LANES);
+    let rows = out.len() / outputs;
     out.par_chunks_mut(outputs)
         .enumerate()
         .with_min_len(16)
         .for_each(|(row, out)| {
             out.fill(0.0);
             for slice in bytemuck::cast_slice::<Line, f32>(partials).chunks(rows * padded) {
-                out.iter_mut()
-                    .zip(&slice[source_row(row) * padded..])
-                    .for_each(|(out, partial)| *out += partial);
+                for (out, partial) in out.iter_mut().zip(&slice[source_row(row) * padded..]) {
+                    *out += partial;
+                }
             }
         });
 }
 
 impl<I: Isa> Pass<'_, I> {
     fn run(&self, slice: usize, bands: Range<usize>, inputs: Range<usize>, outputs: Range<usize>) {
-        let (isa, tiles, bands_in_image) = (
-            self.isa,
-            self.shape.width.div_ceil(2),
-            self.shape.height.div_ceil(2),
-        );
-        // The totals are read and written once a chunk. Those of a wide layer lie beyond the L2 cache, so it needs more.
-        let words_in_chunk = if self.shape.groups() * self.output_groups > 16 {
-            192
-        } else {
-            96
-        };
+        let isa = self.isa;
+        let tiles = self.shape.width.div_ceil(2);
+        let bands_in_image = self.shape.height.div_ceil(2);
+        let is_wide = self.shape.groups() * self.output_groups > CACHED_TOTALS;
+        let words_in_chunk = WORDS_IN_CHUNK * if is_wide { 2 } else { 1 };
         let bands_in_chunk = (words_in_chunk / tiles).max(1);
         // Odd strides spread the rows and planes over the cache sets.
         let layout = |groups: usize| {
@@ -122,15 +126,17 @@ impl<I: Isa> Pass<'_, I> {
                 plane: (bands_in_chunk * tiles * stride) | 1,
             }
         };
-        let (left, right) = (layout(inputs.len()), layout(outputs.len()));
+        let left = layout(inputs.len());
+        let right = layout(outputs.len());
         let rows = (inputs.len() * LANES).min(self.shape.channels - inputs.start * LANES);
         let total_plane = (rows * outputs.len()) | 1;
-        let [a, b] = [left.groups, right.groups].map(|groups| Window::size(self.shape, groups));
+        let input_window = Window::size(self.shape, left.groups);
+        let gradient_window = Window::size(self.shape, right.groups);
         let sizes = [
-            a,
-            a,
-            b,
-            b,
+            input_window,
+            input_window,
+            gradient_window,
+            gradient_window,
             POINTS * left.plane,
             POINTS * right.plane,
             POINTS * total_plane,
@@ -144,8 +150,8 @@ impl<I: Isa> Pass<'_, I> {
                     [b0, b1].map(|memory| Window::new(self.gradient, outputs.clone(), memory));
                 for chunk in pieces(bands.clone(), bands_in_chunk) {
                     for (nth, band) in chunk.clone().enumerate() {
-                        let (image, tile_row) =
-                            (band / bands_in_image * I::DEPTH, band % bands_in_image);
+                        let image = band / bands_in_image * I::DEPTH;
+                        let tile_row = band % bands_in_image;
                         let rows = pair(isa, &mut input_windows, image, tile_row);
                         transform_input_pair(
                             isa,
@@ -167,7 +173,8 @@ impl<I: Isa> Pass<'_, I> {
                             groups: outputs.len(),
                             depth: chunk.len() * tiles,
                             left: bytemuck::cast_slice(&left_planes[point * left.plane..]),
-                            left_strides: (1, left.stride * LANES),
+                            left_row_stride: 1,
+                            left_depth_stride: left.stride * LANES,
                             right: &right_planes[point * right.plane..],
                             right_stride: right.stride,
                             out_stride: outputs.len(),
@@ -186,6 +193,7 @@ impl<I: Isa> Pass<'_, I> {
         );
     }
 
+    /// Transforms `totals[point][input][output group]` back to the nine taps.
     fn write_taps(
         &self,
         totals: &[Line],
@@ -193,7 +201,8 @@ impl<I: Isa> Pass<'_, I> {
         inputs: Range<usize>,
         outputs: Range<usize>,
     ) {
-        let (isa, plane) = (self.isa, totals.len() / POINTS);
+        let isa = self.isa;
+        let plane = totals.len() / POINTS;
         vectorised!(isa, {
             for (row, input) in inputs.enumerate() {
                 for (column, group) in outputs.clone().enumerate() {
@@ -214,7 +223,7 @@ impl<I: Isa> Pass<'_, I> {
                             halves[3][x],
                         ]);
                         for (y, tap) in taps.into_iter().enumerate() {
-                            let at = ((slice * 9 + 3 * y + x) * self.shape.channels + input)
+                            let at = ((slice * TAPS + 3 * y + x) * self.shape.channels + input)
                                 * self.output_groups
                                 + group;
                             // SAFETY: tasks differ in their slice, their inputs or their outputs.
@@ -236,12 +245,9 @@ fn pair<'a, I: Isa>(
 ) -> [[&'a [Line]; 4]; 2] {
     let [first, second] = windows;
     let first = first.rows(isa, image, tile_row);
-    [
-        first,
-        if I::DEPTH == 2 {
-            second.rows(isa, image + 1, tile_row)
-        } else {
-            first
-        },
-    ]
+    if I::DEPTH == 2 {
+        [first, second.rows(isa, image + 1, tile_row)]
+    } else {
+        [first, first]
+    }
 }

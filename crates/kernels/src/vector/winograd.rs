@@ -1,15 +1,16 @@
 //! The transforms of Winograd's F(2×2, 3×3): `Y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A`.
 //!
-//! A 2×2 tile of outputs costs 16 products for each pair of channels, where the direct form costs 36. Each of the 16
-//! points of the transform is a plane, and a plane is one matrix product over tiles and channels. The factors are
-//! only 0, ±1 and ½, which keeps bf16 accurate; larger tiles do not.
+//! A 2×2 tile of outputs costs 16 products for each pair of channels, where the direct form costs
+//! 36. Each of the 16 points of the transform is a plane, and a plane is one matrix product over
+//! tiles and channels. The factors are only 0, ±1 and ½, which keeps bf16 accurate; larger tiles
+//! do not.
 
 use super::isa::{Isa, Lanes, vectorised};
 use crate::buffer::Line;
 
 pub(super) const POINTS: usize = 16;
 
-/// Row `i` of Bᵀ as the two inputs that it combines: a sum for row 1, and a difference for the others.
+/// Row `i` of Bᵀ as the two inputs that it combines: a sum for row 1, and otherwise a difference.
 const INPUT_TERMS: [(usize, usize); 4] = [(0, 2), (1, 2), (2, 1), (1, 3)];
 
 /// Where a row of tiles lies in the planes: `point · plane + tile · stride + group`.
@@ -46,7 +47,7 @@ pub(super) fn gather_taps<I: Isa>([a, b, c, d]: [Lanes<I>; 4]) -> [Lanes<I>; 3] 
     [a + middle, (b - c) * 0.5, middle + d]
 }
 
-/// One column of row `I` of `Bᵀ d`.
+/// One column of row `ROW` of `Bᵀ d`.
 #[inline(always)]
 unsafe fn input_column<I: Isa, const ROW: usize>(
     isa: I,
@@ -55,12 +56,9 @@ unsafe fn input_column<I: Isa, const ROW: usize>(
 ) -> Lanes<I> {
     let (first, second) = INPUT_TERMS[ROW];
     // SAFETY: the caller checked the layout.
-    let (first, second) = unsafe {
-        (
-            isa.load(rows[first].get_unchecked(at)),
-            isa.load(rows[second].get_unchecked(at)),
-        )
-    };
+    let first = isa.load(unsafe { rows[first].get_unchecked(at) });
+    // SAFETY: likewise.
+    let second = isa.load(unsafe { rows[second].get_unchecked(at) });
     if ROW == 1 {
         first + second
     } else {
@@ -68,7 +66,8 @@ unsafe fn input_column<I: Isa, const ROW: usize>(
     }
 }
 
-/// Row `ROW` of `Bᵀ d B` along a row of tiles, for `N` images at once. Neighbouring tiles share two columns.
+/// Row `ROW` of `Bᵀ d B` along a row of tiles, for `N` images at once. Neighbouring tiles share
+/// two columns.
 #[inline(always)]
 unsafe fn input_points<I: Isa, const ROW: usize, const N: usize>(
     isa: I,
@@ -94,8 +93,10 @@ unsafe fn input_points<I: Isa, const ROW: usize, const N: usize>(
                     let [a, b] = shared[n];
                     let c = input_column::<I, ROW>(isa, &images[n], at);
                     let d = input_column::<I, ROW>(isa, &images[n], at + right);
-                    (points[0][n], points[1][n], points[2][n], points[3][n]) =
-                        (a - c, b + c, c - b, b - d);
+                    points[0][n] = a - c;
+                    points[1][n] = b + c;
+                    points[2][n] = c - b;
+                    points[3][n] = b - d;
                     shared[n] = [c, d];
                 }
                 for (column, point) in points.into_iter().enumerate() {
@@ -134,7 +135,8 @@ pub(super) fn transform_input<I: Isa>(
     });
 }
 
-/// `Bᵀ d B` of the same tiles of two images, packed word by word: the weights' gradient sums over images.
+/// `Bᵀ d B` of the same tiles of two images, packed word by word: the weights' gradient sums over
+/// images.
 #[inline(never)]
 pub(super) fn transform_input_pair<I: Isa>(
     isa: I,
@@ -184,8 +186,9 @@ pub(super) fn transform_gradient_pair<I: Isa>(
                     for (x, column) in columns.iter_mut().enumerate() {
                         let at = (2 * tile + 1 + x) * layout.groups + group;
                         // SAFETY: the layout was checked.
-                        let (top, bottom) =
-                            unsafe { (rows[1].get_unchecked(at), rows[2].get_unchecked(at)) };
+                        let top = unsafe { rows[1].get_unchecked(at) };
+                        // SAFETY: likewise.
+                        let bottom = unsafe { rows[2].get_unchecked(at) };
                         *column = spread_outputs::<I>(isa.load(top), isa.load(bottom));
                     }
                 }

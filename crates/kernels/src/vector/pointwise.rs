@@ -7,14 +7,14 @@ use super::isa::{Isa, Lanes};
 use crate::buffer::{LANES, Line};
 use crate::{Activation, Dropout, Function};
 
-/// One group of a per-channel table. Padding channels get zero, which keeps them zero in every pass.
+/// One group of a per-channel table. Padding channels get zero, which keeps them zero throughout.
 #[inline(always)]
 pub(super) fn channel_group<I: Isa>(isa: I, table: &[f32], group: usize) -> Lanes<I> {
     isa.load(&Line::padded(&table[group * LANES..]))
 }
 
-/// The cheap layers of one group of channels.
-pub(super) struct Cheap<I: Isa> {
+/// Batch norm, the activation function and dropout for one group of channels.
+pub(super) struct Pointwise<I: Isa> {
     isa: I,
     scale: Lanes<I>,
     shift: Lanes<I>,
@@ -22,17 +22,13 @@ pub(super) struct Cheap<I: Isa> {
     dropout: Option<Dropout>,
 }
 
-impl<I: Isa> Cheap<I> {
+impl<I: Isa> Pointwise<I> {
     #[inline(always)]
     pub(super) fn new(isa: I, activation: &Activation<'_>, group: usize) -> Self {
-        let (scale, shift) = (
-            channel_group(isa, activation.scale, group),
-            channel_group(isa, activation.shift, group),
-        );
         Self {
             isa,
-            scale,
-            shift,
+            scale: channel_group(isa, activation.scale, group),
+            shift: channel_group(isa, activation.shift, group),
             function: activation.function,
             dropout: activation.dropout,
         }
@@ -41,7 +37,8 @@ impl<I: Isa> Cheap<I> {
     /// The value and slope for `raw`, which is group `at` of its maps.
     #[inline(always)]
     pub(super) fn apply(&self, raw: Lanes<I>, at: usize) -> (Lanes<I>, Lanes<I>) {
-        let (zero, one) = (self.isa.splat(0.0), self.isa.splat(1.0));
+        let zero = self.isa.splat(0.0);
+        let one = self.isa.splat(1.0);
         let x = raw.mul_add(self.scale, self.shift);
         let (value, slope) = match self.function {
             Function::Identity => (x, one),
@@ -49,10 +46,8 @@ impl<I: Isa> Cheap<I> {
             Function::Relu => (zero.max(x), x.simd_gt(zero).select(one, zero)),
             Function::HardGelu => {
                 let gate = x.mul_add(0.25, 0.5).max(zero).min(one);
-                (
-                    x * gate,
-                    x.abs().simd_lt(2.0).select(x.mul_add(0.5, 0.5), gate),
-                )
+                let slope = x.abs().simd_lt(2.0).select(x.mul_add(0.5, 0.5), gate);
+                (x * gate, slope)
             }
         };
         match &self.dropout {
