@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 
 use crate::Result;
 use crate::base::files;
-use crate::model::Model;
-use crate::model::Space;
+use crate::model::{Model, Space};
 use crate::onnx::Element;
 
 impl Model {
@@ -26,36 +25,32 @@ impl Model {
             ("descriptor", Space::Discriminant),
             ("features", Space::Features),
         ] {
-            graph.output(
-                name,
-                *descriptors.get(space),
-                Element::F32,
-                &[self.dim(space)],
-            );
+            let descriptor = *descriptors.get(space);
+            graph.output(name, descriptor, Element::F32, &[self.dim(space)]);
         }
         decision::add_outputs(&mut graph, self, &descriptors);
         for (key, value) in self.onnx_metadata() {
-            graph.metadata(
-                key,
-                &value
-                    .as_str()
-                    .map_or_else(|| value.to_string(), String::from),
-            );
+            // Text goes in without JSON's quotes.
+            match value {
+                Value::String(text) => graph.metadata(key, &text),
+                _ => graph.metadata(key, &value.to_string()),
+            }
         }
         graph.into_bytes()
     }
 
-    /// Writes [`Model::export_onnx`]'s bytes. An old file at `path` stays whole until the new one is complete.
+    /// Writes [`Model::export_onnx`]'s bytes. An old file at `path` stays whole until the new one
+    /// is complete.
     pub fn save_onnx(&self, path: impl AsRef<Path>) -> Result<()> {
         files::write(path.as_ref(), self.export_onnx()?)
     }
 
     /// All that another runtime needs in order to feed the graph and to read its outputs.
     fn onnx_metadata(&self) -> Vec<(&'static str, Value)> {
-        let preprocess = self
-            .frozen
-            .as_ref()
-            .map_or(&self.preprocess, |frozen| &frozen.preprocess);
+        let preprocess = match &self.frozen {
+            Some(frozen) => &frozen.preprocess,
+            None => &self.preprocess,
+        };
         let mut entries = vec![
             ("class_names", json!(self.classes)),
             ("unknown_threshold", json!(self.decision().threshold)),
@@ -70,8 +65,9 @@ impl Model {
                 _ => "in the order of the training images",
             };
             let rule = format!(
-                "float32, batch × channels × height × width; channels: {colours}; {} values divided by {white}; \
-                 upright by the EXIF orientation; anything transparent laid over white",
+                "float32, batch × channels × height × width; channels: {colours}; \
+                 {} values divided by {white}; upright by the EXIF orientation; \
+                 anything transparent laid over white",
                 preprocess.depth
             );
             entries.extend([

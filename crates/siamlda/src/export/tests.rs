@@ -20,13 +20,8 @@ fn points() -> (Vec<f32>, Dataset) {
         .map(|at| rng.normal() + 2.0 * f32::from(at % DIM == at / DIM % 3))
         .collect();
     let labels: Vec<String> = (0..90).map(|row| (row % 3).to_string()).collect();
-    (
-        values.clone(),
-        Dataset::from_vectors(DIM, values)
-            .unwrap()
-            .with_labels(&labels)
-            .unwrap(),
-    )
+    let data = Dataset::from_vectors(DIM, values.clone()).unwrap();
+    (values, data.with_labels(&labels).unwrap())
 }
 
 fn run(onnx: Vec<u8>, vectors: &[f32], output: &str) -> Vec<f32> {
@@ -88,14 +83,13 @@ fn priors_and_enrolled_classes_survive() {
 
 #[test]
 fn the_logarithm_keeps_tiny_ratios() {
-    let (mut graph, ratios) = (Graph::new(13), [1e-12_f32, 3e-7, 0.5, 1e20]);
+    let ratios = [1e-12_f32, 3e-7, 0.5, 1e20];
+    let mut graph = Graph::new(13);
     let input = graph.input("vector", Element::F32, &[DIM]);
     let logarithm = log_one_plus(&mut graph, input);
     graph.output("logarithm", logarithm, Element::F32, &[DIM]);
-    for (found, ratio) in run(graph.into_bytes().unwrap(), &ratios, "logarithm")
-        .into_iter()
-        .zip(ratios)
-    {
+    let logarithms = run(graph.into_bytes().unwrap(), &ratios, "logarithm");
+    for (found, ratio) in logarithms.into_iter().zip(ratios) {
         assert!(
             (found / ratio.ln_1p() - 1.0).abs() < 1e-6,
             "{found} for {ratio}"

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::proto;
+use super::proto::{self, attribute_kind};
 use crate::Result;
 use crate::base::error::ensure;
 
@@ -31,25 +31,23 @@ pub(crate) enum Attribute<'a> {
     Ints(&'a [i64]),
 }
 
-/// A model under construction. Only inputs and outputs are named by the caller; other names start with `/`.
+/// A model under construction. Only inputs and outputs are named by the caller; other names start
+/// with `/`.
 pub(crate) struct Graph {
     pub(super) model: proto::Model,
     pub(super) graph: proto::Graph,
     pub(super) opset: i64,
     batch: Option<usize>,
+    /// The name of each [`Value`].
     names: Vec<String>,
 }
 
 impl Graph {
-    /// An empty graph with a dynamic batch, whose operators mean what they do in this version of ONNX's operator set.
+    /// An empty graph with a dynamic batch, whose operators mean what they do in this version of
+    /// ONNX's operator set.
     pub(crate) fn new(opset: i64) -> Self {
         let model = proto::Model {
-            // The oldest format that has the operator set, for the sake of old runtimes.
-            ir_version: Some(match opset {
-                ..=18 => 8,
-                19..=20 => 9,
-                _ => 10,
-            }),
+            ir_version: Some(oldest_ir_version(opset)),
             producer_name: Some("siamlda".into()),
             producer_version: Some(env!("CARGO_PKG_VERSION").into()),
             opset_import: vec![proto::Opset {
@@ -71,24 +69,23 @@ impl Graph {
         }
     }
 
-    /// Fixes the batch size of the inputs and outputs that are declared from now on, or with `None` leaves it open.
+    /// Fixes the batch size of the inputs and outputs that are declared from now on, or with `None`
+    /// leaves it open.
     pub(crate) fn with_batch(self, batch: Option<usize>) -> Self {
         Self { batch, ..self }
     }
 
     /// Declares an input. `shape` leaves out the batch, which comes first.
     pub(crate) fn input(&mut self, name: &str, element: Element, shape: &[usize]) -> Value {
-        self.graph
-            .input
-            .push(self.declaration(name, element, shape));
-        self.value(name.into())
+        let declaration = self.declaration(name, element, shape);
+        self.graph.input.push(declaration);
+        self.add_value(name.into())
     }
 
     /// Declares an output. `shape` leaves out the batch, which comes first.
     pub(crate) fn output(&mut self, name: &str, value: Value, element: Element, shape: &[usize]) {
-        self.graph
-            .output
-            .push(self.declaration(name, element, shape));
+        let declaration = self.declaration(name, element, shape);
+        self.graph.output.push(declaration);
         self.push_node("Identity", &[value], &[], name.into());
     }
 
@@ -102,14 +99,8 @@ impl Graph {
     /// A constant of 64-bit integers, such as a shape or an index.
     pub(crate) fn ints(&mut self, shape: &[usize], values: &[i64]) -> Value {
         debug_assert_eq!(shape.iter().product::<usize>(), values.len());
-        self.constant(
-            Element::I64,
-            shape,
-            values
-                .iter()
-                .flat_map(|value| value.to_le_bytes())
-                .collect(),
-        )
+        let bytes: Vec<_> = values.iter().map(|value| value.to_le_bytes()).collect();
+        self.constant(Element::I64, shape, bytes.into_flattened())
     }
 
     /// Applies a standard operator, and returns its first output.
@@ -153,7 +144,7 @@ impl Graph {
         &self.names[value.0]
     }
 
-    pub(super) fn value(&mut self, name: String) -> Value {
+    pub(super) fn add_value(&mut self, name: String) -> Value {
         self.names.push(name);
         Value(self.names.len() - 1)
     }
@@ -165,21 +156,17 @@ impl Graph {
         attributes: &[(&str, Attribute)],
         name: String,
     ) -> Value {
+        let input_names = inputs.iter().map(|&input| self.name(input).into());
+        let attributes = attributes.iter().map(|(name, value)| value.to_proto(name));
         self.graph.node.push(proto::Node {
-            input: inputs
-                .iter()
-                .map(|&input| self.name(input).into())
-                .collect(),
+            input: input_names.collect(),
             output: vec![name.clone()],
             name: Some(format!("{name}_node")),
             op_type: Some(operator.into()),
-            attribute: attributes
-                .iter()
-                .map(|(name, attribute)| attribute.to_proto(name))
-                .collect(),
+            attribute: attributes.collect(),
             ..Default::default()
         });
-        self.value(name)
+        self.add_value(name)
     }
 
     fn constant(&mut self, element: Element, shape: &[usize], bytes: Vec<u8>) -> Value {
@@ -191,7 +178,7 @@ impl Graph {
             raw_data: Some(bytes),
             ..Default::default()
         });
-        self.value(name)
+        self.add_value(name)
     }
 
     fn declaration(&self, name: &str, element: Element, shape: &[usize]) -> proto::ValueInfo {
@@ -203,10 +190,8 @@ impl Graph {
             dim_param: Some("batch".into()),
             ..Default::default()
         };
-        let dim = [self.batch.as_ref().map_or(open, fixed)]
-            .into_iter()
-            .chain(shape.iter().map(fixed))
-            .collect();
+        let mut dim = vec![self.batch.as_ref().map_or(open, fixed)];
+        dim.extend(shape.iter().map(fixed));
         let tensor_type = proto::TensorType {
             elem_type: Some(element as i32),
             shape: Some(proto::Shape { dim }),
@@ -223,81 +208,12 @@ impl Graph {
     }
 }
 
-/// Common operators, written so that they hold in every operator set that a spliced model may bring.
-impl Graph {
-    /// In `shape`, 0 copies that axis of the input and −1 stands for what is left.
-    pub(crate) fn reshape(&mut self, input: Value, shape: &[i64]) -> Value {
-        let shape = self.ints(&[shape.len()], shape);
-        self.node("Reshape", &[input, shape], &[])
-    }
-
-    pub(crate) fn transpose(&mut self, input: Value, order: &[i64]) -> Value {
-        self.node("Transpose", &[input], &[("perm", Attribute::Ints(order))])
-    }
-
-    /// Takes one position along an axis, which disappears.
-    pub(crate) fn select(&mut self, input: Value, axis: i64, position: i64) -> Value {
-        let position = self.ints(&[], &[position]);
-        self.node(
-            "Gather",
-            &[input, position],
-            &[("axis", Attribute::Int(axis))],
-        )
-    }
-
-    /// `input · weightᵀ + bias` for a matrix `input`. `weight` has one row for each element of `bias`.
-    pub(crate) fn linear(&mut self, input: Value, weight: &[f32], bias: &[f32]) -> Value {
-        let weight = self.floats(&[bias.len(), weight.len() / bias.len()], weight);
-        let bias = self.floats(&[bias.len()], bias);
-        self.node(
-            "Gemm",
-            &[input, weight, bias],
-            &[("transB", Attribute::Int(1))],
-        )
-    }
-
-    /// A 2-D convolution of an NCHW input. `shape` is the weight's: outputs, inputs, height, width.
-    pub(crate) fn convolve(
-        &mut self,
-        input: Value,
-        shape: [usize; 4],
-        weight: &[f32],
-        bias: &[f32],
-        stride: usize,
-        padding: usize,
-    ) -> Value {
-        let inputs = [
-            input,
-            self.floats(&shape, weight),
-            self.floats(&shape[..1], bias),
-        ];
-        let attributes = [
-            (
-                "kernel_shape",
-                Attribute::Ints(&[shape[2] as i64, shape[3] as i64]),
-            ),
-            ("strides", Attribute::Ints(&[stride as i64; 2])),
-            ("pads", Attribute::Ints(&[padding as i64; 4])),
-        ];
-        self.node("Conv", &inputs, &attributes)
-    }
-
-    /// Applies `ReduceSum`, `ReduceMin` or one of their kin.
-    pub(crate) fn reduce(
-        &mut self,
-        operator: &str,
-        input: Value,
-        axes: &[i64],
-        keep_axes: bool,
-    ) -> Value {
-        let keep = ("keepdims", Attribute::Int(keep_axes.into()));
-        let axes_are_an_input_since = if operator == "ReduceSum" { 13 } else { 18 };
-        if self.opset >= axes_are_an_input_since {
-            let axes = self.ints(&[axes.len()], axes);
-            self.node(operator, &[input, axes], &[keep])
-        } else {
-            self.node(operator, &[input], &[("axes", Attribute::Ints(axes)), keep])
-        }
+/// The oldest file format that has the operator set, for the sake of old runtimes.
+fn oldest_ir_version(opset: i64) -> i64 {
+    match opset {
+        ..=18 => 8,
+        19..=20 => 9,
+        _ => 10,
     }
 }
 
@@ -309,23 +225,23 @@ impl Attribute<'_> {
         };
         match self {
             Self::Float(value) => proto::Attribute {
-                kind: Some(1),
+                kind: Some(attribute_kind::FLOAT),
                 f: Some(value),
                 ..named
             },
             Self::Int(value) => proto::Attribute {
-                kind: Some(2),
+                kind: Some(attribute_kind::INT),
                 i: Some(value),
                 ..named
             },
             #[cfg(test)]
             Self::Text(value) => proto::Attribute {
-                kind: Some(3),
+                kind: Some(attribute_kind::STRING),
                 s: Some(value.into()),
                 ..named
             },
             Self::Ints(values) => proto::Attribute {
-                kind: Some(7),
+                kind: Some(attribute_kind::INTS),
                 ints: values.into(),
                 ..named
             },

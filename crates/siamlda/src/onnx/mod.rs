@@ -1,11 +1,15 @@
-//! Reading, building and joining ONNX models.
+//! Reading, running and writing ONNX models.
 
+mod external;
 mod graph;
 mod model;
+mod operators;
 mod proto;
+mod session;
 mod splice;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use graph::{Attribute, Element, Graph, Value};
 pub(crate) use model::Model;
+pub(crate) use session::{Session, ThreadPool};

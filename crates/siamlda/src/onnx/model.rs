@@ -1,12 +1,12 @@
 //! Reading an existing ONNX model with one input.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path};
+use std::fs;
+use std::path::Path;
 
 use prost::Message;
 
+use super::external::ExternalData;
 use super::graph::{Element, MAX_MODEL_BYTES};
 use super::proto;
 use crate::base::error::ensure;
@@ -15,8 +15,8 @@ use crate::{Error, Result};
 
 /// Earlier operator sets broadcast by other rules, so nodes that we add would mean something else.
 const OLDEST_OPSET: i64 = 7;
-/// The `data_location` of a tensor whose values are in another file.
-const EXTERNAL: i32 = 1;
+/// The field number of `proto::Model::graph`.
+const GRAPH_FIELD: u32 = 7;
 
 /// A whole model with one float32 input. Of its outputs only the first counts.
 pub(crate) struct Model {
@@ -27,44 +27,33 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    /// Reads a file, and takes in any weights that it keeps in files beside it, as PyTorch's exporter does.
+    /// Reads a file, and takes in any weights that it keeps in files beside it.
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let length = fs::metadata(path)
-            .map_err(|cause| Error::io(path, cause))?
-            .len();
-        ensure!(
-            length <= MAX_MODEL_BYTES as u64,
-            "{}: exceeds ONNX's 2 GB a file",
-            path.display()
-        );
-        let mut model =
-            Self::from_bytes(&files::read(path)?).map_err(|error| error.about(path.display()))?;
-        let mut room = MAX_MODEL_BYTES as u64 - length;
-        let embedded = embed_weights(
-            &mut model.graph,
-            path.parent().unwrap_or(Path::new(".")),
-            &mut room,
-        );
-        embedded
-            .map(|()| model)
-            .map_err(|error| error.about(path.display()))
+        let metadata = fs::metadata(path).map_err(|cause| Error::io(path, cause))?;
+        let Some(spare_bytes) = (MAX_MODEL_BYTES as u64).checked_sub(metadata.len()) else {
+            return Err(Error::file(path, "exceeds ONNX's 2 GB a file"));
+        };
+        let name_file = |error: Error| error.about(path.display());
+        let mut model = Self::from_bytes(&files::read(path)?).map_err(name_file)?;
+        let mut external = ExternalData {
+            folder: path.parent().unwrap_or(Path::new(".")),
+            spare_bytes,
+        };
+        external.embed_in(&mut model.graph).map_err(name_file)?;
+        Ok(model)
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let not_onnx =
             || Error::invalid("is not an ONNX model, or is cut short; export or copy it again");
-        let mut header = proto::Model::decode(bytes).map_err(|_| not_onnx())?;
-        let mut graph = header
-            .graph
-            .take()
-            .filter(|graph| !graph.output.is_empty())
-            .ok_or_else(not_onnx)?;
-        let opset = header
-            .opset_import
-            .iter()
-            .find(|opset| opset.is_standard())
-            .ok_or_else(not_onnx)?
-            .version();
+        let mut header =
+            proto::Model::decode(bytes).map_err(|cause| not_onnx().caused_by(cause))?;
+        let mut graph = header.graph.take().ok_or_else(not_onnx)?;
+        if graph.output.is_empty() {
+            return Err(not_onnx());
+        }
+        let standard = header.opset_import.iter().find(|opset| opset.is_standard());
+        let opset = standard.ok_or_else(not_onnx)?.version();
         ensure!(
             opset >= OLDEST_OPSET,
             "uses ONNX opset {opset}; export it with opset {OLDEST_OPSET} or later"
@@ -78,23 +67,14 @@ impl Model {
             names.len() == 1,
             "has the inputs {names:?}; export it with one input, the image"
         );
-        for end in [&graph.input[0], &graph.output[0]] {
-            let is_f32 = end
-                .tensor_type()
-                .is_some_and(|tensor| tensor.elem_type() == Element::F32 as i32);
-            ensure!(
-                is_f32,
-                "'{}' is not a float32 tensor; export the network with a float32 input and output",
-                end.name()
-            );
-        }
+        graph.input[0].check_is_f32()?;
+        graph.output[0].check_is_f32()?;
+
         // Some exporters write an open axis as 0 or −1, which a runtime would take for its size.
-        let shape = graph.input[0]
-            .kind
-            .as_mut()
-            .and_then(|kind| kind.tensor_type.as_mut()?.shape.as_mut());
-        for axis in shape.into_iter().flat_map(|shape| &mut shape.dim) {
-            axis.dim_value = axis.dim_value.filter(|&size| size > 0);
+        if let Some(shape) = graph.input[0].shape_mut() {
+            for axis in &mut shape.dim {
+                axis.dim_value = axis.dim_value.filter(|&size| size > 0);
+            }
         }
         Ok(Self {
             header,
@@ -106,18 +86,17 @@ impl Model {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = self.header.encode_to_vec();
         // Appending the field spares a copy of the weights.
-        prost::encoding::message::encode(7, &self.graph, &mut bytes);
+        prost::encoding::message::encode(GRAPH_FIELD, &self.graph, &mut bytes);
         bytes
     }
 
     /// The size of each axis of the input, where it is fixed. Empty if the model declares no shape.
     pub(crate) fn input_shape(&self) -> Vec<Option<usize>> {
-        let axes = self.graph.input[0]
-            .tensor_type()
-            .and_then(|tensor| tensor.shape.as_ref())
-            .map(|shape| &shape.dim);
+        let Some(shape) = self.graph.input[0].shape() else {
+            return Vec::new();
+        };
         let size = |axis: &proto::Dimension| usize::try_from(axis.dim_value?).ok();
-        axes.into_iter().flatten().map(size).collect()
+        shape.dim.iter().map(size).collect()
     }
 
     /// The only batch size that the model takes, if it declares one.
@@ -127,14 +106,10 @@ impl Model {
 
     /// Whether some node applies `operator` with this text attribute.
     pub(crate) fn has_node(&self, operator: &str, attribute: &str, text: &str) -> bool {
-        let nodes = self
-            .graph
-            .node
-            .iter()
-            .filter(|node| node.op_type() == operator);
-        nodes
-            .flat_map(|node| &node.attribute)
-            .any(|found| found.name() == attribute && found.s() == text.as_bytes())
+        let is_wanted =
+            |found: &proto::Attribute| found.name() == attribute && found.s() == text.as_bytes();
+        let mut nodes = self.graph.node.iter();
+        nodes.any(|node| node.op_type() == operator && node.attribute.iter().any(is_wanted))
     }
 }
 
@@ -144,90 +119,33 @@ impl proto::Opset {
     }
 }
 
+impl proto::Attribute {
+    /// The bodies of an `If` or a `Loop`.
+    pub(super) fn subgraphs(&mut self) -> impl Iterator<Item = &mut proto::Graph> {
+        self.g.iter_mut().chain(&mut self.graphs)
+    }
+}
+
 impl proto::ValueInfo {
     fn tensor_type(&self) -> Option<&proto::TensorType> {
         self.kind.as_ref()?.tensor_type.as_ref()
     }
-}
 
-fn embed_weights(graph: &mut proto::Graph, folder: &Path, room: &mut u64) -> Result<()> {
-    graph
-        .initializer
-        .iter_mut()
-        .try_for_each(|tensor| embed(tensor, folder, room))?;
-    for attribute in graph.node.iter_mut().flat_map(|node| &mut node.attribute) {
-        attribute
-            .t
-            .iter_mut()
-            .chain(&mut attribute.tensors)
-            .try_for_each(|tensor| embed(tensor, folder, room))?;
-        attribute
-            .g
-            .iter_mut()
-            .chain(&mut attribute.graphs)
-            .try_for_each(|inner| embed_weights(inner, folder, room))?;
+    fn shape(&self) -> Option<&proto::Shape> {
+        self.tensor_type()?.shape.as_ref()
     }
-    Ok(())
-}
 
-/// Reads a tensor's values into it if they are in another file. `room` is how many bytes the model may still grow.
-fn embed(tensor: &mut proto::Tensor, folder: &Path, room: &mut u64) -> Result<()> {
-    if tensor.data_location() != EXTERNAL {
-        return Ok(());
+    fn shape_mut(&mut self) -> Option<&mut proto::Shape> {
+        self.kind.as_mut()?.tensor_type.as_mut()?.shape.as_mut()
     }
-    let field = |key| {
-        tensor
-            .external_data
-            .iter()
-            .find(|entry| entry.key() == key)
-            .map(proto::Entry::value)
-    };
-    let location = field("location").unwrap_or_default();
-    // Otherwise a stranger's model could copy any file of the user's into ours.
-    let is_inside = Path::new(location)
-        .components()
-        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    ensure!(
-        is_inside,
-        "keeps weights outside its own folder, in '{location}'; export it again"
-    );
 
-    let path = folder.join(location);
-    let failed = |cause| {
-        Error::new(
-            Error::io(&path, cause).kind(),
-            format_args!(
-                "cannot read its weights from {}; keep that file beside the model",
-                path.display()
-            ),
-        )
-    };
-    let mut file = File::open(&path).map_err(failed)?;
-    let size = file.metadata().map_err(failed)?.len();
-    let number = |key, default| field(key).map_or(Some(default), |text| text.parse::<u64>().ok());
-    let range = number("offset", 0).and_then(|offset| {
-        let rest = size.checked_sub(offset)?;
-        Some((
-            offset,
-            number("length", rest).filter(|&length| length <= rest)?,
-        ))
-    });
-    let Some((offset, length)) = range else {
-        return Err(Error::file(
-            &path,
-            format_args!("does not hold all of '{}'; copy it again", tensor.name()),
-        ));
-    };
-    ensure!(
-        length <= *room,
-        "exceeds 2 GB with its weights; use a smaller network"
-    );
-    *room -= length;
-
-    let mut bytes = vec![0; length as usize];
-    file.seek(SeekFrom::Start(offset))
-        .and_then(|_| file.read_exact(&mut bytes))
-        .map_err(failed)?;
-    (tensor.raw_data, tensor.data_location, tensor.external_data) = (Some(bytes), None, Vec::new());
-    Ok(())
+    fn check_is_f32(&self) -> Result<()> {
+        let element = self.tensor_type().map(proto::TensorType::elem_type);
+        ensure!(
+            element == Some(Element::F32 as i32),
+            "'{}' is not a float32 tensor; export the network with a float32 input and output",
+            self.name()
+        );
+        Ok(())
+    }
 }

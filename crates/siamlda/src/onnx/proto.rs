@@ -1,10 +1,19 @@
 //! The messages of `onnx.proto`, with its field numbers.
 //!
-//! prost drops fields that it does not know, so all are listed but a model's `training_info`, which inference never
-//! reads. A nested message that we do not look into is kept as its bytes, which is the same on the wire. Scalars are
-//! optional because ONNX tells a zero from an absent value.
+//! prost drops fields that it does not know, so all are listed but a model's `training_info`, which
+//! inference never reads. A nested message that we do not look into is kept as its bytes, which is
+//! the same on the wire. Scalars are optional because ONNX tells a zero from an absent value.
 
 use prost::Message;
+
+/// The values of [`Attribute::kind`], which says which of its fields is set.
+pub(super) mod attribute_kind {
+    pub(in crate::onnx) const FLOAT: i32 = 1;
+    pub(in crate::onnx) const INT: i32 = 2;
+    #[cfg(test)]
+    pub(in crate::onnx) const STRING: i32 = 3;
+    pub(in crate::onnx) const INTS: i32 = 7;
+}
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Model {

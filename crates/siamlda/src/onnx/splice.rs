@@ -5,7 +5,8 @@ use crate::Result;
 use crate::base::error::ensure;
 
 impl Graph {
-    /// An empty graph that `model` can be spliced into: it has the same operator set and any fixed batch size.
+    /// An empty graph that `model` can be spliced into: it has the same operator set and any fixed
+    /// batch size.
     pub(crate) fn around(model: &Model) -> Self {
         Self::new(model.opset).with_batch(model.fixed_batch())
     }
@@ -17,7 +18,8 @@ impl Graph {
             mut graph,
             opset,
         } = model;
-        // One model has one version of each operator set, and operators change their meaning between versions.
+        // One model has one version of each operator set, and operators change their meaning
+        // between versions.
         ensure!(
             opset == self.opset,
             "a network of ONNX opset {opset} cannot join one of opset {}",
@@ -28,12 +30,14 @@ impl Graph {
         let inner_input = graph.input.remove(0);
         let renaming = Renaming {
             prefix: self.fresh_name("model/"),
-            input: (inner_input.name(), self.name(input)),
+            inner_input: inner_input.name(),
+            outer_input: self.name(input),
         };
-        renaming.graph(&mut graph);
-        let output = self.value(graph.output[0].name().into());
+        renaming.rename_graph(&mut graph);
+        let output = self.add_value(graph.output[0].name().into());
 
-        // Declared shapes go: they are only hints, and are wrong where the input's size differs from the exporter's.
+        // Declared shapes go: they are only hints, and are wrong where the input's size differs
+        // from the exporter's.
         let proto::Graph {
             input: _,
             output: _,
@@ -59,23 +63,17 @@ impl Graph {
 
     fn merge_header(&mut self, header: proto::Model) -> Result<()> {
         let ours = &mut self.model;
-        for opset in header
-            .opset_import
-            .into_iter()
-            .filter(|opset| !opset.is_standard())
-        {
-            match ours
-                .opset_import
-                .iter()
-                .find(|known| known.domain == opset.domain)
-            {
-                Some(known) => {
-                    ensure!(
-                        known.version == opset.version,
-                        "two versions of '{}' are in use",
-                        opset.domain()
-                    )
-                }
+        for opset in header.opset_import {
+            if opset.is_standard() {
+                continue;
+            }
+            let same_domain = |known: &&proto::Opset| known.domain == opset.domain;
+            match ours.opset_import.iter().find(same_domain) {
+                Some(known) => ensure!(
+                    known.version == opset.version,
+                    "two versions of '{}' are in use",
+                    opset.domain()
+                ),
                 None => ours.opset_import.push(opset),
             }
         }
@@ -83,16 +81,8 @@ impl Graph {
         ours.doc_string = ours.doc_string.take().or(header.doc_string);
         add_new_entries(&mut ours.metadata_props, header.metadata_props);
         // Names inside a function are its own, so they need no renaming.
-        for (list, additions) in [
-            (&mut ours.functions, header.functions),
-            (&mut ours.configuration, header.configuration),
-        ] {
-            let additions: Vec<_> = additions
-                .into_iter()
-                .filter(|addition| !list.contains(addition))
-                .collect();
-            list.extend(additions);
-        }
+        add_new_messages(&mut ours.functions, header.functions);
+        add_new_messages(&mut ours.configuration, header.configuration);
         Ok(())
     }
 }
@@ -102,18 +92,70 @@ fn add_new_entries(entries: &mut Vec<proto::Entry>, mut additions: Vec<proto::En
     entries.extend(additions);
 }
 
+fn add_new_messages(messages: &mut Vec<Vec<u8>>, mut additions: Vec<Vec<u8>>) {
+    additions.retain(|addition| !messages.contains(addition));
+    messages.extend(additions);
+}
+
 /// Puts a prefix before every name but the input's, which becomes that of the value fed to it.
 struct Renaming<'a> {
     prefix: String,
-    input: (&'a str, &'a str),
+    inner_input: &'a str,
+    outer_input: &'a str,
 }
 
 impl Renaming<'_> {
-    fn value(&self, name: &mut String) {
-        if name == self.input.0 {
-            *name = self.input.1.into()
+    fn rename_graph(&self, graph: &mut proto::Graph) {
+        for declarations in [&mut graph.input, &mut graph.output, &mut graph.value_info] {
+            for declaration in declarations {
+                self.rename_if_named(&mut declaration.name);
+            }
+        }
+        for tensor in &mut graph.initializer {
+            self.rename_if_named(&mut tensor.name);
+        }
+        for sparse in &mut graph.sparse_initializer {
+            if let Some(tensor) = &mut sparse.values {
+                self.rename_if_named(&mut tensor.name);
+            }
+        }
+        for annotation in &mut graph.quantization_annotation {
+            self.rename_if_named(&mut annotation.tensor_name);
+            for parameter in &mut annotation.quant_parameter_tensor_names {
+                self.rename_if_named(&mut parameter.value);
+            }
+        }
+        for node in &mut graph.node {
+            self.rename_node(node);
+        }
+    }
+
+    fn rename_node(&self, node: &mut proto::Node) {
+        if let Some(name) = &mut node.name {
+            self.add_prefix(name);
+        }
+        for name in node.input.iter_mut().chain(&mut node.output) {
+            self.rename_value(name);
+        }
+        // The bodies of `If` and `Loop` read the outer graph's values by name.
+        for attribute in &mut node.attribute {
+            for body in attribute.subgraphs() {
+                self.rename_graph(body);
+            }
+        }
+    }
+
+    fn rename_if_named(&self, name: &mut Option<String>) {
+        if let Some(name) = name {
+            self.rename_value(name);
+        }
+    }
+
+    fn rename_value(&self, name: &mut String) {
+        if name == self.inner_input {
+            *name = self.outer_input.into();
         } else {
-            self.add_prefix(name)
+            self.add_prefix(name);
         }
     }
 
@@ -121,54 +163,6 @@ impl Renaming<'_> {
         // An empty name stands for an optional input or output that is left out.
         if !name.is_empty() {
             name.insert_str(0, &self.prefix);
-        }
-    }
-
-    fn graph(&self, graph: &mut proto::Graph) {
-        let declared = graph
-            .input
-            .iter_mut()
-            .chain(&mut graph.output)
-            .chain(&mut graph.value_info);
-        let sparse = graph
-            .sparse_initializer
-            .iter_mut()
-            .flat_map(|tensor| &mut tensor.values);
-        let constants = graph
-            .initializer
-            .iter_mut()
-            .chain(sparse)
-            .map(|tensor| &mut tensor.name);
-        let annotated = graph
-            .quantization_annotation
-            .iter_mut()
-            .flat_map(|annotation| {
-                let parameters = annotation
-                    .quant_parameter_tensor_names
-                    .iter_mut()
-                    .map(|entry| &mut entry.value);
-                parameters.chain([&mut annotation.tensor_name])
-            });
-        let names = declared
-            .map(|value| &mut value.name)
-            .chain(constants)
-            .chain(annotated);
-        names.flatten().for_each(|name| self.value(name));
-
-        for node in &mut graph.node {
-            node.name.iter_mut().for_each(|name| self.add_prefix(name));
-            node.input
-                .iter_mut()
-                .chain(&mut node.output)
-                .for_each(|name| self.value(name));
-            // The bodies of `If` and `Loop` read the outer graph's values by name.
-            for attribute in &mut node.attribute {
-                attribute
-                    .g
-                    .iter_mut()
-                    .chain(&mut attribute.graphs)
-                    .for_each(|body| self.graph(body));
-            }
         }
     }
 }

@@ -211,7 +211,8 @@ fn unusable_models_are_refused_with_the_reason() {
     }
 }
 
-/// Reads `affine` from a folder where its weight lies four bytes into `net.data`, though the model says otherwise.
+/// Reads `affine` from a folder where its weight lies four bytes into `net.data`, though the model
+/// says otherwise.
 fn read_with_external_weight(
     folder: &Path,
     location: &str,

@@ -9,7 +9,8 @@ use flate2::read::GzDecoder;
 use crate::base::files;
 use crate::{Error, Monitor, Result};
 
-/// Writes the regular files with these names straight into `folder`. No path from the archive is ever written to.
+/// Writes the regular files with these names straight into `folder`. No path from the archive is
+/// ever written to.
 pub(super) fn unpack(
     path: &Path,
     members: &[&str],
@@ -19,29 +20,29 @@ pub(super) fn unpack(
     let failed = |cause| Error::io(path, cause);
     let file = File::open(path).map_err(failed)?;
     let total = file.metadata().map_err(failed)?.len() as usize;
-    let task = format!(
-        "unpacking {}",
-        path.file_name().unwrap_or_default().display()
-    );
-    let mut watched = Watched {
+    let name = path.file_name().unwrap_or_default();
+    let task = format!("unpacking {}", name.display());
+    let mut reader = ProgressReader {
         file,
         monitor,
         task: &task,
         done: 0,
         total,
-        stop: None,
+        interruption: None,
     };
-    let unpacked = copy_members(&mut watched, path, members, folder);
-    watched.stop.map_or(unpacked, Err)?;
+    let unpacked = copy_members(&mut reader, path, members, folder);
+    // To the decoder an interruption looks like a damaged archive, so it comes first.
+    if let Some(interruption) = reader.interruption {
+        return Err(interruption);
+    }
+    unpacked?;
     monitor.progress(&task, "bytes", total, total)
 }
 
 fn copy_members(compressed: impl Read, path: &Path, members: &[&str], folder: &Path) -> Result<()> {
-    let damaged = |cause| {
-        Error::file(
-            path,
-            format_args!("cannot be unpacked ({cause}); delete it and try again"),
-        )
+    let damaged = |cause: io::Error| {
+        let reason = format!("cannot be unpacked ({cause}); delete it and try again");
+        Error::file(path, reason).caused_by(cause)
     };
     let mut wanted = members.to_vec();
     let mut archive = tar::Archive::new(GzDecoder::new(compressed));
@@ -51,10 +52,11 @@ fn copy_members(compressed: impl Read, path: &Path, members: &[&str], folder: &P
         let index = wanted
             .iter()
             .position(|name| inner_path.file_name() == Some(name.as_ref()));
-        if let Some(index) = index.filter(|_| entry.header().entry_type().is_file()) {
-            files::write_with(&folder.join(wanted.swap_remove(index)), |out| {
-                io::copy(&mut entry, out).map(drop)
-            })?;
+        if let Some(index) = index
+            && entry.header().entry_type().is_file()
+        {
+            let destination = folder.join(wanted.swap_remove(index));
+            files::write_with(&destination, |out| io::copy(&mut entry, out).map(drop))?;
         }
         if wanted.is_empty() {
             return Ok(());
@@ -66,24 +68,26 @@ fn copy_members(compressed: impl Read, path: &Path, members: &[&str], folder: &P
     ))
 }
 
-/// Reports how much of the archive has been read, which also covers the time spent skipping large members.
-struct Watched<'a> {
+/// Reports how much of the archive has been read, which also covers the time spent skipping large
+/// members.
+struct ProgressReader<'a> {
     file: File,
     monitor: &'a dyn Monitor,
     task: &'a str,
     done: usize,
     total: usize,
-    stop: Option<Error>,
+    interruption: Option<Error>,
 }
 
-impl Read for Watched<'_> {
+impl Read for ProgressReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.done < self.total
             && let Err(error) = self
                 .monitor
                 .progress(self.task, "bytes", self.done, self.total)
         {
-            return Err(io::Error::other(self.stop.insert(error).clone()));
+            self.interruption = Some(error.clone());
+            return Err(io::Error::other(error));
         }
         let length = self.file.read(buffer)?;
         self.done += length;

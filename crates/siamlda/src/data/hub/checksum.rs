@@ -23,11 +23,16 @@ impl Checksum<'_> {
             Self::Sha256(expected) => ("SHA-256", expected, digest::<sha2::Sha256>(path)),
         };
         let found = found.map_err(|cause| Error::io(path, cause))?;
-        Ok((found != expected)
-            .then(|| format!("its {algorithm} checksum is {found}, not the published {expected}")))
+        if found == expected {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "its {algorithm} checksum is {found}, not the published {expected}"
+        )))
     }
 
-    /// Checks a file in the cache. A bad one is not deleted, because the user may have put it there.
+    /// Checks a file in the cache. A bad one is not deleted, because the user may have put it
+    /// there.
     pub(super) fn verify(self, path: &Path) -> Result<()> {
         match self.mismatch(path)? {
             Some(cause) => Err(Error::file(
@@ -42,14 +47,15 @@ impl Checksum<'_> {
 fn digest<D: Digest>(path: &Path) -> io::Result<String> {
     let mut reader = BufReader::with_capacity(1 << 16, File::open(path)?);
     let mut hasher = D::new();
-    while let chunk @ [_, ..] = reader.fill_buf()? {
+    loop {
+        let chunk = reader.fill_buf()?;
+        if chunk.is_empty() {
+            break;
+        }
         hasher.update(chunk);
         let length = chunk.len();
         reader.consume(length);
     }
-    Ok(hasher
-        .finalize()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect())
+    let digest = hasher.finalize();
+    Ok(digest.iter().map(|byte| format!("{byte:02x}")).collect())
 }

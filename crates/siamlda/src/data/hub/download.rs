@@ -27,9 +27,9 @@ pub(super) struct Client {
 
 enum Failure {
     /// The network or the server failed in a way that may pass.
-    Passing(String),
+    Transient(String),
     /// The server would give the same answer again.
-    Lasting(String),
+    Permanent(String),
     /// The disk failed, or the user asked to stop.
     Local(Error),
 }
@@ -45,14 +45,14 @@ impl From<ureq::Error> for Failure {
         use ureq::Error::*;
         match error {
             StatusCode(code @ (408 | 429 | 500..)) => {
-                Self::Passing(format!("the server answered HTTP {code}"))
+                Self::Transient(format!("the server answered HTTP {code}"))
             }
-            StatusCode(code) => Self::Lasting(format!("the server answered HTTP {code}")),
+            StatusCode(code) => Self::Permanent(format!("the server answered HTTP {code}")),
             BadUri(_) | Http(_) | InvalidProxyUrl | TooManyRedirects | BodyExceedsLimit(_) => {
-                Self::Lasting(error.to_string())
+                Self::Permanent(error.to_string())
             }
-            Io(cause) => Self::Passing(cause.to_string()),
-            _ => Self::Passing(error.to_string()),
+            Io(cause) => Self::Transient(cause.to_string()),
+            _ => Self::Transient(error.to_string()),
         }
     }
 }
@@ -104,17 +104,19 @@ impl Client {
             "downloading {}",
             path.file_name().unwrap_or_default().display()
         );
-        let (mut failures, mut furthest) = (0, 0);
+        let mut failures = 0;
+        let mut furthest = 0;
         let cause = loop {
             let cause = match self.fetch_rest(url, &mut partial, &task, monitor) {
                 Ok(()) => match checksum.mismatch(partial.file.path())? {
                     None => return partial.keep(),
-                    // Only a file that was pieced together is likely to come out differently next time.
+                    // Only a file that was pieced together is likely to come out differently next
+                    // time.
                     Some(mismatch) if partial.is_resumed => partial.clear().map(|()| mismatch)?,
                     Some(mismatch) => break mismatch,
                 },
-                Err(Failure::Passing(cause)) => cause,
-                Err(Failure::Lasting(cause)) => break cause,
+                Err(Failure::Transient(cause)) => cause,
+                Err(Failure::Permanent(cause)) => break cause,
                 Err(Failure::Local(error)) => return Err(error),
             };
             failures = if partial.length > furthest {
@@ -149,7 +151,7 @@ impl Client {
         let response = match request.call() {
             Err(ureq::Error::StatusCode(416)) if partial.length > 0 => {
                 partial.clear()?;
-                return Err(Failure::Passing(
+                return Err(Failure::Transient(
                     "the server cannot resume the download".into(),
                 ));
             }
@@ -170,7 +172,8 @@ impl Client {
             .reader();
         let mut buffer = vec![0; 1 << 16];
         loop {
-            // Without a stated length the total stays just ahead, since reaching it would end the task.
+            // Without a stated length the total stays just ahead, since reaching it would end the
+            // task.
             let total = total.unwrap_or(partial.length + 1);
             if partial.length < total {
                 monitor.progress(task, "bytes", partial.length, total)?;
@@ -191,9 +194,7 @@ impl Client {
 fn pause(duration: Duration, monitor: &dyn Monitor) -> Result<()> {
     const STEPS: u32 = 20;
     for _ in 0..STEPS {
-        if monitor.should_stop() {
-            return Err(Error::new(ErrorKind::Interrupted, "interrupted"));
-        }
+        monitor.check_stop()?;
         thread::sleep(duration / STEPS);
     }
     Ok(())
@@ -223,6 +224,7 @@ impl<'a> Partial<'a> {
                 ErrorKind::Io,
                 format_args!("{}: {cause}; {cure}", folder.display()),
             )
+            .caused_by(cause)
         })?;
         Ok(Self {
             file,

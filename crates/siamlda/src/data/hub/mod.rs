@@ -31,7 +31,8 @@ pub(crate) fn cache_dir() -> PathBuf {
     }
 }
 
-/// The folder with a named data set's own files, which are downloaded unless they are there already.
+/// The folder with a named data set's own files, which are downloaded unless they are there
+/// already.
 pub(crate) fn dataset(name: &str, monitor: &dyn Monitor) -> Result<PathBuf> {
     let Some(dataset) = DATASETS.iter().find(|dataset| dataset.name == name) else {
         let names = DATASETS.map(|dataset| dataset.name).join(", ");
@@ -42,7 +43,8 @@ pub(crate) fn dataset(name: &str, monitor: &dyn Monitor) -> Result<PathBuf> {
     Hub::from_env().dataset(dataset, monitor)
 }
 
-/// The safetensors file of a pretrained network, which is downloaded unless it is in the cache already.
+/// The safetensors file of a pretrained network, which is downloaded unless it is in the cache
+/// already.
 pub(crate) fn weights(model: &Pretrained, monitor: &dyn Monitor) -> Result<PathBuf> {
     Hub::from_env().weights(model, monitor)
 }
@@ -80,11 +82,10 @@ impl Hub {
                 .all(|member| folder.join(member).is_file())
         };
         // Someone who unpacks the archive by hand gets its inner folder.
-        if let Some(found) = [folder.clone(), folder.join(archive.inner_folder)]
-            .into_iter()
-            .find(|f| is_complete(f))
-        {
-            return Ok(found);
+        for unpacked in [folder.clone(), folder.join(archive.inner_folder)] {
+            if is_complete(&unpacked) {
+                return Ok(unpacked);
+            }
         }
         let downloaded = self.download_missing(dataset, &folder, monitor)?;
         for &(name, checksum) in dataset.files {
@@ -165,12 +166,11 @@ fn with_manual_steps(
     if error.kind() == ErrorKind::Interrupted {
         return error;
     }
-    let (folder, urls) = (folder.display(), urls.join("\n  "));
+    let folder = folder.display();
+    let urls = urls.join("\n  ");
     let cure = format!(
         "Try again, set {mirror_variable} to a mirror, or fetch these yourself and put them in"
     );
-    Error::new(
-        error.kind(),
-        format_args!("{error}\n{cure} {folder}:\n  {urls}"),
-    )
+    let message = format!("{error}\n{cure} {folder}:\n  {urls}");
+    Error::new(error.kind(), message).caused_by(error)
 }

@@ -37,8 +37,10 @@ impl Server {
             requests: Arc::default(),
             is_closed: Arc::default(),
         };
-        let (file, script) = (file.to_vec(), script.to_vec());
-        let (requests, is_closed) = (server.requests.clone(), server.is_closed.clone());
+        let file = file.to_vec();
+        let script = script.to_vec();
+        let requests = server.requests.clone();
+        let is_closed = server.is_closed.clone();
         thread::spawn(move || {
             let mut stalled = Vec::new();
             let streams = listener

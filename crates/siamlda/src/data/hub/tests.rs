@@ -37,7 +37,8 @@ struct Setup {
 
 impl Setup {
     fn new(file: &[u8], script: &[Reply]) -> Self {
-        let (server, cache) = (Server::start(file, script), tempfile::tempdir().unwrap());
+        let server = Server::start(file, script);
+        let cache = tempfile::tempdir().unwrap();
         let hub = Hub {
             cache: cache.path().into(),
             data_mirror: Some(server.url()),
@@ -119,7 +120,8 @@ impl Monitor for Recorder {
     }
 }
 
-/// A gzipped tar archive whose files hold their own paths. A path that starts with `@` is a symbolic link.
+/// A gzipped tar archive whose files hold their own paths. A path that starts with `@` is a
+/// symbolic link.
 fn tar_gz(paths: &[&str]) -> Vec<u8> {
     let mut builder = tar::Builder::new(flate2::write::GzEncoder::new(
         Vec::new(),
@@ -145,7 +147,8 @@ fn tar_gz(paths: &[&str]) -> Vec<u8> {
 
 #[test]
 fn a_download_reports_progress_and_is_cached() {
-    let (setup, recorder) = (Setup::new(TEXT, &[Honest]), Recorder::default());
+    let setup = Setup::new(TEXT, &[Honest]);
+    let recorder = Recorder::default();
     assert_eq!(
         setup.hub.dataset(&ONE_FILE, &recorder).unwrap(),
         setup.folder()
@@ -261,10 +264,8 @@ fn only_missing_files_come_from_a_mirror_with_a_folder_for_each_data_set() {
 
 #[test]
 fn requests_go_through_the_proxy() {
-    let (mut setup, proxy) = (
-        Setup::new(TEXT, &[Honest]),
-        Server::start(b"", &[Status(403)]),
-    );
+    let mut setup = Setup::new(TEXT, &[Honest]);
+    let proxy = Server::start(b"", &[Status(403)]);
     let address = ureq::Proxy::new(&proxy.url()).unwrap();
     setup.hub.client = Client::new(Some(address), Duration::from_secs(20), Duration::ZERO);
     assert!(
@@ -349,10 +350,8 @@ fn an_archive_without_a_needed_file_is_an_error() {
 
 #[test]
 fn an_archive_put_there_by_hand_is_checked_used_and_kept() {
-    let (archive, setup) = (
-        tar_gz(&["inner/x.bin", "inner/y.bin"]),
-        Setup::new(b"", &[HangUp]),
-    );
+    let archive = tar_gz(&["inner/x.bin", "inner/y.bin"]);
+    let setup = Setup::new(b"", &[HangUp]);
     files::write(&setup.folder().join("toy.tar.gz"), &archive[..40]).unwrap();
     assert!(
         setup

@@ -1,19 +1,36 @@
 //! A user's own ONNX network as a backbone.
 
-use super::runtime::Runtime;
 use super::{BackboneInfo, DEFAULT_SIZE, check_input_shape};
 use crate::base::error::ensure;
-use crate::onnx::{Graph, Model};
+use crate::onnx::{Graph, Model, Session, ThreadPool};
 use crate::{Error, Monitor, Result};
 
-/// Finds out by a trial run what the network gives, and wraps it so that it gives one vector an image.
+/// How a network's output for one image becomes a vector.
+enum Pooling {
+    /// The mean of each channel of a feature map.
+    Average,
+    /// A transformer's class token.
+    FirstToken,
+    Flatten,
+}
+
+/// What a trial run shows of a network.
+struct Trial {
+    /// The batch size that it insists on, if any.
+    fixed_batch: Option<usize>,
+    /// Its first output's shape, without the batch axis.
+    output_shape: Vec<usize>,
+}
+
+/// Finds out by a trial run what the network gives, and wraps it so that it gives one vector an
+/// image.
 pub(super) fn wrap(
     model: Model,
     name: &str,
     size: Option<(usize, usize)>,
     monitor: &dyn Monitor,
 ) -> Result<(BackboneInfo, Vec<u8>)> {
-    let image @ [channels, height, width] = image_shape(&model, size)?;
+    let [channels, height, width] = image_shape(&model, size)?;
     check_input_shape([model.fixed_batch().unwrap_or(1), channels, height, width])?;
     if size.is_some_and(|size| size != (height, width)) {
         monitor.warn(format!(
@@ -22,29 +39,30 @@ pub(super) fn wrap(
     }
     if model.has_node("Resize", "mode", "cubic") {
         monitor.warn(format!(
-            "{name} has a cubic Resize, which runs as a linear one here, so its features will differ a little from \
-             other runtimes'; if it resizes a position table, store the resized table in the network instead"
+            "{name} has a cubic Resize, which runs as a linear one here, so its features will \
+             differ a little from other runtimes'; if it resizes a position table, store the \
+             resized table in the network instead"
         ));
     }
-    let (fixed_batch, axes) = try_out(&model, image)?;
+    let trial = try_out(&model, [channels, height, width])?;
 
-    let dim = match axes[..] {
-        [channels, _, _] => channels,
-        [_, token_width] if token_width > 1 => token_width,
-        _ => axes.iter().product(),
+    let (pooling, dim) = match trial.output_shape[..] {
+        [map_channels, _, _] => (Pooling::Average, map_channels),
+        [_, token_width] if token_width > 1 => (Pooling::FirstToken, token_width),
+        _ => (Pooling::Flatten, trial.output_shape.iter().product()),
     };
     ensure!(
         dim > 0,
         "its first output is empty for images of {height}x{width}; choose a larger size"
     );
     let info = BackboneInfo::new(name.into(), (height, width), channels, dim);
-    let mut graph = Graph::around(&model).with_batch(fixed_batch);
-    let input = info.input(&mut graph);
+    let mut graph = Graph::around(&model).with_batch(trial.fixed_batch);
+    let input = info.declare_input(&mut graph);
     let output = graph.splice(model, input)?;
-    let pooled = match axes[..] {
-        [_, _, _] => graph.node("GlobalAveragePool", &[output], &[]),
-        [_, token_width] if token_width > 1 => graph.select(output, 1, 0),
-        _ => output,
+    let pooled = match pooling {
+        Pooling::Average => graph.node("GlobalAveragePool", &[output], &[]),
+        Pooling::FirstToken => graph.select(output, 1, 0),
+        Pooling::Flatten => output,
     };
     let features = graph.reshape(pooled, &[-1, dim as i64]);
     info.finish(graph, features)
@@ -60,6 +78,7 @@ fn image_shape(model: &Model, size: Option<(usize, usize)>) -> Result<[usize; 3]
     };
     match model.input_shape()[..] {
         [] => Ok([3, asked_height, asked_width]),
+        // No image has five channels or more and a width of one or three pixels.
         [_, None | Some(5..), _, Some(1 | 3)] => {
             Err(wrong_input("its input has the channels last".into()))
         }
@@ -72,16 +91,18 @@ fn image_shape(model: &Model, size: Option<(usize, usize)>) -> Result<[usize; 3]
     }
 }
 
-/// The batch size that the model insists on, if any, and the shape of its output for one image.
-fn try_out(
-    model: &Model,
-    [channels, height, width]: [usize; 3],
-) -> Result<(Option<usize>, Vec<usize>)> {
-    let runtime = Runtime::load(model.to_bytes())?;
-    let run = |batch| runtime.output_shape([batch, channels, height, width]);
+/// Runs the model on blank images, because the shapes that a file declares are often wrong.
+fn try_out(model: &Model, [channels, height, width]: [usize; 3]) -> Result<Trial> {
+    let session = Session::load(model.to_bytes())?;
+    let pool = ThreadPool::new(1);
+    let shape_for = |batch| -> Result<Vec<usize>> {
+        let input_shape = [batch, channels, height, width];
+        let blank = vec![0.0; input_shape.iter().product()];
+        Ok(session.run(input_shape, &blank, &pool)?.shape)
+    };
     let batch = model.fixed_batch().unwrap_or(1);
-    let shape = run(batch)?;
-    let axes = match shape[..] {
+    let shape = shape_for(batch)?;
+    let output_shape = match shape[..] {
         [rows, ref axes @ ..] if rows == batch => axes.to_vec(),
         // A final `squeeze()` also drops a batch of one.
         [_] if batch == 1 => shape.clone(),
@@ -91,8 +112,12 @@ fn try_out(
             )));
         }
     };
-    // Exports often declare an open batch and yet have their example's batch of one built into a reshape.
-    let takes_batches =
-        model.fixed_batch().is_none() && run(2).is_ok_and(|pair| pair[0] == 2 && pair[1..] == axes);
-    Ok(((!takes_batches).then_some(batch), axes))
+    // Exports often declare an open batch and yet have their example's batch of one built into a
+    // reshape.
+    let is_two_outputs = |shape: Vec<usize>| shape[0] == 2 && shape[1..] == output_shape;
+    let takes_any_batch = model.fixed_batch().is_none() && shape_for(2).is_ok_and(is_two_outputs);
+    Ok(Trial {
+        fixed_batch: if takes_any_batch { None } else { Some(batch) },
+        output_shape,
+    })
 }

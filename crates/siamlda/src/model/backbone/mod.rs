@@ -1,17 +1,19 @@
 //! Frozen pretrained networks that turn images into feature vectors.
 //!
-//! Whatever its source, a backbone becomes one ONNX model from normalised NCHW images to an n × dim matrix.
+//! Whatever its source, a backbone becomes one ONNX model from normalised NCHW images to an n × dim
+//! matrix.
 
+mod batches;
+mod bicubic;
 mod custom;
 mod dinov2;
 mod resnet;
-mod runtime;
 #[cfg(test)]
 mod tests;
 mod weights;
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -21,13 +23,13 @@ use crate::base::files;
 use crate::data::hub;
 use crate::onnx;
 use crate::{Error, ErrorKind, Monitor, Result};
-use runtime::Runtime;
 use weights::Weights;
 
 const NAMED: [(&str, hub::Pretrained); 2] = [
     ("resnet18", hub::RESNET18),
     ("dinov2-small", hub::DINOV2_SMALL),
 ];
+/// The height and width that ImageNet networks are trained at.
 const DEFAULT_SIZE: (usize, usize) = (224, 224);
 /// The most values in one run of a network: an RGB image of 2048 × 2048.
 const MAX_INPUT_VALUES: usize = 3 * 2048 * 2048;
@@ -53,12 +55,14 @@ pub(crate) struct BackboneInfo {
 pub(crate) struct Backbone {
     info: BackboneInfo,
     onnx: Arc<Vec<u8>>,
+    /// The only batch size that the network takes, if it insists on one.
     fixed_batch: Option<usize>,
-    runtime: Arc<Runtime>,
+    session: Arc<onnx::Session>,
 }
 
 impl Backbone {
-    /// Opens a name, a folder with `model.safetensors`, or an ONNX file, for images of `size` (height, width).
+    /// Opens a name, a folder with `model.safetensors`, or an ONNX file, for images of `size`
+    /// (height, width).
     pub(crate) fn open(
         spec: &str,
         size: Option<(usize, usize)>,
@@ -67,27 +71,8 @@ impl Backbone {
         if let Some((height, width)) = size {
             check_input_shape([1, 1, height, width])?;
         }
-        // A name wins over a path, because a run folder may well be called after its backbone.
-        let path = match NAMED.iter().find(|(name, _)| *name == spec) {
-            Some((_, model)) => hub::weights(model, monitor)?,
-            None if Path::new(spec).is_dir() => Path::new(spec).join(hub::WEIGHTS_FILE),
-            None if Path::new(spec).exists() => spec.into(),
-            None => {
-                let names = NAMED.map(|(name, _)| name).join(", ");
-                let cure = format!(
-                    "give {names}, a folder with their {}, or an ONNX file",
-                    hub::WEIGHTS_FILE
-                );
-                return Err(Error::new(
-                    ErrorKind::NotFound,
-                    format_args!("{spec}: no such backbone or file; {cure}"),
-                ));
-            }
-        };
-        let built = if path
-            .extension()
-            .is_some_and(|extension| extension == "safetensors")
-        {
+        let path = locate(spec, monitor)?;
+        let built = if path.extension() == Some("safetensors".as_ref()) {
             from_safetensors(&files::read(&path)?, size.unwrap_or(DEFAULT_SIZE), monitor)
         } else {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -115,38 +100,26 @@ impl Backbone {
 
     /// The n × dim features of n × height × width × channels resized and normalised images.
     pub(crate) fn features(&self, images: &[f32], threads: usize) -> Result<Vec<f32>> {
-        let features = self
-            .runtime
-            .features(&self.info, self.fixed_batch, images, threads);
-        features.map_err(|error| error.about(format_args!("the backbone {}", self.info.name)))
+        batches::features(self, images, threads)
+            .map_err(|error| error.about(format_args!("the backbone {}", self.info.name)))
     }
 
     fn load(info: BackboneInfo, onnx: Vec<u8>) -> Result<Self> {
-        let BackboneInfo {
-            height,
-            width,
-            channels,
-            dim,
-            ..
-        } = info;
-        let declared = onnx::Model::from_bytes(&onnx)?.input_shape();
-        let fixed_batch = declared.first().copied().flatten();
+        let declared_shape = onnx::Model::from_bytes(&onnx)?.input_shape();
+        let fixed_batch = declared_shape.first().copied().flatten();
+        let [channels, height, width] = info.image_shape();
         check_input_shape([fixed_batch.unwrap_or(1), channels, height, width])?;
+        let described_shape = [fixed_batch, Some(channels), Some(height), Some(width)];
         ensure!(
-            declared == [fixed_batch, Some(channels), Some(height), Some(width)]
-                && dim > 0
-                && info.mean.len() == channels
-                && info.std.len() == channels
-                && info.mean.iter().all(|mean| mean.is_finite())
-                && info.std.iter().all(|std| std.is_normal()),
+            declared_shape == described_shape && info.is_usable(),
             "does not fit its description; the model file is damaged, so copy it again"
         );
-        let runtime = Arc::new(Runtime::load(onnx.clone())?);
+        let session = Arc::new(onnx::Session::load(onnx.clone())?);
         Ok(Self {
             info,
             onnx: Arc::new(onnx),
             fixed_batch,
-            runtime,
+            session,
         })
     }
 }
@@ -161,9 +134,10 @@ impl fmt::Debug for Backbone {
 }
 
 impl BackboneInfo {
-    /// With ImageNet's normalisation, which is averaged over its three channels if there is another number.
+    /// With ImageNet's normalisation, which is averaged over its three channels if there is another
+    /// number.
     fn new(name: String, (height, width): (usize, usize), channels: usize, dim: usize) -> Self {
-        let fit = |rgb: [f32; 3]| {
+        let per_channel = |rgb: [f32; 3]| {
             if channels == 3 {
                 rgb.to_vec()
             } else {
@@ -175,24 +149,61 @@ impl BackboneInfo {
             height,
             width,
             channels,
-            mean: fit(IMAGENET_MEAN),
-            std: fit(IMAGENET_STD),
+            mean: per_channel(IMAGENET_MEAN),
+            std: per_channel(IMAGENET_STD),
             dim,
         }
     }
 
-    fn input(&self, graph: &mut onnx::Graph) -> onnx::Value {
-        graph.input(
-            "image",
-            onnx::Element::F32,
-            &[self.channels, self.height, self.width],
-        )
+    /// Channels, height and width, in ONNX's order.
+    fn image_shape(&self) -> [usize; 3] {
+        [self.channels, self.height, self.width]
     }
 
+    /// The number of values in an image.
+    fn image_len(&self) -> usize {
+        self.image_shape().iter().product()
+    }
+
+    /// A description that was read from a file may hold anything.
+    fn is_usable(&self) -> bool {
+        self.dim > 0
+            && self.mean.len() == self.channels
+            && self.std.len() == self.channels
+            && self.mean.iter().all(|mean| mean.is_finite())
+            && self.std.iter().all(|std| std.is_normal())
+    }
+
+    fn declare_input(&self, graph: &mut onnx::Graph) -> onnx::Value {
+        graph.input("image", onnx::Element::F32, &self.image_shape())
+    }
+
+    /// Declares the output, and gives the two parts that a backbone is loaded from.
     fn finish(self, mut graph: onnx::Graph, features: onnx::Value) -> Result<(Self, Vec<u8>)> {
         graph.output("features", features, onnx::Element::F32, &[self.dim]);
         Ok((self, graph.into_bytes()?))
     }
+}
+
+/// The file that `spec` stands for, which is downloaded if need be.
+fn locate(spec: &str, monitor: &dyn Monitor) -> Result<PathBuf> {
+    // A name wins over a path, because a run folder may well be called after its backbone.
+    if let Some((_, model)) = NAMED.iter().find(|(name, _)| *name == spec) {
+        return hub::weights(model, monitor);
+    }
+    let path = Path::new(spec);
+    if path.is_dir() {
+        return Ok(path.join(hub::WEIGHTS_FILE));
+    }
+    if path.exists() {
+        return Ok(path.into());
+    }
+    let names = NAMED.map(|(name, _)| name).join(", ");
+    let message = format!(
+        "{spec}: no such backbone or file; give {names}, a folder with their {}, or an ONNX file",
+        hub::WEIGHTS_FILE
+    );
+    Err(Error::new(ErrorKind::NotFound, message))
 }
 
 fn from_safetensors(
@@ -200,7 +211,8 @@ fn from_safetensors(
     size: (usize, usize),
     monitor: &dyn Monitor,
 ) -> Result<(BackboneInfo, Vec<u8>)> {
-    check_input_shape([1, 3, size.0, size.1])?;
+    let (height, width) = size;
+    check_input_shape([1, 3, height, width])?;
     let weights = Weights::new(bytes)?;
     if resnet::recognises(&weights) {
         resnet::build(weights, size)
@@ -213,7 +225,8 @@ fn from_safetensors(
     }
 }
 
-fn check_input_shape(shape @ [batch, channels, height, width]: [usize; 4]) -> Result<()> {
+fn check_input_shape(shape: [usize; 4]) -> Result<()> {
+    let [batch, channels, height, width] = shape;
     ensure!(
         height > 0 && width > 0,
         "a backbone cannot take images of {height}x{width}; choose a larger size"
@@ -221,8 +234,8 @@ fn check_input_shape(shape @ [batch, channels, height, width]: [usize; 4]) -> Re
     let values = shape.into_iter().fold(1, usize::saturating_mul);
     ensure!(
         (1..=MAX_INPUT_VALUES).contains(&values),
-        "an input of {batch}x{channels}x{height}x{width} is beyond a backbone's limit of 1x3x2048x2048 values; \
-         choose a smaller image size"
+        "an input of {batch}x{channels}x{height}x{width} is beyond a backbone's limit of \
+         1x3x2048x2048 values; choose a smaller image size"
     );
     Ok(())
 }

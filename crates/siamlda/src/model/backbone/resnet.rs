@@ -6,6 +6,7 @@ use crate::Result;
 use crate::onnx::{Attribute::Ints, Graph, Value};
 
 const OPSET: i64 = 17;
+/// PyTorch's default, which the weights do not record.
 const BATCH_NORM_EPSILON: f32 = 1e-5;
 
 pub(super) fn recognises(weights: &Weights) -> bool {
@@ -18,9 +19,10 @@ pub(super) fn build(weights: Weights, size: (usize, usize)) -> Result<(BackboneI
         graph: Graph::new(OPSET),
         weights,
     };
-    let info = BackboneInfo::new(String::new(), size, 3, 0);
-    let image = Map {
-        value: info.input(&mut net.graph),
+    // The name and the number of features are known only once the blocks are counted.
+    let mut info = BackboneInfo::new(String::new(), size, 3, 0);
+    let image = FeatureMap {
+        value: info.declare_input(&mut net.graph),
         channels: 3,
     };
 
@@ -41,25 +43,26 @@ pub(super) fn build(weights: Weights, size: (usize, usize)) -> Result<(BackboneI
             if index > 0 && !net.weights.contains(&format!("{name}.conv1.weight")) {
                 break;
             }
-            map = net.block(map, &name, if stage > 1 && index == 0 { 2 } else { 1 })?;
+            let stride = if stage > 1 && index == 0 { 2 } else { 1 };
+            map = net.basic_block(map, &name, stride)?;
             blocks += 1;
         }
     }
     let average = net.graph.node("GlobalAveragePool", &[map.value], &[]);
     let features = net.graph.node("Flatten", &[average], &[]);
 
-    net.weights
-        .finish(|name| name.starts_with("fc.") || name.ends_with(".num_batches_tracked"))?;
-    BackboneInfo {
-        name: format!("resnet{}", 2 * blocks + 2),
-        dim: map.channels,
-        ..info
-    }
-    .finish(net.graph, features)
+    let is_unneeded =
+        |name: &str| name.starts_with("fc.") || name.ends_with(".num_batches_tracked");
+    net.weights.finish(is_unneeded)?;
+    // A ResNet is called after its depth: two layers a block, the stem and the classifier.
+    info.name = format!("resnet{}", 2 * blocks + 2);
+    info.dim = map.channels;
+    info.finish(net.graph, features)
 }
 
+/// A batch × channels × height × width tensor.
 #[derive(Clone, Copy)]
-struct Map {
+struct FeatureMap {
     value: Value,
     channels: usize,
 }
@@ -70,69 +73,60 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn block(&mut self, input: Map, name: &str, stride: usize) -> Result<Map> {
+    fn basic_block(&mut self, input: FeatureMap, name: &str, stride: usize) -> Result<FeatureMap> {
         let part = |part| format!("{name}.{part}");
         let hidden = self.convolution(input, &part("conv1"), &part("bn1"), 3, stride)?;
         let hidden = self.relu(hidden);
         let residual = self.convolution(hidden, &part("conv2"), &part("bn2"), 3, 1)?;
         let shortcut = if stride > 1 || residual.channels != input.channels {
-            self.convolution(
-                input,
-                &part("downsample.0"),
-                &part("downsample.1"),
-                1,
-                stride,
-            )?
+            let convolution = part("downsample.0");
+            let norm = part("downsample.1");
+            self.convolution(input, &convolution, &norm, 1, stride)?
         } else {
             input
         };
-        let value = self
-            .graph
-            .node("Add", &[residual.value, shortcut.value], &[]);
-        Ok(self.relu(Map { value, ..residual }))
+        let branches = [residual.value, shortcut.value];
+        let value = self.graph.node("Add", &branches, &[]);
+        Ok(self.relu(FeatureMap { value, ..residual }))
     }
 
     /// A convolution with the batch norm after it folded in.
     fn convolution(
         &mut self,
-        input: Map,
+        input: FeatureMap,
         name: &str,
         norm: &str,
         kernel: usize,
         stride: usize,
-    ) -> Result<Map> {
+    ) -> Result<FeatureMap> {
         let name = format!("{name}.weight");
         let [channels, _, _, _] = self.weights.shape(&name)?;
         let shape = [channels, input.channels, kernel, kernel];
         let mut weight = self.weights.take(&name, &shape)?;
         let mut take = |part| self.weights.take(&format!("{norm}.{part}"), &[channels]);
-        let (gain, shift, mean, variance) = (
-            take("weight")?,
-            take("bias")?,
-            take("running_mean")?,
-            take("running_var")?,
-        );
+        let gain = take("weight")?;
+        let shift = take("bias")?;
+        let mean = take("running_mean")?;
+        let variance = take("running_var")?;
 
-        let factors: Vec<_> = gain
-            .iter()
-            .zip(variance)
-            .map(|(gain, var)| gain / (var + BATCH_NORM_EPSILON).sqrt())
+        // Batch norm is (x − mean) × factor + shift.
+        let factors: Vec<_> = (0..channels)
+            .map(|channel| gain[channel] / (variance[channel] + BATCH_NORM_EPSILON).sqrt())
             .collect();
         let mut bias: Vec<_> = mean.iter().map(|mean| -mean).collect();
         scale_outputs(&mut weight, &mut bias, &factors);
-        bias.iter_mut()
-            .zip(shift)
-            .for_each(|(bias, shift)| *bias += shift);
-        Ok(Map {
-            value: self
-                .graph
-                .convolve(input.value, shape, &weight, &bias, stride, kernel / 2),
-            channels,
-        })
+        for (bias, shift) in bias.iter_mut().zip(shift) {
+            *bias += shift;
+        }
+        let padding = kernel / 2;
+        let value = self
+            .graph
+            .convolve(input.value, shape, &weight, &bias, stride, padding);
+        Ok(FeatureMap { value, channels })
     }
 
-    fn relu(&mut self, input: Map) -> Map {
-        Map {
+    fn relu(&mut self, input: FeatureMap) -> FeatureMap {
+        FeatureMap {
             value: self.graph.node("Relu", &[input.value], &[]),
             ..input
         }

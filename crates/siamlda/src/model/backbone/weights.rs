@@ -18,6 +18,7 @@ impl<'a> Weights<'a> {
             Error::invalid(format_args!(
                 "is not a whole safetensors file ({cause}); download it again"
             ))
+            .caused_by(cause)
         })?;
         Ok(Self(file.tensors().into_iter().collect()))
     }
@@ -28,13 +29,13 @@ impl<'a> Weights<'a> {
 
     pub(super) fn shape<const RANK: usize>(&self, name: &str) -> Result<[usize; RANK]> {
         let shape = self.find(name)?.shape();
-        shape
-            .try_into()
-            .ok()
-            .filter(|_| !shape.contains(&0))
-            .ok_or_else(|| odd_shape(name, shape))
+        match shape.try_into() {
+            Ok(sizes) if !shape.contains(&0) => Ok(sizes),
+            _ => Err(odd_shape(name, shape)),
+        }
     }
 
+    /// Removes a tensor, so that [`finish`](Self::finish) can tell what is left over.
     pub(super) fn take(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
         let tensor = self.find(name)?;
         if tensor.shape() != shape {
@@ -45,18 +46,14 @@ impl<'a> Weights<'a> {
             "'{name}' is {:?}; save the weights as float32",
             tensor.dtype()
         );
-        let values = tensor
-            .data()
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&bytes| f32::from_le_bytes(bytes))
-            .collect();
+        let (words, _) = tensor.data().as_chunks();
+        let values = words.iter().copied().map(f32::from_le_bytes).collect();
         self.0.remove(name);
         Ok(values)
     }
 
-    /// Fails if a tensor that matters was not taken: a variant with extra layers would give wrong features silently.
+    /// Fails if a tensor that matters was not taken: a variant with extra layers would give wrong
+    /// features silently.
     pub(super) fn finish(self, is_unneeded: impl Fn(&str) -> bool) -> Result<()> {
         match self.0.keys().find(|name| !is_unneeded(name)) {
             Some(name) => Err(Error::invalid(format_args!(
@@ -81,15 +78,14 @@ fn odd_shape(name: &str, shape: &[usize]) -> Error {
     ))
 }
 
-/// Multiplies each output of a layer by a factor, by scaling that output's row of the weight and its bias.
+/// Multiplies each output of a layer by a factor, by scaling that output's row of the weight and
+/// its bias.
 pub(super) fn scale_outputs(weight: &mut [f32], bias: &mut [f32], factors: &[f32]) {
-    for ((row, bias), factor) in weight
-        .chunks_mut(weight.len() / factors.len())
-        .zip(bias)
-        .zip(factors)
-    {
-        row.iter_mut()
-            .chain([bias])
-            .for_each(|value| *value *= factor);
+    let rows = weight.chunks_mut(weight.len() / factors.len());
+    for ((row, bias), factor) in rows.zip(bias).zip(factors) {
+        for value in row {
+            *value *= factor;
+        }
+        *bias *= factor;
     }
 }
