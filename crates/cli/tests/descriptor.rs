@@ -11,7 +11,8 @@ use tempfile::TempDir;
 
 type Row = HashMap<String, String>;
 
-/// A folder to run commands in. It has 40 images of each class in `train`, and their model in `run`.
+/// A folder to run commands in. It has 40 images of each class in `train`, and their model in
+/// `run`.
 struct Bench(TempDir);
 
 impl Bench {
@@ -439,7 +440,6 @@ fn a_report_finds_the_run_and_shows_a_wrong_label() {
     bench.says(1, "report run test --out page.html", "--force");
 }
 
-/// The files were written by version 1 of both formats, and every later release must give the same answers.
 #[test]
 fn a_cut_off_index_is_refused_by_name() {
     let bench = Bench::empty();

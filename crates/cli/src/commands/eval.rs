@@ -15,7 +15,8 @@ pub(crate) struct Eval {
     /// train, val or test [default: test if there is one, and otherwise all images]
     #[arg(long, value_name = "NAME")]
     split: Option<Split>,
-    /// Retrieve from these labelled images (their train split, if they have one), not from the rest of DATA
+    /// Retrieve from these labelled images (their train split, if they have one), not from the rest
+    /// of DATA
     #[arg(long, value_name = "DATA")]
     gallery: Option<PathBuf>,
     /// The space of the retrieval scores and the KL matrix: discriminant or features

@@ -21,25 +21,24 @@ pub(crate) struct Search {
 
 impl Search {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        let (index, queries) = (Index::load(&self.index)?, self.inputs.open(runtime)?);
+        let index = Index::load(&self.index)?;
+        let queries = self.inputs.open(runtime)?;
         let found = index.search(&queries, self.top_k.get(), runtime)?;
-        Ok(Table::write(
-            &mut io::stdout(),
-            &["query", "rank", "path", "label", "distance"],
-            |table| {
-                for (query, neighbours) in found.iter().enumerate() {
-                    for (rank, neighbour) in (1_usize..).zip(neighbours) {
-                        table.row([
-                            queries.name(query).into(),
-                            rank.into(),
-                            index.name(neighbour.index).into(),
-                            index.label(neighbour.index).into(),
-                            neighbour.distance.into(),
-                        ])?;
-                    }
+        let header = ["query", "rank", "path", "label", "distance"];
+        Table::write(&mut io::stdout(), &header, |table| {
+            for (query, neighbours) in found.iter().enumerate() {
+                for (rank, neighbour) in (1_usize..).zip(neighbours) {
+                    table.row([
+                        queries.name(query).into(),
+                        rank.into(),
+                        index.name(neighbour.index).into(),
+                        index.label(neighbour.index).into(),
+                        neighbour.distance.into(),
+                    ])?;
                 }
-                Ok(())
-            },
-        )?)
+            }
+            Ok(())
+        })?;
+        Ok(())
     }
 }

@@ -12,8 +12,10 @@ use crate::terminal::say;
 pub(crate) struct Verify {
     /// A run folder or a model file
     model: PathBuf,
-    /// Two images; or folders or data sets, whose images are paired in order or all with a single one
-    #[arg(num_args = 2, value_names = ["A", "B"], action = clap::ArgAction::Set, required_unless_present = "pairs")]
+    /// Two images; or folders or data sets, whose images are paired in order or all with a single
+    /// one
+    #[arg(num_args = 2, value_names = ["A", "B"], action = clap::ArgAction::Set)]
+    #[arg(required_unless_present = "pairs")]
     sides: Vec<PathBuf>,
     /// A table with the columns a and b, and perhaps same (true or false)
     #[arg(long, value_name = "CSV", conflicts_with = "sides")]
@@ -47,21 +49,19 @@ impl Verify {
             )?;
             return print_line(serde_json::to_string_pretty(&metrics)?);
         }
-        Table::write(
-            &mut io::stdout(),
-            &["a", "b", "distance", "probability", "same"],
-            |table| {
-                pairs.names().zip(results).try_for_each(|([a, b], result)| {
-                    table.row([
-                        a.into(),
-                        b.into(),
-                        result.distance.into(),
-                        result.probability.into(),
-                        result.same.into(),
-                    ])
-                })
-            },
-        )?;
+        let header = ["a", "b", "distance", "probability", "same"];
+        Table::write(&mut io::stdout(), &header, |table| {
+            for ([a, b], result) in pairs.names().zip(results) {
+                table.row([
+                    a.into(),
+                    b.into(),
+                    result.distance.into(),
+                    result.probability.into(),
+                    result.same.into(),
+                ])?;
+            }
+            Ok(())
+        })?;
         if let Some(metrics) = metrics {
             say(&metrics.to_string());
         }

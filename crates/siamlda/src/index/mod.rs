@@ -1,4 +1,5 @@
-//! Descriptors to search, with their names and the model that made them. `docs/formats.md` describes the file.
+//! Descriptors to search, with their names and the model that made them. `docs/formats.md`
+//! describes the file.
 
 mod texts;
 
@@ -8,7 +9,6 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use self::texts::Texts;
-use crate::Result;
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::base::tensor_file::{self, Format, Reader, Writer};
@@ -16,6 +16,7 @@ use crate::data::Dataset;
 use crate::model::{Model, Space};
 use crate::net::Runtime;
 use crate::stats::neighbours::{Gallery, Neighbour};
+use crate::{Error, Result};
 
 const FORMAT: Format = Format {
     kind: "index",
@@ -86,19 +87,18 @@ impl Index {
 
     /// Adds a row for each image, after the present ones. If it fails, nothing is added.
     pub fn add(&mut self, data: &Dataset, runtime: &Runtime) -> Result<()> {
-        self.append(
-            self.model.embed(data, self.space, runtime)?.values(),
-            runtime,
-        )?;
+        let descriptors = self.model.embed(data, self.space, runtime)?;
+        self.append(descriptors.values(), runtime)?;
         for index in 0..data.len() {
+            let label = data.label(index).map_or("", |label| &data.classes()[label]);
             self.names.push(&data.name(index));
-            self.labels
-                .push(data.label(index).map_or("", |label| &data.classes()[label]));
+            self.labels.push(label);
         }
         Ok(())
     }
 
-    /// Adds descriptors that the model gave earlier, one after another. They are named `descriptors#ROW`.
+    /// Adds descriptors that the model gave earlier, one after another. They are named
+    /// `descriptors#ROW`.
     pub fn add_descriptors(&mut self, descriptors: &[f32], runtime: &Runtime) -> Result<()> {
         let first = self.len();
         self.append(descriptors, runtime)?;
@@ -109,18 +109,16 @@ impl Index {
         Ok(())
     }
 
-    /// The `k` nearest rows for each image, nearest first, or all if there are fewer. Ties go to the earlier row.
+    /// The `k` nearest rows for each image, nearest first, or all if there are fewer. Ties go to
+    /// the earlier row.
     pub fn search(
         &self,
         queries: &Dataset,
         k: usize,
         runtime: &Runtime,
     ) -> Result<Vec<Vec<Neighbour>>> {
-        self.search_descriptors(
-            self.model.embed(queries, self.space, runtime)?.values(),
-            k,
-            runtime,
-        )
+        let descriptors = self.model.embed(queries, self.space, runtime)?;
+        self.search_descriptors(descriptors.values(), k, runtime)
     }
 
     /// As [`Index::search`], for descriptors that lie one after another.
@@ -146,7 +144,8 @@ impl Index {
 
     /// The content of the index file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let (model, descriptors) = (self.model.to_bytes()?, self.gallery.descriptors());
+        let model = self.model.to_bytes()?;
+        let descriptors = self.gallery.descriptors();
         let mut file = Writer::default();
         file.add("model", &[model.len()], &model);
         file.add(
@@ -196,18 +195,19 @@ impl Index {
     }
 
     fn check(&self, descriptors: &[f32]) -> Result<()> {
-        let (count, dim) = (descriptors.len(), self.gallery.dim());
+        let count = descriptors.len();
+        let dim = self.gallery.dim();
         ensure!(
             count.is_multiple_of(dim),
             "{count} values do not divide into descriptors of {dim}"
         );
-        let faulty = descriptors.iter().position(|value| !value.is_finite());
-        ensure!(
-            faulty.is_none(),
-            "descriptor {} holds a number that is not finite",
-            faulty.unwrap_or(0) / dim
-        );
-        Ok(())
+        match descriptors.iter().position(|value| !value.is_finite()) {
+            None => Ok(()),
+            Some(at) => Err(Error::invalid(format_args!(
+                "descriptor {} holds a number that is not finite",
+                at / dim
+            ))),
+        }
     }
 }
 

@@ -29,9 +29,9 @@ impl Texts {
     }
 
     pub(super) fn read(file: &Reader<'_>, [text, ends]: [&str; 2], count: usize) -> Result<Self> {
-        let joined = str::from_utf8(file.bytes::<u8>(text, None)?);
-        let joined =
-            joined.map_err(|_| Error::invalid(format_args!("the tensor {text} is not UTF-8")))?;
+        let joined = str::from_utf8(file.bytes::<u8>(text, None)?).map_err(|cause| {
+            Error::invalid(format_args!("the tensor {text} is not UTF-8")).caused_by(cause)
+        })?;
         let texts = Self {
             joined: joined.into(),
             ends: file.values(ends, Some(&[count]))?,

@@ -12,8 +12,8 @@ use crate::net::Runtime;
 use crate::stats::calibrate::{Posterior, Threshold, Verifier};
 use crate::{Error, Monitor, Result};
 
-/// A quantile is one held-out image's own score. This much above it, that image gets the same flag from an export,
-/// which rounds differently.
+/// A quantile is one held-out image's own score. This much above it, that image gets the same flag
+/// from an export, which rounds differently.
 const UNKNOWN_MARGIN: f64 = 1e-4;
 
 /// The error rates that a model's thresholds are set for.
@@ -48,7 +48,8 @@ pub(crate) struct Calibration {
     /// The classes that were added after training.
     pub(super) enrolled: BTreeSet<String>,
     pub(super) fits: Both<Fit>,
-    /// Of the held-out images, so that another false-reject rate needs no data. The file has them as tensors.
+    /// Of the held-out images, so that another false-reject rate needs no data. The file has them
+    /// as tensors.
     #[serde(skip)]
     pub(super) unknown_scores: Both<Vec<f32>>,
 }
@@ -109,8 +110,9 @@ fn check_rate(name: &str, rate: f64) -> Result<()> {
 impl Model {
     /// A copy whose probabilities and thresholds are fitted to `data`, in both spaces.
     ///
-    /// Images that the model was trained on or enrolled from are left out. Images of classes that it does not know
-    /// calibrate [`Model::verify`] only. With too few images for a rate, it warns and sets no threshold.
+    /// Images that the model was trained on or enrolled from are left out. Images of classes that
+    /// it does not know calibrate [`Model::verify`] only. With too few images for a rate, it warns
+    /// and sets no threshold.
     pub fn calibrate(&self, data: &Dataset, rates: Rates, runtime: &Runtime) -> Result<Self> {
         check_rate("false-reject", rates.false_reject_rate)?;
         check_rate("false-accept", rates.false_accept_rate)?;
@@ -173,7 +175,8 @@ impl Model {
         Ok(model)
     }
 
-    /// A copy that flags another share of known images as unknown, judged by the images that calibrated it.
+    /// A copy that flags another share of known images as unknown, judged by the images that
+    /// calibrated it.
     pub fn with_false_reject_rate(&self, rate: f64) -> Result<Self> {
         check_rate("false-reject", rate)?;
         let mut model = self.clone();

@@ -1,6 +1,8 @@
-//! From a descriptor to the label, the probabilities and `is_unknown`. Exported models must do the same.
+//! From a descriptor to the label, the probabilities and `is_unknown`. Exported models must do the
+//! same.
 //!
-//! With `y` the descriptor and `u_c` a class's mean, both in the space that [`Model::space`] gives for the task:
+//! With `y` the descriptor and `u_c` a class's mean, both in the space that [`Model::space`] gives
+//! for the task:
 //!
 //! ```text
 //! k_c           = scale_c · ½‖y − u_c‖²
@@ -10,9 +12,10 @@
 //! is_unknown    = unknown_score > threshold
 //! ```
 //!
-//! A trained class has the scale 1. The mean of a class enrolled from n images is uncertain, so its images have the
-//! variance v = 1 + 1/n about it, and its scale is 1/v. The Gaussian's term (dim/2) · ln v is left out: it cost
-//! accuracy, since new classes spread more widely than those that training drew together.
+//! A trained class has the scale 1. The mean of a class enrolled from n images is uncertain, so its
+//! images have the variance v = 1 + 1/n about it, and its scale is 1/v. The Gaussian's term (dim/2)
+//! · ln v is left out: it cost accuracy, since new classes spread more widely than those that
+//! training drew together.
 
 use rayon::prelude::*;
 
@@ -65,7 +68,8 @@ impl Model {
         }
     }
 
-    /// A copy that expects each class, in the order of [`Model::classes`], in proportion to its weight.
+    /// A copy that expects each class, in the order of [`Model::classes`], in proportion to its
+    /// weight.
     ///
     /// Without priors, all classes are equally likely.
     pub fn with_priors(&self, weights: &[f64]) -> Result<Self> {

@@ -58,14 +58,10 @@ impl Descriptors {
         self.values.extend_from_slice(values);
     }
 
+    /// A copy of these rows, in this order.
     pub(crate) fn pick(&self, rows: &[usize]) -> Self {
-        Self::new(
-            self.dim,
-            rows.iter()
-                .flat_map(|&row| self.row(row))
-                .copied()
-                .collect(),
-        )
+        let values = rows.iter().flat_map(|&row| self.row(row));
+        Self::new(self.dim, values.copied().collect())
     }
 
     /// From each of `others` to each of these rows.
@@ -86,17 +82,16 @@ impl Descriptors {
 
 /// Summed in independent lanes, which the compiler can vectorise.
 fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-    let mut sums = [0.0; 8];
+    /// One AVX2 register of f32.
+    const LANES: usize = 8;
+    let (a, a_rest) = a.as_chunks::<LANES>();
+    let (b, b_rest) = b.as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
     for (a, b) in a.iter().zip(b) {
         sums = std::array::from_fn(|lane| sums[lane] + (a[lane] - b[lane]) * (a[lane] - b[lane]));
     }
-    sums.iter().sum::<f32>()
-        + a_rest
-            .iter()
-            .zip(b_rest)
-            .map(|(a, b)| (a - b) * (a - b))
-            .sum::<f32>()
+    let rest = a_rest.iter().zip(b_rest).map(|(a, b)| (a - b) * (a - b));
+    sums.iter().sum::<f32>() + rest.sum::<f32>()
 }
 
 impl Both<Descriptors> {

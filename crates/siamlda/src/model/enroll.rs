@@ -9,10 +9,11 @@ use crate::net::Runtime;
 use crate::{Error, Result};
 
 impl Model {
-    /// A copy that also knows the classes of `data`, or with `replace` only those. One image a class is enough.
+    /// A copy that also knows the classes of `data`, or with `replace` only those. One image a
+    /// class is enough.
     ///
-    /// The calibration is marked stale, and priors become equal. A model with few discriminant axes goes over to
-    /// classifying in the features space, which [`Model::with_space`] can undo.
+    /// The calibration is marked stale, and priors become equal. A model with few discriminant axes
+    /// goes over to classifying in the features space, which [`Model::with_space`] can undo.
     pub fn enroll(&self, data: &Dataset, replace: bool, runtime: &Runtime) -> Result<Self> {
         ensure!(!data.is_empty(), "there are no images to enroll");
         let unlabelled =
@@ -37,15 +38,8 @@ impl Model {
             add_by_class(&mut sums.features, &batch.features, &labels[done..]);
             done += batch.discriminant.rows().len();
         })?;
-        model.means.append(&Both::from_fn(|space| {
-            let dim = self.dim(space);
-            let means = sums
-                .get(space)
-                .iter()
-                .enumerate()
-                .map(|(at, sum)| (sum / counts[at / dim] as f64) as f32);
-            Descriptors::new(dim, means.collect())
-        }));
+        let means = Both::from_fn(|space| class_means(sums.get(space), &counts, self.dim(space)));
+        model.means.append(&means);
         model.classes.extend_from_slice(data.classes());
         model.counts.extend(counts);
         model.training_images.extend(fingerprints);
@@ -69,27 +63,24 @@ impl Model {
     /// A copy without the named classes. The calibration is marked stale.
     pub fn remove_classes(&self, names: &[impl AsRef<str>]) -> Result<Self> {
         let known: HashSet<&str> = self.classes.iter().map(String::as_str).collect();
-        if let Some(name) = names
-            .iter()
-            .map(AsRef::as_ref)
-            .find(|name| !known.contains(name))
-        {
+        let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+        if let Some(name) = names.iter().find(|&name| !known.contains(name)) {
             return Err(Error::invalid(format_args!(
                 "the model has no class {name:?}; `info` lists its classes"
             )));
         }
-        let names: HashSet<&str> = names.iter().map(AsRef::as_ref).collect();
+        let names: HashSet<&str> = names.into_iter().collect();
         ensure!(
             names.len() < known.len(),
             "that would leave no class; to swap them all, enroll with `replace=True`"
         );
-        Ok(if names.is_empty() {
-            self.clone()
-        } else {
-            self.keeping(|name| !names.contains(name))
-        })
+        if names.is_empty() {
+            return Ok(self.clone());
+        }
+        Ok(self.keeping(|name| !names.contains(name)))
     }
 
+    /// A copy with only the classes whose name passes `keep`, marked stale.
     fn keeping(&self, keep: impl Fn(&str) -> bool) -> Self {
         let kept: Vec<usize> = (0..self.classes.len())
             .filter(|&class| keep(&self.classes[class]))
@@ -111,11 +102,20 @@ impl Model {
     }
 }
 
+/// `sums` is classes × dim.
 fn add_by_class(sums: &mut [f64], descriptors: &Descriptors, labels: &[usize]) {
     for (row, &label) in descriptors.rows().zip(labels) {
-        sums[label * row.len()..]
-            .iter_mut()
-            .zip(row)
-            .for_each(|(sum, &value)| *sum += f64::from(value));
+        let class_sums = &mut sums[label * row.len()..];
+        for (sum, &value) in class_sums.iter_mut().zip(row) {
+            *sum += f64::from(value);
+        }
     }
+}
+
+fn class_means(sums: &[f64], counts: &[usize], dim: usize) -> Descriptors {
+    let mut means = Vec::with_capacity(sums.len());
+    for (class_sums, &count) in sums.chunks(dim).zip(counts) {
+        means.extend(class_sums.iter().map(|sum| (sum / count as f64) as f32));
+    }
+    Descriptors::new(dim, means)
 }

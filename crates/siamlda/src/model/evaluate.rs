@@ -45,13 +45,14 @@ impl Outputs {
 impl Model {
     /// Scores every image of `data`, and warns of those that the model was trained on.
     ///
-    /// Classes are matched by name. Images of other classes count in retrieval and as unknowns only.
+    /// Classes are matched by name. Images of other classes count in retrieval and as unknowns
+    /// only.
     pub fn evaluate(&self, data: &Dataset, runtime: &Runtime) -> Result<Metrics> {
         self.evaluate_with(data, None, Space::Discriminant, runtime)
     }
 
-    /// As [`Model::evaluate`], but retrieval and separation are measured in `space`. With a `gallery`, each image
-    /// retrieves from it, not from the other images.
+    /// As [`Model::evaluate`], but retrieval and separation are measured in `space`. With a
+    /// `gallery`, each image retrieves from it, not from the other images.
     pub fn evaluate_with(
         &self,
         data: &Dataset,
@@ -127,7 +128,8 @@ impl Model {
         })
     }
 
-    /// With descriptors in the space for pairs, where the nearest images look alike even if there are only two classes.
+    /// With descriptors in the space for pairs, where the nearest images look alike even if there
+    /// are only two classes.
     pub(crate) fn outputs(&self, data: &Dataset, runtime: &Runtime) -> Result<Outputs> {
         let (decision, space) = (self.decision(), self.space(Task::Pairs));
         let mut outputs = Outputs::new(self.dim(space));
@@ -137,7 +139,8 @@ impl Model {
         Ok(outputs)
     }
 
-    /// As [`Self::outputs`], for rows that training has loaded. They need no decoding and no backbone.
+    /// As [`Self::outputs`], for rows that training has loaded. They need no decoding and no
+    /// backbone.
     pub(crate) fn outputs_of_rows(&self, rows: &Rows<'_>, runtime: &Runtime) -> Result<Outputs> {
         let (decision, space) = (self.decision(), self.space(Task::Pairs));
         let mut outputs = Outputs::new(self.dim(space));
@@ -170,8 +173,8 @@ impl Model {
             .collect()
     }
 
-    /// The model's classes, then the others of `data`; and the place there of each image of `data` and `gallery`.
-    /// A class that only the gallery has gets the place after the last.
+    /// The model's classes, then the others of `data`; and the place there of each image of `data`
+    /// and `gallery`. A class that only the gallery has gets the place after the last.
     pub(super) fn match_classes(
         &self,
         data: &Dataset,

@@ -43,15 +43,11 @@ struct BackboneHeader {
 impl Model {
     /// Reads a model file, or the one in a run folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        tensor_file::load(
-            &if path.is_dir() {
-                path.join(MODEL_FILE)
-            } else {
-                path.into()
-            },
-            Self::from_bytes,
-        )
+        let mut path = path.as_ref().to_owned();
+        if path.is_dir() {
+            path.push(MODEL_FILE);
+        }
+        tensor_file::load(&path, Self::from_bytes)
     }
 
     /// Writes the model file. An old file at `path` stays whole until the new one is complete.
@@ -67,15 +63,13 @@ impl Model {
             whitening,
             ..
         } = &*self.encoder;
-        let (dim, classes, width) = (
-            Both::from_fn(|space| self.dim(space)),
-            self.classes.len(),
-            network.features(),
-        );
+        let dim = Both::from_fn(|space| self.dim(space));
+        let classes = self.classes.len();
+        let width = network.features();
         let mut file = Writer::default();
-        network
-            .slots()
-            .for_each(|slot| file.add(&slot.name, &slot.shape, slot.of(&network.weights)));
+        for slot in network.slots() {
+            file.add(&slot.name, &slot.shape, slot.of(&network.weights));
+        }
         file.add("features.centre", &[width], &whitening.centre);
         file.add("features.axes", &[dim.features, width], &whitening.axes);
         file.add(
@@ -93,7 +87,8 @@ impl Model {
             &[dim.discriminant; 2],
             &self.scatter,
         );
-        let (scores, images) = (&self.calibration.unknown_scores, self.calibration.images);
+        let scores = &self.calibration.unknown_scores;
+        let images = self.calibration.images;
         file.add(
             "discriminant.unknown_scores",
             &[images],
@@ -105,20 +100,15 @@ impl Model {
             &[self.training_images.len()],
             &self.training_images,
         );
-        let backbone = self.frozen.as_ref().map(
-            |Frozen {
-                 backbone,
-                 preprocess,
-             }| {
-                file.add("backbone.onnx", &[backbone.onnx().len()], backbone.onnx());
-                BackboneHeader {
-                    info: backbone.info().clone(),
-                    preprocess: preprocess.clone(),
-                }
-            },
-        );
+        if let Some(frozen) = &self.frozen {
+            let onnx = frozen.backbone.onnx();
+            file.add("backbone.onnx", &[onnx.len()], onnx);
+        }
         let header = Header {
-            backbone,
+            backbone: self.frozen.as_ref().map(|frozen| BackboneHeader {
+                info: frozen.backbone.info().clone(),
+                preprocess: frozen.preprocess.clone(),
+            }),
             preprocess: self.preprocess.clone(),
             network: network.architecture.clone(),
             mirror_view: *mirror_view,
@@ -157,10 +147,11 @@ impl Model {
         );
         let input = [preprocess.height, preprocess.width, preprocess.channels];
         let mut network = Network::plan(header.network, input, dim.discriminant)?;
+        // A damaged header must not reserve more than the file can fill.
         let mut weights = Vec::with_capacity(network.weight_count().min(bytes.len() / 4));
-        network
-            .slots()
-            .try_for_each(|slot| file.append_finite(&slot.name, &slot.shape, &mut weights))?;
+        for slot in network.slots() {
+            file.append_finite(&slot.name, &slot.shape, &mut weights)?;
+        }
         network.weights = weights;
         let whitening = Whitening {
             centre: file.finite("features.centre", &[network.features()])?,

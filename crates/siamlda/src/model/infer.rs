@@ -16,9 +16,11 @@ pub struct Prediction {
     pub class: usize,
     /// The calibrated probability of each class.
     pub probabilities: Vec<f32>,
-    /// The distance to each class's mean, in within-class standard deviations, in the space for classes.
+    /// The distance to each class's mean, in within-class standard deviations, in the space for
+    /// classes.
     pub distances: Vec<f32>,
-    /// The distance to the nearest class in the space for unknowns. The larger it is, the stranger the image.
+    /// The distance to the nearest class in the space for unknowns. The larger it is, the stranger
+    /// the image.
     pub unknown_score: f32,
     /// Whether the image belongs to no class. `None` if the model has no threshold.
     pub is_unknown: Option<bool>,

@@ -45,7 +45,8 @@ pub struct ModelInfo {
     pub false_accept_rate: Option<f64>,
     /// The distance below which a pair is the same.
     pub same_threshold: Option<f64>,
-    /// Whether the classes have changed since the probabilities and the threshold for unknowns were calibrated.
+    /// Whether the classes have changed since the probabilities and the threshold for unknowns were
+    /// calibrated.
     pub stale: bool,
     /// The classes that were added after training.
     pub enrolled: Vec<String>,
@@ -62,7 +63,8 @@ pub struct ModelInfo {
 impl Model {
     /// Describes the model.
     pub fn info(&self) -> ModelInfo {
-        let (preprocess, calibration) = (self.image_preprocess(), &self.calibration);
+        let preprocess = self.image_preprocess();
+        let calibration = &self.calibration;
         let unknown = calibration.fits.get(self.space(Task::Unknowns)).unknown;
         let same = calibration
             .fits
@@ -107,7 +109,6 @@ impl Model {
 
 impl Display for ModelInfo {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 20;
         let [height, width, channels] = self.input;
         writeln!(
             out,
@@ -117,81 +118,69 @@ impl Display for ModelInfo {
         if let Some(backbone) = &self.backbone {
             writeln!(out, "backbone     {backbone}")?;
         }
-        let views = if self.mirror_view {
-            "; also sees the mirror image"
-        } else {
-            ""
-        };
-        writeln!(
-            out,
-            "network      {}; {} weights{views}",
-            self.network, self.weights
-        )?;
-        writeln!(
-            out,
-            "descriptor   {} numbers; {} in the features space",
-            self.dim, self.features_dim
-        )?;
-        let stale = if self.stale {
-            "; stale, since the classes have changed: run `calibrate`"
-        } else {
-            ""
-        };
-        writeln!(
-            out,
-            "calibration  {} images{stale}",
-            self.calibration_images
-        )?;
-        let rule =
-            |side: &str, threshold: Option<f64>, kind: &str, rate: Option<f64>| match threshold
-                .zip(rate)
-            {
-                Some((threshold, rate)) => {
-                    format!("{side} {threshold:.2}, for a {kind} rate of {rate}")
-                }
-                None => "no threshold".into(),
-            };
-        let unknown = rule(
-            "unknown above",
-            self.unknown_threshold,
-            "false-reject",
-            self.false_reject_rate,
-        );
-        writeln!(out, "unknowns     {} space; {unknown}", self.unknown_space)?;
-        let same = rule(
-            "the same below",
-            self.same_threshold,
-            "false-accept",
-            self.false_accept_rate,
-        );
-        writeln!(out, "pairs        {} space; {same}", self.pair_space)?;
         write!(
             out,
-            "classes      {}, in the {} space",
-            self.classes.len(),
+            "network      {}; {} weights",
+            self.network, self.weights
+        )?;
+        if self.mirror_view {
+            write!(out, "; also sees the mirror image")?;
+        }
+        writeln!(out)?;
+        write!(out, "descriptor   {} numbers; ", self.dim)?;
+        writeln!(out, "{} in the features space", self.features_dim)?;
+        self.write_calibration(out)?;
+        self.write_classes(out)
+    }
+}
+
+impl ModelInfo {
+    fn write_calibration(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "calibration  {} images", self.calibration_images)?;
+        if self.stale {
+            write!(
+                out,
+                "; stale, since the classes have changed: run `calibrate`"
+            )?;
+        }
+        writeln!(out)?;
+        let rule = match self.unknown_threshold.zip(self.false_reject_rate) {
+            Some((score, rate)) => {
+                format!("unknown above {score:.2}, for a false-reject rate of {rate}")
+            }
+            None => "no threshold".into(),
+        };
+        writeln!(out, "unknowns     {} space; {rule}", self.unknown_space)?;
+        let rule = match self.same_threshold.zip(self.false_accept_rate) {
+            Some((distance, rate)) => {
+                format!("the same below {distance:.2}, for a false-accept rate of {rate}")
+            }
+            None => "no threshold".into(),
+        };
+        writeln!(out, "pairs        {} space; {rule}", self.pair_space)
+    }
+
+    fn write_classes(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 20;
+        let total = self.classes.len();
+        write!(
+            out,
+            "classes      {total}, in the {} space",
             self.class_space
         )?;
-        for (class, (name, count)) in self
-            .classes
-            .iter()
-            .zip(&self.counts)
-            .enumerate()
-            .take(SHOWN)
-        {
-            let enrolled = if self.enrolled.contains(name) {
-                "  (enrolled)"
-            } else {
-                ""
-            };
-            write!(out, "\n  {count:>9}  {}{enrolled}", name.escape_debug())?;
+        let classes = self.classes.iter().zip(&self.counts);
+        for (class, (name, count)) in classes.enumerate().take(SHOWN) {
+            write!(out, "\n  {count:>9}  {}", name.escape_debug())?;
+            if self.enrolled.contains(name) {
+                write!(out, "  (enrolled)")?;
+            }
             if let Some(prior) = self.priors.as_ref().and_then(|priors| priors.get(class)) {
                 write!(out, "  (prior {prior:.4})")?;
             }
         }
-        if self.classes.len() > SHOWN {
-            write!(out, "\n  and {} more", self.classes.len() - SHOWN)
-        } else {
-            Ok(())
+        if total > SHOWN {
+            write!(out, "\n  and {} more", total - SHOWN)?;
         }
+        Ok(())
     }
 }

@@ -50,7 +50,8 @@ pub struct Model {
     pub(crate) scatter: Vec<f32>,
     pub(crate) eigenvalues: Vec<f64>,
     pub(crate) calibration: Calibration,
-    /// The sorted fingerprints of the training and enrolled images, so that using them again can be noticed.
+    /// The sorted fingerprints of the training and enrolled images, so that using them again can be
+    /// noticed.
     pub(crate) training_images: Vec<u64>,
 }
 

@@ -1,5 +1,6 @@
 //! Pairs of images to verify, from two data sets or from a table.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
@@ -25,14 +26,16 @@ pub struct Pairs {
 }
 
 impl Pairs {
-    /// Each image of `a` with the one at its place in `b`, or a single image with each of the others.
+    /// Each image of `a` with the one at its place in `b`, or a single image with each of the
+    /// others.
     ///
     /// If every image has a label, a pair is the same where the two names are.
     pub fn new(a: &Dataset, b: &Dataset) -> Result<Self> {
         let count = if a.len() == 1 { b.len() } else { a.len() };
         ensure!(
             b.len() == count || b.len() == 1,
-            "{} images cannot be paired with {}; give the same number on both sides, or one on either",
+            "{} images cannot be paired with {}; give the same number on both sides, or one on \
+             either",
             a.len(),
             b.len()
         );
@@ -47,22 +50,28 @@ impl Pairs {
         Ok(Self { images, rows, same })
     }
 
-    /// Reads a table with the columns `a` and `b`, and perhaps `same`. Paths are relative to the table.
+    /// Reads a table with the columns `a` and `b`, and perhaps `same`. Paths are relative to the
+    /// table.
     ///
-    /// It fails with a list of the images that cannot be read, or with `skip_bad` leaves their pairs out.
+    /// It fails with a list of the images that cannot be read, or with `skip_bad` leaves their
+    /// pairs out.
     pub fn read(path: impl AsRef<Path>, skip_bad: bool, monitor: &dyn Monitor) -> Result<Self> {
         let table = CsvFile::read(path.as_ref(), [A, B, SAME])?;
-        let labelled = table.has[2] && table.rows.iter().any(|row| !row.cells[2].is_empty());
-        let (mut paths, mut places) = (Vec::new(), HashMap::new());
-        let (mut rows, mut same) = (Vec::new(), Vec::new());
+        let [_, _, has_same] = table.has;
+        let labelled = has_same && table.rows.iter().any(|row| !row.cells[2].is_empty());
+        let mut paths = Vec::new();
+        let mut place_of = HashMap::new();
+        let mut rows = Vec::new();
+        let mut same = Vec::new();
         for row in &table.rows {
             let [a, b, word] = &row.cells;
-            rows.push([a, b].map(|cell| {
-                *places.entry(cell).or_insert_with(|| {
+            for cell in [a, b] {
+                if let Entry::Vacant(place) = place_of.entry(cell) {
+                    place.insert(paths.len());
                     paths.push(table.resolve(cell));
-                    paths.len() - 1
-                })
-            }));
+                }
+            }
+            rows.push([place_of[a], place_of[b]]);
             if labelled {
                 let cause = format_args!(
                     "'same' is {word:?}; write true or false in every row, or in none"
@@ -80,25 +89,33 @@ impl Pairs {
             .map_err(|error| error.about(path.as_ref().display()))
     }
 
-    /// Checks that every image can be read. If some cannot, this fails with a list of them, or with `skip_bad` warns
-    /// and leaves their pairs out.
+    /// Checks that every image can be read. If some cannot, this fails with a list of them, or with
+    /// `skip_bad` warns and leaves their pairs out.
     pub fn without_bad(&self, skip_bad: bool, monitor: &dyn Monitor) -> Result<Self> {
         let images = self.images.without_bad(skip_bad, monitor)?.0;
         let readable: HashSet<String> = (0..images.len()).map(|index| images.name(index)).collect();
-        let mut next = 0..;
-        let place = |index| {
-            readable
-                .contains(&self.images.name(index))
-                .then(|| next.next())
-                .flatten()
-        };
-        let places: Vec<Option<usize>> = (0..self.images.len()).map(place).collect();
+        // Where each image now lies, if it is still there.
+        let mut places = vec![None; self.images.len()];
+        let mut next_place = 0;
+        for (index, place) in places.iter_mut().enumerate() {
+            if readable.contains(&self.images.name(index)) {
+                *place = Some(next_place);
+                next_place += 1;
+            }
+        }
         ensure!(
-            places.iter().flatten().count() == images.len(),
+            next_place == images.len(),
             "a readable and an unreadable image share a name"
         );
-        let moved = |(pair, &[a, b]): (usize, &[usize; 2])| Some((pair, [places[a]?, places[b]?]));
-        let (kept, rows): (Vec<usize>, _) = self.rows.iter().enumerate().filter_map(moved).unzip();
+
+        let mut kept = Vec::new();
+        let mut rows = Vec::new();
+        for (pair, &[a, b]) in self.rows.iter().enumerate() {
+            if let (Some(a), Some(b)) = (places[a], places[b]) {
+                kept.push(pair);
+                rows.push([a, b]);
+            }
+        }
         let same = self
             .same
             .as_ref()

@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::Model;
 use crate::{Error, Result};
 
-/// With fewer discriminant axes than this, classes that training never saw are told apart better by their features.
+/// With fewer discriminant axes than this, classes that training never saw are told apart better by
+/// their features.
 const AXES_FOR_NEW_CLASSES: usize = 32;
 
-/// A space of descriptors. Both are whitened, so that distances are in within-class standard deviations.
+/// A space of descriptors. Both are whitened, so that distances are in within-class standard
+/// deviations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -19,7 +21,7 @@ pub enum Space {
     /// The few axes that separate the training classes, best first.
     #[default]
     Discriminant,
-    /// What the head reads, which keeps more of what the training classes did not need.
+    /// What the last layer reads, which keeps more of what the training classes did not need.
     Features,
 }
 
@@ -92,32 +94,25 @@ impl<T> Both<T> {
 impl Model {
     /// The space in which the model does `task`.
     pub fn space(&self, task: Task) -> Space {
-        let Spaces {
-            classes,
-            unknowns,
-            pairs,
-        } = self.calibration.spaces;
+        let spaces = self.calibration.spaces;
         match task {
-            Task::Classes => classes,
-            Task::Unknowns => unknowns,
-            Task::Pairs => pairs,
+            Task::Classes => spaces.classes,
+            Task::Unknowns => spaces.unknowns,
+            Task::Pairs => spaces.pairs,
         }
     }
 
-    /// A copy that does `task` in `space`. Both spaces are always calibrated, so this needs no images.
+    /// A copy that does `task` in `space`. Both spaces are always calibrated, so this needs no
+    /// images.
     #[must_use]
     pub fn with_space(&self, task: Task, space: Space) -> Self {
         let mut model = self.clone();
-        let Spaces {
-            classes,
-            unknowns,
-            pairs,
-        } = &mut model.calibration.spaces;
-        *match task {
-            Task::Classes => classes,
-            Task::Unknowns => unknowns,
-            Task::Pairs => pairs,
-        } = space;
+        let spaces = &mut model.calibration.spaces;
+        match task {
+            Task::Classes => spaces.classes = space,
+            Task::Unknowns => spaces.unknowns = space,
+            Task::Pairs => spaces.pairs = space,
+        }
         model
     }
 

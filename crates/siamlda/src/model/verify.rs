@@ -4,6 +4,7 @@ use super::{Model, Pairs, Task};
 use crate::Result;
 use crate::data::Dataset;
 use crate::net::Runtime;
+use crate::stats::calibrate::distance;
 
 /// What a model makes of two images.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +19,8 @@ pub struct Verification {
 }
 
 impl Model {
-    /// Compares each image of `a` with the one at its place in `b`. A single image is compared with all the others.
+    /// Compares each image of `a` with the one at its place in `b`. A single image is compared with
+    /// all the others.
     ///
     /// The classes need not be the model's.
     pub fn verify(&self, a: &Dataset, b: &Dataset, runtime: &Runtime) -> Result<Vec<Verification>> {
@@ -37,19 +39,12 @@ impl Model {
                 "probability or decision"
             };
             runtime.monitor().warn(format!(
-                "the model was calibrated on too few pairs, so it gives no {missing}; run `calibrate` on more images"
+                "the model was calibrated on too few pairs, so it gives no {missing}; \
+                 run `calibrate` on more images"
             ));
         }
         let verify = |&[a, b]: &[usize; 2]| {
-            let differences = descriptors
-                .row(a)
-                .iter()
-                .zip(descriptors.row(b))
-                .map(|(&a, &b)| f64::from(a) - f64::from(b));
-            let distance = differences
-                .map(|difference| difference * difference)
-                .sum::<f64>()
-                .sqrt();
+            let distance = distance(descriptors.row(a), descriptors.row(b));
             Verification {
                 distance: distance as f32,
                 probability: verifier.map(|verifier| verifier.probability(distance) as f32),

@@ -1,6 +1,10 @@
 //! The colours of classes and of heat maps.
 
+use std::f64::consts::TAU;
 use std::fmt::{self, Display};
+
+/// In radians.
+const GOLDEN_ANGLE: f64 = 2.399_963;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Colour(pub [u8; 3]);
@@ -31,17 +35,14 @@ impl Colour {
     }
 
     pub(super) fn of_class(class: usize) -> Self {
-        FIRST_CLASSES
-            .get(class)
-            .map(|&value| Self::hex(value))
-            .unwrap_or_else(|| {
-                // Steps of the golden angle keep neighbouring classes apart in hue, however many there are.
-                let hue = class as f64 * 2.399_963;
-                let grey = [105.0, 140.0, 170.0][class % 3];
-                Self([0.0, 1.0, 2.0].map(|third| {
-                    (grey + 80.0 * (hue - third * std::f64::consts::TAU / 3.0).cos()) as u8
-                }))
-            })
+        if let Some(&value) = FIRST_CLASSES.get(class) {
+            return Self::hex(value);
+        }
+        // Steps of the golden angle keep neighbouring classes apart in hue, however many there are.
+        let hue = class as f64 * GOLDEN_ANGLE;
+        let grey = [105.0, 140.0, 170.0][class % 3];
+        let channel = |third: f64| grey + 80.0 * (hue - third * TAU / 3.0).cos();
+        Self([0.0, 1.0, 2.0].map(|third| channel(third) as u8))
     }
 
     /// From 0 for black to 255 for white.
@@ -66,19 +67,18 @@ impl Colour {
 impl Ramp {
     /// `shade` runs from 0 to 1.
     pub(super) fn at(self, shade: f64) -> Colour {
-        let position = 2.0
-            * if shade.is_nan() {
-                0.5
-            } else {
-                shade.clamp(0.0, 1.0)
-            };
-        let stop = usize::from(position > 1.0);
-        let [from, to] = [stop, stop + 1].map(|stop| Colour::hex(self.0[stop]).0.map(f64::from));
-        Colour(
-            [0, 1, 2].map(|at| {
-                (from[at] + (to[at] - from[at]) * (position - stop as f64)).round() as u8
-            }),
-        )
+        let shade = if shade.is_nan() {
+            0.5
+        } else {
+            shade.clamp(0.0, 1.0)
+        };
+        // The ramp is two straight pieces, which meet at its middle colour.
+        let piece = usize::from(shade > 0.5);
+        let along = 2.0 * shade - piece as f64;
+        let from = Colour::hex(self.0[piece]).0.map(f64::from);
+        let to = Colour::hex(self.0[piece + 1]).0.map(f64::from);
+        let channel = |at: usize| from[at] + (to[at] - from[at]) * along;
+        Colour([0, 1, 2].map(|at| channel(at).round() as u8))
     }
 }
 

@@ -11,12 +11,14 @@ use crate::model::{Evaluation, Model, Outputs, Task, likeliest};
 use crate::net::Runtime;
 use crate::stats::neighbours::{Neighbour, nearest};
 
-/// No more training images than this are searched for neighbours and wrong labels, so that a report takes seconds.
+/// No more training images than this are searched for neighbours and wrong labels, so that a report
+/// takes seconds.
 const TRAINING_IMAGES: usize = 5_000;
 const LISTED_MISTAKES: usize = 12;
 const NEIGHBOURS: usize = 5;
 const THUMBNAIL_SIDE: usize = 64;
-/// The dots are as many as keep their thumbnails within this many pixel values, and within `POINTS`.
+/// The dots are as many as keep their thumbnails within this many pixel values, and within
+/// `POINTS`.
 const THUMBNAIL_VALUES: usize = 3_000_000;
 const POINTS: [usize; 2] = [400, 2_000];
 
@@ -46,7 +48,8 @@ pub(crate) fn training_sample(labels: &[usize]) -> Vec<usize> {
 impl Model {
     /// Scores the model on `data`, and returns the report: one HTML page that needs no network.
     ///
-    /// With the `training` images, it shows each error beside the nearest of them, and checks their labels too.
+    /// With the `training` images, it shows each error beside the nearest of them, and checks their
+    /// labels too.
     pub fn report(
         &self,
         data: &Dataset,

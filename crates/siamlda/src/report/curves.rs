@@ -45,9 +45,9 @@ pub(super) fn history_svg(
     plot.draw_axes(&mut svg, "Epoch", "");
     svg.curve(points.iter().map(|&point| plot.at(point)), BLUE, 0.0);
     if points.len() <= MOST_DOTS {
-        points
-            .iter()
-            .for_each(|&point| svg.dot(plot.at(point), 2.8, BLUE));
+        for &point in &points {
+            svg.dot(plot.at(point), 2.8, BLUE);
+        }
     }
     Some(svg.finish())
 }
@@ -95,10 +95,8 @@ pub(super) fn reliability_svg(bins: &[ReliabilityBin]) -> String {
     );
     for bin in bins {
         svg.dot(plot.at([bin.confidence, bin.accuracy]), 3.5, BLUE);
-        let ([left, top], [right, bottom]) = (
-            counts.at([bin.lower, bin.count as f64]),
-            counts.at([bin.upper, 0.0]),
-        );
+        let [left, top] = counts.at([bin.lower, bin.count as f64]);
+        let [right, bottom] = counts.at([bin.upper, 0.0]);
         let height = (bottom - top).max(1.0);
         let bar = Rect {
             x: left + 1.0,

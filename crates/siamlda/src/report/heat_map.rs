@@ -1,5 +1,6 @@
 //! A table of coloured cells, which stays legible from two rows to thousands.
 
+use std::f64::consts::FRAC_1_SQRT_2;
 use std::io::Cursor;
 
 use image::{ImageFormat, Rgb, RgbImage};
@@ -10,9 +11,11 @@ use super::svg::{NAME_WIDTH, Rect, Style, Svg, png_uri, text_width};
 
 /// With up to this many rows and columns, each cell shows its value.
 pub(super) const LABELLED_CELLS: usize = 16;
-/// Beyond this many, the cells are one embedded image, since an element for each would take megabytes.
+/// Beyond this many, the cells are one embedded image, since an element for each would take
+/// megabytes.
 const VECTOR_CELLS: usize = 48;
-/// The side of the grid when the cells are too small for their values, and the most pixels of that image.
+/// The side of the grid when the cells are too small for their values, and the most pixels of that
+/// image.
 const GRID_SIDE: f64 = 640.0;
 const LINE_HEIGHT: f64 = 13.0;
 
@@ -41,7 +44,8 @@ pub(super) struct Key<'a> {
     pub caption: &'a str,
 }
 
-/// `values` are percentages, by row and then column. Larger is darker; what is missing or not finite is blank.
+/// `values` are percentages, by row and then column. Larger is darker; what is missing or not
+/// finite is blank.
 pub(crate) fn heat_map_svg(
     rows: &[String],
     columns: &[String],
@@ -50,13 +54,11 @@ pub(crate) fn heat_map_svg(
 ) -> String {
     let ends = finite_range(values.iter().flatten().flatten().copied());
     let cell = |row: usize, column: usize| {
-        let (value, (low, high)) = (
-            values
-                .get(row)?
-                .get(column)?
-                .filter(|value| value.is_finite())?,
-            ends?,
-        );
+        let value = values
+            .get(row)?
+            .get(column)?
+            .filter(|value| value.is_finite())?;
+        let (low, high) = ends?;
         Some(Cell {
             colour: BLUES.at((value - low) / (high - low)),
             value,
@@ -85,99 +87,84 @@ pub(crate) fn heat_map_svg(
 impl HeatMap<'_> {
     pub(super) fn svg(&self) -> String {
         let side = self.rows.len().max(self.columns.len());
-        let (cell_width, cell_height) = if side <= LABELLED_CELLS {
-            let texts = self
-                .positions()
-                .filter_map(|(row, column)| (self.cell)(row, column));
-            let widest = texts
-                .map(|cell| text_width(&(self.format)(cell.value)))
-                .fold(0.0, f64::max);
-            let size = (320.0 / side as f64).clamp(30.0, 96.0);
-            (size.max(widest + 6.0), size)
-        } else {
-            (GRID_SIDE / side as f64, GRID_SIDE / side as f64)
-        };
-        let widest = |names: &[String]| {
-            names
-                .iter()
-                .map(|name| text_width(name))
-                .fold(0.0, f64::max)
-                .min(self.name_room)
-        };
-        let upright = widest(self.columns) + 4.0 <= cell_width;
+        let [cell_width, cell_height] = self.cell_size(side);
+        let is_upright = self.widest(self.columns) + 4.0 <= cell_width;
         // Slanted names reach down and to the left by their width over √2.
-        let reach = if upright {
+        let reach = if is_upright {
             0.0
         } else {
-            widest(self.columns) * std::f64::consts::FRAC_1_SQRT_2
+            self.widest(self.columns) * FRAC_1_SQRT_2
         };
         let grid = Rect {
-            x: 24.0 + widest(self.rows).max(reach - cell_width / 2.0),
+            x: 24.0 + self.widest(self.rows).max(reach - cell_width / 2.0),
             y: 44.0,
             width: cell_width * self.columns.len() as f64,
             height: cell_height * self.rows.len() as f64,
         };
+        let first_cell = Rect {
+            width: cell_width,
+            height: cell_height,
+            ..grid
+        };
         let key_top = grid.y + grid.height + reach + 36.0;
+        let key_height = if self.key.caption.is_empty() {
+            28.0
+        } else {
+            50.0
+        };
         let width = (grid.x + grid.width + 16.0)
             .max(32.0 + text_width(self.key.caption))
             .max(300.0);
-        let mut svg = Svg::new(
-            width,
-            key_top
-                + if self.key.caption.is_empty() {
-                    28.0
-                } else {
-                    50.0
-                },
-            self.title,
-        );
 
+        let mut svg = Svg::new(width, key_top + key_height, self.title);
         if side <= VECTOR_CELLS {
-            self.draw_cells(
-                &mut svg,
-                Rect {
-                    width: cell_width,
-                    height: cell_height,
-                    ..grid
-                },
-                side <= LABELLED_CELLS,
-            );
+            self.draw_cells(&mut svg, first_cell, side <= LABELLED_CELLS);
         } else {
             self.draw_image(&mut svg, grid);
         }
-        // Where the names would overlap, only every few are written.
-        for (row, name) in self
-            .rows
-            .iter()
-            .enumerate()
-            .step_by((LINE_HEIGHT / cell_height).ceil() as usize)
-        {
-            svg.name(
-                [grid.x - 8.0, grid.y + (row as f64 + 0.5) * cell_height],
-                Style::END,
-                name,
-                self.name_room,
-            );
+        self.draw_names(&mut svg, grid, first_cell, is_upright);
+        self.draw_key(&mut svg, key_top);
+        svg.finish()
+    }
+
+    /// The width and height of a cell, in a grid of `side` rows or columns.
+    fn cell_size(&self, side: usize) -> [f64; 2] {
+        if side > LABELLED_CELLS {
+            return [GRID_SIDE / side as f64; 2];
         }
-        let (style, spacing) = if upright {
+        let cells = self
+            .positions()
+            .filter_map(|(row, column)| (self.cell)(row, column));
+        let widths = cells.map(|cell| text_width(&(self.format)(cell.value)));
+        let widest_value = widths.fold(0.0, f64::max);
+        let size = (320.0 / side as f64).clamp(30.0, 96.0);
+        [size.max(widest_value + 6.0), size]
+    }
+
+    /// The width of the longest name, as it will be written.
+    fn widest(&self, names: &[String]) -> f64 {
+        let widths = names.iter().map(|name| text_width(name));
+        widths.fold(0.0, f64::max).min(self.name_room)
+    }
+
+    /// Where the names would overlap, only every few are written.
+    fn draw_names(&self, svg: &mut Svg, grid: Rect, cell: Rect, is_upright: bool) {
+        let step = (LINE_HEIGHT / cell.height).ceil() as usize;
+        for (row, name) in self.rows.iter().enumerate().step_by(step) {
+            let y = grid.y + (row as f64 + 0.5) * cell.height;
+            svg.name([grid.x - 8.0, y], Style::END, name, self.name_room);
+        }
+        let (style, spacing) = if is_upright {
             (Style::MIDDLE, 1.0)
         } else {
             (Style::END.rotated(-45.0), 1.3 * LINE_HEIGHT)
         };
-        for (column, name) in self
-            .columns
-            .iter()
-            .enumerate()
-            .step_by((spacing / cell_width).ceil() as usize)
-        {
-            let position = [
-                grid.x + (column as f64 + 0.5) * cell_width,
-                grid.y + grid.height + 12.0,
-            ];
-            svg.name(position, style, name, self.name_room);
+        let step = (spacing / cell.width).ceil() as usize;
+        let y = grid.y + grid.height + 12.0;
+        for (column, name) in self.columns.iter().enumerate().step_by(step) {
+            let x = grid.x + (column as f64 + 0.5) * cell.width;
+            svg.name([x, y], style, name, self.name_room);
         }
-        self.draw_key(&mut svg, key_top);
-        svg.finish()
     }
 
     fn positions(&self) -> impl Iterator<Item = (usize, usize)> {
@@ -188,10 +175,9 @@ impl HeatMap<'_> {
     /// `first` is the top left cell.
     fn draw_cells(&self, svg: &mut Svg, first: Rect, with_values: bool) {
         for (row, column) in self.positions() {
-            let (x, y) = (
-                first.x + column as f64 * first.width,
-                first.y + row as f64 * first.height,
-            );
+            let x = first.x + column as f64 * first.width;
+            let y = first.y + row as f64 * first.height;
+            // A pixel is left free, to draw the grid.
             let area = Rect {
                 x,
                 y,
@@ -203,14 +189,8 @@ impl HeatMap<'_> {
                 continue;
             };
             let text = (self.format)(value);
-            svg.rect(
-                area,
-                colour,
-                Some(&format!(
-                    "{} · {}: {text}",
-                    self.rows[row], self.columns[column]
-                )),
-            );
+            let tip = format!("{} · {}: {text}", self.rows[row], self.columns[column]);
+            svg.rect(area, colour, Some(&tip));
             if with_values {
                 let centre = [x + area.width / 2.0, y + area.height / 2.0];
                 svg.text(centre, Style::MIDDLE.coloured(colour.contrast()), &text);
@@ -218,22 +198,11 @@ impl HeatMap<'_> {
         }
     }
 
-    /// Where several cells share a pixel the darkest wins, so that a lone bad cell is not averaged away.
-    fn draw_image(
-        &self,
-        svg: &mut Svg,
-        Rect {
-            x,
-            y,
-            width,
-            height,
-        }: Rect,
-    ) {
-        let shrink = self
-            .rows
-            .len()
-            .max(self.columns.len())
-            .div_ceil(GRID_SIDE as usize);
+    /// Where several cells share a pixel the darkest wins, so that a lone bad cell is not averaged
+    /// away.
+    fn draw_image(&self, svg: &mut Svg, grid: Rect) {
+        let side = self.rows.len().max(self.columns.len());
+        let shrink = side.div_ceil(GRID_SIDE as usize);
         let [across, down] =
             [self.columns, self.rows].map(|names| names.len().div_ceil(shrink) as u32);
         let mut image = RgbImage::from_pixel(across, down, Rgb(WHITE.0));
@@ -244,9 +213,10 @@ impl HeatMap<'_> {
                 pixel.0 = cell.colour.0;
             }
         }
-        let place = format!(r#"x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}""#);
+        let place = grid.attributes();
         let mut png = Vec::new();
-        // Encoding into memory fails only for an image without pixels, and then there is nothing to draw.
+        // Encoding into memory fails only for an image without pixels, and then there is nothing to
+        // draw.
         if image
             .write_to(&mut Cursor::new(&mut png), ImageFormat::Png)
             .is_ok()

@@ -10,11 +10,13 @@ pub(crate) struct Report<'a> {
     pub metrics: &'a Metrics,
     pub history: &'a [HistoryRow],
     pub settings: &'a [(String, String)],
-    /// A sample of the evaluated images. Each adds its thumbnail to the file, so about 2,000 are plenty.
+    /// A sample of the evaluated images. Each adds its thumbnail to the file, so about 2,000 are
+    /// plenty.
     pub points: &'a [Point],
     /// Evaluated images with their nearest training images, worst first.
     pub worst_errors: &'a [Mistake],
-    /// Images whose label may be wrong, with the neighbours that say so. `None` if labels were not checked.
+    /// Images whose label may be wrong, with the neighbours that say so. `None` if labels were not
+    /// checked.
     pub likely_wrong_labels: Option<&'a [Mistake]>,
 }
 

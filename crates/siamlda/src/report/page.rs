@@ -56,7 +56,7 @@ pub(crate) fn html(report: &Report<'_>) -> Result<String> {
             include_str!("page.html"),
             Value::from(Serde(context)),
         )
-        .map_err(|cause| Error::invalid(format_args!("cannot fill in the report: {cause}")))
+        .map_err(|cause| Error::refused(cause).about("cannot fill in the report"))
 }
 
 fn percent(share: f64) -> String {

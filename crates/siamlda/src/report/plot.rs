@@ -88,15 +88,10 @@ pub(super) struct Plot {
 impl Plot {
     /// The position of a pair of values in the figure.
     pub(super) fn at(&self, [x, y]: [f64; 2]) -> [f64; 2] {
-        let Rect {
-            x: left,
-            y: top,
-            width,
-            height,
-        } = self.area;
+        let area = self.area;
         [
-            left + width * self.x.share(x),
-            top + height * (1.0 - self.y.share(y)),
+            area.x + area.width * self.x.share(x),
+            area.y + area.height * (1.0 - self.y.share(y)),
         ]
     }
 
@@ -107,7 +102,8 @@ impl Plot {
             width,
             height,
         } = self.area;
-        let (right, bottom) = (left + width, top + height);
+        let right = left + width;
+        let bottom = top + height;
         for (value, label) in self.x.ticks() {
             let [x, _] = self.at([value, self.y.low]);
             svg.line([x, top], [x, bottom], GRID);

@@ -1,4 +1,4 @@
-//! The paper's Figure 1: descriptors along pairs of discriminant axes, coloured by class.
+//! Descriptors along pairs of discriminant axes, coloured by class.
 
 use std::collections::BTreeMap;
 
@@ -67,6 +67,7 @@ pub(crate) fn projection_svg(
     svg.finish()
 }
 
+/// The two axes of each panel.
 fn axis_pairs(dim: usize) -> Vec<[usize; 2]> {
     match dim {
         0 | 1 => Vec::new(),
@@ -131,17 +132,14 @@ fn histograms(svg: &mut Svg, area: Rect, rows: &[&[f32]], labels: &[usize]) {
             .iter()
             .rposition(|&share| share > 0.0)
             .map_or(0, |last| last + 1);
-        let steps =
-            (first..end).flat_map(|bin| [[edge(bin), bins[bin]], [edge(bin + 1), bins[bin]]]);
-        let outline = [[edge(first), 0.0]]
-            .into_iter()
-            .chain(steps)
-            .chain([[edge(end), 0.0]]);
-        svg.curve(
-            outline.map(|point| plot.at(point)),
-            Colour::of_class(label),
-            0.25,
-        );
+        let mut outline = vec![[edge(first), 0.0]];
+        for (bin, &share) in (first..end).zip(&bins[first..end]) {
+            outline.push([edge(bin), share]);
+            outline.push([edge(bin + 1), share]);
+        }
+        outline.push([edge(end), 0.0]);
+        let outline = outline.into_iter().map(|point| plot.at(point));
+        svg.curve(outline, Colour::of_class(label), 0.25);
     }
 }
 

@@ -20,7 +20,8 @@ pub(crate) struct Disagreement {
     pub probability: f64,
 }
 
-/// At most `limit` rows, in order, taken from each class in turn so that small classes are seen too.
+/// At most `limit` rows, in order, taken from each class in turn so that small classes are seen
+/// too.
 pub(crate) fn sample_rows(labels: &[usize], limit: usize) -> Vec<usize> {
     let mut rows: Vec<usize> = (0..labels.len()).collect();
     Rng::new(0, "report").shuffle(&mut rows);
@@ -72,7 +73,8 @@ pub(crate) fn worst_errors(
         .collect()
 }
 
-/// The worst errors in which most of the row's nearest neighbours side with the model, and those neighbours.
+/// The worst errors in which most of the row's nearest neighbours side with the model, and those
+/// neighbours.
 pub(crate) fn likely_wrong_labels(
     log_probabilities: &[f64],
     known: usize,
@@ -127,7 +129,8 @@ mod tests {
 
     #[test]
     fn a_label_is_suspect_only_if_the_neighbours_agree_with_the_model() {
-        // Row 2 lies among class 0 with the label 1. Rows 6 to 9 are a cluster of class 1 that the model misses.
+        // Row 2 lies among class 0 with the label 1. Rows 6 to 9 are a cluster of class 1 that the
+        // model misses.
         let descriptors = [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 9.0, 9.1, 9.2, 9.3, 20.0];
         let labels = [0, 0, 1, 0, 0, 0, 1, 1, 1, 1, 2];
         let mut log_probabilities = [0.9f64.ln(), 0.1f64.ln()].repeat(11);

@@ -1,4 +1,5 @@
-//! Writing SVG. A user's text enters only through [`Svg::text`], [`Svg::name`] and tips, which escape it.
+//! Writing SVG. A user's text enters only through [`Svg::text`], [`Svg::name`] and tips, which
+//! escape it.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -16,6 +17,19 @@ pub(super) struct Rect {
     pub y: f64,
     pub width: f64,
     pub height: f64,
+}
+
+impl Rect {
+    /// The attributes that put an element here.
+    pub(super) fn attributes(self) -> String {
+        let Self {
+            x,
+            y,
+            width,
+            height,
+        } = self;
+        format!(r#"x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}""#)
+    }
 }
 
 /// How text is set about its position, which is always at half its height.
@@ -59,11 +73,13 @@ impl Svg {
         let width = width.max(32.0 + 1.2 * text_width(title));
         let title = escape(title);
         Self(format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width:.0}\" height=\"{height:.0}\" \
-             viewBox=\"0 0 {width:.0} {height:.0}\" role=\"img\" aria-label=\"{title}\" font-size=\"12\" \
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" \
+             width=\"{width:.0}\" height=\"{height:.0}\" viewBox=\"0 0 {width:.0} {height:.0}\" \
+             role=\"img\" aria-label=\"{title}\" font-size=\"12\" \
              font-family=\"system-ui, Helvetica, Arial, sans-serif\">\n\
              <rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n\
-             <text x=\"16\" y=\"24\" font-size=\"14\" font-weight=\"600\" fill=\"{INK}\">{title}</text>\n"
+             <text x=\"16\" y=\"24\" font-size=\"14\" font-weight=\"600\" fill=\"{INK}\">\
+             {title}</text>\n"
         ))
     }
 
@@ -88,23 +104,20 @@ impl Svg {
         self.escaped_text(position, style.coloured(INK), &(escape(&short) + &tip));
     }
 
-    fn escaped_text(
-        &mut self,
-        [x, y]: [f64; 2],
-        Style {
+    fn escaped_text(&mut self, [x, y]: [f64; 2], style: Style, text: &str) {
+        let Style {
             anchor,
             colour,
             degrees,
-        }: Style,
-        text: &str,
-    ) {
+        } = style;
+        let place = format!(r#"x="{x:.1}" y="{y:.1}" dy=".35em" text-anchor="{anchor}""#);
         let turn = if degrees == 0.0 {
             String::new()
         } else {
             format!(r#" transform="rotate({degrees} {x:.1} {y:.1})""#)
         };
         self.markup(format!(
-            r#"<text x="{x:.1}" y="{y:.1}" dy=".35em" text-anchor="{anchor}" fill="{colour}"{turn}>{text}</text>"#
+            r#"<text {place} fill="{colour}"{turn}>{text}</text>"#
         ));
     }
 
@@ -120,23 +133,10 @@ impl Svg {
         ));
     }
 
-    pub(super) fn rect(
-        &mut self,
-        Rect {
-            x,
-            y,
-            width,
-            height,
-        }: Rect,
-        colour: Colour,
-        tip: Option<&str>,
-    ) {
-        let tip = tip
-            .map(|tip| format!("<title>{}</title>", escape(tip)))
-            .unwrap_or_default();
-        self.markup(format!(
-            r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" fill="{colour}">{tip}</rect>"#
-        ));
+    pub(super) fn rect(&mut self, area: Rect, colour: Colour, tip: Option<&str>) {
+        let place = area.attributes();
+        let tip = tip.map_or_else(String::new, |tip| format!("<title>{}</title>", escape(tip)));
+        self.markup(format!(r#"<rect {place} fill="{colour}">{tip}</rect>"#));
     }
 
     /// A line through the points. The area that it encloses is tinted with the opacity `tint`.
@@ -151,8 +151,8 @@ impl Svg {
             .collect::<Vec<_>>()
             .join(" ");
         self.markup(format!(
-            "<polyline points=\"{points}\" fill=\"{colour}\" fill-opacity=\"{tint}\" stroke=\"{colour}\" \
-             stroke-width=\"1.8\" stroke-linejoin=\"round\"/>"
+            "<polyline points=\"{points}\" fill=\"{colour}\" fill-opacity=\"{tint}\" \
+             stroke=\"{colour}\" stroke-width=\"1.8\" stroke-linejoin=\"round\"/>"
         ));
     }
 
@@ -195,21 +195,22 @@ pub(super) fn text_width(text: &str) -> f64 {
 fn shorten(name: &str, room: f64) -> String {
     fn half(letters: impl Iterator<Item = char>, room: f64) -> Vec<char> {
         let mut width = LETTER_WIDTH / 2.0;
-        let fits = |&letter: &char| {
+        let mut kept = Vec::new();
+        for letter in letters {
             width += letter_width(letter);
-            width <= room / 2.0
-        };
-        letters.take_while(fits).collect()
+            if width > room / 2.0 {
+                break;
+            }
+            kept.push(letter);
+        }
+        kept
     }
     if text_width(name) <= room {
         return name.to_owned();
     }
-    let (start, end) = (half(name.chars(), room), half(name.chars().rev(), room));
-    start
-        .into_iter()
-        .chain(['…'])
-        .chain(end.into_iter().rev())
-        .collect()
+    let start = String::from_iter(half(name.chars(), room));
+    let end = String::from_iter(half(name.chars().rev(), room).into_iter().rev());
+    format!("{start}…{end}")
 }
 
 /// About three significant digits, in at most seven characters.

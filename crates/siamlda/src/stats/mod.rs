@@ -1,4 +1,5 @@
-//! Statistics on plain arrays: scatter and LDA, losses, calibration, metrics and nearest neighbours.
+//! Statistics on plain arrays: scatter and LDA, losses, calibration, metrics and nearest
+//! neighbours.
 
 pub(crate) mod calibrate;
 pub(crate) mod eval;

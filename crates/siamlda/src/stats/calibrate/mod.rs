@@ -7,7 +7,7 @@ mod verifier;
 
 pub(crate) use posterior::Posterior;
 pub(crate) use threshold::Threshold;
-pub(crate) use verifier::Verifier;
+pub(crate) use verifier::{Verifier, distance};
 
 /// The rows of each class that has any, in the order of the labels.
 fn rows_by_class(labels: &[usize]) -> Vec<Vec<usize>> {

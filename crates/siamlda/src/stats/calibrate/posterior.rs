@@ -17,7 +17,8 @@ const CHUNK_ROWS: usize = 128;
 
 /// The logits `−a·log(1 + k/b)`, where `k` is half the squared distance to a class mean.
 ///
-/// With `a = b` large this is the Gaussian posterior. Smaller values give heavier tails and the same decision.
+/// With `a = b` large this is the Gaussian posterior. Smaller values give heavier tails and the
+/// same decision.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Posterior {
     pub a: f64,
@@ -32,14 +33,17 @@ impl Default for Posterior {
 }
 
 impl Posterior {
-    /// Minimises the class-balanced negative log-likelihood. `half_squared_distances` is rows × `classes`.
+    /// Minimises the class-balanced negative log-likelihood. `half_squared_distances` is rows ×
+    /// `classes`.
     ///
-    /// Rows whose label is not below `classes` are ignored. With nothing to fit, the result is the default.
+    /// Rows whose label is not below `classes` are ignored. With nothing to fit, the result is the
+    /// default.
     pub(crate) fn fit(half_squared_distances: &[f32], classes: usize, labels: &[usize]) -> Self {
         let problem = Problem::new(half_squared_distances, classes, labels);
         if classes < 2 || problem.rows.is_empty() {
             return Self::default();
         }
+        // Each search for the slope starts from the last one's result.
         let mut a = 1.0;
         let b = best_scale(half_squared_distances.iter().map(|&k| k.into()), |b| {
             let loss;
@@ -57,14 +61,13 @@ impl Posterior {
         for ((logit, &k), log_prior) in out.iter_mut().zip(k).zip(log_priors) {
             *logit = log_prior - self.a * warp(k.into(), self.b);
         }
+        // Log-softmax, from the largest logit so that no exponential overflows.
         let largest = out.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let log_sum = out
-            .iter()
-            .map(|logit| (logit - largest).exp())
-            .sum::<f64>()
-            .ln();
-        out.iter_mut()
-            .for_each(|logit| *logit = *logit - largest - log_sum);
+        let total: f64 = out.iter().map(|logit| (logit - largest).exp()).sum();
+        let log_total = total.ln();
+        for logit in out {
+            *logit = *logit - largest - log_total;
+        }
     }
 
     /// Checks values that were read from a file.
@@ -72,7 +75,8 @@ impl Posterior {
         let Self { a, b } = self;
         ensure!(
             STORABLE.contains(a) && STORABLE.contains(b),
-            "the calibration has a = {a:?} and b = {b:?}, but both must be positive and of ordinary size"
+            "the calibration has a = {a:?} and b = {b:?}, but both must be positive and of \
+             ordinary size"
         );
         Ok(())
     }
@@ -87,9 +91,9 @@ struct Row<'a> {
 struct Problem<'a> {
     rows: Vec<Row<'a>>,
     classes: usize,
-    /// The share of each target given to the wrong classes. As in Platt scaling, `n` rows without an error
-    /// are evidence for an error rate of `1/(n + 2)`, not of zero.
-    doubt: f64,
+    /// The share of each target given to the wrong classes. As in Platt scaling, `n` rows without
+    /// an error are evidence for an error rate of `1/(n + 2)`, not of zero.
+    smoothing: f64,
 }
 
 impl<'a> Problem<'a> {
@@ -113,7 +117,7 @@ impl<'a> Problem<'a> {
             }));
         }
         Self {
-            doubt: 1.0 / (rows.len() + 2) as f64,
+            smoothing: 1.0 / (rows.len() + 2) as f64,
             rows,
             classes,
         }
@@ -121,28 +125,23 @@ impl<'a> Problem<'a> {
 
     /// The best `a` for this `b`, and its loss, by Newton's method inside a shrinking bracket.
     fn best_slope(&self, b: f64, mut a: f64) -> (f64, f64) {
-        let mut excess = vec![0.0; self.rows.len() * self.classes];
-        excess
-            .par_chunks_mut(self.classes)
-            .zip(&self.rows)
-            .with_min_len(CHUNK_ROWS)
-            .for_each(|(excess, row)| {
-                excess
-                    .iter_mut()
-                    .zip(row.k)
-                    .for_each(|(value, &k)| *value = warp(k.into(), b));
-                let nearest = excess.iter().copied().fold(f64::INFINITY, f64::min);
-                excess.iter_mut().for_each(|value| *value -= nearest);
-            });
+        const TOLERANCE: f64 = 1e-5;
+        let excess = self.excess(b);
         let (mut low, mut high) = SLOPES.into_inner();
         loop {
             let [loss, gradient, curvature] = self.loss_and_derivatives(&excess, a);
+            if gradient > 0.0 {
+                high = a;
+            } else {
+                low = a;
+            }
             let newton = a - gradient / curvature;
-            (low, high) = if gradient > 0.0 { (low, a) } else { (a, high) };
-            if gradient == 0.0 || (newton / a - 1.0).abs() < 1e-5 || high / low < 1.0 + 1e-5 {
+            let has_settled = (newton / a - 1.0).abs() < TOLERANCE || high / low < 1.0 + TOLERANCE;
+            if gradient == 0.0 || has_settled {
                 return (a, loss);
             }
-            a = if low < newton && newton < high {
+            let is_inside = low < newton && newton < high;
+            a = if is_inside {
                 newton
             } else {
                 (low * high).sqrt()
@@ -150,27 +149,43 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// `excess` holds each row's warped distances less their minimum.
+    /// Rows × classes: each warped distance less the smallest of its row.
+    fn excess(&self, b: f64) -> Vec<f64> {
+        let mut excess = vec![0.0; self.rows.len() * self.classes];
+        let rows = excess.par_chunks_mut(self.classes).zip(&self.rows);
+        rows.with_min_len(CHUNK_ROWS).for_each(|(excess, row)| {
+            for (value, &k) in excess.iter_mut().zip(row.k) {
+                *value = warp(k.into(), b);
+            }
+            let nearest = excess.iter().copied().fold(f64::INFINITY, f64::min);
+            for value in excess {
+                *value -= nearest;
+            }
+        });
+        excess
+    }
+
+    /// The cross-entropy, and its first and second derivatives by `a`.
     fn loss_and_derivatives(&self, excess: &[f64], a: f64) -> [f64; 3] {
         let of_row = |(row, excess): (&Row, &[f64])| {
-            let (mut total, mut first, mut second) = (0.0, 0.0, 0.0);
+            let mut total = 0.0;
+            let mut first_moment = 0.0;
+            let mut second_moment = 0.0;
             for &value in excess {
                 let odds = (-a * value).exp();
-                (total, first, second) = (
-                    total + odds,
-                    first + odds * value,
-                    second + odds * value * value,
-                );
+                total += odds;
+                first_moment += odds * value;
+                second_moment += odds * value * value;
             }
+            // The mean excess under the smoothed label, and under the posterior.
             let own = excess[row.label];
             let others = (excess.iter().sum::<f64>() - own) / (self.classes - 1) as f64;
-            let (target, mean) = (own + self.doubt * (others - own), first / total);
-            [
-                a * target + total.ln(),
-                target - mean,
-                second / total - mean * mean,
-            ]
-            .map(|term| term * row.weight)
+            let target = own + self.smoothing * (others - own);
+            let mean = first_moment / total;
+
+            let loss = a * target + total.ln();
+            let variance = second_moment / total - mean * mean;
+            [loss, target - mean, variance].map(|term| term * row.weight)
         };
         let add = |a: [f64; 3], b: [f64; 3]| [a[0] + b[0], a[1] + b[1], a[2] + b[2]];
         let chunks = self

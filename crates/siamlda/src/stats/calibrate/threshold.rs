@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::base::error::ensure;
 
-/// A conformal quantile: a new score, drawn like the held-out ones, lies strictly beyond `value` with a
-/// probability of at most `rate`, and of more than `rate − 1/(count + 1)` unless scores tie.
+/// A conformal quantile: a new score, drawn like the held-out ones, lies strictly beyond `value`
+/// with a probability of at most `rate`, and of more than `rate − 1/(count + 1)` unless scores tie.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Threshold {
     pub value: f64,
@@ -16,7 +16,8 @@ pub(crate) struct Threshold {
 }
 
 impl Threshold {
-    /// The value that a share `rate` of new scores exceeds, or else the number of scores that this rate needs.
+    /// The value that a share `rate` of new scores exceeds, or else the number of scores that this
+    /// rate needs.
     ///
     /// Scores that are not finite are ignored. No number is enough for a rate outside (0, 1).
     pub(crate) fn upper<T: Copy + Into<f64>>(
@@ -41,7 +42,8 @@ impl Threshold {
         )
     }
 
-    /// As [`Self::lower`], for (score, weight) pairs. Weights shift the quantile but add no evidence.
+    /// As [`Self::lower`], for (score, weight) pairs. Weights shift the quantile but add no
+    /// evidence.
     pub(super) fn lower_weighted(
         mut scores: Vec<(f64, usize)>,
         rate: f64,
@@ -56,17 +58,18 @@ impl Threshold {
         let nudged = rate * (1.0 + 1e-12);
         let rank = ((nudged * (count + 1) as f64) as usize).min(count);
         let needed = ((1.0 / nudged).ceil() as usize - 1).max(1);
-        let below = rank.checked_sub(1).ok_or(needed)?;
-        let allowed = below as f64 * scores.iter().map(|&(_, weight)| weight as f64).sum::<f64>()
-            / count as f64;
-        let mut passed = 0;
-        let first_beyond = scores.iter().find(|(_, weight)| {
-            passed += weight;
-            passed as f64 > allowed
-        });
-        first_beyond
-            .map(|&(value, _)| Self { value, rate, count })
-            .ok_or(needed)
+        let scores_below = rank.checked_sub(1).ok_or(needed)?;
+
+        let total_weight: f64 = scores.iter().map(|&(_, weight)| weight as f64).sum();
+        let weight_below = scores_below as f64 * total_weight / count as f64;
+        let mut weight_so_far = 0;
+        for (value, weight) in scores {
+            weight_so_far += weight;
+            if weight_so_far as f64 > weight_below {
+                return Ok(Self { value, rate, count });
+            }
+        }
+        Err(needed)
     }
 
     /// Checks values that were read from a file.

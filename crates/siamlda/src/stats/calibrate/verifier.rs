@@ -10,9 +10,12 @@ use crate::base::rng::Rng;
 
 /// The pairs of each kind that the probability is fitted on.
 const FITTED_PAIRS: usize = 10_000;
-/// The threshold is drawn from enough different pairs to expect this many false accepts, within `MOST_PAIRS`.
+/// The threshold is drawn from enough different pairs to expect this many false accepts, within
+/// `MOST_PAIRS`.
 const EXPECTED_ACCEPTS: f64 = 500.0;
 const MOST_PAIRS: usize = 1_000_000;
+/// Newton's method needs about ten. This bounds a fit on useless descriptors.
+const MOST_NEWTON_STEPS: usize = 100;
 
 /// The log-odds of "same" are `intercept − a·log(1 + k/b)`, where `k` is half the squared distance.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,7 +23,8 @@ pub(crate) struct Verifier {
     intercept: f64,
     a: f64,
     b: f64,
-    /// A pair is accepted below this distance. `None` if there were too few different pairs for the rate.
+    /// A pair is accepted below this distance. `None` if there were too few different pairs for the
+    /// rate.
     pub threshold: Option<Threshold>,
 }
 
@@ -36,13 +40,13 @@ impl Verifier {
         seed: u64,
     ) -> Option<Self> {
         let classes = rows_by_class(labels);
-        let crowded: Vec<&Vec<usize>> = classes.iter().filter(|rows| rows.len() > 1).collect();
-        if classes.len() < 2 || crowded.is_empty() {
+        let with_pairs: Vec<&Vec<usize>> = classes.iter().filter(|rows| rows.len() > 1).collect();
+        if classes.len() < 2 || with_pairs.is_empty() {
             return None;
         }
         let mut rng = Rng::new(seed, "verifier");
         let same = sample(descriptors, dim, FITTED_PAIRS, |turn| {
-            let rows = crowded[turn % crowded.len()];
+            let rows = with_pairs[turn % with_pairs.len()];
             let first = rng.below(rows.len());
             [rows[first], rows[another(&mut rng, first, rows.len())]]
         });
@@ -53,11 +57,12 @@ impl Verifier {
                     .map(|at| classes[at][rng.below(classes[at].len())])
             })
         };
-        let examples = [
-            examples(&same, true, labels.len()),
-            examples(&different(FITTED_PAIRS), false, labels.len()),
-        ];
-        let examples = examples.concat();
+        let mut examples = training_examples(&same, true, labels.len());
+        examples.extend(training_examples(
+            &different(FITTED_PAIRS),
+            false,
+            labels.len(),
+        ));
         let b = best_scale(examples.iter().map(|example| example.k), |b| {
             fit_line(&examples, b).1
         });
@@ -73,7 +78,8 @@ impl Verifier {
         })
     }
 
-    /// The probability that a pair this far apart shows one class, if both answers were equally likely before.
+    /// The probability that a pair this far apart shows one class, if both answers were equally
+    /// likely before.
     pub(crate) fn probability(&self, distance: f64) -> f64 {
         sigmoid(self.intercept - self.a * warp(distance * distance / 2.0, self.b))
     }
@@ -93,8 +99,8 @@ impl Verifier {
         } = self;
         ensure!(
             intercept.is_finite() && STORABLE.contains(a) && STORABLE.contains(b),
-            "the verifier has the intercept {intercept:?}, a = {a:?} and b = {b:?}, but a and b must be positive \
-             and all of ordinary size"
+            "the verifier has the intercept {intercept:?}, a = {a:?} and b = {b:?}, but a and b \
+             must be positive and all of ordinary size"
         );
         threshold.as_ref().map_or(Ok(()), Threshold::validate)
     }
@@ -117,31 +123,36 @@ fn sample(
         .map(|[a, b]| [a.min(b), a.max(b)])
         .collect();
     pairs.sort_unstable();
-    let distance = |pair: [usize; 2]| {
-        let [a, b] = pair.map(|row| &descriptors[row * dim..][..dim]);
-        a.iter()
-            .zip(b)
-            .map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2))
-            .sum::<f64>()
-            .sqrt()
+    let row = |row: usize| &descriptors[row * dim..][..dim];
+    let measure = |repeats: &[[usize; 2]]| {
+        let [a, b] = repeats[0];
+        (distance(row(a), row(b)), repeats.len())
     };
-    pairs
-        .chunk_by(|a, b| a == b)
-        .map(|repeats| (distance(repeats[0]), repeats.len()))
-        .collect()
+    pairs.chunk_by(|a, b| a == b).map(measure).collect()
 }
 
+/// The Euclidean distance that a verifier is fitted on, and so the one to give it.
+pub(crate) fn distance(a: &[f32], b: &[f32]) -> f64 {
+    let differences = a.iter().zip(b).map(|(&a, &b)| f64::from(a) - f64::from(b));
+    let square: f64 = differences.map(|difference| difference * difference).sum();
+    square.sqrt()
+}
+
+/// A pair, as the logistic regression sees it.
 #[derive(Clone, Copy)]
 struct Example {
+    /// Half the squared distance.
     k: f64,
+    /// The probability of "same" to fit.
     target: f64,
     weight: f64,
 }
 
-/// Platt's smoothed targets. Pairs share images, so they are worth no more observations than there are images.
-fn examples(pairs: &[(f64, usize)], same: bool, images: usize) -> Vec<Example> {
-    let doubt = 1.0 / (pairs.len().min(images) + 2) as f64;
-    let target = if same { 1.0 - doubt } else { doubt };
+/// Platt's smoothed targets. Pairs share images, so they are worth no more observations than there
+/// are images.
+fn training_examples(pairs: &[(f64, usize)], same: bool, images: usize) -> Vec<Example> {
+    let smoothing = 1.0 / (pairs.len().min(images) + 2) as f64;
+    let target = if same { 1.0 - smoothing } else { smoothing };
     let example = |&(distance, repeats): &(f64, usize)| Example {
         k: distance * distance / 2.0,
         target,
@@ -154,50 +165,20 @@ fn sigmoid(logit: f64) -> f64 {
     1.0 / (1.0 + (-logit).exp())
 }
 
-/// Logistic regression on the warped distance, by damped Newton steps: `[intercept, a]` and the loss.
+/// Logistic regression on the warped distance, by damped Newton steps: `[intercept, a]` and the
+/// loss.
 fn fit_line(examples: &[Example], b: f64) -> ([f64; 2], f64) {
     let warped: Vec<f64> = examples.iter().map(|example| warp(example.k, b)).collect();
-    let rows = || examples.iter().zip(warped.iter().copied());
-    let loss_and_step = |[intercept, a]: [f64; 2]| {
-        let (mut loss, mut gradient, mut moments) = (0.0, [0.0; 2], [0.0; 3]);
-        for (example, x) in rows() {
-            let logit = intercept - a * x;
-            let odds = (-logit.abs()).exp();
-            loss += example.weight * (logit.max(0.0) + odds.ln_1p() - example.target * logit);
-            let p = if logit > 0.0 { 1.0 } else { odds } / (1.0 + odds);
-            let (error, spread) = (
-                example.weight * (p - example.target),
-                example.weight * p * (1.0 - p),
-            );
-            gradient = [gradient[0] + error, gradient[1] - error * x];
-            moments = [
-                moments[0] + spread,
-                moments[1] + spread * x,
-                moments[2] + spread * x * x,
-            ];
-        }
-        // The intercept's step is solved after the slope's is clamped, so that it suits the slope actually taken.
-        let centre = moments[1] / moments[0];
-        let curvature = (moments[2] - centre * moments[1])
-            .max(1e-12 * moments[2])
-            .max(f64::MIN_POSITIVE);
-        let slope_step = (a - (gradient[1] + centre * gradient[0]) / curvature)
-            .clamp(*SLOPES.start(), *SLOPES.end())
-            - a;
-        (
-            loss,
-            [centre * slope_step - gradient[0] / moments[0], slope_step],
-        )
-    };
-
     let mut line = [0.0, *SLOPES.start()];
-    let (mut loss, mut step) = loss_and_step(line);
-    for _ in 0..100 {
+    let (mut loss, mut step) = loss_and_newton_step(examples, &warped, line);
+    for _ in 0..MOST_NEWTON_STEPS {
         let trial = [line[0] + step[0], line[1] + step[1]];
-        let (trial_loss, next_step) = loss_and_step(trial);
+        let (trial_loss, next_step) = loss_and_newton_step(examples, &warped, trial);
         let gain = loss - trial_loss;
         if gain > 0.0 {
-            (line, loss, step) = (trial, trial_loss, next_step);
+            line = trial;
+            loss = trial_loss;
+            step = next_step;
         } else {
             step = step.map(|part| part / 2.0);
         }
@@ -206,6 +187,43 @@ fn fit_line(examples: &[Example], b: f64) -> ([f64; 2], f64) {
         }
     }
     (line, loss)
+}
+
+/// The cross-entropy of the log-odds `intercept − a·x`, and the step that keeps `a` within
+/// `SLOPES`.
+fn loss_and_newton_step(
+    examples: &[Example],
+    warped: &[f64],
+    [intercept, a]: [f64; 2],
+) -> (f64, [f64; 2]) {
+    let mut loss = 0.0;
+    let mut intercept_gradient = 0.0;
+    let mut slope_gradient = 0.0;
+    // The sums of 1, x and x², weighted by the variance of each answer, make up the Hessian.
+    let mut moments = [0.0; 3];
+    for (example, &x) in examples.iter().zip(warped) {
+        let logit = intercept - a * x;
+        // The odds of the less likely answer cannot overflow.
+        let odds = (-logit.abs()).exp();
+        loss += example.weight * (logit.max(0.0) + odds.ln_1p() - example.target * logit);
+        let probability = if logit > 0.0 { 1.0 } else { odds } / (1.0 + odds);
+        let error = example.weight * (probability - example.target);
+        intercept_gradient += error;
+        slope_gradient -= error * x;
+        let variance = example.weight * probability * (1.0 - probability);
+        moments[0] += variance;
+        moments[1] += variance * x;
+        moments[2] += variance * x * x;
+    }
+    let mean_x = moments[1] / moments[0];
+    let curvature = (moments[2] - mean_x * moments[1])
+        .max(1e-12 * moments[2])
+        .max(f64::MIN_POSITIVE);
+    let next_a = a - (slope_gradient + mean_x * intercept_gradient) / curvature;
+    let slope_step = next_a.clamp(*SLOPES.start(), *SLOPES.end()) - a;
+    // The intercept's step is solved after the clamp, so that it suits the slope actually taken.
+    let intercept_step = mean_x * slope_step - intercept_gradient / moments[0];
+    (loss, [intercept_step, slope_step])
 }
 
 #[cfg(test)]

@@ -8,7 +8,8 @@ use super::classification::{ReliabilityBin, classification};
 use super::retrieval::retrieval;
 use super::unknowns::UnknownMetrics;
 
-/// Beyond this the confusion matrix, which grows with the square of the classes, would take gigabytes to print.
+/// Beyond this the confusion matrix, which grows with the square of the classes, would take
+/// gigabytes to print.
 const MOST_CONFUSION_CLASSES: usize = 4_096;
 
 /// How well a model does on a labelled set. Scores are fractions.
@@ -27,7 +28,8 @@ pub struct Metrics {
     pub balanced_accuracy: Option<f64>,
     /// The mean negative natural logarithm of the probability of the right label.
     pub nll: Option<f64>,
-    /// The expected calibration error: the mean gap between confidence and accuracy, over 15 bins of equal width.
+    /// The expected calibration error: the mean gap between confidence and accuracy, over 15 bins
+    /// of equal width.
     pub ece: Option<f64>,
     /// The share of images whose nearest neighbour has their class.
     pub precision_at_1: Option<f64>,
@@ -35,11 +37,13 @@ pub struct Metrics {
     pub r_precision: Option<f64>,
     /// MAP@R: like R-precision, but it also rewards putting the right neighbours first.
     pub mean_average_precision_at_r: Option<f64>,
-    /// The images that the three retrieval scores leave out, because no other image has their class.
+    /// The images that the three retrieval scores leave out, because no other image has their
+    /// class.
     pub left_out_of_retrieval: usize,
     /// The model's classes, then the unseen ones. Lists and matrices are in this order.
     pub classes: Vec<String>,
-    /// The classes that the model does not know. Their images count in retrieval and as unknowns only.
+    /// The classes that the model does not know. Their images count in retrieval and as unknowns
+    /// only.
     pub unseen_classes: Vec<String>,
     /// The number of images in unseen classes.
     pub unseen_count: usize,
@@ -48,13 +52,16 @@ pub struct Metrics {
     pub unknowns: Option<UnknownMetrics>,
     /// The recall of each of the model's classes, or `None` for one without images.
     pub per_class_recall: Vec<Option<f64>>,
-    /// For the model's classes, the number of images by true class (row) and predicted class (column).
+    /// For the model's classes, the number of images by true class (row) and predicted class
+    /// (column).
     pub confusion: Option<Vec<Vec<usize>>>,
     /// The bins of the calibration error that hold any images.
     pub reliability: Vec<ReliabilityBin>,
-    /// Half the squared Mahalanobis distance between each two class means, under the pooled covariance.
+    /// Half the squared Mahalanobis distance between each two class means, under the pooled
+    /// covariance.
     pub kl_matrix: Option<Vec<Vec<f64>>>,
-    /// The ratio of between-class to within-class variance along each discriminant axis, largest first.
+    /// The ratio of between-class to within-class variance along each discriminant axis, largest
+    /// first.
     pub lda_eigenvalues: Option<Vec<f64>>,
     /// For each field that is or contains `None`, the reason.
     pub undefined: BTreeMap<String, String>,
@@ -71,7 +78,8 @@ pub(crate) struct Scored<'a> {
     pub log_probabilities: &'a [f64],
     pub descriptors: &'a [f32],
     pub dim: usize,
-    /// Descriptors and labels to retrieve from. Without them, each row retrieves from all the others.
+    /// Descriptors and labels to retrieve from. Without them, each row retrieves from all the
+    /// others.
     pub gallery: Option<(&'a [f32], &'a [usize])>,
     /// Square, in the order of `classes`, with NaN for a class without images.
     pub kl_matrix: Option<Vec<Vec<f64>>>,

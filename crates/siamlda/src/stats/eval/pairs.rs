@@ -1,4 +1,5 @@
-//! Scores read off a ROC curve: for verifying pairs, and for any score that should separate two groups.
+//! Scores read off a ROC curve: for verifying pairs, and for any score that should separate two
+//! groups.
 
 use std::collections::BTreeMap;
 
@@ -41,10 +42,11 @@ pub struct OperatingPoint {
 impl PairMetrics {
     /// Scores the distances of pairs against whether each truly shows one class.
     pub fn new(distances: &[f32], same: &[bool]) -> Result<Self> {
-        let (pairs, labels) = (distances.len(), same.len());
         ensure!(
-            pairs == labels,
-            "there are {labels} labels for {pairs} pairs; give one each"
+            distances.len() == same.len(),
+            "there are {} labels for {} pairs; give one each",
+            same.len(),
+            distances.len()
         );
         Ok(pair_metrics(distances, same))
     }
@@ -79,15 +81,11 @@ pub(super) fn pair_metrics<T: Copy + Into<f64>>(distances: &[T], same: &[bool]) 
         );
         undefined.insert("tar_at_far".to_owned(), reason);
     }
-    let (auroc, eer) = (
-        curve.as_ref().map(Roc::area),
-        curve.as_ref().and_then(Roc::equal_error_rate),
-    );
     PairMetrics {
         same_pairs,
         different_pairs,
-        auroc,
-        eer,
+        auroc: curve.as_ref().map(Roc::area),
+        eer: curve.as_ref().and_then(Roc::equal_error_rate),
         tar_at_far,
         undefined,
     }
@@ -99,6 +97,7 @@ pub(super) fn auroc<T: Copy + Into<f64>>(scores: &[T], positives: &[bool]) -> Op
     Roc::new(scores.iter().map(|&score| score.into()), positives).map(|curve| curve.area())
 }
 
+/// A receiver operating characteristic, in counts.
 struct Roc {
     /// The negatives and the positives accepted, at each distinct threshold from the strictest on.
     corners: Vec<[f64; 2]>,
@@ -113,8 +112,9 @@ impl Roc {
         let mut accepted = [0.0; 2];
         let mut corners = vec![accepted];
         for tied in ranked.chunk_by(|a, b| a.0 == b.0) {
-            tied.iter()
-                .for_each(|&(_, positive)| accepted[usize::from(positive)] += 1.0);
+            for &(_, positive) in tied {
+                accepted[usize::from(positive)] += 1.0;
+            }
             corners.push(accepted);
         }
         let [negatives, positives] = accepted;
@@ -137,6 +137,7 @@ impl Roc {
 
     /// Where the straight line between two corners crosses equal error rates.
     fn equal_error_rate(&self) -> Option<f64> {
+        // The false-accept rate less the false-reject rate, which rises along the curve.
         let gap = |[negatives, positives]: [f64; 2]| {
             negatives / self.negatives - (1.0 - positives / self.positives)
         };
@@ -145,6 +146,7 @@ impl Roc {
         Some((ends[0][0] + share * (ends[1][0] - ends[0][0])) / self.negatives)
     }
 
+    /// The best true-accept rate with at most this many negatives accepted.
     fn true_rate(&self, false_accepts: usize) -> f64 {
         let within = self
             .corners

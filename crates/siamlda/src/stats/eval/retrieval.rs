@@ -4,7 +4,8 @@ use rayon::prelude::*;
 
 use crate::stats::neighbours::Gallery;
 
-/// A thread holds the neighbours of this many queries at a time, so memory grows only with the gallery.
+/// A thread holds the neighbours of this many queries at a time, so memory grows only with the
+/// gallery.
 const QUERIES_AT_ONCE: usize = 16;
 
 /// Means over the queries that have something to find.
@@ -23,7 +24,8 @@ pub(crate) struct Retrieval {
     pub left_out: usize,
 }
 
-/// Each row retrieves from `gallery` (descriptors and labels), or without one from all the other rows.
+/// Each row retrieves from `gallery` (descriptors and labels), or without one from all the other
+/// rows.
 pub(crate) fn retrieval(
     descriptors: &[f32],
     dim: usize,

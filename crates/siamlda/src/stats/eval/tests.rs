@@ -6,7 +6,8 @@ use super::retrieval::retrieval;
 use super::*;
 use crate::base::rng::Rng;
 
-/// Inputs, and what scikit-learn, SciPy and pytorch-metric-learning make of them. See `tools/metric_oracle.py`.
+/// Inputs, and what scikit-learn, SciPy and pytorch-metric-learning make of them. See
+/// `tools/metric_oracle.py`.
 fn oracle<T: DeserializeOwned>(key: &str) -> T {
     let mut fixture: Value = serde_json::from_str(include_str!("oracle.json")).unwrap();
     serde_json::from_value(fixture[key].take()).unwrap()

@@ -9,7 +9,8 @@ use super::pairs::auroc;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct UnknownMetrics {
-    /// The chance that an image of an unseen class has a higher unknown score than one of a known class.
+    /// The chance that an image of an unseen class has a higher unknown score than one of a known
+    /// class.
     pub auroc: Option<f64>,
     /// The share of the images of known classes that is flagged.
     pub false_reject_rate: Option<f64>,
