@@ -15,7 +15,8 @@ use crate::terminal::Terminal;
 #[command(next_help_heading = "Computing")]
 pub(crate) struct Compute {
     /// Threads to use; the result is the same for any number [default: all cores]
-    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, global = true, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     threads: Option<u16>,
     /// auto, f32 or bf16
     #[arg(long, global = true, value_name = "NAME", default_value = "auto")]
@@ -41,10 +42,8 @@ pub(crate) struct Inputs {
 
 impl Inputs {
     pub(crate) fn open(&self, runtime: &Runtime) -> Result<Dataset> {
-        self.bad.check(
-            &Dataset::open_inputs(&self.inputs, runtime.monitor())?,
-            runtime,
-        )
+        let data = Dataset::open_inputs(&self.inputs, runtime.monitor())?;
+        self.bad.check(&data, runtime)
     }
 }
 
@@ -55,16 +54,12 @@ pub(crate) fn open_split(
     usual: &[Split],
     runtime: &Runtime,
 ) -> Result<Dataset> {
-    pick_split(
-        &Dataset::open(path, runtime.monitor())?,
-        path,
-        asked,
-        usual,
-        runtime,
-    )
+    let data = Dataset::open(path, runtime.monitor())?;
+    pick_split(&data, path, asked, usual, runtime)
 }
 
-/// The split that was asked for, or else the first of the `usual` ones that `data` has, or else all of it.
+/// The split that was asked for, or else the first of the `usual` ones that `data` has, or else all
+/// of it.
 pub(crate) fn pick_split(
     data: &Dataset,
     path: &Path,
@@ -83,10 +78,8 @@ pub(crate) fn pick_split(
     else {
         return Ok(data.clone());
     };
-    runtime.monitor().event(Event::Note(&format!(
-        "using the {split} split of {}",
-        path.display()
-    )));
+    let note = format!("using the {split} split of {}", path.display());
+    runtime.monitor().event(Event::Note(&note));
     Ok(part)
 }
 
@@ -100,7 +93,8 @@ pub(crate) fn rate(text: &str) -> Result<f64> {
 
 #[derive(Args)]
 pub(crate) struct Priors {
-    /// The share of images expected in a class, such as good=0.98; may be repeated. The others share the rest
+    /// The share of images expected in a class, such as good=0.98; may be repeated. The others
+    /// share the rest
     #[arg(long, value_name = "CLASS=SHARE", value_parser = prior)]
     prior: Vec<(String, f64)>,
 }
@@ -126,10 +120,8 @@ impl Priors {
                 "--prior: {name:?} is given twice; keep one"
             );
         }
-        let (given, others) = (
-            shares.iter().flatten().sum::<f64>(),
-            shares.len() - self.prior.len(),
-        );
+        let given: f64 = shares.iter().flatten().sum();
+        let others = shares.len() - self.prior.len();
         ensure!(
             others == 0 || given < 1.0,
             "--prior: the shares add up to {given}; leave some for the other classes"
@@ -188,14 +180,12 @@ pub(crate) struct Format {
 
 impl Format {
     pub(crate) fn print(&self, value: &(impl Display + serde::Serialize)) -> Result<()> {
-        print_line(
-            if self.json {
-                serde_json::to_string_pretty(value)?
-            } else {
-                value.to_string()
-            }
-            .trim_end(),
-        )
+        let text = if self.json {
+            serde_json::to_string_pretty(value)?
+        } else {
+            value.to_string()
+        };
+        print_line(text.trim_end())
     }
 }
 

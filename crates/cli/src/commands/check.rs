@@ -24,9 +24,9 @@ pub(crate) struct Check {
 
 impl Check {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        self.sheet
-            .iter()
-            .try_for_each(|sheet| self.overwrite.check(sheet))?;
+        if let Some(sheet) = &self.sheet {
+            self.overwrite.check(sheet)?;
+        }
         let data = Dataset::open(&self.data, runtime.monitor())?;
         let survey = data.survey(runtime.monitor())?;
         self.format.print(&survey)?;

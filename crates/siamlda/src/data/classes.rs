@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use super::limits::check_classes;
-use crate::Result;
+use crate::{Error, Result};
 
 /// The class of each row of a source.
 #[derive(Default)]
@@ -33,13 +33,12 @@ impl Labels {
         let mut sorted: Vec<(String, u32)> = first_seen.into_iter().collect();
         sorted.sort_by(|(left, _), (right, _)| natural_order(left, right));
         let mut rank = vec![0; sorted.len()];
-        sorted
-            .iter()
-            .zip(0..)
-            .for_each(|((_, seen), position)| rank[*seen as usize] = position);
-        rows.iter_mut()
-            .flatten()
-            .for_each(|label| *label = rank[*label as usize]);
+        for ((_, seen), position) in sorted.iter().zip(0..) {
+            rank[*seen as usize] = position;
+        }
+        for label in rows.iter_mut().flatten() {
+            *label = rank[*label as usize];
+        }
         Ok(Self {
             classes: sorted.into_iter().map(|(name, _)| name).collect(),
             rows,
@@ -56,32 +55,28 @@ impl Labels {
         // Two numbers may share a name, and are then one class.
         let mut classes = Vec::new();
         let mut known = HashMap::new();
-        let mut class_of = |name| {
-            *known.entry(name).or_insert_with(|| {
-                classes.push(String::from(name));
-                classes.len() as u32 - 1
-            })
-        };
-        let numbered: Vec<u32> = names.iter().map(|name| class_of(name.as_ref())).collect();
-        let label = |(row, &number): (usize, &i64)| {
-            let class = usize::try_from(number.saturating_sub(first))
-                .ok()
-                .and_then(|index| numbered.get(index));
-            class.map(|&class| Some(class)).ok_or_else(|| {
+        let mut class_of_number = Vec::with_capacity(names.len());
+        for name in names.iter().map(AsRef::as_ref) {
+            let next = classes.len() as u32;
+            let class = *known.entry(name).or_insert(next);
+            if class == next {
+                classes.push(name.to_owned());
+            }
+            class_of_number.push(class);
+        }
+        let mut rows = Vec::with_capacity(numbers.len());
+        for (row, &number) in numbers.iter().enumerate() {
+            let position = usize::try_from(number.saturating_sub(first)).ok();
+            let Some(&class) = position.and_then(|position| class_of_number.get(position)) else {
                 let last = first + names.len() as i64 - 1;
-                crate::Error::invalid(format_args!(
-                    "row {row} has the label {number}, but the named classes are numbered {first} to {last}"
-                ))
-            })
-        };
-        Ok(Self {
-            rows: numbers
-                .iter()
-                .enumerate()
-                .map(label)
-                .collect::<Result<_>>()?,
-            classes,
-        })
+                return Err(Error::invalid(format_args!(
+                    "row {row} has the label {number}, but the named classes are numbered {first} \
+                     to {last}"
+                )));
+            };
+            rows.push(Some(class));
+        }
+        Ok(Self { classes, rows })
     }
 }
 

@@ -14,8 +14,9 @@ use crate::{Error, Result};
 
 /// Images or feature vectors, usually labelled.
 ///
-/// Pixels are read only when asked for, so a data set may be larger than memory, and cloning one is cheap. Methods
-/// that take the index of an image panic if it is out of range, as slices do, unless they return a `Result`.
+/// Pixels are read only when asked for, so a data set may be larger than memory, and cloning one is
+/// cheap. Methods that take the index of an image panic if it is out of range, as slices do, unless
+/// they return a `Result`.
 #[derive(Clone)]
 pub struct Dataset {
     sources: Arc<[Arc<dyn Source>]>,
@@ -71,8 +72,8 @@ impl Dataset {
         })
     }
 
-    /// Names the plate, patient or camera of each image. A validation split keeps each group on one side. An empty
-    /// name is no group.
+    /// Names the plate, patient or camera of each image. A validation split keeps each group on one
+    /// side. An empty name is no group.
     pub fn with_groups(self, groups: &[impl AsRef<str>]) -> Result<Self> {
         ensure!(
             groups.len() == self.len(),
@@ -96,7 +97,8 @@ impl Dataset {
         self.items.is_empty()
     }
 
-    /// The classes that have images, in the source's own order if it lists them, or else in natural order.
+    /// The classes that have images, in the source's own order if it lists them, or else in natural
+    /// order.
     pub fn classes(&self) -> &[String] {
         &self.classes
     }
@@ -232,7 +234,8 @@ impl Dataset {
         }
     }
 
-    /// Classes without images stay until [`Self::without_empty_classes`], so that joined parts keep their order.
+    /// Classes without images stay until [`Self::without_empty_classes`], so that joined parts keep
+    /// their order.
     pub(super) fn labelled(self, labels: Labels) -> Result<Self> {
         let count = labels.rows.len();
         ensure!(
@@ -296,7 +299,8 @@ impl Dataset {
     }
 }
 
-/// The list of a part that has every class, which keeps a benchmark's own order, or else the natural order.
+/// The list of a part that has every class, which keeps a benchmark's own order, or else the
+/// natural order.
 fn merged_classes(parts: &[Dataset]) -> Vec<String> {
     let mut all: Vec<&String> = parts.iter().flat_map(|part| part.classes.iter()).collect();
     all.sort_by(|left, right| natural_order(left, right));

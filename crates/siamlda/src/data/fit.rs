@@ -15,12 +15,19 @@ const MOST_IMAGES: usize = 4096;
 const MOST_VECTORS: usize = 50_000;
 /// The number of values, over all images, from which the range is found.
 const RANGE_VALUES: usize = 1_000_000;
-/// The share of values left outside the range at each end, so that a few hot pixels do not darken everything.
+/// The share of values left outside the range at each end, so that a few hot pixels do not darken
+/// everything.
 const RANGE_TAIL: f64 = 1e-4;
-/// Images are padded when the wide ones are this many times as wide for their height as the narrow ones.
+/// Images are padded when the wide ones are this many times as wide for their height as the narrow
+/// ones.
 const PAD_BEYOND_SPREAD: f32 = 2.0;
+/// The share of images at each end of the aspect ratios that do not count as wide or narrow.
+const ASPECT_TAIL: f64 = 0.05;
+/// The per-channel moments that may wait to be merged.
+const PENDING_MOMENTS: usize = 1 << 18;
 
-/// Finds the channels, depth, range, resize rule, mean and deviation. Feature vectors ignore `size` and `channels`.
+/// Finds the channels, depth, range, resize rule, mean and deviation. Feature vectors ignore `size`
+/// and `channels`.
 pub(crate) fn fit_preprocess(
     train: &Dataset,
     size: (usize, usize),
@@ -29,32 +36,31 @@ pub(crate) fn fit_preprocess(
 ) -> Result<Preprocess> {
     ensure!(!train.is_empty(), "there are no training images");
     let first = train.image(0)?;
-    let (mut preprocess, sample);
-    if train.is_vectors() {
-        sample = sample_of(train, MOST_VECTORS);
-        preprocess = Preprocess {
+    let sample_size = if train.is_vectors() {
+        MOST_VECTORS
+    } else {
+        (VALUES_TO_DECODE / first.pixels().len()).clamp(FEWEST_IMAGES, MOST_IMAGES)
+    };
+    let sample = sample_of(train, sample_size);
+    let mut preprocess = if train.is_vectors() {
+        Preprocess {
             depth: Depth::F32,
             resize: Resize::None,
             ..Preprocess::unit(1, 1, first.channels())
-        };
+        }
     } else {
-        sample = sample_of(
-            train,
-            (VALUES_TO_DECODE / first.pixels().len()).clamp(FEWEST_IMAGES, MOST_IMAGES),
-        );
-        let glances = glance_at(&sample, monitor)?;
-        let depth = commonest(glances.iter().map(|glance| glance.depth)).unwrap_or(first.depth());
-        preprocess = Preprocess {
+        let summaries = summarise(&sample, monitor)?;
+        let depths = summaries.iter().map(|summary| summary.depth);
+        let depth = commonest(depths).unwrap_or(first.depth());
+        let channels = channels.unwrap_or_else(|| channel_count(&summaries));
+        Preprocess {
             depth,
-            range: value_range(&glances, depth),
-            resize: resize_rule(&glances),
-            ..Preprocess::unit(
-                size.0,
-                size.1,
-                channels.unwrap_or_else(|| channel_count(&glances)),
-            )
-        };
-    }
+            range: value_range(&summaries, depth),
+            resize: resize_rule(&summaries),
+            ..Preprocess::unit(size.0, size.1, channels)
+        }
+    };
+    // Measuring allocates an input, so its size must be checked first.
     preprocess.validate()?;
     (preprocess.mean, preprocess.std) = mean_and_deviation(&sample, &preprocess, monitor)?;
     preprocess.validate()?;
@@ -71,17 +77,18 @@ fn sample_of(data: &Dataset, most: usize) -> Dataset {
 }
 
 /// What the choices need to know of one image.
-struct Glance {
+struct Summary {
     depth: Depth,
     channels: usize,
+    /// Width over height.
     aspect: f32,
     /// Some of the values and the two extremes. 8-bit images need none.
     values: Vec<f32>,
 }
 
-fn glance_at(sample: &Dataset, monitor: &dyn Monitor) -> Result<Vec<Glance>> {
+fn summarise(sample: &Dataset, monitor: &dyn Monitor) -> Result<Vec<Summary>> {
     let quota = RANGE_VALUES / sample.len();
-    let glance = |index: usize| {
+    let summary = |index: usize| -> Result<Summary> {
         let image = sample.image(index)?;
         let values = if image.depth() == Depth::U8 {
             Vec::new()
@@ -89,17 +96,20 @@ fn glance_at(sample: &Dataset, monitor: &dyn Monitor) -> Result<Vec<Glance>> {
             some_values(&image, quota, index)
         };
         let aspect = image.width() as f32 / image.height() as f32;
-        Ok(Glance {
+        Ok(Summary {
             depth: image.depth(),
             channels: image.channels(),
             aspect,
             values,
         })
     };
-    let mut glances = Vec::new();
-    let keep = |glance: Result<Glance>| glance.map(|glance| glances.push(glance));
-    parallel::in_order("sampling", sample.len(), MOST_IMAGES, monitor, glance, keep)?;
-    Ok(glances)
+    let mut summaries = Vec::new();
+    let count = sample.len();
+    parallel::in_order("sampling", count, MOST_IMAGES, monitor, summary, |found| {
+        summaries.push(found?);
+        Ok(())
+    })?;
+    Ok(summaries)
 }
 
 fn some_values(image: &Image, quota: usize, stream: usize) -> Vec<f32> {
@@ -117,16 +127,19 @@ fn some_values(image: &Image, quota: usize, stream: usize) -> Vec<f32> {
 /// The most frequent value, or the greater one in a tie.
 fn commonest<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
     let mut counts = BTreeMap::new();
-    values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
+    for value in values {
+        *counts.entry(value).or_insert(0) += 1;
+    }
     counts
         .into_iter()
         .max_by_key(|(_, count)| *count)
         .map(|(value, _)| value)
 }
 
-fn channel_count(glances: &[Glance]) -> usize {
-    match commonest(glances.iter().map(|glance| glance.channels)).unwrap_or(1) {
-        1 if glances.iter().any(|glance| glance.channels == 3) => 3,
+/// The commonest number, except that any colour image makes a grey set colour.
+fn channel_count(summaries: &[Summary]) -> usize {
+    match commonest(summaries.iter().map(|summary| summary.channels)).unwrap_or(1) {
+        1 if summaries.iter().any(|summary| summary.channels == 3) => 3,
         count => count,
     }
 }
@@ -138,10 +151,10 @@ fn inner_range(values: &mut [f32], tail: f64) -> [f32; 2] {
         .map(|rank| *values.select_nth_unstable_by(rank, f32::total_cmp).1)
 }
 
-fn value_range(glances: &[Glance], depth: Depth) -> [f32; 2] {
-    let of_depth = glances.iter().filter(|glance| glance.depth == depth);
+fn value_range(summaries: &[Summary], depth: Depth) -> [f32; 2] {
+    let of_depth = summaries.iter().filter(|summary| summary.depth == depth);
     let mut values: Vec<f32> = of_depth
-        .flat_map(|glance| &glance.values)
+        .flat_map(|summary| &summary.values)
         .copied()
         .collect();
     if values.is_empty() {
@@ -155,9 +168,9 @@ fn value_range(glances: &[Glance], depth: Depth) -> [f32; 2] {
         .unwrap_or([0.0, 1.0])
 }
 
-fn resize_rule(glances: &[Glance]) -> Resize {
-    let mut aspects: Vec<f32> = glances.iter().map(|glance| glance.aspect).collect();
-    let [narrow, wide] = inner_range(&mut aspects, 0.05);
+fn resize_rule(summaries: &[Summary]) -> Resize {
+    let mut aspects: Vec<f32> = summaries.iter().map(|summary| summary.aspect).collect();
+    let [narrow, wide] = inner_range(&mut aspects, ASPECT_TAIL);
     if wide > PAD_BEYOND_SPREAD * narrow {
         Resize::Pad
     } else {
@@ -186,7 +199,8 @@ impl Moments {
 
     /// Chan's update, which stays accurate when the mean dwarfs the spread.
     fn merge(&mut self, other: Self) {
-        let (count, shift) = (self.count + other.count, other.mean - self.mean);
+        let count = self.count + other.count;
+        let shift = other.mean - self.mean;
         self.squares += other.squares + shift * shift * self.count * other.count / count;
         self.mean += shift * other.count / count;
         self.count = count;
@@ -227,20 +241,14 @@ fn mean_and_deviation(
             .collect())
     };
     let mut totals = vec![Moments::default(); channels];
-    parallel::in_order(
-        "measuring",
-        sample.len(),
-        (1 << 18) / channels,
-        monitor,
-        measure,
-        |moments| {
-            totals
-                .iter_mut()
-                .zip(moments?)
-                .for_each(|(total, moments)| total.merge(moments));
-            Ok(())
-        },
-    )?;
+    let merge = |moments: Result<Vec<Moments>>| {
+        for (total, moments) in totals.iter_mut().zip(moments?) {
+            total.merge(moments);
+        }
+        Ok(())
+    };
+    let pending = PENDING_MOMENTS / channels;
+    parallel::in_order("measuring", sample.len(), pending, monitor, measure, merge)?;
     Ok(totals
         .iter()
         .map(|total| (total.mean as f32, total.deviation()))

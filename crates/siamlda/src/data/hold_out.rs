@@ -10,35 +10,31 @@ const ALWAYS_HELD_FROM: usize = 5;
 /// Scatter within a class needs two images.
 const FEWEST_KEPT: usize = 2;
 
-/// Returns the indices to keep and those to hold out, each in ascending order. The second list is empty when every
-/// class is tiny, or when no group can be spared.
+/// Returns the indices to keep and those to hold out, each in ascending order. The second list is
+/// empty when every class is tiny, or when no group can be spared.
 pub(crate) fn hold_out(data: &Dataset, fraction: f64, seed: u64) -> (Vec<usize>, Vec<usize>) {
     let mut units = units_of(data);
     Rng::new(seed, "hold out").shuffle(&mut units);
     let mut tally = Tally::new(data, fraction);
-    let mut is_held = vec![false; data.len()];
-    let mut hold = |unit: &Unit, tally: &mut Tally| {
-        unit.images.iter().for_each(|&index| is_held[index] = true);
-        tally.add(unit);
-    };
 
     let mut passed_over = Vec::new();
     for unit in &units {
         if tally.can_spare(unit) && tally.gets_closer_with(unit) {
-            hold(unit, &mut tally);
+            tally.hold(unit);
         } else {
             passed_over.push(unit);
         }
     }
-    // Groups much larger than the target never get closer to it, yet the smallest is better than no validation.
+    // Groups much larger than the target never get closer to it, yet the smallest is better than no
+    // validation.
     passed_over.sort_by_key(|unit| unit.images.len());
     for unit in passed_over {
         let stays_the_minority = 2 * (tally.held_total + unit.images.len()) <= data.len();
         if stays_the_minority && tally.can_spare(unit) && tally.lacks_a_class_of(unit) {
-            hold(unit, &mut tally);
+            tally.hold(unit);
         }
     }
-    (0..data.len()).partition(|&index| !is_held[index])
+    (0..data.len()).partition(|&index| !tally.is_held[index])
 }
 
 /// Images that go to the same side: a group, or one image that has none.
@@ -69,9 +65,9 @@ fn units_of(data: &Dataset) -> Vec<Unit> {
     }
     for unit in &mut units {
         let mut counts = BTreeMap::new();
-        unit.images
-            .iter()
-            .for_each(|&index| *counts.entry(class_of(data, index)).or_insert(0) += 1);
+        for &index in &unit.images {
+            *counts.entry(class_of(data, index)).or_insert(0) += 1;
+        }
         unit.classes = counts.into_iter().collect();
     }
     units
@@ -83,12 +79,16 @@ struct Tally {
     targets: Vec<usize>,
     held: Vec<usize>,
     held_total: usize,
+    /// For each image.
+    is_held: Vec<bool>,
 }
 
 impl Tally {
     fn new(data: &Dataset, fraction: f64) -> Self {
         let mut sizes = vec![0; data.classes().len() + 1];
-        (0..data.len()).for_each(|index| sizes[class_of(data, index)] += 1);
+        for index in 0..data.len() {
+            sizes[class_of(data, index)] += 1;
+        }
         let target = |&size: &usize| {
             let least = usize::from(fraction > 0.0 && size >= ALWAYS_HELD_FROM);
             ((fraction * size as f64).round() as usize).max(least)
@@ -97,14 +97,18 @@ impl Tally {
             targets: sizes.iter().map(target).collect(),
             held: vec![0; sizes.len()],
             held_total: 0,
+            is_held: vec![false; data.len()],
             sizes,
         }
     }
 
-    fn add(&mut self, unit: &Unit) {
-        unit.classes
-            .iter()
-            .for_each(|&(class, count)| self.held[class] += count);
+    fn hold(&mut self, unit: &Unit) {
+        for &(class, count) in &unit.classes {
+            self.held[class] += count;
+        }
+        for &index in &unit.images {
+            self.is_held[index] = true;
+        }
         self.held_total += unit.images.len();
     }
 

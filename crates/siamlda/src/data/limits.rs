@@ -30,10 +30,9 @@ pub(super) fn memory_budget() -> Result<usize> {
         return Ok(DEFAULT_MEMORY_MB << 20);
     };
     let text = text.to_string_lossy();
-    let megabytes: usize = text.trim().parse().map_err(|_| {
-        Error::invalid(format_args!(
-            "{MEMORY_VARIABLE} is '{text}'; set it to a whole number of megabytes, such as 2048"
-        ))
+    let megabytes = text.trim().parse::<usize>().map_err(|cause| {
+        let cure = "set it to a whole number of megabytes, such as 2048";
+        Error::invalid(format_args!("{MEMORY_VARIABLE} is '{text}'; {cure}")).caused_by(cause)
     })?;
     Ok(megabytes.saturating_mul(1 << 20))
 }

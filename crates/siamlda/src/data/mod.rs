@@ -1,6 +1,8 @@
-//! Data sets: finding and reading them, checking them, splitting them, and holding them ready for training.
+//! Data sets: finding and reading them, checking them, splitting them, and holding them ready for
+//! training.
 
 mod classes;
+mod csv_file;
 mod dataset;
 mod fit;
 mod formats;
@@ -20,11 +22,11 @@ mod source;
 mod split;
 mod store;
 mod survey;
-mod table;
 #[cfg(test)]
 mod tests;
 
 pub use self::image::{Image, ImageSize};
+pub(crate) use csv_file::{Column, CsvFile};
 pub use dataset::Dataset;
 pub(crate) use fit::fit_preprocess;
 pub(crate) use hold_out::hold_out;
@@ -32,4 +34,3 @@ pub(crate) use rows::Rows;
 pub(crate) use samples::Samples;
 pub use split::Split;
 pub use survey::Survey;
-pub(crate) use table::{Column, CsvFile};

@@ -14,11 +14,12 @@ const BUILTIN_PREFIX: &str = "builtin:";
 const NAMES: [&str; 5] = ["demo", "mnist", "fashion-mnist", "cifar10", "stl10"];
 
 impl Dataset {
-    /// Opens labelled data: a folder of class folders, a manifest, NumPy arrays, Parquet, or the files of MNIST,
-    /// CIFAR-10 or STL-10.
+    /// Opens labelled data: a folder of class folders, a manifest, NumPy arrays, Parquet, or the
+    /// files of MNIST, CIFAR-10 or STL-10.
     ///
-    /// If no such path exists, `demo` is the built-in sample, and `mnist`, `fashion-mnist`, `cifar10` and `stl10` are
-    /// downloaded once. `builtin:NAME` forces the name. Images without a label are left out, with a warning.
+    /// If no such path exists, `demo` is the built-in sample, and `mnist`, `fashion-mnist`,
+    /// `cifar10` and `stl10` are downloaded once. `builtin:NAME` forces the name. Images without a
+    /// label are left out, with a warning.
     pub fn open(spec: impl AsRef<Path>, monitor: &dyn Monitor) -> Result<Self> {
         let spec = spec.as_ref();
         let data = open_any(spec, monitor)?;
@@ -40,7 +41,8 @@ impl Dataset {
         Ok(data.subset(&labelled))
     }
 
-    /// Opens image files, folders, and anything that [`Self::open`] takes, in the order given. Labels are optional.
+    /// Opens image files, folders, and anything that [`Self::open`] takes, in the order given.
+    /// Labels are optional.
     pub fn open_inputs(inputs: &[PathBuf], monitor: &dyn Monitor) -> Result<Self> {
         ensure!(
             !inputs.is_empty(),

@@ -7,10 +7,10 @@ use rayon::prelude::*;
 use crate::{Monitor, Result};
 
 /// How often the user should see progress and be able to stop.
-const BEAT: Duration = Duration::from_millis(200);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Runs `work` on each of `0..count` in parallel, and gives the results to `collect` in order, so that the outcome
-/// does not depend on the threads. About `most_pending` results exist at once.
+/// Runs `work` on each of `0..count` in parallel, and gives the results to `collect` in order, so
+/// that the outcome does not depend on the threads. About `most_pending` results exist at once.
 pub(super) fn in_order<T: Send>(
     task: &str,
     count: usize,
@@ -20,15 +20,20 @@ pub(super) fn in_order<T: Send>(
     mut collect: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
     let threads = rayon::current_num_threads();
-    let (mut done, mut stride) = (0, threads);
+    let mut done = 0;
+    let mut batch = threads;
     while done < count {
-        let (started, end) = (Instant::now(), count.min(done + stride));
+        let started = Instant::now();
+        let end = count.min(done + batch);
         let results: Vec<T> = (done..end).into_par_iter().map(&work).collect();
-        results.into_iter().try_for_each(&mut collect)?;
+        for result in results {
+            collect(result)?;
+        }
         done = end;
         monitor.progress(task, "images", done, count)?;
-        if started.elapsed() < BEAT {
-            stride = (2 * stride).min(most_pending.max(threads));
+        // Threads wait for each other at the end of a batch, so quick work gets larger ones.
+        if started.elapsed() < PROGRESS_INTERVAL {
+            batch = (2 * batch).min(most_pending.max(threads));
         }
     }
     Ok(())

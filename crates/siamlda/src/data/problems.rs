@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::survey::Facts;
+use super::survey::Inspection;
 use super::{Dataset, Split};
 use crate::Result;
 
@@ -61,18 +61,22 @@ pub(super) struct Findings {
     pub(super) unseen_classes: Vec<String>,
 }
 
-pub(super) fn find(data: &Dataset, facts: &[Result<Facts>]) -> Findings {
-    let unreadable = |(index, facts): (usize, &Result<Facts>)| {
+pub(super) fn find(data: &Dataset, inspections: &[Result<Inspection>]) -> Findings {
+    let unreadable = |(index, image): (usize, &Result<Inspection>)| {
         Some(Problem {
             paths: vec![data.name(index)],
-            ..Problem::new(Kind::Unreadable, facts.as_ref().err()?)
+            ..Problem::new(Kind::Unreadable, image.as_ref().err()?)
         })
     };
-    let mut problems: Vec<Problem> = facts.iter().enumerate().filter_map(unreadable).collect();
+    let mut problems: Vec<Problem> = inspections
+        .iter()
+        .enumerate()
+        .filter_map(unreadable)
+        .collect();
     let train = data.split(Split::Train);
     problems.extend(too_few(train.as_ref().unwrap_or(data)));
 
-    let copies = copies(facts);
+    let copies = copies(inspections);
     let across_splits = differing(data, &copies, |index| data.split_of(index));
     problems.extend(about_copies(
         Kind::DuplicatesAcrossSplits,
@@ -97,8 +101,8 @@ pub(super) fn find(data: &Dataset, facts: &[Result<Facts>]) -> Findings {
     let others = [
         similar_names(data),
         groups_across_splits(data),
-        mixed_depths(data, facts),
-        mixed_channels(data, facts),
+        mixed_depths(data, inspections),
+        mixed_channels(data, inspections),
     ];
     problems.extend(others.into_iter().flatten());
     Findings {
@@ -131,11 +135,11 @@ fn too_few(train: &Dataset) -> Option<Problem> {
 }
 
 /// The sets of two or more images with the same pixels, in order of appearance.
-fn copies(facts: &[Result<Facts>]) -> Vec<Vec<usize>> {
-    let mut sorted: Vec<(u64, usize)> = facts
+fn copies(inspections: &[Result<Inspection>]) -> Vec<Vec<usize>> {
+    let mut sorted: Vec<(u64, usize)> = inspections
         .iter()
         .zip(0..)
-        .filter_map(|(facts, index)| Some((facts.as_ref().ok()?.fingerprint, index)))
+        .filter_map(|(image, index)| Some((image.as_ref().ok()?.fingerprint, index)))
         .collect();
     sorted.sort_unstable();
     let runs = sorted
@@ -189,7 +193,8 @@ fn unseen_classes(data: &Dataset, train: &Dataset) -> Vec<String> {
         .collect()
 }
 
-/// Finds `Cat` beside `cat`, and `1` beside `1.0`. Single letters may well be classes in both cases.
+/// Finds `Cat` beside `cat`, and `1` beside `1.0`. Single letters may well be classes in both
+/// cases.
 fn similar_names(data: &Dataset) -> Option<Problem> {
     let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for name in data.classes() {
@@ -237,16 +242,16 @@ fn groups_across_splits(data: &Dataset) -> Option<Problem> {
 
 /// Each value of `property`, with the first image that has it.
 fn first_of_each<T: Ord>(
-    facts: &[Result<Facts>],
-    property: impl Fn(&Facts) -> T,
+    inspections: &[Result<Inspection>],
+    property: impl Fn(&Inspection) -> T,
 ) -> BTreeMap<T, usize> {
-    let readable = facts
+    let readable = inspections
         .iter()
         .enumerate()
         .rev()
-        .filter_map(|(index, facts)| Some((index, facts.as_ref().ok()?)));
+        .filter_map(|(index, image)| Some((index, image.as_ref().ok()?)));
     let mut firsts = BTreeMap::new();
-    firsts.extend(readable.map(|(index, facts)| (property(facts), index)));
+    firsts.extend(readable.map(|(index, image)| (property(image), index)));
     firsts
 }
 
@@ -268,15 +273,15 @@ fn about_mixture<T: fmt::Display>(
     }
 }
 
-fn mixed_depths(data: &Dataset, facts: &[Result<Facts>]) -> Option<Problem> {
-    let firsts = first_of_each(facts, |facts| facts.depth);
+fn mixed_depths(data: &Dataset, inspections: &[Result<Inspection>]) -> Option<Problem> {
+    let firsts = first_of_each(inspections, |image| image.depth);
     let fault = "depths are mixed, and all are converted to the commonest";
     (firsts.len() > 1).then(|| about_mixture(Kind::MixedDepths, fault, data, &firsts))
 }
 
 /// Grey and colour convert into each other, but nothing else does.
-fn mixed_channels(data: &Dataset, facts: &[Result<Facts>]) -> Option<Problem> {
-    let firsts = first_of_each(facts, |facts| facts.channels);
+fn mixed_channels(data: &Dataset, inspections: &[Result<Inspection>]) -> Option<Problem> {
+    let firsts = first_of_each(inspections, |image| image.channels);
     let clash = firsts.len() > 1 && firsts.keys().any(|channels| !matches!(channels, 1 | 3));
     clash.then(|| {
         about_mixture(

@@ -8,6 +8,7 @@ use crate::base::rng::Rng;
 #[derive(Clone)]
 pub(crate) struct Rows<'a> {
     pub samples: &'a Samples,
+    /// Positions in `samples`.
     pub rows: Vec<usize>,
     /// One for each of `rows`.
     pub labels: Vec<usize>,
@@ -43,19 +44,17 @@ impl<'a> Rows<'a> {
     pub(crate) fn mixed(&self, limit: usize) -> Self {
         let mut order: Vec<usize> = (0..self.len()).collect();
         Rng::new(0, "mixing").shuffle(&mut order);
-        let mut seen = vec![0_usize; self.labels.iter().max().map_or(0, |last| last + 1)];
-        let mut turn = |index: usize| (seen[self.labels[index]] += 1, seen[self.labels[index]]).1;
-        let mut turns: Vec<(usize, usize)> = order
-            .into_iter()
-            .map(|index| (turn(index), index))
-            .collect();
-        turns.sort_by_key(|&(turn, _)| turn);
-        self.pick(
-            &turns
-                .iter()
-                .take(limit)
-                .map(|&(_, index)| index)
-                .collect::<Vec<_>>(),
-        )
+        let classes = self.labels.iter().max().map_or(0, |last| last + 1);
+        // The n-th image of each class goes in round n.
+        let mut seen = vec![0_usize; classes];
+        let mut round_of = vec![0; self.len()];
+        for &index in &order {
+            let class = self.labels[index];
+            round_of[index] = seen[class];
+            seen[class] += 1;
+        }
+        order.sort_by_key(|&index| round_of[index]);
+        order.truncate(limit);
+        self.pick(&order)
     }
 }

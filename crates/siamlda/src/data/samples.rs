@@ -10,8 +10,11 @@ use crate::{Monitor, Result};
 
 /// The bytes of prepared images that may wait to be stored.
 const PENDING_BYTES: usize = 16 << 20;
+/// Beyond this many at once, more images no longer help to keep the threads busy.
+const PENDING_IMAGES: usize = 4096;
 
-/// Images at the network's size and their own depth, in memory or, beyond the budget, in a temporary file.
+/// Images at the network's size and their own depth, in memory or, beyond the budget, in a
+/// temporary file.
 pub(crate) struct Samples {
     store: Store,
     count: usize,
@@ -25,12 +28,8 @@ impl Samples {
         preprocess: &Preprocess,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
-        Self::load_into(
-            Store::growing(memory_budget()?, hub::cache_dir()),
-            data,
-            preprocess,
-            monitor,
-        )
+        let store = Store::growing(memory_budget()?, hub::cache_dir());
+        Self::load_into(store, data, preprocess, monitor)
     }
 
     pub(super) fn load_into(
@@ -40,28 +39,25 @@ impl Samples {
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         preprocess.validate()?;
-        let (count, sample_bytes) = (data.len(), preprocess.len() * preprocess.depth.bytes());
+        let count = data.len();
+        let sample_bytes = preprocess.len() * preprocess.depth.bytes();
         let total = count as u64 * sample_bytes as u64;
         store.reserve(total)?;
         if store.is_on_disk() {
             monitor.note(format!(
-                "the prepared images take {} MB, more than SIAMLDA_MEMORY_MB allows in memory, so they are kept in a \
-                 temporary file in the cache folder",
+                "the prepared images take {} MB, more than SIAMLDA_MEMORY_MB allows in memory, so \
+                 they are kept in a temporary file in the cache folder",
                 total.div_ceil(1 << 20)
             ));
         }
-        parallel::in_order(
-            "loading",
-            count,
-            (PENDING_BYTES / sample_bytes).min(4096),
-            monitor,
-            |index| {
-                preprocess
-                    .conform(&data.image(index)?)
-                    .map_err(|error| error.about(data.name(index)))
-            },
-            |image| store.append(image?.pixels().as_bytes()),
-        )?;
+        let prepare = |index| {
+            let conformed = preprocess.conform(&data.image(index)?);
+            conformed.map_err(|error| error.about(data.name(index)))
+        };
+        let pending = (PENDING_BYTES / sample_bytes).min(PENDING_IMAGES);
+        parallel::in_order("loading", count, pending, monitor, prepare, |image| {
+            store.append(image?.pixels().as_bytes())
+        })?;
         Ok(Self {
             store,
             count,

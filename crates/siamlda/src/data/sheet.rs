@@ -23,8 +23,9 @@ const HEADING_HEIGHT: usize = 44;
 const CAPTION_HEIGHT: usize = 26;
 
 impl Dataset {
-    /// Writes an SVG picture of up to ten images from each of the first hundred classes, resized to `size` (height,
-    /// width) and scaled as they would be for training. Unreadable images are left out.
+    /// Writes an SVG picture of up to ten images from each of the first hundred classes, resized to
+    /// `size` (height, width) and scaled as they would be for training. Unreadable images are left
+    /// out.
     pub fn contact_sheet(
         &self,
         size: (usize, usize),
@@ -50,7 +51,8 @@ impl Dataset {
         for (row, (caption, members)) in rows.iter().take(shown).enumerate() {
             let top = HEADING_HEIGHT + (row + 1) * CAPTION_HEIGHT + row * cell;
             body += &format!(
-                "<text x=\"{MARGIN}\" y=\"{}\"><tspan font-weight=\"bold\">{}</tspan> ({})</text>\n",
+                "<text x=\"{MARGIN}\" y=\"{}\"><tspan font-weight=\"bold\">{}</tspan> \
+                 ({})</text>\n",
                 top - 6,
                 escape(caption),
                 members.len()
@@ -67,9 +69,10 @@ impl Dataset {
         let width = 2 * MARGIN + COLUMNS * (CELL + GAP) - GAP;
         let height = HEADING_HEIGHT + shown * (CAPTION_HEIGHT + cell) + MARGIN;
         let svg = format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} \
-             {height}\" font-family=\"sans-serif\" font-size=\"13\" fill=\"#222\">\n<rect width=\"100%\" \
-             height=\"100%\" fill=\"#eceef1\"/>\n<text x=\"{MARGIN}\" y=\"28\">{}</text>\n{body}</svg>\n",
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
+             viewBox=\"0 0 {width} {height}\" font-family=\"sans-serif\" font-size=\"13\" \
+             fill=\"#222\">\n<rect width=\"100%\" height=\"100%\" fill=\"#eceef1\"/>\n<text \
+             x=\"{MARGIN}\" y=\"28\">{}</text>\n{body}</svg>\n",
             escape(&heading)
         );
         files::write(path.as_ref(), svg)
@@ -109,7 +112,8 @@ impl Dataset {
             ))
         };
         let thumbnails: Vec<(usize, Vec<u8>)> = indices.par_iter().filter_map(thumbnail).collect();
-        // Small inputs are shown with their pixels visible, not smoothed into more detail than they have.
+        // Small inputs are shown with their pixels visible, not smoothed into more detail than they
+        // have.
         let rendering = if preprocess.height.max(preprocess.width) < CELL {
             "pixelated"
         } else {
@@ -117,7 +121,8 @@ impl Dataset {
         };
         let picture = |(column, (index, png)): (usize, &(usize, Vec<u8>))| {
             format!(
-                "<image x=\"{}\" y=\"{top}\" width=\"{CELL}\" height=\"{height}\" style=\"image-rendering:{rendering}\" \
+                "<image x=\"{}\" y=\"{top}\" width=\"{CELL}\" height=\"{height}\" \
+                 style=\"image-rendering:{rendering}\" \
                  href=\"data:image/png;base64,{}\"><title>{}</title></image>\n",
                 MARGIN + column * (CELL + GAP),
                 BASE64.encode(png),

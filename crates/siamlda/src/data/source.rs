@@ -63,12 +63,8 @@ impl Source for Vectors {
     }
 
     fn image(&self, row: usize) -> Result<Image> {
-        Image::from_f32(
-            1,
-            1,
-            self.dim,
-            self.values[row * self.dim..][..self.dim].to_vec(),
-        )
+        let vector = &self.values[row * self.dim..][..self.dim];
+        Image::from_f32(1, 1, self.dim, vector.to_vec())
     }
 
     fn name(&self, row: usize) -> String {

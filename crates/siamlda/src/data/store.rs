@@ -1,4 +1,5 @@
-//! Bytes that many threads read by offset: a user's file, or our own data in memory or in a temporary file.
+//! Bytes that many threads read by offset: a user's file, or our own data in memory or in a
+//! temporary file.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -48,22 +49,24 @@ impl Store {
         }
     }
 
-    /// An empty store for the content of a compressed file. A data set may need several, so each gets a small share
-    /// of the budget. The system's temporary folder is avoided because it is often memory too.
+    /// An empty store for the content of a compressed file. A data set may need several, so each
+    /// gets a small share of the budget. The system's temporary folder is avoided because it is
+    /// often memory too.
     pub(super) fn for_unpacking() -> Result<Self> {
         Ok(Self::growing(memory_budget()? / 16, hub::cache_dir()))
     }
 
     /// Reads `reader` to its end, or up to `most` bytes.
     pub(super) fn unpack(reader: impl Read, most: u64) -> Result<Self> {
-        let (mut store, mut reader, mut block) =
-            (Self::for_unpacking()?, reader.take(most), vec![0; 1 << 16]);
+        let mut store = Self::for_unpacking()?;
+        let mut reader = reader.take(most);
+        let mut block = vec![0; 1 << 16];
         loop {
             match reader.read(&mut block) {
                 Ok(0) => return Ok(store),
                 Ok(count) => store.append(&block[..count])?,
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Err(cause) => return Err(damaged(cause)),
+                Err(cause) => return Err(damaged_by(cause)),
             }
         }
     }
@@ -95,11 +98,12 @@ impl Store {
         self.reserve(more.len() as u64)?;
         match &mut self.backing {
             Backing::Memory { bytes, .. } => bytes.extend_from_slice(more),
-            // On Windows a read by offset moves the cursor.
-            Backing::File(file) => (file
-                .seek(SeekFrom::Start(self.len))
-                .and_then(|_| file.write_all(more)))
-            .map_err(|cause| spill_failed(&self.location, cause))?,
+            Backing::File(file) => {
+                // On Windows a read by offset moves the cursor, so find the end again.
+                let end = file.seek(SeekFrom::Start(self.len));
+                let written = end.and_then(|_| file.write_all(more));
+                written.map_err(|cause| spill_failed(&self.location, cause))?;
+            }
         }
         self.len += more.len() as u64;
         Ok(())
@@ -162,6 +166,11 @@ pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
     ))
 }
 
+/// As [`damaged`], keeping a decoder's error as the source.
+pub(super) fn damaged_by(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    damaged(&cause).caused_by(cause)
+}
+
 fn spill_failed(folder: &Path, cause: io::Error) -> Error {
     Error::io(folder, cause)
         .about("cannot keep the data beyond SIAMLDA_MEMORY_MB in the cache folder")
@@ -176,11 +185,8 @@ fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
 fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
     let mut done = 0;
     while done < bytes.len() {
-        match std::os::windows::fs::FileExt::seek_read(
-            file,
-            &mut bytes[done..],
-            offset + done as u64,
-        )? {
+        let start = offset + done as u64;
+        match std::os::windows::fs::FileExt::seek_read(file, &mut bytes[done..], start)? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             count => done += count,
         }

@@ -14,8 +14,8 @@ use crate::{Error, Monitor, Result};
 const SHOWN_CLASSES: usize = 50;
 const LISTED_SIZES: usize = 5;
 
-/// What a data set holds and what is wrong with it. `Display` gives a summary for people, and `Serialize` the same
-/// for programs.
+/// What a data set holds and what is wrong with it. `Display` gives a summary for people, and
+/// `Serialize` the same for programs.
 #[derive(Clone, Debug, Serialize)]
 pub struct Survey {
     layout: String,
@@ -64,7 +64,7 @@ struct Spread {
 
 /// What is kept of a decoded image.
 #[derive(Clone, Copy)]
-pub(super) struct Facts {
+pub(super) struct Inspection {
     height: usize,
     width: usize,
     pub(super) channels: usize,
@@ -73,22 +73,23 @@ pub(super) struct Facts {
 }
 
 impl Dataset {
-    /// Decodes every image, in parallel. Unreadable images do not make this fail: the survey lists them.
+    /// Decodes every image, in parallel. Unreadable images do not make this fail: the survey lists
+    /// them.
     pub fn survey(&self, monitor: &dyn Monitor) -> Result<Survey> {
         Ok(Survey::new(self, &self.inspect(monitor)?))
     }
 
-    /// Checks that every image can be read. If some cannot, this fails with a list of them, or with `skip_bad` warns
-    /// and leaves them out. The survey is of the returned data set.
+    /// Checks that every image can be read. If some cannot, this fails with a list of them, or with
+    /// `skip_bad` warns and leaves them out. The survey is of the returned data set.
     pub fn without_bad(&self, skip_bad: bool, monitor: &dyn Monitor) -> Result<(Self, Survey)> {
-        let mut facts = self.inspect(monitor)?;
-        let errors: Vec<String> = facts
+        let mut inspections = self.inspect(monitor)?;
+        let errors: Vec<String> = inspections
             .iter()
-            .filter_map(|facts| facts.as_ref().err())
+            .filter_map(|image| image.as_ref().err())
             .map(Error::to_string)
             .collect();
         if errors.is_empty() {
-            return Ok((self.clone(), Survey::new(self, &facts)));
+            return Ok((self.clone(), Survey::new(self, &inspections)));
         }
         let (skipped, total, list) = (errors.len(), self.len(), errors.join("\n  "));
         if skipped == total {
@@ -98,8 +99,8 @@ impl Dataset {
         }
         if !skip_bad {
             return Err(Error::invalid(format_args!(
-                "{skipped} of {total} images cannot be read:\n  {list}\nRepair or remove them, or pass `skip_bad=True` to \
-                 go on without them."
+                "{skipped} of {total} images cannot be read:\n  {list}\nRepair or remove them, or \
+                 pass `skip_bad=True` to go on without them."
             )));
         }
         monitor.warn(format!(
@@ -107,20 +108,20 @@ impl Dataset {
         ));
         let good = self.subset(
             &(0..total)
-                .filter(|&index| facts[index].is_ok())
+                .filter(|&index| inspections[index].is_ok())
                 .collect::<Vec<_>>(),
         );
-        facts.retain(Result::is_ok);
+        inspections.retain(Result::is_ok);
         let survey = Survey {
             skipped,
-            ..Survey::new(&good, &facts)
+            ..Survey::new(&good, &inspections)
         };
         Ok((good, survey))
     }
 
-    fn inspect(&self, monitor: &dyn Monitor) -> Result<Vec<Result<Facts>>> {
+    fn inspect(&self, monitor: &dyn Monitor) -> Result<Vec<Result<Inspection>>> {
         let inspect = |index| {
-            self.image(index).map(|image| Facts {
+            self.image(index).map(|image| Inspection {
                 height: image.height(),
                 width: image.width(),
                 channels: image.channels(),
@@ -129,16 +130,23 @@ impl Dataset {
             })
         };
         let mut all = Vec::with_capacity(self.len());
-        parallel::in_order("checking", self.len(), 8192, monitor, inspect, |facts| {
-            all.push(facts);
-            Ok(())
-        })?;
+        parallel::in_order(
+            "checking",
+            self.len(),
+            8192,
+            monitor,
+            inspect,
+            |inspections| {
+                all.push(inspections);
+                Ok(())
+            },
+        )?;
         Ok(all)
     }
 }
 
 impl Survey {
-    fn new(data: &Dataset, facts: &[Result<Facts>]) -> Self {
+    fn new(data: &Dataset, inspections: &[Result<Inspection>]) -> Self {
         let summary = |split: Split| {
             let part = data.split(split)?;
             Some((
@@ -149,30 +157,34 @@ impl Survey {
                 },
             ))
         };
-        let findings = problems::find(data, facts);
+        let findings = problems::find(data, inspections);
         Self {
             layout: data.origin(),
             images: data.len(),
-            unreadable: facts.iter().filter(|facts| facts.is_err()).count(),
+            unreadable: inspections.iter().filter(|image| image.is_err()).count(),
             skipped: 0,
             classes: Counts::of_classes(data),
             splits: Split::ALL.into_iter().filter_map(summary).collect(),
-            sizes: Sizes::of(facts),
+            sizes: Sizes::of(inspections),
             depths: Counts::of(
-                facts.iter().flatten().map(|facts| facts.depth),
+                inspections.iter().flatten().map(|image| image.depth),
                 Depth::to_string,
             ),
             channels: Counts::of(
-                facts.iter().flatten().map(|facts| facts.channels),
+                inspections.iter().flatten().map(|image| image.channels),
                 usize::to_string,
             ),
             duplicates_across_splits: findings.duplicates_across_splits,
             unseen_classes: findings.unseen_classes,
             problems: findings.problems,
             is_vectors: data.is_vectors(),
-            fingerprints: facts
+            fingerprints: inspections
                 .iter()
-                .map(|facts| facts.as_ref().map_or(0, |facts| facts.fingerprint))
+                .map(|image| {
+                    image
+                        .as_ref()
+                        .map_or(0, |inspections| inspections.fingerprint)
+                })
                 .collect(),
         }
     }
@@ -314,12 +326,12 @@ impl fmt::Display for Counts {
 }
 
 impl Sizes {
-    fn of(facts: &[Result<Facts>]) -> Option<Self> {
+    fn of(inspections: &[Result<Inspection>]) -> Option<Self> {
         let sizes = || {
-            facts
+            inspections
                 .iter()
                 .flatten()
-                .map(|facts| (facts.height, facts.width))
+                .map(|image| (image.height, image.width))
         };
         let mut commonest = Counts::of(sizes(), |(height, width)| format!("{height}x{width}"));
         let distinct = commonest.0.len();

@@ -43,6 +43,7 @@ impl Element {
             Kind::Unsigned => self.bits(bytes).to_string(),
             Kind::Signed => self.signed(bytes).to_string(),
             Kind::Float if self.number(bytes).is_nan() => String::new(),
+            // Adding zero turns −0 into 0.
             Kind::Bool | Kind::Float => (self.number(bytes) + 0.0).to_string(),
         }
     }
@@ -57,6 +58,7 @@ impl Element {
     }
 
     fn signed(self, bytes: &[u8]) -> i64 {
+        // Shifting up and back down copies the sign bit into the unused bits.
         let unused = 64 - 8 * self.bytes;
         (self.bits(bytes) << unused) as i64 >> unused
     }
@@ -101,11 +103,10 @@ impl Element {
     }
 }
 
+/// IEEE 754 binary16: a sign, five bits of exponent biased by 15, and ten of fraction.
 fn half_to_f64(bits: u16) -> f64 {
-    let (exponent, fraction) = (
-        i32::from(bits >> 10 & 0x1f),
-        f64::from(bits & 0x3ff) / 1024.0,
-    );
+    let exponent = i32::from(bits >> 10 & 0x1f);
+    let fraction = f64::from(bits & 0x3ff) / 1024.0;
     let magnitude = match exponent {
         0 => fraction * 2f64.powi(-14),
         31 if fraction == 0.0 => f64::INFINITY,
@@ -131,12 +132,9 @@ pub(super) struct Record {
 }
 
 impl Record {
-    /// The record of an array whose axes after the first are `axes`: features, or the sides and channels of an image.
-    pub(super) fn with_axes(
-        element: Element,
-        axes: &[u64],
-        first_axis_fastest: bool,
-    ) -> Result<Self> {
+    /// The record of an array whose axes after the first are `axes`: features, or the sides and
+    /// channels of an image.
+    pub(super) fn with_axes(element: Element, axes: &[u64], column_major: bool) -> Result<Self> {
         ensure!(
             axes.len() <= 3,
             "has {} axes, but images have at most four: N×H×W×C or N×C×H×W",
@@ -159,13 +157,12 @@ impl Record {
         let shape = roles.map(|role| role.map_or(1, |axis| axes[axis]));
         check_shape(shape[0], shape[1], shape[2])?;
         let stride = |axis: usize| {
-            if first_axis_fastest {
+            let faster_axes = if column_major {
                 &axes[..axis]
             } else {
                 &axes[axis + 1..]
-            }
-            .iter()
-            .product()
+            };
+            faster_axes.iter().product()
         };
         Ok(Self {
             element,
@@ -190,7 +187,8 @@ impl Record {
     }
 }
 
-/// The channels are the end that has at most four, or else the odd one out beside a square, or else the shorter end.
+/// The channels are the end that has at most four, or else the odd one out beside a square, or else
+/// the shorter end.
 fn has_channels_first(first: usize, middle: usize, last: usize) -> bool {
     last > 4 && (first <= 4 || first != middle && (middle == last || first < last))
 }
@@ -226,10 +224,10 @@ impl Array {
         step: u64,
     ) -> Result<Self> {
         let rows = check_count(count)?;
-        let end = start
-            + count
-                .checked_sub(1)
-                .map_or(0, |last| last * step + record.bytes() as u64);
+        let end = match count.checked_sub(1) {
+            Some(last) => start + last * step + record.bytes() as u64,
+            None => start,
+        };
         if end > store.len() {
             return Err(cut_off(end, store.len()));
         }

@@ -137,7 +137,8 @@ pub(super) fn starts_as_image(path: &Path) -> bool {
     path.is_file() && first_bytes(path, 16).is_ok_and(|start| has_image_signature(&start))
 }
 
-/// Content decides only where the name says nothing: `a.png.bak` is no sample, but `frame.0001` may be.
+/// Content decides only where the name says nothing: `a.png.bak` is no sample, but `frame.0001` may
+/// be.
 fn is_image(path: &Path) -> bool {
     has_image_extension(path)
         || !extension(path).starts_with(char::is_alphabetic) && starts_as_image(path)

@@ -11,7 +11,7 @@ use super::{first_bytes, lowercase_name};
 use crate::base::error::ensure;
 use crate::data::classes::Labels;
 use crate::data::limits::check_count;
-use crate::data::store::{Store, cut_off, damaged};
+use crate::data::store::{Store, cut_off, damaged, damaged_by};
 use crate::data::{Dataset, Split};
 use crate::{Error, ErrorKind, Result};
 
@@ -28,13 +28,18 @@ const FASHION_CLASSES: [&str; 10] = [
     "Ankle boot",
 ];
 
-/// The two sets have the same file names and sizes, so the first labels of each file tell them apart.
+/// The two sets have the same file names and sizes, so the first labels of each file tell them
+/// apart.
 const FIRST_LABELS: [(&str, [u8; 12]); 4] = [
     ("mnist", [5, 0, 4, 1, 9, 2, 1, 3, 1, 4, 3, 5]),
     ("mnist", [7, 2, 1, 0, 4, 1, 4, 9, 5, 9, 0, 6]),
     ("fashion-mnist", [9, 0, 0, 3, 0, 2, 7, 2, 5, 5, 0, 9]),
     ("fashion-mnist", [9, 2, 1, 1, 6, 1, 4, 6, 5, 7, 4, 5]),
 ];
+
+/// A word for the type and the rank, and one for each of at most four axes.
+const MAX_HEADER_BYTES: u64 = 20;
+const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
 
 pub(super) fn is_images(name: &str) -> bool {
     let name = name.trim_end_matches(".gz");
@@ -58,11 +63,8 @@ pub(super) fn open(image_files: &[PathBuf]) -> Result<Dataset> {
             Err(_) if image_files.len() == 1 => None,
             Err(error) => return Err(error),
         };
-        parts.push(pair(
-            Idx::open(path)?,
-            labels,
-            Split::within(&lowercase_name(path)),
-        )?);
+        let split = Split::within(&lowercase_name(path));
+        parts.push(pair(Idx::open(path)?, labels, split)?);
     }
     Ok(Dataset::concat(&parts))
 }
@@ -95,14 +97,12 @@ pub(in crate::data) fn demo() -> Result<Dataset> {
 }
 
 fn labels_beside(images: &Path) -> Result<PathBuf> {
-    let name = images
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .replace("images", "labels");
-    let name = ["idx2", "idx3", "idx4"]
-        .iter()
-        .fold(name, |name, axes| name.replace(axes, "idx1"));
+    let images_name = images.file_name().unwrap_or_default().to_string_lossy();
+    let mut name = images_name.replace("images", "labels");
+    // The digit is the number of axes, and labels have one.
+    for rank in ["idx2", "idx3", "idx4"] {
+        name = name.replace(rank, "idx1");
+    }
     let plain = name.trim_end_matches(".gz");
     let candidates =
         [plain.to_owned(), format!("{plain}.gz")].map(|name| images.with_file_name(name));
@@ -159,11 +159,10 @@ fn pair(images: Idx, labels: Option<Idx>, split: Option<Split>) -> Result<Datase
         .find(|(_, first)| header.axes == [28, 28] && bytes.starts_with(first));
     let benchmark = known.map(|(name, _)| *name);
     let named = match benchmark {
-        Some("fashion-mnist") => Labels::from_numbers(
-            &bytes.iter().map(|&byte| byte.into()).collect::<Vec<_>>(),
-            0,
-            &FASHION_CLASSES,
-        ),
+        Some("fashion-mnist") => {
+            let numbers: Vec<i64> = bytes.iter().map(|&byte| byte.into()).collect();
+            Labels::from_numbers(&numbers, 0, &FASHION_CLASSES)
+        }
         _ => Labels::from_names(
             bytes
                 .chunks_exact(element.bytes)
@@ -189,7 +188,7 @@ impl Header {
             reader
                 .read_exact(&mut bytes)
                 .map(|()| bytes)
-                .map_err(|_| damaged("its header is incomplete"))
+                .map_err(|cause| damaged("its header is incomplete").caused_by(cause))
         };
         let not_idx = || {
             Error::invalid(
@@ -213,18 +212,16 @@ impl Header {
             .collect::<Result<Vec<u64>>>()?;
         let count = axes.remove(0);
         check_count(count)?;
+        let element = Element {
+            kind,
+            bytes,
+            big_endian: true,
+        };
+        let record = Record::with_axes(element, &axes, false)?;
         Ok(Self {
             count,
-            record: Record::with_axes(
-                Element {
-                    kind,
-                    bytes,
-                    big_endian: true,
-                },
-                &axes,
-                false,
-            )?,
             axes,
+            record,
         })
     }
 
@@ -246,12 +243,11 @@ struct Idx {
 
 impl Idx {
     fn open(path: &Path) -> Result<Self> {
-        let (name, start) = (path.display().to_string(), first_bytes(path, 20)?);
-        if start.starts_with(b"\x1f\x8b") {
-            return Self::unzip(
-                name,
-                File::open(path).map_err(|cause| Error::io(path, cause))?,
-            );
+        let name = path.display().to_string();
+        let start = first_bytes(path, MAX_HEADER_BYTES)?;
+        if start.starts_with(GZIP_SIGNATURE) {
+            let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
+            return Self::unzip(name, file);
         }
         let header = Header::read(&mut &start[..]).map_err(|error| error.about(&name))?;
         Self::checked(name, header, Store::open(path)?)
@@ -259,18 +255,15 @@ impl Idx {
 
     fn unzip(name: String, packed: impl Read) -> Result<Self> {
         let unpack = || {
-            let (mut reader, mut start) = (MultiGzDecoder::new(packed), Vec::new());
-            reader
-                .by_ref()
-                .take(20)
-                .read_to_end(&mut start)
-                .map_err(damaged)?;
+            let mut reader = MultiGzDecoder::new(packed);
+            let mut start = Vec::new();
+            let mut header_bytes = reader.by_ref().take(MAX_HEADER_BYTES);
+            header_bytes.read_to_end(&mut start).map_err(damaged_by)?;
             let header = Header::read(&mut &start[..])?;
-            // Asking for one byte too many reaches gzip's checksum, and shows a file that is too long.
-            Ok((
-                Store::unpack(start.chain(reader), header.file_bytes() + 1)?,
-                header,
-            ))
+            // Asking for one byte too many reaches gzip's checksum, and shows a file that is too
+            // long.
+            let store = Store::unpack(start.chain(reader), header.file_bytes() + 1)?;
+            Ok((store, header))
         };
         let (store, header) = unpack().map_err(|error: Error| error.about(&name))?;
         Self::checked(name, header, store)

@@ -57,7 +57,8 @@ impl Layout {
     }
 }
 
-/// Finds the level of train, val and test folders and removes it. Folders outside every split lose their class.
+/// Finds the level of train, val and test folders and removes it. Folders outside every split lose
+/// their class.
 fn take_splits(paths: &mut [Vec<&str>]) -> Vec<Option<Split>> {
     let deepest = paths.iter().map(Vec::len).max().unwrap_or(0);
     let Some(level) = (0..deepest).find(|&level| is_split_level(paths, level)) else {
@@ -84,7 +85,8 @@ fn is_split_level(paths: &[Vec<&str>], level: usize) -> bool {
     if outside.is_empty() {
         return !inside.is_empty();
     }
-    // Beside other folders, it takes a training folder with classes in it, and a second split or no rival.
+    // Beside other folders, it takes a training folder with classes in it, and a second split or no
+    // rival.
     let training = inside
         .iter()
         .filter(|path| split_of(path) == Some(Split::Train));
@@ -117,7 +119,8 @@ fn drop_shared_start(paths: &mut [Vec<&str>]) {
             && named
                 .clone()
                 .all(|path| path.len() == 2 && is_container(path[1]));
-        // With images of its own and one folder inside, a lone folder is a class rather than a wrapper.
+        // With images of its own and one folder inside, a lone folder is a class rather than a
+        // wrapper.
         let inner: BTreeSet<&&str> = named.clone().filter_map(|path| path.get(1)).collect();
         let is_class_with_extras = inner.len() == 1 && named.clone().any(|path| path.len() == 1);
         if is_one_class || is_class_with_extras || !named.all(|path| path[0] == first) {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::Result;
-use crate::data::table::Row;
+use crate::data::csv_file::Row;
 use crate::data::{Column, CsvFile, Dataset, Split};
 
 const PATH: &[&str] = &[

@@ -20,8 +20,8 @@ use super::{Dataset, Split};
 use crate::base::files;
 use crate::{Error, Monitor, Result};
 
-const EXPECTED: &str = "give a folder of class folders, a CSV manifest, .npy, .npz or Parquet files, or the binary \
-                        files of MNIST, CIFAR-10 or STL-10";
+const EXPECTED: &str = "give a folder of class folders, a CSV manifest, .npy, .npz or Parquet \
+                        files, or the binary files of MNIST, CIFAR-10 or STL-10";
 
 /// A kind of file that holds or lists many images.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,8 +48,8 @@ impl Format {
         }
     }
 
-    /// Whether such a file is the data of the folder `root`. Beside image files only a publisher's own files are,
-    /// since any other array or table there is more likely a result.
+    /// Whether such a file is the data of the folder `root`. Beside image files only a publisher's
+    /// own files are, since any other array or table there is more likely a result.
     fn stands_for(self, root: &Path, path: &Path, beside_images: bool) -> bool {
         match self {
             Self::Idx | Self::Cifar | Self::Stl => !beside_images || path.parent() == Some(root),
@@ -88,7 +88,8 @@ pub(super) fn open(path: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
     }
 }
 
-/// Whether `path` is one image. A missing or damaged one counts, so that it is reported with the other bad files.
+/// Whether `path` is one image. A missing or damaged one counts, so that it is reported with the
+/// other bad files.
 pub(super) fn is_single_image(path: &Path) -> bool {
     !path.is_dir()
         && Format::of(path).is_none()
@@ -100,11 +101,13 @@ pub(super) fn how_to_label(path: &Path) -> &'static str {
     match Format::of(path) {
         Some(Format::Idx | Format::Stl) => "put the file of labels beside it",
         Some(Format::Numpy) => {
-            "save them as y beside x in a .npz, or as NAME.labels.npy or NAME.labels.csv beside NAME.npy"
+            "save them as y beside x in a .npz, or as NAME.labels.npy or NAME.labels.csv beside \
+             NAME.npy"
         }
         Some(Format::Parquet | Format::Manifest) => "it needs a column named label",
         _ => {
-            "put each class's images in a folder named after the class, or give a CSV file with columns path,label"
+            "put each class's images in a folder named after the class, or give a CSV file with \
+             columns path,label"
         }
     }
 }
@@ -143,7 +146,8 @@ fn open_folder(root: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
     )
 }
 
-/// The folder that the files of one data set share. Parquet shards may sit one level down, in a folder for each split.
+/// The folder that the files of one data set share. Parquet shards may sit one level down, in a
+/// folder for each split.
 fn home(format: Format, path: &Path) -> Option<&Path> {
     let folder = path.parent()?;
     let is_split_folder =

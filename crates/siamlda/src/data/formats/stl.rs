@@ -1,4 +1,5 @@
-//! STL-10's binary version: 96×96 colour planes stored column by column, and labels from 1 in a second file.
+//! STL-10's binary version: 96×96 colour planes stored column by column, and labels from 1 in a
+//! second file.
 
 use std::path::{Path, PathBuf};
 
@@ -41,15 +42,15 @@ pub(super) fn open(image_files: &[PathBuf]) -> Result<Dataset> {
 }
 
 fn open_part(path: &Path, needs_labels: bool) -> Result<Dataset> {
-    let (name, store, record_bytes) = (
-        path.display().to_string(),
-        Store::open(path)?,
-        IMAGE.bytes() as u64,
-    );
-    let (size, count) = (store.len(), store.len() / record_bytes);
+    let name = path.display().to_string();
+    let store = Store::open(path)?;
+    let record_bytes = IMAGE.bytes() as u64;
+    let size = store.len();
+    let count = size / record_bytes;
     ensure!(
         count > 0 && size.is_multiple_of(record_bytes),
-        "{name}: is cut off or not STL-10: its {size} bytes are not whole images of {record_bytes}; copy it again"
+        "{name}: is cut off or not STL-10: its {size} bytes are not whole images of \
+         {record_bytes}; copy it again"
     );
     let array =
         Array::new(name.clone(), store, IMAGE, count, 0).map_err(|error| error.about(&name))?;
@@ -62,17 +63,15 @@ fn open_part(path: &Path, needs_labels: bool) -> Result<Dataset> {
     if !needs_labels && !labels_path.exists() {
         return Ok(data);
     }
-    let (labels_name, labels) = (labels_path.display(), Store::open(&labels_path)?);
+    let labels_name = labels_path.display();
+    let labels = Store::open(&labels_path)?;
     ensure!(
         labels.len() == count,
         "{labels_name} has {} labels, but {name} has {count} images",
         labels.len()
     );
-    let numbers: Vec<i64> = labels
-        .read(0, data.len())?
-        .iter()
-        .map(|&byte| byte.into())
-        .collect();
+    let bytes = labels.read(0, data.len())?;
+    let numbers: Vec<i64> = bytes.iter().map(|&byte| byte.into()).collect();
     let names = class_names(&path.with_file_name("class_names.txt"), &CLASSES)?;
     let labels =
         Labels::from_numbers(&numbers, 1, &names).map_err(|error| error.about(&labels_name))?;

@@ -19,7 +19,8 @@ pub(crate) fn catch_panic<T>(parse: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|_| Err(damaged("its decoder gave up")))
 }
 
-/// Whether a file that starts so is surely an image. BMP and PNM start with two letters, as a text might.
+/// Whether a file that starts so is surely an image. BMP and PNM start with two letters, as a text
+/// might.
 pub(crate) fn has_image_signature(start: &[u8]) -> bool {
     tiff::is_tiff(start)
         || matches!(
@@ -44,7 +45,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
         return tiff::decode(bytes);
     }
     let format = ::image::guess_format(bytes)
-        .map_err(|_| Error::invalid(format_args!("is not a {FORMATS} image")))?;
+        .map_err(|cause| Error::invalid(format!("is not a {FORMATS} image")).caused_by(cause))?;
     match format {
         ImageFormat::Jpeg if !jpeg_is_complete(bytes) => {
             return Err(damaged("the JPEG has no end marker"));
@@ -63,7 +64,8 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
     reader.limits(limits);
     let mut decoder = reader.into_decoder().map_err(explain)?;
     let (width, height) = decoder.dimensions();
-    let (height, width, colour) = (height as usize, width as usize, decoder.color_type());
+    let [height, width] = [height, width].map(|side| side as usize);
+    let colour = decoder.color_type();
     let mut channels = usize::from(colour.channel_count());
     let count = check_shape(height, width, channels)?;
     // Viewers show the pixels as stored when the EXIF block is damaged.
@@ -98,7 +100,7 @@ fn read_pixels(
 }
 
 fn explain(error: ImageError) -> Error {
-    match error {
+    let explained = match &error {
         ImageError::Unsupported(cause) => {
             Error::invalid(format_args!("{cause}; convert it to PNG"))
         }
@@ -107,26 +109,28 @@ fn explain(error: ImageError) -> Error {
             MAX_FILE_BYTES >> 30
         )),
         other => damaged(other),
-    }
+    };
+    explained.caused_by(error)
 }
 
 /// States the limit on pixels even when nothing follows the header.
 fn check_png_header(bytes: &[u8]) -> Result<()> {
     if let [_, _, _, [b'I', b'H', b'D', b'R'], width, height, ..] = bytes.as_chunks::<4>().0 {
-        check_shape(
-            u32::from_be_bytes(*height) as usize,
-            u32::from_be_bytes(*width) as usize,
-            1,
-        )?;
+        let [height, width] = [height, width].map(|side| u32::from_be_bytes(*side) as usize);
+        check_shape(height, width, 1)?;
     }
     Ok(())
 }
 
-/// The JPEG decoder paints missing rows grey and reports success, so look for the end marker ourselves.
+/// The JPEG decoder paints missing rows grey and reports success, so look for the end marker
+/// ourselves.
 ///
-/// The segments before the scan are stepped over, because an EXIF thumbnail has an end marker of its own.
+/// The segments before the scan are stepped over, because an EXIF thumbnail has an end marker of
+/// its own.
 fn jpeg_is_complete(bytes: &[u8]) -> bool {
     const START_OF_SCAN: u8 = 0xda;
+    const END_OF_IMAGE: &[u8] = b"\xff\xd9";
+    // After the start marker, each segment is a marker and then its own length.
     let mut position = 2;
     loop {
         match bytes.get(position..position + 4) {
@@ -135,7 +139,7 @@ fn jpeg_is_complete(bytes: &[u8]) -> bool {
                 return bytes[position..]
                     .windows(2)
                     .rev()
-                    .any(|pair| pair == b"\xff\xd9");
+                    .any(|pair| pair == END_OF_IMAGE);
             }
             Some(&[0xff, 0xc0..=0xfe, high, low]) => {
                 position += 2 + usize::from(u16::from_be_bytes([high, low]))
@@ -156,24 +160,28 @@ pub(super) fn upright(
     if !(2..=8).contains(&orientation) {
         return Image::new(height, width, channels, pixels);
     }
-    let (mut down, mut across, mut first) = ((width * channels) as isize, channels as isize, 0);
-    if matches!(orientation, 2 | 3 | 7 | 8) {
+    // The upright image is the stored one, read from another corner and perhaps along the other
+    // axis.
+    let is_mirrored = matches!(orientation, 2 | 3 | 7 | 8);
+    let is_upside_down = matches!(orientation, 3 | 4 | 6 | 7);
+    let is_transposed = orientation >= 5;
+    let mut first = 0;
+    let mut row_stride = (width * channels) as isize;
+    let mut column_stride = channels as isize;
+    if is_mirrored {
         first += (width - 1) * channels;
-        across = -across;
+        column_stride = -column_stride;
     }
-    if matches!(orientation, 3 | 4 | 6 | 7) {
+    if is_upside_down {
         first += (height - 1) * width * channels;
-        down = -down;
+        row_stride = -row_stride;
     }
-    let (height, width, strides) = if orientation >= 5 {
-        (width, height, [across, down, 1])
-    } else {
-        (height, width, [down, across, 1])
-    };
-    Image::new(
-        height,
-        width,
-        channels,
-        pixels.gather([height, width, channels], first, strides),
-    )
+    let mut shape = [height, width, channels];
+    let mut strides = [row_stride, column_stride, 1];
+    if is_transposed {
+        shape.swap(0, 1);
+        strides.swap(0, 1);
+    }
+    let pixels = pixels.gather(shape, first, strides);
+    Image::new(shape[0], shape[1], channels, pixels)
 }

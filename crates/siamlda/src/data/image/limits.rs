@@ -18,7 +18,8 @@ pub(crate) fn check_shape(height: usize, width: usize, channels: usize) -> Resul
     let pixels = height.saturating_mul(width);
     ensure!(
         pixels <= MAX_PIXELS,
-        "{height}×{width} pixels is over the limit of {MAX_PIXELS} an image; shrink it or cut it into tiles"
+        "{height}×{width} pixels is over the limit of {MAX_PIXELS} an image; shrink it or cut it \
+         into tiles"
     );
     ensure!(
         channels <= MAX_CHANNELS,
@@ -27,7 +28,8 @@ pub(crate) fn check_shape(height: usize, width: usize, channels: usize) -> Resul
     let values = pixels.saturating_mul(channels);
     ensure!(
         values <= MAX_VALUES,
-        "{height}×{width}×{channels} values is over the limit of {MAX_VALUES} an image; shrink it or keep fewer channels"
+        "{height}×{width}×{channels} values is over the limit of {MAX_VALUES} an image; shrink it \
+         or keep fewer channels"
     );
     Ok(values)
 }

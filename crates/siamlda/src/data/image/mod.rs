@@ -29,7 +29,8 @@ use crate::{Error, Result};
 
 /// An image of any depth and any number of channels. Cloning shares the pixels.
 ///
-/// Values run row by row, with a pixel's channels side by side. A feature vector is an image of one pixel.
+/// Values run row by row, with a pixel's channels side by side. A feature vector is an image of one
+/// pixel.
 #[derive(Clone, PartialEq)]
 pub struct Image {
     height: usize,
@@ -66,8 +67,8 @@ impl Image {
 
     /// Reads a PNG, JPEG, TIFF, WebP, BMP or PNM file, recognised by its content.
     ///
-    /// The image is turned upright, and anything transparent is laid over white. The pages of a TIFF stack become
-    /// channels.
+    /// The image is turned upright, and anything transparent is laid over white. The pages of a
+    /// TIFF stack become channels.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let size = path
@@ -99,7 +100,8 @@ impl Image {
         channels: usize,
         pixels: Pixels,
     ) -> Result<Self> {
-        let (needed, given) = (check_shape(height, width, channels)?, pixels.len());
+        let needed = check_shape(height, width, channels)?;
+        let given = pixels.len();
         ensure!(
             given == needed,
             "an image of {height}×{width}×{channels} needs {needed} values, but has {given}"
@@ -167,22 +169,24 @@ impl fmt::Debug for Image {
     }
 }
 
-/// The first 64 bits of SHA-256, which unlike the standard library's hash is the same in every release.
+/// The first 64 bits of SHA-256, which unlike the standard library's hash is the same in every
+/// release.
 pub(crate) fn stable_hash(parts: &[&[u8]]) -> u64 {
-    let digest = parts
-        .iter()
-        .fold(Sha256::new(), |hash, part| hash.chain_update(part))
-        .finalize();
-    digest
-        .iter()
-        .take(8)
-        .fold(0, |number, &byte| number << 8 | u64::from(byte))
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update(part);
+    }
+    let digest = hash.finalize();
+    u64::from_be_bytes(std::array::from_fn(|index| digest[index]))
 }
 
 /// Flips images left to right, in place.
 pub(crate) fn mirror(images: &mut [f32], [_, width, channels]: [usize; 3]) {
     for row in images.chunks_exact_mut(width * channels) {
         row.reverse();
-        row.chunks_exact_mut(channels).for_each(<[f32]>::reverse);
+        // That reversed each pixel's channels too, so put them back.
+        for pixel in row.chunks_exact_mut(channels) {
+            pixel.reverse();
+        }
     }
 }

@@ -132,24 +132,23 @@ impl Pixels {
     /// The least and the greatest value, divided by the type's white.
     pub(crate) fn extent(&self) -> [f32; 2] {
         let widen = |[low, high]: [f32; 2], value: f32| [low.min(value), high.max(value)];
-        with_values!(self, |values| values
-            .iter()
-            .map(|value| value.get())
-            .fold([f32::MAX, f32::MIN], widen))
-        .map(|value| value / self.depth().white())
+        let stored = with_values!(self, |values| {
+            let values = values.iter().map(|value| value.get());
+            values.fold([f32::MAX, f32::MIN], widen)
+        });
+        stored.map(|value| value / self.depth().white())
     }
 
-    /// Puts values into channels-last order. Value (row, column, channel) is at `first` plus its steps by `strides`.
+    /// Puts values into channels-last order. Value (row, column, channel) is at `first` plus its
+    /// steps by `strides`.
     pub(crate) fn gather(&self, shape: [usize; 3], first: usize, strides: [isize; 3]) -> Self {
         map_values!(self, |values| gather(values, shape, first, strides))
     }
 
     /// `offset + gain × value` as another type, where both types count from 0 to their white.
     pub(super) fn rescale(&self, depth: Depth, gain: f32, offset: f32) -> Self {
-        let (gain, offset) = (
-            gain * depth.white() / self.depth().white(),
-            offset * depth.white(),
-        );
+        let gain = gain * depth.white() / self.depth().white();
+        let offset = offset * depth.white();
         with_values!(self, |values| {
             let scaled = values.iter().map(|value| value.get() * gain + offset);
             match depth {
@@ -160,7 +159,8 @@ impl Pixels {
         })
     }
 
-    /// Makes each pixel of `from` values into one of `to` values. `convert` also gets the type's white.
+    /// Makes each pixel of `from` values into one of `to` values. `convert` also gets the type's
+    /// white.
     pub(super) fn map_pixels(
         &self,
         from: usize,
@@ -175,9 +175,9 @@ impl Pixels {
         self.map_pixels(channels, channels - 1, |pixel, white, out| {
             let alpha = (pixel[channels - 1] / white).clamp(0.0, 1.0);
             let weight = if premultiplied { 1.0 } else { alpha };
-            out.iter_mut()
-                .zip(pixel)
-                .for_each(|(out, value)| *out = value * weight + white * (1.0 - alpha));
+            for (out, value) in out.iter_mut().zip(pixel) {
+                *out = value * weight + white * (1.0 - alpha);
+            }
         })
     }
 }
@@ -207,13 +207,13 @@ fn map_pixels<T: Sample>(
     to: usize,
     convert: &impl Fn(&[f32], f32, &mut [f32]),
 ) -> Vec<T> {
-    let (mut before, mut after) = (vec![0.0; from], vec![0.0; to]);
+    let mut before = vec![0.0; from];
+    let mut after = vec![0.0; to];
     let mut out = Vec::with_capacity(values.len() / from * to);
     for pixel in values.chunks_exact(from) {
-        before
-            .iter_mut()
-            .zip(pixel)
-            .for_each(|(slot, value)| *slot = value.get());
+        for (slot, value) in before.iter_mut().zip(pixel) {
+            *slot = value.get();
+        }
         convert(&before, T::WHITE, &mut after);
         out.extend(after.iter().map(|&value| T::nearest(value)));
     }

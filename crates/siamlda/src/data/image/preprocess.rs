@@ -1,7 +1,8 @@
 //! From any image to the numbers that a network takes.
 //!
-//! An image is first *conformed*: given the depth, channels and size of the training images. That is the compact form
-//! which training keeps. It is then *normalised* to floats. Training and inference share both steps.
+//! An image is first *conformed*: given the depth, channels and size of the training images. That
+//! is the compact form which training keeps. It is then *normalised* to floats. Training and
+//! inference share both steps.
 
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +34,8 @@ pub(crate) struct Preprocess {
     pub(crate) channels: usize,
     /// The depth of the training images.
     pub(crate) depth: Depth,
-    /// The values that map to 0 and 1, where integers are divided by their type's maximum. Nothing is clipped.
+    /// The values that map to 0 and 1, where integers are divided by their type's maximum. Nothing
+    /// is clipped.
     pub(crate) range: [f32; 2],
     /// Subtracted from each channel after the range is applied.
     pub(crate) mean: Vec<f32>,
@@ -44,15 +46,14 @@ pub(crate) struct Preprocess {
 impl Preprocess {
     /// Stretches 8-bit images and scales them to 0..1.
     pub(crate) fn unit(height: usize, width: usize, channels: usize) -> Self {
-        let (mean, std) = (vec![0.0; channels], vec![1.0; channels]);
         Self {
             height,
             width,
             channels,
             depth: Depth::U8,
             range: [0.0, 1.0],
-            mean,
-            std,
+            mean: vec![0.0; channels],
+            std: vec![1.0; channels],
             resize: Resize::Stretch,
         }
     }
@@ -83,8 +84,8 @@ impl Preprocess {
         ensure!(
             (1..=MAX_CHANNELS).contains(&channels)
                 && (height * width).saturating_mul(channels) <= MAX_VALUES,
-            "an input of {height}×{width}×{channels} is outside the limits of 1 to {MAX_CHANNELS} channels and \
-             {MAX_VALUES} values"
+            "an input of {height}×{width}×{channels} is outside the limits of 1 to {MAX_CHANNELS} \
+             channels and {MAX_VALUES} values"
         );
         ensure!(
             !self.is_vectors() || (height, width, self.depth) == (1, 1, Depth::F32),
@@ -96,7 +97,8 @@ impl Preprocess {
         );
         ensure!(
             self.mean.len() == channels && self.std.len() == channels,
-            "the preprocessing needs a mean and a standard deviation for each of its {channels} channels"
+            "the preprocessing needs a mean and a standard deviation for each of its {channels} \
+             channels"
         );
         let usable = |channel| {
             let (centre, scale) = self.centre_and_scale(channel);
@@ -116,8 +118,8 @@ impl Preprocess {
         match self.resize {
             Resize::Stretch => format!("stretch the whole image to {size}; {FILTER}"),
             Resize::Pad => format!(
-                "scale the whole image to fit {size}, keeping its proportions; {FILTER}; centre it and fill the rest \
-                 with the low end of the range"
+                "scale the whole image to fit {size}, keeping its proportions; {FILTER}; centre it \
+                 and fill the rest with the low end of the range"
             ),
             Resize::None => format!("none: the input is a vector of {} features", self.channels),
         }
@@ -169,12 +171,12 @@ impl Preprocess {
         if image.channels == self.channels {
             return Ok(image);
         }
-        Ok(image.with_pixels(
-            3,
-            image
-                .pixels
-                .gather([self.height, self.width, 3], 0, [self.width as isize, 1, 0]),
-        ))
+        // A stride of 0 between channels repeats the grey value.
+        let strides = [self.width as isize, 1, 0];
+        let colour = image
+            .pixels
+            .gather([self.height, self.width, 3], 0, strides);
+        Ok(image.with_pixels(3, colour))
     }
 
     pub(crate) fn normaliser(&self) -> Normaliser {
@@ -195,10 +197,8 @@ impl Preprocess {
             .range
             .map(|end| f64::from(end) * f64::from(self.depth.white()));
         let centre = low + f64::from(self.mean[channel]) * (high - low);
-        (
-            centre as f32,
-            (1.0 / ((high - low) * f64::from(self.std[channel]))) as f32,
-        )
+        let scale = 1.0 / ((high - low) * f64::from(self.std[channel]));
+        (centre as f32, scale as f32)
     }
 
     fn convert_depth(&self, image: &Image) -> Result<Image> {
@@ -210,16 +210,16 @@ impl Preprocess {
         let [low, high] = self.range.map(|value| value * self.depth.white());
         ensure!(
             self.is_on_same_scale(image, extent),
-            "is {} with values from {least} to {greatest}, which is not the scale of the training images ({}, from \
-             {low} to {high}); save every image with the same depth and scale",
+            "is {} with values from {least} to {greatest}, which is not the scale of the training \
+             images ({}, from {low} to {high}); save every image with the same depth and scale",
             image.depth(),
             self.depth
         );
         Ok(image.with_pixels(image.channels, image.pixels.rescale(self.depth, 1.0, 0.0)))
     }
 
-    /// Whether an image of another depth can be a faithful copy. One on another scale would be seen as all black or
-    /// all white, and get a confident wrong answer.
+    /// Whether an image of another depth can be a faithful copy. One on another scale would be seen
+    /// as all black or all white, and get a confident wrong answer.
     fn is_on_same_scale(&self, image: &Image, [least, greatest]: [f32; 2]) -> bool {
         let [low, high] = self.range;
         let span = high - low;
@@ -228,9 +228,11 @@ impl Preprocess {
         near_range
             && match image.pixels() {
                 Pixels::F32(_) => within_unit(least, greatest),
-                // Eight bits cannot hold a narrow range unless they were rescaled, by a factor that we cannot know.
+                // Eight bits cannot hold a narrow range unless they were rescaled, by a factor that
+                // we cannot know.
                 Pixels::U8(_) => within_unit(low, high) && span >= 0.25,
-                // A camera's 12 bits stay below a sixteenth of white. A dark copy of 8 bits is in multiples of 257.
+                // A camera's 12 bits stay below a sixteenth of white. A dark copy of 8 bits is in
+                // multiples of 257.
                 Pixels::U16(values) => {
                     within_unit(low, high)
                         && (greatest > high / 16.0 || values.iter().all(|value| value % 257 == 0))
@@ -283,15 +285,10 @@ impl Normaliser {
         read: impl Fn([u8; BYTES]) -> f32,
     ) {
         let row_len = self.centre.len();
-        for (row, out) in conformed
-            .as_chunks()
-            .0
-            .chunks_exact(row_len)
-            .zip(out.chunks_exact_mut(row_len))
-        {
-            for (((out, &value), centre), scale) in
-                out.iter_mut().zip(row).zip(&self.centre).zip(&self.scale)
-            {
+        let rows = conformed.as_chunks().0.chunks_exact(row_len);
+        for (row, out) in rows.zip(out.chunks_exact_mut(row_len)) {
+            let steps = self.centre.iter().zip(&self.scale);
+            for ((out, &value), (centre, scale)) in out.iter_mut().zip(row).zip(steps) {
                 *out = (read(value) - centre) * scale;
             }
         }

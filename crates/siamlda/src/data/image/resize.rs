@@ -10,11 +10,14 @@ use super::Image;
 use super::pixels::{Pixels, Sample, map_values};
 use crate::{Error, Result};
 
+/// A height and a width.
 type Size = (usize, usize);
 
 impl Image {
+    /// Resized to exactly `to`, whatever its proportions.
     pub(super) fn stretched(&self, to: Size) -> Result<Self> {
-        let (from, channels) = ((self.height, self.width), self.channels);
+        let from = (self.height, self.width);
+        let channels = self.channels;
         if from == to {
             return Ok(self.clone());
         }
@@ -63,16 +66,17 @@ impl Image {
 
 fn pad<T: Sample>(values: &[T], image: &Image, (height, width): Size, fill: f32) -> Vec<T> {
     let mut out = vec![T::nearest(fill * T::WHITE); height * width * image.channels];
-    let (top, left) = ((height - image.height) / 2, (width - image.width) / 2);
-    for (index, row) in values
-        .chunks_exact(image.width * image.channels)
-        .enumerate()
-    {
-        out[((top + index) * width + left) * image.channels..][..row.len()].copy_from_slice(row);
+    let top = (height - image.height) / 2;
+    let left = (width - image.width) / 2;
+    let rows = values.chunks_exact(image.width * image.channels);
+    for (index, row) in rows.enumerate() {
+        let start = ((top + index) * width + left) * image.channels;
+        out[start..][..row.len()].copy_from_slice(row);
     }
     out
 }
 
+/// One channel at a time, because the resizer knows only a few numbers of channels.
 fn resize_planes<P: PixelTrait, T: Sample>(
     values: &[T],
     from: Size,
@@ -90,11 +94,9 @@ fn resize_planes<P: PixelTrait, T: Sample>(
             .copied()
             .collect();
         let resized = resize::<P, T>(&plane, from, to, 1)?;
-        out[channel..]
-            .iter_mut()
-            .step_by(channels)
-            .zip(resized)
-            .for_each(|(slot, value)| *slot = value);
+        for (slot, value) in out[channel..].iter_mut().step_by(channels).zip(resized) {
+            *slot = value;
+        }
     }
     Ok(out)
 }
@@ -109,16 +111,16 @@ fn resize<P: PixelTrait, T: Sample>(
     let mut out = vec![T::zeroed(); to.0 * to.1 * channels];
     let source =
         TypedImageRef::<P>::from_buffer(from.1 as u32, from.0 as u32, bytemuck::cast_slice(values))
-            .map_err(Error::invalid)?;
+            .map_err(Error::refused)?;
     let mut target =
         TypedImage::<P>::from_buffer(to.1 as u32, to.0 as u32, bytemuck::cast_slice_mut(&mut out))
-            .map_err(Error::invalid)?;
+            .map_err(Error::refused)?;
     // Catmull-Rom is the bicubic of Pillow, and of torchvision with antialiasing.
     let options = ResizeOptions::new()
         .resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom))
         .use_alpha(false);
     Resizer::new()
         .resize_typed(&source, &mut target, &options)
-        .map_err(Error::invalid)?;
+        .map_err(Error::refused)?;
     Ok(out)
 }

@@ -8,8 +8,8 @@ use crate::base::error::ensure;
 use crate::{Error, Result};
 
 impl Image {
-    /// The image after `preprocess`'s resize and range, shrunk to at most `max_side`. Of many channels, the first
-    /// three are shown as red, green and blue.
+    /// The image after `preprocess`'s resize and range, shrunk to at most `max_side`. Of many
+    /// channels, the first three are shown as red, green and blue.
     pub(crate) fn thumbnail_png(
         &self,
         preprocess: &Preprocess,
@@ -31,9 +31,8 @@ impl Image {
         };
         if seen.channels != channels {
             pixels = pixels.map_pixels(seen.channels, 3, |pixel, _, out| {
-                out.iter_mut()
-                    .zip(pixel)
-                    .for_each(|(slot, value)| *slot = *value);
+                let shown = pixel.len().min(3);
+                out[..shown].copy_from_slice(&pixel[..shown]);
             });
         }
         let side = max_side.clamp(1, seen.height.max(seen.width));
@@ -46,7 +45,7 @@ impl Image {
                 shown.height as u32,
                 colour,
             )
-            .map_err(Error::invalid)?;
+            .map_err(Error::refused)?;
         Ok(png)
     }
 }

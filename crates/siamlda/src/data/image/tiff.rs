@@ -32,6 +32,7 @@ type Reader<'a> = Decoder<Cursor<&'a [u8]>>;
 /// What the tags say about one page.
 struct Page {
     index: usize,
+    /// The offset of its tags in the file.
     directory: u64,
     height: usize,
     width: usize,
@@ -60,12 +61,12 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
     } = pages[0];
     check_shape(height, width, pages.iter().map(|page| page.samples).sum())?;
 
-    // The decoder refuses palettes and drops the channels beyond RGB, but gives every sample of a grey page.
+    // The decoder refuses palettes and drops the channels beyond RGB, but gives every sample of a
+    // grey page.
     let mut bytes = Cow::Borrowed(bytes);
-    for page in pages
-        .iter()
-        .filter(|page| page.photometric == PALETTE || page.photometric == RGB && page.samples > 3)
-    {
+    let needs_disguise =
+        |page: &&Page| page.photometric == PALETTE || page.photometric == RGB && page.samples > 3;
+    for page in pages.iter().filter(needs_disguise) {
         mark_as_grey(bytes.to_mut(), page.directory)
             .ok_or_else(|| damaged("a directory of tags is incomplete"))?;
     }
@@ -91,17 +92,18 @@ fn pixel_limits() -> Limits {
 }
 
 fn explain(error: TiffError) -> Error {
-    match error {
+    let explained = match &error {
         TiffError::UnsupportedError(cause) => Error::invalid(format_args!(
-            "is a kind of TIFF that cannot be read ({cause}); save it with 8, 16 or 32 bits a sample, and with LZW, \
-             Deflate or no compression"
+            "is a kind of TIFF that cannot be read ({cause}); save it with 8, 16 or 32 bits a \
+             sample, and with LZW, Deflate or no compression"
         )),
         TiffError::LimitsExceeded => damaged(format_args!(
             "a part is over the limit of {} GiB",
             MAX_FILE_BYTES >> 30
         )),
         other => damaged(other),
-    }
+    };
+    explained.caused_by(error)
 }
 
 /// The pages to stack: all but the previews and the smaller levels of a pyramid.
@@ -114,12 +116,8 @@ fn full_size_pages(bytes: &[u8]) -> Result<Vec<Page>> {
             pages.len() < MAX_PAGES,
             "has more than the limit of {MAX_PAGES} pages; keep fewer"
         );
-        pages.push(
-            reader
-                .next_image()
-                .and_then(|()| describe(&mut reader, pages.len()))
-                .map_err(explain)?,
-        );
+        reader.next_image().map_err(explain)?;
+        pages.push(describe(&mut reader, pages.len()).map_err(explain)?);
     }
     if pages.iter().any(|page| !page.is_preview) {
         pages.retain(|page| !page.is_preview);
@@ -176,6 +174,8 @@ fn mark_as_grey(bytes: &mut [u8], directory: u64) -> Option<()> {
         u16::to_be_bytes
     };
     let is_big_tiff = bytes[2..4].contains(&b'+');
+    // A directory is a count and then entries, each a tag, a type, a length and a value. BigTIFF
+    // widens them.
     let (count_size, entry_size, value_start) = if is_big_tiff { (8, 20, 12) } else { (2, 12, 8) };
     let entries = bytes.get_mut(usize::try_from(directory).ok()?.checked_add(count_size)?..)?;
     let tag = encode(Tag::PhotometricInterpretation.to_u16());
@@ -215,47 +215,41 @@ fn read_page(reader: &mut Reader<'_>, page: &Page) -> Result<(Pixels, usize)> {
     if planes == 1 {
         return Ok((pixels, channels));
     }
-    Ok((
-        pixels.gather(
-            [page.height, page.width, channels],
-            0,
-            [page.width as isize, 1, area as isize],
-        ),
-        channels,
-    ))
+    let planar_strides = [page.width as isize, 1, area as isize];
+    let interleaved = pixels.gather([page.height, page.width, channels], 0, planar_strides);
+    Ok((interleaved, channels))
 }
 
 /// The page's planes one after another, and their number.
 fn read_planes(reader: &mut Reader<'_>, page: &Page) -> TiffResult<(DecodingResult, usize)> {
-    let (mut buffer, layout) = (
-        DecodingResult::U8(Vec::new()),
-        reader.image_buffer_layout()?,
-    );
+    let mut buffer = DecodingResult::U8(Vec::new());
+    let layout = reader.image_buffer_layout()?;
     if layout.planes < 2 || page.bits < 8 || reader.get_chunk_type() == ChunkType::Strip {
         return reader
             .read_image_to_buffer(&mut buffer)
             .map(|layout| (buffer, layout.planes.max(1)));
     }
-    // The decoder crops the bottom tiles of the first plane only, and overruns the others. So place the tiles here.
+    // The decoder crops the bottom tiles of the first plane only, and overruns the others. So place
+    // the tiles here.
     buffer.resize_to(&layout, &pixel_limits())?;
     let (tile_width, tile_height) = reader.chunk_dimensions();
-    let (tile_width, tile_height, bytes) =
-        (tile_width as usize, tile_height as usize, page.bits / 8);
+    let [tile_width, tile_height] = [tile_width, tile_height].map(|side| side as usize);
+    let sample_bytes = page.bits / 8;
+    let row_bytes = page.width * sample_bytes;
+    let mut samples = buffer.as_buffer(0);
     let mut tile_index = 0;
-    for plane in buffer
-        .as_buffer(0)
+    for plane in samples
         .as_bytes_mut()
-        .chunks_exact_mut(page.height * page.width * bytes)
+        .chunks_exact_mut(page.height * row_bytes)
     {
-        for band in plane.chunks_mut(tile_height * page.width * bytes) {
+        for band in plane.chunks_mut(tile_height * row_bytes) {
             for left in (0..page.width).step_by(tile_width) {
                 let mut tile = reader.read_chunk(tile_index)?;
-                let (tile, run) = (tile.as_buffer(0), tile_width.min(page.width - left) * bytes);
-                for (row, values) in band
-                    .chunks_exact_mut(page.width * bytes)
-                    .zip(tile.as_bytes().chunks_exact(run))
-                {
-                    row[left * bytes..][..run].copy_from_slice(values);
+                let tile = tile.as_buffer(0);
+                let tile_row_bytes = tile_width.min(page.width - left) * sample_bytes;
+                let tile_rows = tile.as_bytes().chunks_exact(tile_row_bytes);
+                for (row, values) in band.chunks_exact_mut(row_bytes).zip(tile_rows) {
+                    row[left * sample_bytes..][..tile_row_bytes].copy_from_slice(values);
                 }
                 tile_index += 1;
             }
@@ -272,7 +266,9 @@ fn floats<T>(values: Vec<T>, convert: impl Fn(T) -> f32) -> Pixels {
 fn unpack(packed: &[u8], bits: usize, row_samples: usize) -> Vec<u8> {
     let largest = (1 << bits) - 1;
     let sample = move |row: &[u8], index: usize| {
-        let (byte, skipped) = (index * bits / 8, index * bits % 8);
+        let byte = index * bits / 8;
+        let skipped = index * bits % 8;
+        // A sample may straddle two bytes.
         let window = u16::from_be_bytes([row[byte], row.get(byte + 1).copied().unwrap_or(0)]);
         (((window >> (16 - bits - skipped)) & largest) * 255 / largest) as u8
     };
@@ -289,15 +285,16 @@ fn to_viewed_colours(
     in_stack: bool,
 ) -> Result<(Pixels, usize)> {
     match (page.photometric, &pixels) {
-        // In a stack the palette only tints each channel for display, and the indices are the measurements.
+        // In a stack the palette only tints each channel for display, and the indices are the
+        // measurements.
         (PALETTE, Pixels::U8(indices)) if channels == 1 && !in_stack => {
             return look_up(indices, &page.palette);
         }
         (CMYK, _) if channels >= 4 => {
             pixels = pixels.map_pixels(channels, channels - 1, |inks, white, out| {
-                (0..3).for_each(|index| {
-                    out[index] = (white - inks[index]) * (white - inks[3]) / white
-                });
+                for index in 0..3 {
+                    out[index] = (white - inks[index]) * (white - inks[3]) / white;
+                }
                 out[3..].copy_from_slice(&inks[4..]);
             });
             channels -= 1;
@@ -305,7 +302,10 @@ fn to_viewed_colours(
         (YCBCR, _) if channels == 3 => {
             pixels = pixels.map_pixels(3, 3, |pixel, white, out| {
                 let neutral = white * 128.0 / 255.0;
-                let (luma, blue, red) = (pixel[0], pixel[1] - neutral, pixel[2] - neutral);
+                let luma = pixel[0];
+                let blue = pixel[1] - neutral;
+                let red = pixel[2] - neutral;
+                // The inverse of ITU-R BT.601 at full range, as in JPEG.
                 out.copy_from_slice(&[
                     luma + 1.402 * red,
                     luma - 0.344136 * blue - 0.714136 * red,
@@ -315,7 +315,8 @@ fn to_viewed_colours(
         }
         _ => {}
     }
-    // tifffile marks the last of any four channels as alpha, so beyond 8 bits one that is not opaque is a measurement.
+    // tifffile marks the last of any four channels as alpha, so beyond 8 bits one that is not
+    // opaque is a measurement.
     let is_opaque = || {
         (channels - 1..pixels.len())
             .step_by(channels)
@@ -331,7 +332,8 @@ fn to_viewed_colours(
     })
 }
 
-/// `indices` were widened to 8 bits. The palette lists every red, then every green, then every blue.
+/// `indices` were widened to 8 bits. The palette lists every red, then every green, then every
+/// blue.
 fn look_up(indices: &[u8], palette: &[u16]) -> Result<(Pixels, usize)> {
     let entries = palette.len() / 3;
     if entries < 2 {
@@ -375,8 +377,6 @@ fn stack(mut layers: Vec<(Pixels, usize)>, area: usize) -> Result<(Pixels, usize
         "has pages of different depths; give them one"
     );
     let channels = layers.iter().map(|(_, channels)| channels).sum();
-    Ok((
-        map_values!(&layers[0].0, |values| interleave(values, &layers, area)),
-        channels,
-    ))
+    let pixels = map_values!(&layers[0].0, |values| interleave(values, &layers, area));
+    Ok((pixels, channels))
 }

@@ -54,7 +54,8 @@ fn segment(marker: u8, content: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-/// A grey JPEG of 2×3 flat blocks numbered 0 to 5, with an EXIF orientation and a thumbnail's end marker.
+/// A grey JPEG of 2×3 flat blocks numbered 0 to 5, with an EXIF orientation and a thumbnail's end
+/// marker.
 fn jpeg(orientation: u8) -> Vec<u8> {
     let pixels: Vec<u8> = (0..16 * 24)
         .map(|index| (40 * (index / 24 / 8 * 3 + index % 24 / 8)) as u8)
@@ -94,7 +95,8 @@ fn every_exif_orientation_is_turned_upright() {
 
 #[test]
 fn a_cmyk_jpeg_shows_its_colours() {
-    // One 8×8 block a component, with only a mean. Adobe stores inks inverted, so this is full magenta and yellow.
+    // One 8×8 block a component, with only a mean. Adobe stores inks inverted, so this is full
+    // magenta and yellow.
     let components = [1, 2, 3, 4];
     let one_code =
         |table: u8, symbol: u8| segment(0xc4, &[&[table, 1][..], &[0; 15], &[symbol]].concat());

@@ -74,7 +74,8 @@ pub(crate) struct Row<const N: usize> {
 type Listing = HashMap<String, Option<PathBuf>>;
 
 impl<const N: usize> CsvFile<N> {
-    /// Reads UTF-8 or UTF-16 with any of the usual separators. The header is the first row with every required column.
+    /// Reads UTF-8 or UTF-16 with any of the usual separators. The header is the first row with
+    /// every required column.
     pub(crate) fn read(path: &Path, columns: [Column; N]) -> Result<Self> {
         let size = path
             .metadata()
@@ -103,8 +104,9 @@ impl<const N: usize> CsvFile<N> {
         Error::file(&self.path, format_args!("line {}: {cause}", row.line))
     }
 
-    /// The file that a cell names: relative to the table, or failing that to the working folder. A table from Windows
-    /// may have `\` and another letter case. If nothing exists, this is the path to report as missing.
+    /// The file that a cell names: relative to the table, or failing that to the working folder. A
+    /// table from Windows may have `\` and another letter case. If nothing exists, this is the path
+    /// to report as missing.
     pub(crate) fn resolve(&self, cell: &str) -> PathBuf {
         let folder = self.path.parent().unwrap_or(Path::new(""));
         let portable = PathBuf::from(cell.replace('\\', "/"));
@@ -202,7 +204,8 @@ fn parse<const N: usize>(text: &str, columns: &[Column; N]) -> Result<([bool; N]
                 .iter()
                 .skip(names.len())
                 .all(|cell| clean(cell).is_empty()),
-            "line {line} has {} cells but the header has {}; put quotes around a cell that contains '{}'",
+            "line {line} has {} cells but the header has {}; put quotes around a cell that \
+             contains '{}'",
             record.len(),
             names.len(),
             char::from(separator).escape_default()
@@ -236,7 +239,8 @@ struct Header {
     names: Vec<String>,
 }
 
-/// Of the rows with every required column, under any separator, the first with the most wanted columns.
+/// Of the rows with every required column, under any separator, the first with the most wanted
+/// columns.
 fn find_header(text: &str, columns: &[Column]) -> Result<Header> {
     let candidates = SEPARATORS.into_iter().flat_map(|separator| {
         let rows = records(text, separator).take(MOST_ROWS_BEFORE_HEADER + 1);
