@@ -1,8 +1,8 @@
 //! Rows of descriptors.
 
+use std::io::{self, Write};
 use std::path::Path;
 
-use npyz::WriterBuilder;
 use rayon::prelude::*;
 
 use super::Both;
@@ -38,16 +38,20 @@ impl Descriptors {
 
     /// Writes a float32 NumPy array of images × dim.
     pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
-        files::write_with(path.as_ref(), |out| {
-            let shape = [self.rows().len() as u64, self.dim as u64];
-            let mut writer = npyz::WriteOptions::new()
-                .default_dtype()
-                .shape(&shape)
-                .writer(out)
-                .begin_nd()?;
-            writer.extend(self.values.iter().copied())?;
-            writer.finish()
-        })
+        files::write_with(path.as_ref(), |out| self.write_npy(out))
+    }
+
+    /// Writes what [`Descriptors::save_npy`] does to a stream, in version 1.0 of NumPy's format.
+    pub fn write_npy(&self, out: &mut dyn Write) -> io::Result<()> {
+        // With the 10 bytes before it, this aligns the data to 64 bytes. Any two sizes fit.
+        const HEADER_BYTES: u16 = 118;
+        let shape = format!("({}, {})", self.rows().len(), self.dim);
+        let fields = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}");
+        let width = usize::from(HEADER_BYTES) - 1;
+        out.write_all(b"\x93NUMPY\x01\x00")?;
+        out.write_all(&HEADER_BYTES.to_le_bytes())?;
+        writeln!(out, "{fields:width$}")?;
+        out.write_all(bytemuck::cast_slice(&self.values))
     }
 
     pub(crate) fn row(&self, index: usize) -> &[f32] {

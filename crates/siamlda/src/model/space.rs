@@ -21,7 +21,8 @@ pub enum Space {
     /// The few axes that separate the training classes, best first.
     #[default]
     Discriminant,
-    /// What the last layer reads, which keeps more of what the training classes did not need.
+    /// What the last layer reads (without convolutions, the input vectors), which keeps more of
+    /// what the training classes did not need.
     Features,
 }
 
@@ -116,7 +117,7 @@ impl Model {
         model
     }
 
-    /// `docs/descriptors.md` has the measurements behind these.
+    /// `benches/results.md` has the measurements behind these.
     pub(super) fn default_spaces(&self) -> Spaces {
         Spaces {
             classes: Space::Discriminant,
