@@ -1,39 +1,46 @@
-//! Class statistics of descriptors, and the projections that linear discriminant analysis draws from them.
+//! Class statistics of descriptors, and the projections that linear discriminant analysis (LDA)
+//! draws from them.
+//!
+//! As in `docs/method.md`, there are Q rows of d numbers, from P classes.
 
 use siamlda_linalg::Matrix;
 
 use crate::base::rng::Rng;
 use crate::{Error, ErrorKind, Result};
 
-/// The share of the total variance that is added to the covariance, so that it always has an inverse.
+/// This share of the total variance is added to the covariance, so that it always has an inverse.
 pub(crate) const FLOOR: f64 = 1e-6;
 
 /// The means and the pooled within-class covariance of labelled rows.
 pub(crate) struct Scatter {
-    /// The labels that occur, in order. Rows of `means` and entries of `counts` follow it.
+    /// P: the labels that occur, in order. Rows of `means` and entries of `counts` follow it.
     pub classes: Vec<usize>,
-    /// For each row, the place of its label in `classes`.
+    /// Q: for each row, the place of its label in `classes`.
     pub members: Vec<usize>,
+    /// P: the number of rows in each class.
     pub counts: Vec<usize>,
-    /// The mean of all rows.
+    /// d: the mean of all rows.
     pub centre: Vec<f64>,
-    /// Class means minus `centre`.
+    /// P × d: class means minus `centre`.
     pub means: Matrix,
-    /// Each row minus its class mean.
+    /// Q × d: each row minus its class mean.
     pub residuals: Matrix,
-    /// Divided by the number of rows.
+    /// d × d: S, the within-class scatter matrix divided by Q.
     pub within: Matrix,
 }
 
 /// `y ↦ axes · (y − centre)`
 pub(crate) struct Projection {
     pub centre: Vec<f64>,
+    /// Outputs × inputs: one axis a row.
     pub axes: Matrix,
 }
 
 impl Scatter {
+    /// There must be at least one row, and a label for each.
     pub(crate) fn new(mut rows: Matrix, labels: &[usize]) -> Self {
-        let (total, dim) = (labels.len() as f64, rows.cols());
+        let total = labels.len() as f64;
+        let dim = rows.cols();
         let mut classes = labels.to_vec();
         classes.sort_unstable();
         classes.dedup();
@@ -41,36 +48,43 @@ impl Scatter {
             .iter()
             .map(|label| classes.partition_point(|class| class < label))
             .collect();
+
         // Working relative to the first row makes identical rows cancel exactly.
-        let mut centre = rows.row(0).to_vec();
-        let (mut counts, mut means) = (vec![0; classes.len()], Matrix::zeros(classes.len(), dim));
+        let origin = rows.row(0).to_vec();
+        let mut counts = vec![0; classes.len()];
+        let mut sums = Matrix::zeros(classes.len(), dim);
         for (row, &class) in members.iter().enumerate() {
-            add_scaled(rows.row_mut(row), -1.0, &centre);
-            add_scaled(means.row_mut(class), 1.0, rows.row(row));
+            add_scaled(rows.row_mut(row), -1.0, &origin);
+            add_scaled(sums.row_mut(class), 1.0, rows.row(row));
             counts[class] += 1;
         }
-        let mut offset = vec![0.0; dim];
-        for (class, &count) in counts.iter().enumerate() {
-            add_scaled(&mut offset, 1.0 / total, means.row(class));
-            means
-                .row_mut(class)
-                .iter_mut()
-                .for_each(|sum| *sum /= count as f64);
+        let mut overall_mean = vec![0.0; dim];
+        for class in 0..classes.len() {
+            add_scaled(&mut overall_mean, 1.0 / total, sums.row(class));
         }
-        members
-            .iter()
-            .enumerate()
-            .for_each(|(row, &class)| add_scaled(rows.row_mut(row), -1.0, means.row(class)));
-        (0..classes.len()).for_each(|class| add_scaled(means.row_mut(class), -1.0, &offset));
-        add_scaled(&mut centre, 1.0, &offset);
-        let within = rows.transpose_mul(&rows).scaled(1.0 / total);
+        let mut means = sums;
+        for (class, &count) in counts.iter().enumerate() {
+            divide(means.row_mut(class), count as f64);
+        }
+        let mut residuals = rows;
+        for (row, &class) in members.iter().enumerate() {
+            add_scaled(residuals.row_mut(row), -1.0, means.row(class));
+        }
+        let within = residuals.transpose_mul(&residuals).scaled(1.0 / total);
+
+        // From here on, the means are relative to the overall mean.
+        for class in 0..classes.len() {
+            add_scaled(means.row_mut(class), -1.0, &overall_mean);
+        }
+        let mut centre = origin;
+        add_scaled(&mut centre, 1.0, &overall_mean);
         Self {
             classes,
             members,
             counts,
             centre,
             means,
-            residuals: rows,
+            residuals,
             within,
         }
     }
@@ -83,23 +97,27 @@ impl Scatter {
         self.centre.len()
     }
 
-    /// `d / (Q − P)`: how little the rows say about each direction of the covariance.
+    /// `d / (Q − P)`, dimensions over degrees of freedom. The larger it is, the noisier is S.
     pub(crate) fn scarcity(&self) -> f64 {
         self.dim() as f64 / (self.members.len() - self.classes.len()) as f64
     }
 
-    /// `(1 − α) S + (α tr(S)/d + ε) I`
+    /// `S̃ = (1 − α) S + (α tr(S)/d + ε) I`, where α is `shrinkage` and ε comes from [`FLOOR`].
     pub(crate) fn shrunk(&self, shrinkage: f64) -> Matrix {
-        let spread =
-            |(class, &count): (usize, &usize)| count as f64 * squared_length(self.means.row(class));
-        let between =
-            self.counts.iter().enumerate().map(spread).sum::<f64>() / self.members.len() as f64;
+        let within_variance = self.within.trace();
+        let total_variance = within_variance + self.between_variance();
+        let ridge = (shrinkage * within_variance + FLOOR * total_variance) / self.dim() as f64;
         let mut shrunk = self.within.clone().scaled(1.0 - shrinkage);
-        shrunk.add_diagonal(
-            (shrinkage * self.within.trace() + FLOOR * (self.within.trace() + between))
-                / self.dim() as f64,
-        );
+        shrunk.add_diagonal(ridge);
         shrunk
+    }
+
+    /// The trace of the between-class covariance, with classes weighted by their size.
+    fn between_variance(&self) -> f64 {
+        let sum_of_squares: f64 = (0..self.classes.len())
+            .map(|class| self.counts[class] as f64 * squared_length(self.means.row(class)))
+            .sum();
+        sum_of_squares / self.members.len() as f64
     }
 
     /// The projection after which the shrunk within-class covariance is the identity.
@@ -110,40 +128,41 @@ impl Scatter {
         })
     }
 
-    /// The `dim` whitened axes that best separate the classes, taken as equally likely, and their eigenvalues.
+    /// The `dim` whitened axes that best separate the classes, taken as equally likely, and their
+    /// eigenvalues, largest first.
     pub(crate) fn discriminants(
         &self,
         shrinkage: f64,
         dim: usize,
     ) -> Result<(Projection, Vec<f64>)> {
-        let Projection { centre, axes } = self.whitening(shrinkage)?;
-        let one_class = vec![0; self.classes.len()];
-        let between = Self::new(self.means.mul_transpose(&axes), &one_class).within;
-        let (eigenvalues, directions) = between.symmetric_eigen().ok_or_else(degenerate)?;
+        // LDA is a principal component analysis of the whitened class means.
+        let whitening = self.whitening(shrinkage)?;
+        let whitened_means = self.means.mul_transpose(&whitening.axes);
+        let between = covariance(whitened_means);
+        let (eigenvalues, eigenvectors) = between.symmetric_eigen().ok_or_else(degenerate)?;
+
         let dim = dim.min(self.dim());
-        let axes = Matrix::from_fn(dim, self.dim(), |i, j| directions[(i, j)]).mul(&axes);
-        Ok((
-            Projection { centre, axes },
-            eigenvalues
-                .iter()
-                .take(dim)
-                .map(|value| value.max(0.0))
-                .collect(),
-        ))
+        let leading = Matrix::from_fn(dim, self.dim(), |i, j| eigenvectors[(i, j)]);
+        let projection = Projection {
+            centre: whitening.centre,
+            axes: leading.mul(&whitening.axes),
+        };
+        // Rounding can make an eigenvalue of zero negative.
+        let eigenvalues = eigenvalues.iter().take(dim).map(|value| value.max(0.0));
+        Ok((projection, eigenvalues.collect()))
     }
 
-    /// The KL divergence between each two classes: half their squared Mahalanobis distance.
+    /// P × P: the KL divergence between each two classes, half their squared Mahalanobis distance.
     pub(crate) fn kl_matrix(&self) -> Result<Vec<Vec<f64>>> {
-        let means = self.means.mul_transpose(&self.whitening(0.0)?.axes);
-        let divergences = half_squared_distances(&means, &means);
-        Ok((0..means.rows())
-            .map(|class| divergences.row(class).to_vec())
-            .collect())
+        let whitened_means = self.means.mul_transpose(&self.whitening(0.0)?.axes);
+        let divergences = half_squared_distances(&whitened_means, &whitened_means);
+        let rows = (0..divergences.rows()).map(|class| divergences.row(class).to_vec());
+        Ok(rows.collect())
     }
 }
 
 impl Projection {
-    /// A fixed random map to `kept` dimensions, for features too wide to whiten.
+    /// A fixed Gaussian random projection to `kept` dimensions, for features too wide to whiten.
     pub(crate) fn random(dim: usize, kept: usize) -> Self {
         let mut rng = Rng::new(0, "projection");
         Self {
@@ -153,6 +172,13 @@ impl Projection {
     }
 }
 
+/// The covariance of `rows` around their one mean.
+fn covariance(rows: Matrix) -> Matrix {
+    let one_class = vec![0; rows.rows()];
+    Scatter::new(rows, &one_class).within
+}
+
+/// W, with `W · covariance · Wᵀ = I`.
 pub(crate) fn whitener(covariance: &Matrix) -> Result<Matrix> {
     covariance.whitener().ok_or_else(degenerate)
 }
@@ -160,30 +186,37 @@ pub(crate) fn whitener(covariance: &Matrix) -> Result<Matrix> {
 fn degenerate() -> Error {
     Error::new(
         ErrorKind::Diverged,
-        "the descriptors are all the same or not finite, so no direction separates the classes; check that the \
-         images differ, or lower `lr=`",
+        "the descriptors are all the same or not finite, so no direction separates the classes; \
+         check that the images differ, or lower `lr=`",
     )
 }
 
+/// `row += factor · other`
 pub(crate) fn add_scaled(row: &mut [f64], factor: f64, other: &[f64]) {
-    row.iter_mut()
-        .zip(other)
-        .for_each(|(value, other)| *value += factor * other);
+    for (value, other) in row.iter_mut().zip(other) {
+        *value += factor * other;
+    }
+}
+
+/// `row /= divisor`
+pub(crate) fn divide(row: &mut [f64], divisor: f64) {
+    for value in row {
+        *value /= divisor;
+    }
 }
 
 pub(crate) fn squared_length(row: &[f64]) -> f64 {
     row.iter().map(|value| value * value).sum()
 }
 
+fn squared_distance(left: &[f64], right: &[f64]) -> f64 {
+    left.iter().zip(right).map(|(a, b)| (a - b) * (a - b)).sum()
+}
+
 /// Between each row of `left` and each row of `right`.
 pub(crate) fn half_squared_distances(left: &Matrix, right: &Matrix) -> Matrix {
     Matrix::from_fn(left.rows(), right.rows(), |i, j| {
-        0.5 * left
-            .row(i)
-            .iter()
-            .zip(right.row(j))
-            .map(|(a, b)| (a - b) * (a - b))
-            .sum::<f64>()
+        0.5 * squared_distance(left.row(i), right.row(j))
     })
 }
 
@@ -191,38 +224,46 @@ pub(crate) fn half_squared_distances(left: &Matrix, right: &Matrix) -> Matrix {
 mod tests {
     use super::*;
 
+    /// Rows of six correlated numbers, with a mean that depends on the label.
+    fn correlated_rows(labels: &[usize], seed: u64) -> Matrix {
+        let mut rng = Rng::new(seed, "test");
+        let mixing = Matrix::from_fn(6, 6, |_, _| rng.normal().into());
+        let independent = Matrix::from_fn(labels.len(), 6, |i, j| {
+            let class_mean = ((labels[i] * j) % 4) as f64;
+            f64::from(rng.normal()) + class_mean
+        });
+        independent.mul(&mixing)
+    }
+
     #[test]
     fn discriminants_whiten_the_classes_and_come_in_order() {
+        let labels = [3, 5, 5, 8, 9].repeat(18);
         for seed in 0..10 {
-            let mut rng = Rng::new(seed, "test");
-            let labels: Vec<usize> = (0..90).map(|row| [3, 5, 5, 8, 9][row % 5]).collect();
-            let mixing = Matrix::from_fn(6, 6, |_, _| rng.normal().into());
-            let rows = Matrix::from_fn(90, 6, |i, j| {
-                f64::from(rng.normal()) + ((labels[i] * j) % 4) as f64
-            })
-            .mul(&mixing);
-            let (projection, eigenvalues) = Scatter::new(rows.clone(), &labels)
-                .discriminants(0.0, 3)
-                .unwrap();
-            let projected = Scatter::new(rows.mul_transpose(&projection.axes), &labels);
-            let between = Scatter::new(projected.means.clone(), &[0; 4]).within;
-            for (i, j) in (0..9).map(|at| (at / 3, at % 3)) {
-                assert!(
-                    (projected.within[(i, j)] - f64::from(i == j)).abs() < 0.02,
-                    "seed {seed}"
-                );
-                assert!((between[(i, j)] - f64::from(i == j) * eigenvalues[i]).abs() < 1e-9);
-            }
+            let rows = correlated_rows(&labels, seed);
+            let scatter = Scatter::new(rows.clone(), &labels);
+            let (projection, eigenvalues) = scatter.discriminants(0.0, 3).unwrap();
+            assert_eq!(eigenvalues.len(), 3);
             assert!(eigenvalues.is_sorted_by(|a, b| a >= b));
+
+            let projected = Scatter::new(rows.mul_transpose(&projection.axes), &labels);
+            let between = covariance(projected.means);
+            for (i, eigenvalue) in eigenvalues.iter().enumerate() {
+                for j in 0..3 {
+                    let identity = f64::from(i == j);
+                    let within = projected.within[(i, j)];
+                    assert!((within - identity).abs() < 0.02, "seed {seed}");
+                    assert!((between[(i, j)] - identity * eigenvalue).abs() < 1e-9);
+                }
+            }
         }
     }
 
     #[test]
     fn the_kl_matrix_of_two_points_on_a_line() {
         // The means are 1 and 7, and the pooled variance is 1.
-        let matrix = Scatter::from_f32(&[0.0, 2.0, 6.0, 8.0], 1, &[0, 0, 1, 1])
-            .kl_matrix()
-            .unwrap();
-        assert!((matrix[0][1] - 18.0).abs() < 1e-3 && matrix[0][0] == 0.0);
+        let scatter = Scatter::from_f32(&[0.0, 2.0, 6.0, 8.0], 1, &[0, 0, 1, 1]);
+        let matrix = scatter.kl_matrix().unwrap();
+        assert!((matrix[0][1] - 18.0).abs() < 1e-3);
+        assert_eq!(matrix[0][0], 0.0);
     }
 }

@@ -1,5 +1,8 @@
-//! The KL loss: minus the logarithm of a power mean of the divergences between all pairs of classes in a batch.
-//! `docs/method.md` derives the gradient.
+//! The KL loss: minus the logarithm of a power mean of the divergences between all pairs of classes
+//! in a batch.
+//!
+//! `docs/method.md` derives the gradient, and the comments use its symbols: a batch has Q
+//! descriptors of d numbers, from P classes.
 
 use siamlda_linalg::Matrix;
 
@@ -10,8 +13,12 @@ use crate::stats::lda::{FLOOR, Scatter, add_scaled, half_squared_distances};
 
 /// Added to each divergence, so that equal means give a finite loss.
 const SMALLEST_DIVERGENCE: f64 = 1e-4;
-/// The image term's logits are `−TAIL · log(1 + k/d)`, the heavy-tailed form that calibration fits.
+/// The image term's logits are `−TAIL · log(1 + k/d)`, where k is half a squared distance. It is
+/// the heavy-tailed form that calibration fits.
 const TAIL: f64 = 6.0;
+/// The limits of the shrinkage α when the batch decides it.
+const LEAST_SHRINKAGE: f64 = 0.01;
+const MOST_SHRINKAGE: f64 = 0.5;
 
 /// The KL loss of Siamese LDA, with its analytic gradient.
 ///
@@ -25,13 +32,16 @@ const TAIL: f64 = 6.0;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct KlLoss {
-    /// The power of the mean over class pairs: 1 is classical LDA, 0 geometric, and the default −1 harmonic.
+    /// The power of the mean over class pairs: 1 is classical LDA, 0 geometric, and the default −1
+    /// harmonic.
     pub power: f64,
-    /// How far the covariance is shrunk towards a sphere, from 0 to 1. `None` is `d / (Q − P)` within [0.01, 0.5].
+    /// How far the covariance is shrunk towards a sphere, from 0 to 1. `None` is `d / (Q − P)`
+    /// within [0.01, 0.5], for Q descriptors of d numbers from P classes.
     pub shrinkage: Option<f64>,
     /// A pair of classes further apart than this divergence is left alone.
     pub cap: Option<f64>,
-    /// The weight of an added cross-entropy between each image and the class distributions. The default is 0.
+    /// The weight of an added cross-entropy between each image and the class distributions. The
+    /// default is 0.
     pub image_weight: f64,
 }
 
@@ -90,7 +100,9 @@ impl KlLoss {
 
     pub(super) fn on_matrix(&self, descriptors: Matrix, labels: &[usize]) -> Result<LossValue> {
         let scatter = Scatter::new(descriptors, labels);
-        let (rows, classes, dim) = (labels.len(), scatter.classes.len(), scatter.dim());
+        let rows = labels.len();
+        let classes = scatter.classes.len();
+        let dim = scatter.dim();
         ensure!(
             classes > 1,
             "the KL loss needs at least two classes in a batch"
@@ -99,113 +111,159 @@ impl KlLoss {
             rows > classes,
             "the KL loss needs a class with at least two images in a batch"
         );
-        if scatter
-            .residuals
-            .values()
-            .iter()
-            .chain(scatter.means.values())
-            .all(|&value| value == 0.0)
-        {
-            return Ok(LossValue::new(
-                -SMALLEST_DIVERGENCE.ln(),
-                Matrix::zeros(rows, dim),
-            ));
+        if is_zero(&scatter.residuals) && is_zero(&scatter.means) {
+            // The descriptors are identical, so there is nothing to whiten by.
+            let value = -SMALLEST_DIVERGENCE.ln();
+            return Ok(LossValue::new(value, Matrix::zeros(rows, dim)));
         }
-        let shrinkage = self
-            .shrinkage
-            .unwrap_or(scatter.scarcity().clamp(0.01, 0.5));
+
+        let batch_shrinkage = scatter.scarcity().clamp(LEAST_SHRINKAGE, MOST_SHRINKAGE);
+        let shrinkage = self.shrinkage.unwrap_or(batch_shrinkage);
+        // d × d: W, with WᵀW = S̃⁻¹.
         let whitener = scatter.whitening(shrinkage)?.axes;
+        // Q × d: y − ū.
         let centred = Matrix::from_fn(rows, dim, |i, j| {
             scatter.residuals[(i, j)] + scatter.means[(scatter.members[i], j)]
         });
+        let whitened = self.in_whitened_space(&scatter, &centred, &whitener);
 
-        // Both terms are functions of distances in the whitened space, and are differentiated there first.
-        let means = scatter.means.mul_transpose(&whitener);
-        let cap = self.cap.map_or(f64::INFINITY, |cap| {
-            cap + 2.0 * classes as f64 * scatter.scarcity()
-        });
-        let (mut value, pair_slopes) = self.pair_term(&means, cap);
-        let mut by_means = pull(&pair_slopes, &means, &means);
-        let mut by_rows = Matrix::zeros(rows, dim);
-        let mut stretch = Matrix::zeros(dim, dim);
-        if self.image_weight > 0.0 {
-            let points = centred.mul_transpose(&whitener);
-            let (term, slopes) = self.image_term(&points, &means, &scatter.members);
-            value += term;
-            by_means.add_scaled(1.0, &pull(&slopes.transpose(), &means, &points));
-            by_rows = pull(&slopes, &points, &means);
-            stretch = points.transpose_mul(&by_rows);
-        }
-        stretch.add_scaled(1.0, &means.transpose_mul(&by_means));
+        // d × d: G = ∂L/∂S̃, and from it ∂L/∂S, by S̃ = (1 − α) S + (α tr(S)/d + ε) I.
+        let shrunk_gradient = whitener
+            .transpose_mul(&whitened.map_gradient.mul(&whitener))
+            .scaled(-0.5);
+        let mean_diagonal = shrunk_gradient.trace() / dim as f64;
+        let mut within_gradient = shrunk_gradient.scaled(1.0 - shrinkage);
+        within_gradient.add_diagonal(shrinkage * mean_diagonal);
 
-        // G, the derivative by the shrunk covariance, reaches each row through S and through the floor.
-        let by_covariance = whitener.transpose_mul(&stretch.mul(&whitener)).scaled(-0.5);
-        let mean_diagonal = by_covariance.trace() / dim as f64;
-        let mut by_within = by_covariance.scaled(1.0 - shrinkage);
-        by_within.add_diagonal(shrinkage * mean_diagonal);
-        let mut gradient = by_rows.mul(&whitener);
-        gradient.add_scaled(2.0 / rows as f64, &scatter.residuals.mul(&by_within));
-        gradient.add_scaled(2.0 / rows as f64 * FLOOR * mean_diagonal, &centred);
-        let by_means = by_means.mul(&whitener);
+        // A descriptor acts on the loss directly, through S, through ε and through its class mean.
+        let mut gradient = whitened.point_gradient.mul(&whitener);
+        let covariance_scale = 2.0 / rows as f64;
+        gradient.add_scaled(covariance_scale, &scatter.residuals.mul(&within_gradient));
+        gradient.add_scaled(covariance_scale * FLOOR * mean_diagonal, &centred);
+        let mean_gradient = whitened.mean_gradient.mul(&whitener);
         for (row, &class) in scatter.members.iter().enumerate() {
-            add_scaled(
-                gradient.row_mut(row),
-                1.0 / scatter.counts[class] as f64,
-                by_means.row(class),
-            );
+            let share = 1.0 / scatter.counts[class] as f64;
+            add_scaled(gradient.row_mut(row), share, mean_gradient.row(class));
         }
-        Ok(LossValue::new(value, gradient))
+        Ok(LossValue::new(whitened.value, gradient))
     }
 
-    /// `−log M_p` and its derivative by each divergence. Logarithms keep any power from overflowing.
+    /// Both terms depend only on Euclidean distances after whitening, so they are differentiated
+    /// there first.
+    fn in_whitened_space(
+        &self,
+        scatter: &Scatter,
+        centred: &Matrix,
+        whitener: &Matrix,
+    ) -> WhitenedLoss {
+        let dim = scatter.dim();
+        let means = scatter.means.mul_transpose(whitener);
+        // Sampling noise inflates a measured divergence, so the cap rises by 2 d P / (Q − P).
+        let noise_allowance = 2.0 * means.rows() as f64 * scatter.scarcity();
+        let cap = self.cap.map_or(f64::INFINITY, |cap| cap + noise_allowance);
+
+        let (mut value, divergence_gradient) = self.pair_term(&means, cap);
+        let mut mean_gradient = through_distances(&divergence_gradient, &means, &means);
+        let mut point_gradient = Matrix::zeros(centred.rows(), dim);
+        let mut map_gradient = Matrix::zeros(dim, dim);
+        if self.image_weight > 0.0 {
+            let points = centred.mul_transpose(whitener);
+            let (term, distance_gradient) = self.image_term(&points, &means, &scatter.members);
+            value += term;
+            let by_class = distance_gradient.transpose();
+            mean_gradient.add_scaled(1.0, &through_distances(&by_class, &means, &points));
+            point_gradient = through_distances(&distance_gradient, &points, &means);
+            map_gradient = points.transpose_mul(&point_gradient);
+        }
+        map_gradient.add_scaled(1.0, &means.transpose_mul(&mean_gradient));
+        WhitenedLoss {
+            value,
+            mean_gradient,
+            point_gradient,
+            map_gradient,
+        }
+    }
+
+    /// `−log M_p`, and P × P, its derivative by each divergence. `means` are whitened.
     fn pair_term(&self, means: &Matrix, cap: f64) -> (f64, Matrix) {
-        let (classes, divergences) = (means.rows(), half_squared_distances(means, means));
+        let classes = means.rows();
+        let divergences = half_squared_distances(means, means);
         let capped = |a: usize, b: usize| (divergences[(a, b)] + SMALLEST_DIVERGENCE).min(cap);
         let logs: Vec<f64> = (0..classes)
             .flat_map(|a| (0..a).map(move |b| capped(a, b).ln()))
             .collect();
         let pairs = logs.len() as f64;
-        let peak = logs
-            .iter()
-            .copied()
-            .max_by(|a, b| (self.power * a).total_cmp(&(self.power * b)))
-            .unwrap_or(0.0);
-        let excess = logs
-            .iter()
-            .map(|log| (self.power * (log - peak)).exp_m1())
-            .sum::<f64>()
-            / pairs;
-        let log_mean = if self.power == 0.0 {
-            logs.iter().sum::<f64>() / pairs
-        } else {
-            peak + excess.ln_1p() / self.power
-        };
-        let slopes = Matrix::from_fn(classes, classes, |a, b| match capped(a, b) {
-            divergence if a == b || divergence >= cap => 0.0,
-            divergence => -(self.power * (divergence.ln() - log_mean)).exp() / (pairs * divergence),
+        let log_mean = log_power_mean(&logs, self.power);
+
+        let gradient = Matrix::from_fn(classes, classes, |a, b| {
+            let divergence = capped(a, b);
+            if a == b || divergence >= cap {
+                return 0.0;
+            }
+            // (E / M_p)^p, whose mean over the pairs is 1.
+            let weight = (self.power * (divergence.ln() - log_mean)).exp();
+            -weight / (pairs * divergence)
         });
-        (-log_mean, slopes)
+        (-log_mean, gradient)
     }
 
-    /// The weighted cross-entropy and its derivative by each image's half squared distance to each class.
+    /// The weighted cross-entropy, and Q × P, its derivative by half the squared distance from each
+    /// image to each class. `points` and `means` are whitened.
     fn image_term(&self, points: &Matrix, means: &Matrix, members: &[usize]) -> (f64, Matrix) {
-        let (distances, scale) = (half_squared_distances(points, means), points.cols() as f64);
-        let (rows, classes) = (points.rows(), means.rows());
+        let rows = points.rows();
+        let classes = means.rows();
+        let dim = points.cols() as f64;
+        let distances = half_squared_distances(points, means);
         let logits = Matrix::from_fn(rows, classes, |i, c| {
-            -TAIL * (distances[(i, c)] / scale).ln_1p()
+            -TAIL * (distances[(i, c)] / dim).ln_1p()
         });
-        let LossValue { value, gradient } = softmax::loss(&logits, members, 0.0);
-        let slopes = Matrix::from_fn(rows, classes, |i, c| {
-            -TAIL * gradient[i * classes + c] / (scale + distances[(i, c)])
+        let cross_entropy = softmax::loss(&logits, members, 0.0);
+        let gradient = Matrix::from_fn(rows, classes, |i, c| {
+            -TAIL * cross_entropy.gradient[i * classes + c] / (dim + distances[(i, c)])
         });
-        (self.image_weight * value, slopes.scaled(self.image_weight))
+        let value = self.image_weight * cross_entropy.value;
+        (value, gradient.scaled(self.image_weight))
     }
 }
 
-/// Row `i` is `Σ_j slopes[i][j] · (points[i] − others[j])`: the derivative through half squared distances.
-fn pull(slopes: &Matrix, points: &Matrix, others: &Matrix) -> Matrix {
-    let mut out = slopes.mul(others).scaled(-1.0);
-    (0..points.rows())
-        .for_each(|i| add_scaled(out.row_mut(i), slopes.row(i).iter().sum(), points.row(i)));
-    out
+/// The loss, and its derivatives in the whitened space.
+struct WhitenedLoss {
+    value: f64,
+    /// P × d: by each class mean.
+    mean_gradient: Matrix,
+    /// Q × d: by each descriptor, with the means held still. Only the image term has any.
+    point_gradient: Matrix,
+    /// d × d: by a linear map of the whole space, at the identity. Changing S̃ is such a map.
+    map_gradient: Matrix,
+}
+
+fn is_zero(matrix: &Matrix) -> bool {
+    matrix.values().iter().all(|&value| value == 0.0)
+}
+
+/// The logarithm of the power mean of some numbers, from their logarithms.
+fn log_power_mean(logs: &[f64], power: f64) -> f64 {
+    let count = logs.len() as f64;
+    if power == 0.0 {
+        // The limit is the geometric mean.
+        return logs.iter().sum::<f64>() / count;
+    }
+    // Taking out the largest term keeps any power from overflowing. `exp_m1` and `ln_1p` keep a
+    // power near zero precise.
+    let by_term = |a: &f64, b: &f64| (power * a).total_cmp(&(power * b));
+    let dominant = logs.iter().copied().max_by(by_term).unwrap_or(0.0);
+    let terms_minus_one = logs.iter().map(|log| (power * (log - dominant)).exp_m1());
+    let mean_minus_one = terms_minus_one.sum::<f64>() / count;
+    dominant + mean_minus_one.ln_1p() / power
+}
+
+/// The chain rule from half squared distances to `points`. `distance_gradient` is points × others,
+/// and row `i` of the result is `Σ_j distance_gradient[i][j] · (points[i] − others[j])`.
+fn through_distances(distance_gradient: &Matrix, points: &Matrix, others: &Matrix) -> Matrix {
+    let mut gradient = distance_gradient.mul(others).scaled(-1.0);
+    for i in 0..points.rows() {
+        let row_sum = distance_gradient.row(i).iter().sum();
+        add_scaled(gradient.row_mut(i), row_sum, points.row(i));
+    }
+    gradient
 }

@@ -15,6 +15,8 @@ use shortlist::Shortlist;
 const QUERY_GROUP: usize = 256;
 /// A smaller part of the gallery is not worth handing to another thread.
 const SHARD_BLOCKS: usize = 64;
+/// With several tasks for each thread, one that finishes early can take over from the others.
+const TASKS_PER_THREAD: usize = 4;
 
 /// A row that a search found.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,11 +38,12 @@ pub(crate) fn nearest(
     Gallery::new(gallery, dim).nearest(queries, k)
 }
 
-/// Up to 2³² descriptors, in blocks that are transposed so that one vector holds one coordinate of many rows.
-/// A distance then needs no sum across lanes, and no dimension is too small or too odd to fill a vector.
+/// Up to 2³² descriptors, in blocks that are transposed so that a SIMD vector holds one coordinate
+/// of many rows. A distance then needs no sum across lanes, and no dimension is too small or too
+/// odd to fill a vector.
 #[derive(Clone)]
 pub(crate) struct Gallery {
-    /// `dim` columns for each block. The last block is padded with zeros.
+    /// Blocks × `dim` columns, each of `BLOCK_ROWS` values. The last block is padded with zeros.
     columns: Vec<Column>,
     dim: usize,
     len: usize,
@@ -60,28 +63,30 @@ impl Gallery {
 
     /// Adds rows after the present ones.
     pub(crate) fn append(&mut self, descriptors: &[f32]) {
-        let (dim, start) = (self.dim, self.len);
-        self.len += descriptors.len() / dim;
-        self.columns.resize(
-            self.len.div_ceil(BLOCK_ROWS) * dim,
-            Column([0.0; BLOCK_ROWS]),
-        );
-        let blocks = self
-            .columns
+        let dim = self.dim;
+        let old_len = self.len;
+        let new_len = old_len + descriptors.len() / dim;
+        self.len = new_len;
+        let blocks = new_len.div_ceil(BLOCK_ROWS);
+        self.columns.resize(blocks * dim, Column([0.0; BLOCK_ROWS]));
+
+        let fill_block = |(block, columns): (usize, &mut [Column])| {
+            let first = old_len.max(block * BLOCK_ROWS);
+            let end = new_len.min((block + 1) * BLOCK_ROWS);
+            for row in first..end {
+                let descriptor = &descriptors[(row - old_len) * dim..][..dim];
+                for (column, &value) in columns.iter_mut().zip(descriptor) {
+                    column.0[row % BLOCK_ROWS] = value;
+                }
+            }
+        };
+        let full_blocks = old_len / BLOCK_ROWS;
+        self.columns
             .par_chunks_mut(dim)
             .enumerate()
-            .skip(start / BLOCK_ROWS);
-        blocks
+            .skip(full_blocks)
             .with_min_len(SHARD_BLOCKS)
-            .for_each(|(block, columns)| {
-                for row in start.max(block * BLOCK_ROWS)..self.len.min((block + 1) * BLOCK_ROWS) {
-                    for (column, &value) in
-                        columns.iter_mut().zip(&descriptors[(row - start) * dim..])
-                    {
-                        column.0[row % BLOCK_ROWS] = value;
-                    }
-                }
-            });
+            .for_each(fill_block);
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -94,12 +99,12 @@ impl Gallery {
 
     /// All rows, one after another.
     pub(crate) fn descriptors(&self) -> Vec<f32> {
-        let row = |row: usize| {
-            self.columns[row / BLOCK_ROWS * self.dim..][..self.dim]
-                .iter()
-                .map(move |column| column.0[row % BLOCK_ROWS])
-        };
-        (0..self.len).flat_map(row).collect()
+        let mut values = Vec::with_capacity(self.len * self.dim);
+        for row in 0..self.len {
+            let block = &self.columns[row / BLOCK_ROWS * self.dim..][..self.dim];
+            values.extend(block.iter().map(|column| column.0[row % BLOCK_ROWS]));
+        }
+        values
     }
 
     /// The `k` nearest rows for each query, nearest first, or all rows if there are fewer.
@@ -110,41 +115,50 @@ impl Gallery {
     }
 
     fn nearest_with(&self, level: Level, queries: &[f32], k: usize) -> Vec<Vec<Neighbour>> {
-        let (count, k) = (queries.len() / self.dim, k.min(self.len));
-        if count == 0 || k == 0 {
-            return vec![Vec::new(); count];
+        let query_count = queries.len() / self.dim;
+        let k = k.min(self.len);
+        if query_count == 0 || k == 0 {
+            return vec![Vec::new(); query_count];
         }
-        // Split the gallery only as far as the queries alone cannot keep every thread busy.
-        let shards = (4 * rayon::current_num_threads()).div_ceil(count.div_ceil(QUERY_GROUP));
-        let shard_blocks = self
-            .len
-            .div_ceil(BLOCK_ROWS * shards)
-            .max(SHARD_BLOCKS)
-            .max(k);
-        let search_group = |queries: &[f32]| {
-            let search_shard = |(shard, columns): (usize, &[Column])| {
-                let mut lists = vec![Shortlist::new(k); queries.len() / self.dim];
-                scan::scan(
-                    level,
-                    columns,
-                    shard * shard_blocks * BLOCK_ROWS..self.len,
-                    queries,
-                    &mut lists,
-                );
-                lists
-            };
-            let shards = self
-                .columns
-                .par_chunks(shard_blocks * self.dim)
-                .enumerate()
-                .map(search_shard);
-            let merged =
-                shards.reduce_with(|a, b| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect());
-            merged.into_iter().flatten().map(Shortlist::into_neighbours)
-        };
+        // A task is one group of queries against one shard of the gallery. Split the gallery only
+        // as far as the groups alone cannot keep every thread busy.
+        let groups = query_count.div_ceil(QUERY_GROUP);
+        let shards = (TASKS_PER_THREAD * rayon::current_num_threads()).div_ceil(groups);
+        // A shard must also have many more rows than the `k` that it keeps.
+        let fewest_blocks = SHARD_BLOCKS.max(k);
+        let shard_blocks = self.len.div_ceil(BLOCK_ROWS * shards).max(fewest_blocks);
         queries
             .par_chunks(QUERY_GROUP * self.dim)
-            .flat_map_iter(search_group)
+            .flat_map_iter(|group| {
+                let lists = self.search_group(level, group, k, shard_blocks);
+                lists.into_iter().map(Shortlist::into_neighbours)
+            })
             .collect()
+    }
+
+    /// A list for each query, merged from shards of `shard_blocks` blocks.
+    fn search_group(
+        &self,
+        level: Level,
+        queries: &[f32],
+        k: usize,
+        shard_blocks: usize,
+    ) -> Vec<Shortlist> {
+        let search_shard = |(shard, columns): (usize, &[Column])| {
+            let first_row = shard * shard_blocks * BLOCK_ROWS;
+            let mut lists = vec![Shortlist::new(k); queries.len() / self.dim];
+            scan::scan(level, columns, first_row..self.len, queries, &mut lists);
+            lists
+        };
+        let merge = |left: Vec<Shortlist>, right: Vec<Shortlist>| {
+            let pairs = left.into_iter().zip(right);
+            pairs.map(|(left, right)| left.merge(right)).collect()
+        };
+        self.columns
+            .par_chunks(shard_blocks * self.dim)
+            .enumerate()
+            .map(search_shard)
+            .reduce_with(merge)
+            .unwrap_or_default()
     }
 }
