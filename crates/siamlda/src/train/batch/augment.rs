@@ -1,7 +1,26 @@
-//! Random changes to one normalised image, channels last.
+//! Data augmentation: random changes to one standardised image of height × width × channels.
+//!
+//! A stored run must resume to the same weights, so the order of the random draws is fixed.
+
+use std::ops::Range;
 
 use crate::base::rng::Rng;
 use crate::train::settings::Augment;
+
+/// The largest rotation, either way.
+const ROTATION_DEGREES: f32 = 10.0;
+/// The largest relative change of scale, which comes with a rotation.
+const ZOOM: f32 = 0.1;
+/// The largest shift is one in this many pixels of a side, rounded.
+const SIDE_PER_SHIFT: usize = 16;
+/// The largest relative change of contrast.
+const CONTRAST: f32 = 0.2;
+/// The largest offset to all channels together, in standard deviations.
+const BRIGHTNESS: f32 = 0.3;
+/// The largest further offset to each channel, in standard deviations.
+const COLOUR_BALANCE: f32 = 0.1;
+/// The cosine and sine of 0 to 3 quarter turns. They are exact, so whole pixels move.
+const QUARTER_TURNS: [(f32, f32); 4] = [(1.0, 0.0), (0.0, 1.0), (-1.0, 0.0), (0.0, -1.0)];
 
 /// What the sampler, not chance, decides about an image.
 #[derive(Clone, Copy)]
@@ -10,6 +29,7 @@ pub(super) struct View {
     pub quarter_turns: usize,
 }
 
+/// Writes the augmented `image` to `out`. Both have `shape`.
 pub(super) fn apply(
     augment: Augment,
     shape: [usize; 3],
@@ -18,113 +38,172 @@ pub(super) fn apply(
     image: &[f32],
     out: &mut [f32],
 ) {
-    let [height, width, channels] = shape;
     if augment == Augment::default() {
-        return out.copy_from_slice(image);
+        out.copy_from_slice(image);
+        return;
     }
-    let quarter_turns = if augment.turns {
-        rng.below(4)
-    } else {
-        view.quarter_turns
-    };
-    let (mut cos, mut sin) = [(1.0, 0.0), (0.0, 1.0), (-1.0, 0.0), (0.0, -1.0)][quarter_turns];
-    if augment.rotations {
-        let ((turn_sin, turn_cos), scale) = (
-            rng.within(10_f32.to_radians()).sin_cos(),
-            1.0 + rng.within(0.1),
-        );
-        (cos, sin) = (
-            scale * (cos * turn_cos - sin * turn_sin),
-            scale * (sin * turn_cos + cos * turn_sin),
-        );
+    Warp::draw(augment, shape, view, &mut rng).resample(image, shape, out);
+    if augment.colour {
+        jitter_colour(out, shape, &mut rng);
     }
-    let [down, right] = [height, width].map(|side| {
-        let reach = if augment.shifts { (side + 8) / 16 } else { 0 };
-        rng.below(2 * reach + 1) as f32 - reach as f32
-    });
-    let across = if augment.flips && view.flipped {
-        -1.0
-    } else {
-        1.0
-    };
-    let (middle_y, middle_x) = ((height - 1) as f32 / 2.0, (width - 1) as f32 / 2.0);
-    for (y, row) in out.chunks_exact_mut(width * channels).enumerate() {
-        for (x, pixel) in row.chunks_exact_mut(channels).enumerate() {
-            let (y, x) = (y as f32 - middle_y, (x as f32 - middle_x) * across);
-            let y_from = reflect(middle_y + down + sin * x + cos * y, height);
-            let x_from = reflect(middle_x + right + cos * x - sin * y, width);
-            if augment.rotations {
-                interpolate(image, shape, y_from, x_from, pixel);
-            } else {
-                let source =
-                    &image[(y_from as u32 as usize * width + x_from as u32 as usize) * channels..];
-                pixel
-                    .iter_mut()
-                    .zip(source)
-                    .for_each(|(out, value)| *out = *value);
+    if augment.erase && rng.below(2) == 0 {
+        erase_rectangle(out, shape, &mut rng);
+    }
+}
+
+/// The affine map, about the image's middle, from a pixel of the output to its source.
+struct Warp {
+    /// The cosine and sine of the rotation, both times the scale.
+    cos: f32,
+    sin: f32,
+    /// Whole pixels.
+    shift_y: f32,
+    shift_x: f32,
+    /// −1 for a horizontal flip, and otherwise 1.
+    x_sign: f32,
+    /// Whether sources can lie between pixels.
+    interpolates: bool,
+}
+
+impl Warp {
+    fn draw(augment: Augment, [height, width, _]: [usize; 3], view: View, rng: &mut Rng) -> Self {
+        let quarter_turns = if augment.turns {
+            rng.below(4)
+        } else {
+            view.quarter_turns
+        };
+        let (mut cos, mut sin) = QUARTER_TURNS[quarter_turns];
+        if augment.rotations {
+            let angle = rng.within(ROTATION_DEGREES.to_radians());
+            let scale = 1.0 + rng.within(ZOOM);
+            let (angle_sin, angle_cos) = angle.sin_cos();
+            let sum_cos = cos * angle_cos - sin * angle_sin;
+            let sum_sin = sin * angle_cos + cos * angle_sin;
+            cos = scale * sum_cos;
+            sin = scale * sum_sin;
+        }
+        let shift_y = draw_shift(augment, height, rng);
+        let shift_x = draw_shift(augment, width, rng);
+        let flipped = augment.flips && view.flipped;
+        Self {
+            cos,
+            sin,
+            shift_y,
+            shift_x,
+            x_sign: if flipped { -1.0 } else { 1.0 },
+            interpolates: augment.rotations,
+        }
+    }
+
+    fn resample(&self, image: &[f32], shape: [usize; 3], out: &mut [f32]) {
+        let [height, width, channels] = shape;
+        let middle_y = (height - 1) as f32 / 2.0;
+        let middle_x = (width - 1) as f32 / 2.0;
+        for (row, pixels) in out.chunks_exact_mut(width * channels).enumerate() {
+            let y = row as f32 - middle_y;
+            for (column, pixel) in pixels.chunks_exact_mut(channels).enumerate() {
+                let x = (column as f32 - middle_x) * self.x_sign;
+                let source_y = middle_y + self.shift_y + self.sin * x + self.cos * y;
+                let source_x = middle_x + self.shift_x + self.cos * x - self.sin * y;
+                let source_y = reflect(source_y, height);
+                let source_x = reflect(source_x, width);
+                if self.interpolates {
+                    sample_bilinear(image, shape, source_y, source_x, pixel);
+                } else {
+                    sample_pixel(image, shape, source_y, source_x, pixel);
+                }
             }
         }
     }
-    if augment.colour {
-        let (contrast, brightness) = (1.0 + rng.within(0.2), rng.within(0.3));
-        for channel in 0..channels {
-            let offset = brightness + rng.within(0.1);
-            out[channel..]
-                .iter_mut()
-                .step_by(channels)
-                .for_each(|value| *value = *value * contrast + offset);
-        }
-    }
-    if augment.erase && rng.below(2) == 0 {
-        let [rows, columns] = [height, width].map(|side| {
-            let length = side / 4 + rng.below(side / 4 + 1);
-            let start = rng.below(side - length + 1);
-            start..start + length
-        });
-        rows.for_each(|y| {
-            out[(y * width + columns.start) * channels..(y * width + columns.end) * channels]
-                .fill(0.0)
-        });
-    }
 }
 
-/// Folds a coordinate back into the image at its edges.
+/// A shift along one side. It takes a random number even when shifts are off.
+fn draw_shift(augment: Augment, side: usize, rng: &mut Rng) -> f32 {
+    let reach = if augment.shifts {
+        (side + SIDE_PER_SHIFT / 2) / SIDE_PER_SHIFT
+    } else {
+        0
+    };
+    rng.below(2 * reach + 1) as f32 - reach as f32
+}
+
+/// Reflection padding: folds a coordinate back into the image at its edges.
 #[inline]
 fn reflect(at: f32, side: usize) -> f32 {
     let last = (side - 1) as f32;
-    (last - (last - at.abs()).abs()).max(0.0)
+    let before_last = (last - at.abs()).abs();
+    (last - before_last).max(0.0)
+}
+
+/// Copies the channels of the pixel at (`y`, `x`), rounded down.
+#[inline]
+fn sample_pixel(image: &[f32], [_, width, channels]: [usize; 3], y: f32, x: f32, out: &mut [f32]) {
+    let row = y as u32 as usize;
+    let column = x as u32 as usize;
+    let source = &image[(row * width + column) * channels..];
+    for (out, value) in out.iter_mut().zip(source) {
+        *out = *value;
+    }
+}
+
+/// Blends the four pixels around (`y`, `x`), channel by channel.
+#[inline]
+fn sample_bilinear(image: &[f32], shape: [usize; 3], y: f32, x: f32, out: &mut [f32]) {
+    let [height, width, channels] = shape;
+    let top = y as u32;
+    let left = x as u32;
+    let y_fraction = y - top as f32;
+    let x_fraction = x - left as f32;
+    let top_left = (top as usize * width + left as usize) * channels;
+    // The steps to the next row and column. At the last one, a pixel is its own neighbour.
+    let has_row_below = (top as usize) < height - 1;
+    let has_column_right = (left as usize) < width - 1;
+    let down = if has_row_below { width * channels } else { 0 };
+    let right = if has_column_right { channels } else { 0 };
+    for (at, out) in (top_left..).zip(out) {
+        let upper = lerp(image[at], image[at + right], x_fraction);
+        let lower = lerp(image[at + down], image[at + down + right], x_fraction);
+        *out = lerp(upper, lower, y_fraction);
+    }
 }
 
 #[inline]
-fn interpolate(
-    image: &[f32],
-    [height, width, channels]: [usize; 3],
-    y: f32,
-    x: f32,
-    out: &mut [f32],
-) {
-    let (top, left) = (y as u32, x as u32);
-    let (below, beside) = (y - top as f32, x - left as f32);
-    let corner = (top as usize * width + left as usize) * channels;
-    let down = if (top as usize) < height - 1 {
-        width * channels
-    } else {
-        0
-    };
-    let right = if (left as usize) < width - 1 {
-        channels
-    } else {
-        0
-    };
-    let blend = |from: f32, to: f32, share: f32| from + (to - from) * share;
-    for (at, out) in (corner..).zip(out) {
-        let along = |at: usize| blend(image[at], image[at + right], beside);
-        *out = blend(along(at), along(at + down), below);
+fn lerp(from: f32, to: f32, fraction: f32) -> f32 {
+    from + (to - from) * fraction
+}
+
+fn jitter_colour(image: &mut [f32], [.., channels]: [usize; 3], rng: &mut Rng) {
+    let contrast = 1.0 + rng.within(CONTRAST);
+    let brightness = rng.within(BRIGHTNESS);
+    for channel in 0..channels {
+        let offset = brightness + rng.within(COLOUR_BALANCE);
+        for value in image[channel..].iter_mut().step_by(channels) {
+            *value = *value * contrast + offset;
+        }
     }
+}
+
+/// Random erasing. Zero is the training images' mean colour.
+fn erase_rectangle(image: &mut [f32], [height, width, channels]: [usize; 3], rng: &mut Rng) {
+    let rows = draw_span(height, rng);
+    let columns = draw_span(width, rng);
+    for row in rows {
+        let start = (row * width + columns.start) * channels;
+        image[start..][..columns.len() * channels].fill(0.0);
+    }
+}
+
+/// A quarter to a half of a side, anywhere along it.
+fn draw_span(side: usize, rng: &mut Rng) -> Range<usize> {
+    let length = side / 4 + rng.below(side / 4 + 1);
+    let start = rng.below(side - length + 1);
+    start..start + length
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
     use crate::data::image::mirror;
 
@@ -134,44 +213,31 @@ mod tests {
     };
 
     fn augmented(list: &str, shape: [usize; 3], view: View, seed: u64, image: &[f32]) -> Vec<f32> {
+        let augment = list.parse().unwrap();
+        let rng = Rng::new(seed, "test");
         let mut out = vec![f32::NAN; image.len()];
-        apply(
-            list.parse().unwrap(),
-            shape,
-            view,
-            Rng::new(seed, "test"),
-            image,
-            &mut out,
-        );
+        apply(augment, shape, view, rng, image, &mut out);
         out
     }
 
     #[test]
     fn flips_and_turns_move_whole_pixels() {
+        let shape = [2, 2, 2];
         let mut image = [1.0, 10.0, 2.0, 20.0, 3.0, 30.0, 4.0, 40.0];
-        let turned = augmented(
-            "turn-classes",
-            [2, 2, 2],
-            View {
-                quarter_turns: 1,
-                ..PLAIN
-            },
-            0,
-            &image,
-        );
+        let one_turn = View {
+            quarter_turns: 1,
+            ..PLAIN
+        };
+        let turned = augmented("turn-classes", shape, one_turn, 0, &image);
         assert_eq!(turned, [2.0, 20.0, 4.0, 40.0, 1.0, 10.0, 3.0, 30.0]);
-        let flipped = augmented(
-            "flips",
-            [2, 2, 2],
-            View {
-                flipped: true,
-                ..PLAIN
-            },
-            0,
-            &image,
-        );
+
+        let flip = View {
+            flipped: true,
+            ..PLAIN
+        };
+        let flipped = augmented("flips", shape, flip, 0, &image);
         assert_eq!(flipped, [2.0, 20.0, 1.0, 10.0, 4.0, 40.0, 3.0, 30.0]);
-        mirror(&mut image, [2, 2, 2]);
+        mirror(&mut image, shape);
         assert_eq!(flipped, image);
     }
 
@@ -179,36 +245,24 @@ mod tests {
     fn shifts_reach_two_pixels_of_thirty_two_each_way() {
         let mut image = vec![0.0; 32 * 32];
         image[10 * 32 + 20] = 1.0;
-        let spot = |seed| {
-            augmented("shifts", [32, 32, 1], PLAIN, seed, &image)
-                .iter()
-                .position(|&value| value == 1.0)
-                .unwrap()
+        let bright_spot = |seed| {
+            let shifted = augmented("shifts", [32, 32, 1], PLAIN, seed, &image);
+            shifted.iter().position(|&value| value == 1.0).unwrap()
         };
-        let spots: std::collections::BTreeSet<usize> = (0..300).map(spot).collect();
-        assert_eq!(
-            spots,
-            (8..=12)
-                .flat_map(|y| (18..=22).map(move |x| y * 32 + x))
-                .collect()
-        );
+        let reached: BTreeSet<usize> = (0..300).map(bright_spot).collect();
+        let within_two = (8..=12).flat_map(|y| (18..=22).map(move |x| y * 32 + x));
+        assert_eq!(reached, within_two.collect());
     }
 
     #[test]
     fn resampling_stays_inside_any_image() {
-        for (seed, [height, width, channels]) in
-            (0..).zip([[1, 1, 1], [1, 40, 2], [33, 2, 3], [9, 9, 5]].repeat(20))
-        {
-            let out = augmented(
-                "flips,shifts,rotations",
-                [height, width, channels],
-                PLAIN,
-                seed,
-                &vec![0.5; height * width * channels],
-            );
-            assert!(out.iter().all(|&value| value == 0.5));
-            let out = augmented("colour,erase", [height, width, channels], PLAIN, seed, &out);
-            assert!(out.iter().all(|value| value.abs() <= 1.0));
+        let shapes = [[1, 1, 1], [1, 40, 2], [33, 2, 3], [9, 9, 5]];
+        for (seed, shape) in (0..).zip(shapes.repeat(20)) {
+            let grey = vec![0.5; shape.iter().product()];
+            let warped = augmented("flips,shifts,rotations", shape, PLAIN, seed, &grey);
+            assert_eq!(warped, grey);
+            let recoloured = augmented("colour,erase", shape, PLAIN, seed, &grey);
+            assert!(recoloured.iter().all(|value| value.abs() <= 1.0));
         }
     }
 }
