@@ -11,15 +11,16 @@ use self::grid::label;
 use self::results::{CellResults, OUTPUTS, Record, Scores};
 use crate::base::error::ensure;
 use crate::base::files;
-use crate::data::Dataset;
 use crate::data::image::stable_hash;
+use crate::data::{Dataset, Survey};
 use crate::net::Runtime;
 use crate::run::Training;
 use crate::train::settings::{Recipe, Settings};
 use crate::train::{Job, duration_in_words};
 use crate::{Error, ErrorKind, Event, Monitor, Result};
 
-/// The folder of results. Each is named by a hash of its data and settings, so folders merge by copying.
+/// The folder of results. Each is named by a hash of its data and settings, so folders merge by
+/// copying.
 const RECORDS: &str = "cells";
 
 /// A sweep, before it starts. Running it again trains only what its folder lacks.
@@ -29,7 +30,9 @@ pub struct Sweep {
     data: Dataset,
     grid: Grid,
     folder: PathBuf,
-    shard: (usize, usize),
+    /// Counts from 1.
+    shard_index: usize,
+    shard_count: usize,
     force: bool,
     skip_bad: bool,
 }
@@ -40,7 +43,8 @@ pub struct Sweep {
 pub struct Swept {
     /// The tables, in Markdown.
     pub tables: String,
-    /// The settings of the cell with the best mean validation accuracy, among those that are complete.
+    /// The settings of the cell with the best mean validation accuracy, among those that are
+    /// complete.
     pub best: Option<Settings>,
     /// The runs that are still missing, such as those of other shards.
     pub missing: usize,
@@ -50,7 +54,25 @@ pub struct Swept {
 struct Run {
     name: String,
     settings: Settings,
-    record: PathBuf,
+    record_path: PathBuf,
+}
+
+impl Run {
+    /// `None` if it has not been trained yet.
+    fn read_record(&self) -> Result<Option<Record>> {
+        let path = &self.record_path;
+        if !path.exists() {
+            return Ok(None);
+        }
+        let record = serde_json::from_slice(&files::read(path)?)
+            .map_err(|cause| Error::refused(cause).about(path.display()))?;
+        Ok(Some(record))
+    }
+
+    fn write_record(&self, record: &Record) -> Result<()> {
+        let json = serde_json::to_string_pretty(record).map_err(Error::refused)?;
+        files::write(&self.record_path, json)
+    }
 }
 
 impl Sweep {
@@ -60,7 +82,8 @@ impl Sweep {
             data: data.clone(),
             grid,
             folder: folder.as_ref().into(),
-            shard: (1, 1),
+            shard_index: 1,
+            shard_count: 1,
             force: false,
             skip_bad: false,
         }
@@ -69,7 +92,8 @@ impl Sweep {
     /// Trains only every `count`th run, starting with number `index`, which counts from 1.
     pub fn shard(self, index: usize, count: usize) -> Self {
         Self {
-            shard: (index, count),
+            shard_index: index,
+            shard_count: count,
             ..self
         }
     }
@@ -84,7 +108,8 @@ impl Sweep {
         Self { skip_bad, ..self }
     }
 
-    /// The seconds of training that are left, from a few timed steps. It is also given to the monitor as a note.
+    /// The seconds of training that are left, from a few timed steps. It is also given to the
+    /// monitor as a note.
     pub fn estimate(&self, runtime: &Runtime) -> Result<f64> {
         runtime.install(|| {
             let (data, runs) = self.plan(runtime)?;
@@ -92,7 +117,8 @@ impl Sweep {
         })
     }
 
-    /// Estimates the cost, trains the missing runs, and writes `results.csv`, `table.md` and `heat_map.svg`.
+    /// Estimates the cost, trains the missing runs, and writes `results.csv`, `table.md` and
+    /// `heat_map.svg`.
     pub fn run(&self, runtime: &Runtime) -> Result<Swept> {
         runtime.install(|| {
             let (data, runs) = self.plan(runtime)?;
@@ -100,21 +126,15 @@ impl Sweep {
             estimate(&data, &pending, runtime)?;
             for (index, run) in pending.iter().enumerate() {
                 let record = train(&data, run, &without_notes(runtime))?;
-                files::write(
-                    &run.record,
-                    serde_json::to_string_pretty(&record).map_err(Error::invalid)?,
-                )?;
-                let result = record
-                    .validation
-                    .accuracy
-                    .map(|accuracy| format!("validation accuracy {accuracy:.4}"));
-                let result = result.or(record.failure).unwrap_or_default();
+                run.write_record(&record)?;
+                let number = index + 1;
                 runtime.monitor().note(format!(
-                    "run {}/{}: {}: {result}",
-                    index + 1,
+                    "run {number}/{}: {}: {}",
                     pending.len(),
-                    run.name
+                    run.name,
+                    record.outcome()
                 ));
+                // So that the tables are current if the sweep is stopped.
                 self.summarise(&runs)?;
             }
             self.summarise(&runs)
@@ -123,116 +143,111 @@ impl Sweep {
 
     /// The checked data, and every run: all cells with the first seed, then all with the next.
     fn plan(&self, runtime: &Runtime) -> Result<(Dataset, Vec<Run>)> {
-        let ((index, count), cells) = (self.shard, self.grid.cells()?);
+        let cells = self.grid.cells()?;
         ensure!(
-            (1..=count).contains(&index),
-            "a shard is I/N with I from 1 to N, not {index}/{count}"
+            (1..=self.shard_count).contains(&self.shard_index),
+            "a shard is I/N with I from 1 to N, not {}/{}",
+            self.shard_index,
+            self.shard_count
         );
-        let is_ours = self.force || self.folder.join(RECORDS).is_dir();
-        if let Some(path) = OUTPUTS
-            .iter()
-            .map(|name| self.folder.join(name))
-            .find(|path| path.exists() && !is_ours)
-        {
-            return Err(Error::new(
-                ErrorKind::Exists,
-                "already exists; replace it with `force=True`",
-            )
-            .about(path.display()));
-        }
+        self.check_outputs_are_free()?;
         let (data, survey) = self.data.without_bad(self.skip_bad, runtime.monitor())?;
-        survey
-            .warnings()
-            .iter()
-            .for_each(|warning| runtime.monitor().warn(warning));
-        let roles: String = (0..data.len())
-            .map(|at| {
-                format!(
-                    "{:?}{:?}{:?}",
-                    data.label(at),
-                    data.split_of(at),
-                    data.group(at)
-                )
-            })
-            .collect();
-        let images = stable_hash(&[
-            bytemuck::cast_slice(survey.fingerprints()),
-            roles.as_bytes(),
-        ]);
+        for warning in survey.warnings().iter() {
+            runtime.monitor().warn(warning);
+        }
+
+        let data_hash = hash_of(&data, &survey).to_le_bytes();
         let mut runs = Vec::new();
         for &seed in &self.grid.seeds {
-            for (choices, settings) in &cells {
-                let mut settings = settings.clone();
+            for cell in &cells {
+                let mut settings = cell.settings.clone();
                 settings.seed = Some(seed);
                 settings.validate()?;
-                let hash = stable_hash(&[&images.to_le_bytes(), settings.to_toml().as_bytes()]);
-                let record = self.folder.join(RECORDS).join(format!("{hash:016x}.json"));
+                let hash = stable_hash(&[&data_hash, settings.to_toml().as_bytes()]);
                 runs.push(Run {
-                    name: format!("{} seed={seed}", label(choices)),
+                    name: format!("{} seed={seed}", label(&cell.choices)),
                     settings,
-                    record,
+                    record_path: self.folder.join(RECORDS).join(format!("{hash:016x}.json")),
                 });
             }
         }
         Ok((data, runs))
     }
 
+    /// A sweep may rewrite its own tables, but no other files of their names.
+    fn check_outputs_are_free(&self) -> Result<()> {
+        let is_a_sweeps_folder = self.folder.join(RECORDS).is_dir();
+        if self.force || is_a_sweeps_folder {
+            return Ok(());
+        }
+        for name in OUTPUTS {
+            let path = self.folder.join(name);
+            if path.exists() {
+                let message = "already exists; replace it with `force=True`";
+                return Err(Error::new(ErrorKind::Exists, message).about(path.display()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The runs of this shard that are still to be trained.
     fn pending<'a>(&self, runs: &'a [Run]) -> Vec<&'a Run> {
         runs.iter()
-            .skip(self.shard.0 - 1)
-            .step_by(self.shard.1)
-            .filter(|run| self.force || !run.record.exists())
+            .skip(self.shard_index - 1)
+            .step_by(self.shard_count)
+            .filter(|run| self.force || !run.record_path.exists())
             .collect()
     }
 
+    /// Writes the outputs from the records that exist, whichever shard made them.
     fn summarise(&self, runs: &[Run]) -> Result<Swept> {
-        let read = |run: &Run| {
-            let parse = |bytes: Vec<u8>| {
-                serde_json::from_slice(&bytes).map_err(|cause| Error::file(&run.record, cause))
-            };
-            run.record
-                .exists()
-                .then(|| files::read(&run.record).and_then(parse))
-                .transpose()
-        };
-        let (cells, mut results) = (self.grid.cells()?, Vec::new());
-        for (index, (choices, _)) in cells.iter().enumerate() {
-            let records = runs
-                .iter()
-                .skip(index)
-                .step_by(cells.len())
-                .map(read)
-                .collect::<Result<_>>()?;
+        let cells = self.grid.cells()?;
+        let mut results = Vec::new();
+        for (index, cell) in cells.iter().enumerate() {
+            // `runs` is seeds × cells.
+            let one_for_each_seed = runs.iter().skip(index).step_by(cells.len());
+            let records = one_for_each_seed.map(Run::read_record);
             results.push(CellResults {
-                choices: choices.clone(),
-                records,
+                choices: cell.choices.clone(),
+                records: records.collect::<Result<_>>()?,
             });
         }
         Ok(Swept {
             tables: results::write(&self.folder, &self.grid, &results)?,
-            best: results::best(&results).map(|index| cells[index].1.clone()),
-            missing: results
-                .iter()
-                .flat_map(|cell| &cell.records)
-                .filter(|record| record.is_none())
-                .count(),
+            best: results::best(&results).map(|index| cells[index].settings.clone()),
+            missing: results.iter().map(CellResults::missing).sum(),
         })
     }
 }
 
+/// A hash of each image's pixels, label, split and group. The names of stored records depend on it.
+fn hash_of(data: &Dataset, survey: &Survey) -> u64 {
+    let mut annotations = String::new();
+    for at in 0..data.len() {
+        let label = data.label(at);
+        let split = data.split_of(at);
+        let group = data.group(at);
+        annotations += &format!("{label:?}{split:?}{group:?}");
+    }
+    let pixel_hashes = bytemuck::cast_slice(survey.fingerprints());
+    stable_hash(&[pixel_hashes, annotations.as_bytes()])
+}
+
+/// Times a few steps of the first run, and scales that by the multiplications of all the runs.
 fn estimate(data: &Dataset, pending: &[&Run], runtime: &Runtime) -> Result<f64> {
     let Some(first) = pending.first() else {
         runtime.monitor().note("there is nothing left to train");
         return Ok(0.0);
     };
     let job = Job::prepare(data, None, &first.settings, false, &without_notes(runtime))?;
-    let mut work = 0.0;
+    let mut multiplications = 0.0;
     for run in pending {
         let recipe = Recipe::new(run.settings.with_preset(), &job.facts)
             .map_err(|error| error.about(&run.name))?;
-        work += recipe.network.multiplications() * (recipe.steps() * recipe.batch_size()) as f64;
+        let images = recipe.steps() * recipe.batch_size();
+        multiplications += recipe.network.multiplications() * images as f64;
     }
-    let seconds = work / job.measure_rate(runtime)?;
+    let seconds = multiplications / job.measure_rate(runtime)?;
     runtime.monitor().note(format!(
         "{} runs to train, about {} of training steps",
         pending.len(),
@@ -241,11 +256,10 @@ fn estimate(data: &Dataset, pending: &[&Run], runtime: &Runtime) -> Result<f64> 
     Ok(seconds)
 }
 
+/// A run that diverges is a result of the sweep. Any other error ends it.
 fn train(data: &Dataset, run: &Run, runtime: &Runtime) -> Result<Record> {
-    match Training::new(data)
-        .settings(run.settings.clone())
-        .run(runtime)
-    {
+    let training = Training::new(data).settings(run.settings.clone());
+    match training.run(runtime) {
         Ok(trained) => {
             ensure!(
                 trained.validation.is_some(),
@@ -284,7 +298,6 @@ fn without_notes(runtime: &Runtime) -> Runtime {
         }
     }
 
-    runtime
-        .clone()
-        .with_monitor(Arc::new(ProgressOnly(runtime.clone())))
+    let monitor = Arc::new(ProgressOnly(runtime.clone()));
+    runtime.clone().with_monitor(monitor)
 }

@@ -24,6 +24,16 @@ pub(super) struct Record {
     pub failure: Option<String>,
 }
 
+impl Record {
+    /// Its validation accuracy or its failure, in words.
+    pub(super) fn outcome(&self) -> String {
+        match self.validation.accuracy {
+            Some(accuracy) => format!("validation accuracy {accuracy:.4}"),
+            None => self.failure.clone().unwrap_or_default(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Scores {
     pub accuracy: Option<f64>,
@@ -32,14 +42,14 @@ pub(super) struct Scores {
 
 impl Scores {
     pub(super) fn of(metrics: Option<&Metrics>) -> Self {
-        let scores = |all: &Metrics| Self {
-            accuracy: all.accuracy,
-            mean_average_precision_at_r: all.mean_average_precision_at_r,
-        };
-        metrics.map(scores).unwrap_or_default()
+        Self {
+            accuracy: metrics.and_then(|all| all.accuracy),
+            mean_average_precision_at_r: metrics.and_then(|all| all.mean_average_precision_at_r),
+        }
     }
 }
 
+/// A score that has a column in the CSV and a table of its own.
 struct Measure {
     column: &'static str,
     title: &'static str,
@@ -48,7 +58,7 @@ struct Measure {
     value: fn(&Record) -> Option<f64>,
 }
 
-/// The measure that chooses.
+/// The measure by which the best cell is chosen.
 const VALIDATION_ACCURACY: Measure = Measure {
     column: "validation_accuracy",
     title: "Validation accuracy",
@@ -85,113 +95,123 @@ pub(super) struct CellResults {
 }
 
 impl CellResults {
-    /// The mean and standard deviation in percent, once every seed has a score.
-    fn statistics(&self, measure: &Measure) -> Option<(f64, f64)> {
-        let values: Vec<f64> = self
-            .records
-            .iter()
-            .map(|record| Some(100.0 * (measure.value)(record.as_ref()?)?))
-            .collect::<Option<_>>()?;
-        let (count, mean) = (
-            values.len() as f64,
-            values.iter().sum::<f64>() / values.len() as f64,
-        );
-        Some((
-            mean,
-            (values
-                .iter()
-                .map(|value| (value - mean).powi(2))
-                .sum::<f64>()
-                / (count - 1.0).max(1.0))
-            .sqrt(),
-        ))
+    /// The number of seeds that have not run.
+    pub(super) fn missing(&self) -> usize {
+        self.records.len() - self.finished().count()
     }
 
+    fn finished(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().flatten()
+    }
+
+    /// The score of each seed in percent, once every seed has one.
+    fn percentages(&self, measure: &Measure) -> Option<Vec<f64>> {
+        let mut percentages = Vec::new();
+        for record in &self.records {
+            let score = (measure.value)(record.as_ref()?)?;
+            percentages.push(100.0 * score);
+        }
+        Some(percentages)
+    }
+
+    fn mean(&self, measure: &Measure) -> Option<f64> {
+        self.percentages(measure).map(|scores| mean(&scores))
+    }
+
+    /// Its entry in the table of `measure`.
     fn text(&self, measure: &Measure) -> String {
-        match self.statistics(measure) {
-            Some((mean, _)) if self.records.len() == 1 => format!("{mean:.2}"),
-            Some((mean, deviation)) => format!("{mean:.2} ± {deviation:.2}"),
-            None if self
-                .records
-                .iter()
-                .flatten()
-                .any(|record| record.failure.is_some()) =>
-            {
-                "diverged".into()
-            }
+        let diverged = self.finished().any(|record| record.failure.is_some());
+        match self.percentages(measure).as_deref() {
+            Some([only]) => format!("{only:.2}"),
+            Some(scores) => format!("{:.2} ± {:.2}", mean(scores), standard_deviation(scores)),
+            None if diverged => "diverged".into(),
             None => "–".into(),
         }
     }
 }
 
-/// The cell with the best mean validation accuracy. The first of equals wins.
-pub(super) fn best(cells: &[CellResults]) -> Option<usize> {
-    let scored = cells
-        .iter()
-        .enumerate()
-        .filter_map(|(index, cell)| Some((index, cell.statistics(&VALIDATION_ACCURACY)?.0)));
-    scored
-        .rev()
-        .max_by(|a, b| a.1.total_cmp(&b.1))
-        .map(|(index, _)| index)
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
 }
 
-/// Writes the three outputs, and returns the text of the tables.
+/// The sample standard deviation of two or more values.
+fn standard_deviation(values: &[f64]) -> f64 {
+    let mean = mean(values);
+    let sum_of_squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    (sum_of_squares / (values.len() as f64 - 1.0)).sqrt()
+}
+
+/// The cell with the best mean validation accuracy. The first of equals wins.
+pub(super) fn best(cells: &[CellResults]) -> Option<usize> {
+    let mut best = None;
+    for (index, cell) in cells.iter().enumerate() {
+        let Some(accuracy) = cell.mean(&VALIDATION_ACCURACY) else {
+            continue;
+        };
+        if best.is_none_or(|(_, best_accuracy)| accuracy > best_accuracy) {
+            best = Some((index, accuracy));
+        }
+    }
+    best.map(|(index, _)| index)
+}
+
+/// Writes the three outputs, and returns the text of the tables. `cells` come row by row.
 pub(super) fn write(folder: &Path, grid: &Grid, cells: &[CellResults]) -> Result<String> {
-    let [csv, markdown, svg] = OUTPUTS.map(|name| folder.join(name));
+    let [csv_path, markdown_path, svg_path] = OUTPUTS.map(|name| folder.join(name));
+    write_csv(&csv_path, &grid.seeds, cells)?;
+    files::write(&svg_path, heat_map(grid, cells))?;
+    let tables = markdown(grid, cells);
+    files::write(&markdown_path, &tables)?;
+    Ok(tables)
+}
+
+/// One row for each finished run.
+fn write_csv(path: &Path, seeds: &[u64], cells: &[CellResults]) -> Result<()> {
     let keys = distinct_keys(cells.iter().map(|cell| &cell.choices));
-    let header: Vec<&str> = keys
-        .iter()
-        .copied()
-        .chain(["seed"])
-        .chain(MEASURES.map(|measure| measure.column))
-        .chain(["seconds", "failure"])
-        .collect();
-    Table::save(csv, &header, |table| {
+    let mut header = keys.clone();
+    header.push("seed");
+    header.extend(MEASURES.map(|measure| measure.column));
+    header.extend(["seconds", "failure"]);
+    Table::save(path, &header, |table| {
         for cell in cells {
-            for (&seed, record) in grid.seeds.iter().zip(&cell.records) {
+            for (&seed, record) in seeds.iter().zip(&cell.records) {
                 let Some(record) = record else { continue };
-                let mut row: Vec<Cell> = keys
-                    .iter()
-                    .map(|key| value_of(&cell.choices, key).into())
-                    .collect();
+                let mut row: Vec<Cell> = Vec::new();
+                row.extend(keys.iter().map(|key| value_of(&cell.choices, key).into()));
                 row.push(seed.into());
                 row.extend(MEASURES.map(|measure| (measure.value)(record).into()));
-                table.row(
-                    row.into_iter()
-                        .chain([record.seconds.into(), record.failure.as_deref().into()]),
-                )?;
+                row.push(record.seconds.into());
+                row.push(record.failure.as_deref().into());
+                table.row(row)?;
             }
         }
         Ok(())
-    })?;
+    })
+}
 
-    let [rows, columns]: [Vec<String>; 2] =
-        [grid.rows(), grid.columns()].map(|side| side.iter().map(label).collect());
-    let means = |row: &[CellResults]| {
-        row.iter()
-            .map(|cell| Some(cell.statistics(&VALIDATION_ACCURACY)?.0))
-            .collect()
-    };
-    let means: Vec<_> = cells.chunks(columns.len()).map(means).collect();
-    files::write(
-        &svg,
-        report::heat_map_svg(&rows, &columns, &means, "Validation accuracy, %"),
-    )?;
+fn heat_map(grid: &Grid, cells: &[CellResults]) -> String {
+    let row_labels: Vec<String> = grid.rows().iter().map(label).collect();
+    let column_labels: Vec<String> = grid.columns().iter().map(label).collect();
+    let accuracy = |cell: &CellResults| cell.mean(&VALIDATION_ACCURACY);
+    let accuracies: Vec<Vec<Option<f64>>> = cells
+        .chunks(column_labels.len())
+        .map(|row| row.iter().map(accuracy).collect())
+        .collect();
+    let title = "Validation accuracy, %";
+    report::heat_map_svg(&row_labels, &column_labels, &accuracies, title)
+}
 
-    let measured = MEASURES
-        .iter()
-        .filter(|measure| cells.iter().any(|cell| cell.statistics(measure).is_some()));
+/// A table for each measure that some cell has, and then a line that names the best cell.
+fn markdown(grid: &Grid, cells: &[CellResults]) -> String {
     let chosen = best(cells);
-    let titled = |measure: &Measure| {
-        let bold = chosen.filter(|_| measure.marks_chosen_cell);
-        format!(
-            "{}, %\n\n{}\n",
-            measure.title,
-            table(grid, cells, measure, bold)
-        )
-    };
-    let mut text: String = measured.map(titled).collect();
+    let mut text = String::new();
+    for measure in &MEASURES {
+        if cells.iter().any(|cell| cell.mean(measure).is_some()) {
+            let bold = chosen.filter(|_| measure.marks_chosen_cell);
+            let table = markdown_table(grid, cells, measure, bold);
+            text += &format!("{}, %\n\n{table}\n", measure.title);
+        }
+    }
     text += &match chosen {
         Some(chosen) => format!(
             "Bold: {}, the best in validation accuracy. Seeds: {:?}.\n",
@@ -200,44 +220,50 @@ pub(super) fn write(folder: &Path, grid: &Grid, cells: &[CellResults]) -> Result
         ),
         None => "No cell has a score for every seed yet.\n".into(),
     };
-    files::write(&markdown, &text).map(|()| text)
+    text
 }
 
-fn table(grid: &Grid, cells: &[CellResults], measure: &Measure, bold: Option<usize>) -> String {
-    let (rows, columns) = (grid.rows(), grid.columns());
+/// Each row starts with its own choices, one key a column. `bold` is an index into `cells`.
+fn markdown_table(
+    grid: &Grid,
+    cells: &[CellResults],
+    measure: &Measure,
+    bold: Option<usize>,
+) -> String {
+    let rows = grid.rows();
+    let columns = grid.columns();
     let keys = distinct_keys(rows.iter());
-    let line = |texts: Vec<String>| format!("| {} |\n", texts.join(" | "));
-    let mut text = line(
-        keys.iter()
-            .map(|&key| key.into())
-            .chain(columns.iter().map(|column| escaped(&label(column))))
-            .collect(),
-    );
-    text += &line(vec!["---".into(); keys.len() + columns.len()]);
+
+    let mut header: Vec<String> = keys.iter().map(|&key| key.into()).collect();
+    header.extend(columns.iter().map(|column| escaped(&label(column))));
+    let mut text = markdown_row(&header);
+    text += &markdown_row(&vec!["---".into(); header.len()]);
     for (row, choices) in rows.iter().enumerate() {
-        let score = |index: usize| {
-            if bold == Some(index) {
-                format!("**{}**", cells[index].text(measure))
-            } else {
-                cells[index].text(measure)
-            }
-        };
-        let values = keys
-            .iter()
-            .map(|key| escaped(value_of(choices, key).unwrap_or_default()));
-        text += &line(
-            values
-                .chain((row * columns.len()..(row + 1) * columns.len()).map(score))
-                .collect(),
-        );
+        let mut entries = Vec::new();
+        for key in &keys {
+            entries.push(escaped(value_of(choices, key).unwrap_or_default()));
+        }
+        for column in 0..columns.len() {
+            let index = row * columns.len() + column;
+            let score = cells[index].text(measure);
+            let emphasis = if bold == Some(index) { "**" } else { "" };
+            entries.push(format!("{emphasis}{score}{emphasis}"));
+        }
+        text += &markdown_row(&entries);
     }
     text
 }
 
+fn markdown_row(entries: &[String]) -> String {
+    format!("| {} |\n", entries.join(" | "))
+}
+
+/// Text that can neither end a Markdown table's cell nor open an HTML tag.
 fn escaped(text: &str) -> String {
     text.replace('|', "\\|").replace('<', "\\<")
 }
 
+/// If a case and an axis both give `key`, the later one holds, as it does in the settings.
 fn value_of<'a>(choices: &'a Choices, key: &str) -> Option<&'a str> {
     choices
         .iter()
@@ -245,6 +271,7 @@ fn value_of<'a>(choices: &'a Choices, key: &str) -> Option<&'a str> {
         .map(|(_, value)| value.as_str())
 }
 
+/// In the order of their first use.
 fn distinct_keys<'a>(all: impl Iterator<Item = &'a Choices>) -> Vec<&'a str> {
     let mut keys = Vec::new();
     for (key, _) in all.flatten() {
