@@ -1,11 +1,14 @@
-//! Dense f64 matrices over faer.
+//! Dense f64 matrices: products, whitening and the symmetric eigenproblem.
 //!
-//! faer is generic and slow to instantiate. Behind this crate it compiles once, not with every edit of the library.
 //! Everything runs on the calling thread, so results do not depend on the number of threads.
+
+mod cholesky;
+mod eigen;
+mod product;
 
 use std::ops::{Index, IndexMut};
 
-use faer::{Accum, MatMut, MatRef, Par, Side};
+use product::{View, product};
 
 /// A row-major matrix.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,21 +33,12 @@ impl Matrix {
     }
 
     pub fn from_fn(rows: usize, cols: usize, mut entry: impl FnMut(usize, usize) -> f64) -> Self {
-        Self::new(
-            rows,
-            cols,
-            (0..rows * cols)
-                .map(|at| entry(at / cols, at % cols))
-                .collect(),
-        )
+        let values = (0..rows * cols).map(|at| entry(at / cols, at % cols));
+        Self::new(rows, cols, values.collect())
     }
 
     pub fn from_f32(rows: usize, cols: usize, values: &[f32]) -> Self {
-        Self::new(
-            rows,
-            cols,
-            values.iter().map(|&value| f64::from(value)).collect(),
-        )
+        Self::new(rows, cols, values.iter().copied().map(f64::from).collect())
     }
 
     pub fn to_f32(&self) -> Vec<f32> {
@@ -89,22 +83,25 @@ impl Matrix {
 
     #[must_use]
     pub fn scaled(mut self, factor: f64) -> Self {
-        self.values.iter_mut().for_each(|value| *value *= factor);
+        for value in &mut self.values {
+            *value *= factor;
+        }
         self
     }
 
     /// `self += factor · other`
     pub fn add_scaled(&mut self, factor: f64, other: &Self) {
         assert_eq!((self.rows, self.cols), (other.rows, other.cols));
-        self.values
-            .iter_mut()
-            .zip(&other.values)
-            .for_each(|(value, other)| *value += factor * other);
+        for (value, other) in self.values.iter_mut().zip(&other.values) {
+            *value += factor * other;
+        }
     }
 
     /// `self += value · I`
     pub fn add_diagonal(&mut self, value: f64) {
-        (0..self.rows.min(self.cols)).for_each(|i| self[(i, i)] += value);
+        for i in 0..self.rows.min(self.cols) {
+            self[(i, i)] += value;
+        }
     }
 
     /// `self · other`
@@ -122,57 +119,32 @@ impl Matrix {
         product(self.view(), other.view().transpose())
     }
 
-    /// The lower-triangular `W = L⁻¹` of the Cholesky factor, so that `W · self · Wᵀ = I` and `self⁻¹ = WᵀW`.
+    /// The inverse `W = L⁻¹` of the lower Cholesky factor, so that `W · self · Wᵀ = I` and
+    /// `self⁻¹ = WᵀW`. It depends on the lower triangle alone.
+    ///
     /// `None` unless the matrix is finite and positive definite.
     pub fn whitener(&self) -> Option<Self> {
-        let factor = self.finite()?.llt(Side::Lower).ok()?;
-        let mut inverse = Self::identity(self.rows);
-        faer::linalg::triangular_solve::solve_lower_triangular_in_place(
-            factor.L(),
-            inverse.view_mut(),
-            Par::Seq,
-        );
-        Some(inverse)
+        cholesky::inverse_factor(self.finite_square()?)
     }
 
-    /// The eigenvalues of a symmetric matrix, largest first, and its eigenvectors as rows.
-    /// Each vector's largest entry is positive, so that the signs are reproducible.
+    /// The eigenvalues of a symmetric matrix, largest first, and its eigenvectors as rows. They
+    /// depend on the lower triangle alone. Each vector's largest entry is positive, so that the
+    /// signs are reproducible.
+    ///
+    /// `None` unless the matrix is finite.
     pub fn symmetric_eigen(&self) -> Option<(Vec<f64>, Self)> {
-        let eigen = self.finite()?.self_adjoint_eigen(Side::Lower).ok()?;
-        let size = self.rows;
-        let values = (0..size).rev().map(|i| eigen.S()[i]).collect();
-        let mut vectors = Self::from_fn(size, size, |i, j| eigen.U()[(j, size - 1 - i)]);
-        for i in 0..size {
-            let row = vectors.row_mut(i);
-            let largest = row
-                .iter()
-                .copied()
-                .max_by(|a, b| a.abs().total_cmp(&b.abs()))?;
-            row.iter_mut().for_each(|value| *value *= largest.signum());
-        }
-        Some((values, vectors))
+        eigen::decompose(self.finite_square()?)
     }
 
-    fn finite(&self) -> Option<MatRef<'_, f64>> {
-        self.values
-            .iter()
-            .all(|value| value.is_finite())
-            .then(|| self.view())
+    fn finite_square(&self) -> Option<&Self> {
+        assert_eq!(self.rows, self.cols, "a square matrix");
+        let is_finite = self.values.iter().all(|value| value.is_finite());
+        is_finite.then_some(self)
     }
 
-    fn view(&self) -> MatRef<'_, f64> {
-        MatRef::from_row_major_slice(&self.values, self.rows, self.cols)
+    fn view(&self) -> View<'_> {
+        View::new(&self.values, self.rows, self.cols, self.cols)
     }
-
-    fn view_mut(&mut self) -> MatMut<'_, f64> {
-        MatMut::from_row_major_slice_mut(&mut self.values, self.rows, self.cols)
-    }
-}
-
-fn product(left: MatRef<'_, f64>, right: MatRef<'_, f64>) -> Matrix {
-    let mut out = Matrix::zeros(left.nrows(), right.ncols());
-    faer::linalg::matmul::matmul(out.view_mut(), Accum::Replace, left, right, 1.0, Par::Seq);
-    out
 }
 
 impl Index<(usize, usize)> for Matrix {
@@ -188,52 +160,5 @@ impl IndexMut<(usize, usize)> for Matrix {
     #[inline]
     fn index_mut(&mut self, (row, col): (usize, usize)) -> &mut f64 {
         &mut self.values[row * self.cols + col]
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn assert_close(actual: &Matrix, expected: &Matrix) {
-        assert!(
-            actual
-                .values()
-                .iter()
-                .zip(expected.values())
-                .all(|(a, b)| (a - b).abs() < 1e-12),
-            "{actual:?}"
-        );
-    }
-
-    #[test]
-    fn the_whitener_turns_a_covariance_into_the_identity() {
-        let covariance = Matrix::new(2, 2, vec![4.0, 2.0, 2.0, 3.0]);
-        let whitener = covariance.whitener().unwrap();
-        assert_close(
-            &whitener.mul(&covariance).mul_transpose(&whitener),
-            &Matrix::identity(2),
-        );
-        assert!(
-            Matrix::new(2, 2, vec![1.0, 2.0, 2.0, 1.0])
-                .whitener()
-                .is_none()
-        );
-        assert!(Matrix::new(1, 1, vec![f64::NAN]).whitener().is_none());
-    }
-
-    #[test]
-    fn eigenvectors_come_largest_first_with_fixed_signs() {
-        let (values, vectors) = Matrix::new(2, 2, vec![2.0, -2.0, -2.0, 5.0])
-            .symmetric_eigen()
-            .unwrap();
-        assert_close(
-            &Matrix::new(1, 2, values),
-            &Matrix::new(1, 2, vec![6.0, 1.0]),
-        );
-        assert_close(
-            &vectors,
-            &Matrix::new(2, 2, vec![-1.0, 2.0, 2.0, 1.0]).scaled(0.2_f64.sqrt()),
-        );
     }
 }
