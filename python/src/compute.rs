@@ -32,7 +32,8 @@ enum Message {
     Finished,
 }
 
-/// Hands events to the calling thread. Signal handlers run only there, and warning filters may be local to it.
+/// Hands events to the calling thread. Signal handlers run only there, and warning filters may be
+/// local to it.
 struct Relay {
     sender: mpsc::Sender<Message>,
     stop: AtomicBool,
@@ -67,7 +68,8 @@ impl Compute {
             .map_err(exception)
     }
 
-    /// Runs `work` on threads that end with the call, so a forked child never waits for its parent's.
+    /// Runs `work` on threads that end with the call, so a forked child never waits for its
+    /// parent's.
     pub fn run<T: Send>(
         &self,
         py: Python<'_>,
@@ -95,7 +97,8 @@ impl Compute {
         })
     }
 
-    /// Returns when the work has finished, or when a signal handler or the listener has raised an exception.
+    /// Returns when the work has finished, or when a signal handler or the listener has raised an
+    /// exception.
     fn listen(&self, receiver: &mpsc::Receiver<Message>) -> PyResult<()> {
         loop {
             let first = receiver.recv_timeout(SIGNAL_INTERVAL).ok();

@@ -1,90 +1,85 @@
-//! What `siamlda.torch` needs in order to train by the library's recipe.
+//! What `siamlda.torch` needs in order to train in the library's loop.
 
-use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use std::ffi::OsString;
+
+use numpy::{PyReadonlyArray2, PyUntypedArrayMethods};
+use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
-use siamlda::external::{self, State};
-use siamlda::{KlLoss, LossValue, Runtime};
+use siamlda::external::{self, Engine, Share, State};
+use siamlda::{Error, ErrorKind, KlLoss, LossValue};
 
 use crate::compute::{Compute, json, quickly};
 use crate::data::{Array, array, values};
-use crate::training::{Results, Training, results};
-
-type Flat<'py> = PyReadonlyArray1<'py, f32>;
+use crate::learner::PythonLearner;
+use crate::training::Training;
 
 #[pyclass(module = "siamlda._native")]
-pub struct Session {
-    session: external::Session,
-    /// For the calls of every step, which are too short to start threads for.
-    runtime: Runtime,
-}
+pub struct Session(external::Session);
 
 #[pymethods]
 impl Session {
-    /// `settings` are those of the session that leads, for one that follows it.
-    #[new]
-    fn new(
-        py: Python<'_>,
-        training: &Training,
-        settings: Option<String>,
-        compute: Compute,
-    ) -> PyResult<Self> {
-        let session = compute.run(py, |runtime| {
-            external::Session::start(&training.0, settings.as_deref(), runtime)
-        })?;
-        Ok(Self {
-            session,
-            runtime: compute.runtime()?,
-        })
+    #[staticmethod]
+    fn lead(py: Python<'_>, training: &Training, compute: Compute) -> PyResult<Self> {
+        compute
+            .run(py, |runtime| external::Session::lead(&training.0, runtime))
+            .map(Self)
     }
 
-    fn plan(&self) -> PyResult<String> {
-        json(&self.session.plan())
+    #[staticmethod]
+    fn follow(
+        py: Python<'_>,
+        training: &Training,
+        settings: &str,
+        data: u64,
+        first_step: usize,
+        compute: Compute,
+    ) -> PyResult<Self> {
+        compute.run(py, |runtime| {
+            external::Session::follow(&training.0, settings, data, first_step, runtime).map(Self)
+        })
     }
 
     fn restore<'py>(
         &mut self,
         py: Python<'py>,
         compute: Compute,
-    ) -> PyResult<(usize, Vec<Array<'py, f32>>)> {
-        let (step, state) = compute.run(py, |runtime| self.session.restore(runtime))?;
-        let flat = |values: Vec<f32>| {
-            let length = values.len();
-            array(py, values, &[length])
-        };
+    ) -> PyResult<Vec<Array<'py, f32>>> {
         let State {
             weights,
             momentum,
             squares,
             average,
-        } = state;
-        Ok((
-            step,
-            [weights, momentum, squares, average]
-                .into_iter()
-                .map(flat)
-                .collect::<PyResult<_>>()?,
-        ))
+        } = compute.run(py, |runtime| self.0.restore(runtime))?;
+        let arrays = [weights, momentum, squares, average].map(|flat| {
+            let shape = [flat.len()];
+            array(py, flat.into_owned(), &shape)
+        });
+        arrays.into_iter().collect()
     }
 
-    fn schedule(&self, step: usize) -> f64 {
-        self.session.schedule(step)
+    fn plan(&self) -> PyResult<String> {
+        json(&self.0.plan())
+    }
+
+    fn train(&mut self, learner: &Bound<'_, PyAny>, compute: Compute) -> PyResult<()> {
+        let py = learner.py();
+        let engine = Engine::new(&compute.runtime()?);
+        let mut learner = PythonLearner::new(learner, self.0.input(), engine)?;
+        let trained = compute.run(py, |runtime| self.0.train(&mut learner, runtime));
+        learner.raised.map_or(trained, Err)
     }
 
     fn batch<'py>(
-        &mut self,
+        &self,
         py: Python<'py>,
         step: usize,
         rank: usize,
         world: usize,
     ) -> PyResult<(Array<'py, f32>, Vec<usize>)> {
-        let Self { session, runtime } = self;
-        let (pixels, labels) =
-            quickly(py, || runtime.install(|| session.batch(step, rank, world)))?;
-        let [height, width, channels] = session.input();
-        Ok((
-            array(py, pixels, &[labels.len(), height, width, channels])?,
-            labels,
-        ))
+        let batch = quickly(py, || self.0.batch(step, Share { rank, world }))?;
+        let [height, width, channels] = self.0.input();
+        let shape = [batch.labels.len(), height, width, channels];
+        Ok((array(py, batch.pixels, &shape)?, batch.labels))
     }
 
     fn loss<'py>(
@@ -94,41 +89,54 @@ impl Session {
         labels: Vec<usize>,
     ) -> PyResult<(f64, Array<'py, f64>)> {
         let rows = values(&outputs);
-        let loss = quickly(outputs.py(), || {
-            self.runtime
-                .install(|| self.session.loss(step, rows, &labels))
-        })?;
+        let loss = quickly(outputs.py(), || self.0.loss(step, rows, &labels))?;
         shaped_like(loss, &outputs)
     }
+}
 
-    fn record(&mut self, loss: f64, seconds: f64) {
-        self.session.record(loss, seconds);
+/// The flags of `siamlda train`, parsed by the command line's own definition.
+#[pyclass(frozen, module = "siamlda._native")]
+pub struct TrainCommand(siamlda_cli::Train);
+
+#[pymethods]
+impl TrainCommand {
+    /// For help and for wrong usage it prints and raises `SystemExit`, as `argparse` does.
+    #[new]
+    fn new(py: Python<'_>, arguments: Vec<OsString>, more_help: String) -> PyResult<Self> {
+        let (text, status) =
+            match siamlda_cli::parse_train("python -m siamlda.torch.train", more_help, arguments) {
+                Ok(train) => return Ok(Self(train)),
+                Err(usage) => usage,
+            };
+        let stream = if status == 0 { "stdout" } else { "stderr" };
+        py.import("sys")?
+            .getattr(stream)?
+            .call_method1("write", (text,))?;
+        Err(PySystemExit::new_err(status))
     }
 
-    fn close_epoch(&mut self, py: Python<'_>, weights: Flat<'_>, compute: Compute) -> PyResult<()> {
-        let weights = values(&weights);
-        compute.run(py, |runtime| self.session.close_epoch(weights, runtime))
-    }
-
-    fn save(&self, py: Python<'_>, state: [Flat<'_>; 4], compute: Compute) -> PyResult<()> {
-        let [weights, momentum, squares, average] = state.each_ref().map(values);
+    fn training(&self, py: Python<'_>, compute: Compute) -> PyResult<Training> {
         compute.run(py, |runtime| {
-            self.session.save(
-                State {
-                    weights,
-                    momentum,
-                    squares,
-                    average,
-                },
-                runtime,
-            )
+            self.0.training(runtime).map(Training).map_err(|error| {
+                let kind = error.downcast_ref().map_or(ErrorKind::Invalid, Error::kind);
+                Error::new(kind, siamlda_cli::explain(&error))
+            })
         })
     }
 
-    fn finish(&self, py: Python<'_>, weights: Flat<'_>, compute: Compute) -> PyResult<Results> {
-        let weights = values(&weights);
-        results(compute.run(py, |runtime| self.session.finish(weights, runtime))?)
+    /// Completes the run, and returns what the command prints of it.
+    fn finish(&self, py: Python<'_>, session: &mut Session, compute: Compute) -> PyResult<String> {
+        let trained = compute.run(py, |runtime| {
+            session.0.finish(Engine::new(runtime), runtime)
+        })?;
+        Ok(self.0.summary(&trained))
     }
+}
+
+/// A message of the library, with its options written as flags.
+#[pyfunction]
+pub fn with_flags(message: &str) -> String {
+    siamlda_cli::with_flags(message)
 }
 
 /// The library's KL loss and its gradient, which the PyTorch one is tested against.
@@ -142,12 +150,13 @@ pub fn kl_loss<'py>(
     cap: Option<f64>,
 ) -> PyResult<(f64, Array<'py, f64>)> {
     let mut loss = KlLoss::default();
-    (loss.power, loss.shrinkage, loss.cap) = (power, shrinkage, cap);
-    let (rows, dim) = (values(&descriptors), descriptors.shape()[1]);
-    shaped_like(
-        quickly(descriptors.py(), || loss.evaluate(&rows, dim, &labels))?,
-        &descriptors,
-    )
+    loss.power = power;
+    loss.shrinkage = shrinkage;
+    loss.cap = cap;
+    let rows = values(&descriptors);
+    let dim = descriptors.shape()[1];
+    let value = quickly(descriptors.py(), || loss.evaluate(&rows, dim, &labels))?;
+    shaped_like(value, &descriptors)
 }
 
 fn shaped_like<'py>(

@@ -1,9 +1,11 @@
-//! The native module of the Python package. It is private: `python/siamlda` wraps it, and `_native.pyi` types it.
+//! The native module of the Python package. It is private: `python/siamlda` wraps it, and
+//! `_native.pyi` types it.
 
 mod compute;
 mod data;
 mod external;
 mod index;
+mod learner;
 mod model;
 mod training;
 
@@ -18,7 +20,7 @@ mod _native {
     #[pymodule_export]
     use crate::data::{Dataset, Image};
     #[pymodule_export]
-    use crate::external::{Session, kl_loss};
+    use crate::external::{Session, TrainCommand, kl_loss, with_flags};
     #[pymodule_export]
     use crate::index::Index;
     #[pymodule_export]
@@ -34,8 +36,8 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        // Every panic becomes an exception, so printing it too would only alarm. The hook is this module's own, since
-        // each extension has its own copy of the standard library.
+        // Every panic becomes an exception, so printing it too would only alarm. The hook is this
+        // module's own, since each extension has its own copy of the standard library.
         std::panic::set_hook(Box::new(|_| {}));
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }

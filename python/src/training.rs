@@ -41,19 +41,16 @@ impl Training {
         }))
     }
 
-    fn in_folder(&self, path: PathBuf, resume: bool, force: bool) -> Self {
-        Self(self.0.clone().folder(path).resume(resume).force(force))
-    }
-
     fn run(&self, py: Python<'_>, compute: Compute) -> PyResult<Results> {
         results(compute.run(py, |runtime| self.0.run(runtime))?)
     }
 }
 
 /// The model, and its scores and history as JSON.
-pub type Results = (Model, String, String);
+type Results = (Model, String, String);
 
-pub fn results(trained: Trained) -> PyResult<Results> {
-    let (scores, history) = (json(&trained)?, json(&trained.history)?);
+fn results(trained: Trained) -> PyResult<Results> {
+    let scores = json(&trained)?;
+    let history = json(&trained.history)?;
     Ok((Model(trained.model), scores, history))
 }

@@ -10,14 +10,16 @@ use std::ffi::OsString;
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 
-use clap::Parser;
+use clap::{Args, FromArgMatches, Parser};
 use siamlda::ErrorKind;
 
 use crate::commands::Command;
+pub use crate::commands::train::Train;
 use crate::options::Compute;
 pub use crate::wording::with_flags;
 
-/// Learns a tiny image descriptor from labelled images, then classifies, searches, compares and spots unknowns.
+/// Learns a tiny image descriptor from labelled images, then classifies, searches, compares and
+/// spots unknowns.
 #[derive(Parser)]
 #[command(
     name = "siamlda",
@@ -32,7 +34,8 @@ struct Cli {
     compute: Compute,
 }
 
-/// Runs the command in `arguments`, which start with the program's name, and returns the exit status.
+/// Runs the command in `arguments`, which start with the program's name, and returns the exit
+/// status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
@@ -41,7 +44,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             return usage.exit_code() as u8;
         }
     };
-    // The library catches the panics of decoders and turns them into errors, so only an uncaught one is shown.
+    // The library catches the panics of decoders and turns them into errors, so only an uncaught
+    // one is shown.
     panic::set_hook(Box::new(|_| {}));
     let work = || {
         let runtime = cli.compute.runtime()?;
@@ -75,8 +79,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     }
 }
 
-/// The chain of causes, up to the first error of the library, whose message already includes its own cause.
-fn explain(error: &anyhow::Error) -> String {
+/// The chain of causes, up to the first error of the library, whose message already includes its
+/// own cause.
+pub fn explain(error: &anyhow::Error) -> String {
     let mut messages = Vec::new();
     for cause in error.chain() {
         messages.push(cause.to_string());
@@ -85,4 +90,19 @@ fn explain(error: &anyhow::Error) -> String {
         }
     }
     with_flags(&messages.join(": "))
+}
+
+/// Parses the flags of `siamlda train` for a program of another `name`, which also shows
+/// `more_help`. The error is the text to show and the exit status, which is 0 for help.
+pub fn parse_train(
+    name: &'static str,
+    more_help: String,
+    arguments: Vec<OsString>,
+) -> Result<Train, (String, i32)> {
+    let command = clap::Command::new(name)
+        .no_binary_name(true)
+        .after_help(more_help);
+    let matches = Train::augment_args(command).try_get_matches_from(arguments);
+    let train = matches.and_then(|matches| Train::from_arg_matches(&matches));
+    train.map_err(|usage| (usage.to_string(), usage.exit_code()))
 }

@@ -4,8 +4,10 @@ use clap::CommandFactory;
 
 use crate::Cli;
 
-/// Writes each option that the library names as a keyword argument as its flag: `` `img_size=` `` becomes
-/// `--img-size`, `` `augment=none` `` becomes `--augment none`, and `` `force=True` `` becomes `--force`.
+/// Writes each option that the library names as a keyword argument as its flag: `` `img_size=` ``
+/// becomes
+/// `--img-size`, `` `augment=none` `` becomes `--augment none`, and `` `force=True` `` becomes
+/// `--force`.
 pub fn with_flags(message: &str) -> String {
     let mut written = String::new();
     let mut rest = message;

@@ -330,7 +330,8 @@ fn ctrl_c_saves_and_a_failed_write_loses_nothing() {
 #[test]
 fn a_sweep_shards_resumes_and_chooses_on_validation() {
     let desk = Desk::new();
-    let grid = "seeds = [0, 1]\n[base]\nepochs = 6\noptimizer = \"sgd\"\n[grid]\nlr = [1e30, 0.01]\nbatch_size = [12, 24]";
+    let grid = "seeds = [0, 1]\n[base]\nepochs = 6\noptimizer = \"sgd\"\n\
+                [grid]\nlr = [1e30, 0.01]\nbatch_size = [12, 24]";
     fs::write(desk.path("grid.toml"), grid).unwrap();
     desk.fails(
         "sweep parts --out sweep --grid grid.toml --estimate",

@@ -1,7 +1,8 @@
-//! Siamese LDA metric learning: a small network learns a tiny image descriptor in which classes are compact and
-//! linearly separable.
+//! Siamese LDA metric learning: a small network learns a tiny image descriptor in which classes are
+//! compact and linearly separable.
 //!
-//! Open a [`Dataset`], run a [`Training`] on a [`Runtime`], and use the [`Model`]. [`KlLoss`] is the loss on its own.
+//! Open a [`Dataset`], run a [`Training`] on a [`Runtime`], and use the [`Model`]. [`KlLoss`] is
+//! the loss on its own.
 //! The library never prints and never exits; it reports to a [`Monitor`].
 
 #![warn(missing_docs)]

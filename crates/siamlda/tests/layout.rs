@@ -28,7 +28,8 @@ fn first_word(path: &str) -> &str {
         .unwrap_or_default()
 }
 
-/// What `source` takes from the root of the crate and `module` may not. Comments and tests may name anything.
+/// What `source` takes from the root of the crate and `module` may not. Comments and tests may name
+/// anything.
 fn forbidden_imports(module: &str, source: &str) -> Vec<String> {
     let own_row = row_of(module).unwrap_or_else(|| panic!("{module} needs a place in ROWS"));
     let before_tests = source
@@ -87,7 +88,8 @@ fn no_module_imports_from_its_own_row_or_below() {
 
 #[test]
 fn the_check_sees_each_way_to_import() {
-    let source = "use crate::{Error, Model, net::Graph};\nuse crate::train::Job;\nfn f() { crate::data::open() }";
+    let source = "use crate::{Error, Model, net::Graph};\nuse crate::train::Job;\n\
+                  fn f() { crate::data::open() }";
     assert_eq!(
         forbidden_imports("stats", source),
         ["Model", "train", "data"]

@@ -1,15 +1,16 @@
-"""The library's networks as PyTorch layers, and their weights as its one flat array."""
+"""The library's graph as PyTorch layers, and their weights as its one flat array."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+
+from . import _plan
 
 Flat = NDArray[np.float32]
 
@@ -20,47 +21,72 @@ class HardGelu(nn.Module):
 
 
 class Layers(nn.Module):
-    """From normalised N×C×H×W images to the network's outputs. A feature vector is an image of one pixel."""
+    """From normalised N×C×H×W images to the network's outputs. A feature vector is an image of one pixel.
 
-    def __init__(self, layout: dict[str, Any]) -> None:
+    The names under ``blocks`` and ``head`` are the keys of users' state dictionaries, so they must stay.
+    """
+
+    def __init__(self, layout: _plan.Layout) -> None:
         super().__init__()
-        architecture = layout["architecture"]
-        self.global_pool: str = architecture["global_pool"]
+        self.nodes = layout["nodes"]
         self.blocks = nn.Sequential()
-        channels = layout["input"][2]
-        for conv in architecture["conv"]:
-            self.blocks.append(_block(channels, conv, layout["epsilon"]))
-            channels = conv["channels"]
-        self.head = nn.Sequential(nn.Dropout(architecture["head_dropout"]))
-        for hidden, shape in zip(architecture["hidden"], layout["linear"], strict=False):
-            self.head.extend([nn.Linear(*shape), nn.ReLU(), nn.Dropout(hidden["dropout"])])
-        self.head.append(nn.Linear(*layout["linear"][-1]))
+        self.head = nn.Sequential()
+        # For each node, the place of its module in `blocks` or in `head`.
+        self._places = [self._add_modules(node) for node in self.nodes]
+
+    def _add_modules(self, node: _plan.Node) -> int:
+        if node["op"] == "conv":
+            self.blocks.append(_block(node))
+            return len(self.blocks) - 1
+        place = len(self.head)
+        if node["op"] == "dropout":
+            self.head.append(nn.Dropout(node["rate"]))
+        elif node["op"] == "linear":
+            inputs, outputs = node["weight"]["shape"]
+            self.head.append(nn.Linear(inputs, outputs))
+            if node["relu"]:
+                self.head.append(nn.ReLU())
+        return place
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.blocks(images)
+        values = {0: images}
+        for index, node in enumerate(self.nodes[1:], start=1):
+            # A value has one reader, so it is freed once it is read.
+            values[index] = self._run(node, self._places[index], values.pop(node["inputs"][0]))
+        return values[len(self.nodes) - 1]
+
+    def _run(self, node: _plan.Node, place: int, values: Tensor) -> Tensor:
+        if node["op"] == "conv":
+            values = self.blocks[place](values)
+            return values
+        if node["op"] == "max-pool":
+            return nn.functional.max_pool2d(values, 2)
         # As in the library, only the convolutions run at a lower precision.
-        with torch.autocast(images.device.type, enabled=False):
-            maps = maps.to(next(self.head.parameters()).dtype)
-            if self.global_pool == "none":
-                features = maps.permute(0, 2, 3, 1).flatten(1)
-            else:
-                features = maps.mean((2, 3)) if self.global_pool == "average" else maps.flatten(2).max(2).values
-            outputs: Tensor = self.head(features)
-        return outputs
+        with torch.autocast(values.device.type, enabled=False):
+            values = values.to(next(self.head.parameters()).dtype)
+            if node["op"] == "flatten":
+                return values.permute(0, 2, 3, 1).flatten(1)
+            if node["op"] == "global-pool":
+                return values.mean((2, 3)) if node["pooling"] == "average" else values.flatten(2).max(2).values
+            values = self.head[place](values)
+            if node["op"] == "linear" and node["relu"]:
+                values = self.head[place + 1](values)
+            return values
 
     def tensors(self) -> list[Tensor]:
         """Parameters and batch-norm statistics, in the order of the flat array."""
         return [tensor for tensor in self.state_dict(keep_vars=True).values() if tensor.is_floating_point()]
 
 
-def _block(channels: int, conv: dict[str, Any], epsilon: float) -> nn.Sequential:
+def _block(node: _plan.Conv) -> nn.Sequential:
+    _, _, inputs, outputs = node["filter"]["shape"]
+    is_trained = node["filter"]["role"] != "fixed"
     activations = {"relu": nn.ReLU, "hard-gelu": HardGelu, "none": nn.Identity}
     layers: OrderedDict[str, nn.Module] = OrderedDict(
-        conv=nn.Conv2d(channels, conv["channels"], 3, padding=1, bias=False).requires_grad_(not conv["whiten"]),
-        norm=nn.BatchNorm2d(conv["channels"], epsilon),
-        activation=activations[conv["activation"]](),
-        dropout=nn.Dropout(conv["dropout"]),
-        pool=nn.MaxPool2d(2) if conv["pool"] else nn.Identity(),
+        conv=nn.Conv2d(inputs, outputs, 3, padding=1, bias=False).requires_grad_(is_trained),
+        norm=nn.BatchNorm2d(outputs, node["norm"]["epsilon"]),
+        activation=activations[node["activation"]](),
+        dropout=nn.Dropout(node["dropout"]["rate"]),
     )
     return nn.Sequential(layers)
 

@@ -1,4 +1,4 @@
-"""The library's optimisers, as in ``crates/siamlda/src/train/optimizer.rs`` and ``muon.rs``.
+"""The library's optimisers in PyTorch. Every rate and constant comes from the library's update rule.
 
 Their state has the library's form, so either side can resume the other's checkpoint.
 """
@@ -7,27 +7,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._layers import Flat, fill, flatten
-
-_LONGEST_GRADIENT = 5.0
-_SGD_MOMENTUM = 0.9
-_ADAM_DECAYS = (0.9, 0.99)
-_MUON_MOMENTUM = 0.6
-_MUON_POLYNOMIAL = (3.4445, -4.7750, 2.0315)
-_MUON_ITERATIONS = 3
+from ._plan import UpdateRule
 
 
 class Optimizer:
     """Clips the gradient, takes a step of SGD, AdamW or Muon, and averages the last weights of a run."""
 
-    def __init__(self, tensors: list[Tensor], plan: dict[str, Any], state: Sequence[Flat]) -> None:
-        self._plan, self._weights = plan, tensors
-        self._momentum, self._squares = self._zeros(), self._zeros()
+    def __init__(self, tensors: list[Tensor], rule: UpdateRule, state: Sequence[Flat]) -> None:
+        self._rule = rule
+        self._constants = rule["constants"]
+        self._weights = tensors
+        self._momentum = self._zeros()
+        self._squares = self._zeros()
         self._average = self._zeros() if len(state[3]) else []
         for part, flat in zip(self._parts(), state, strict=True):
             if part:
@@ -37,31 +33,48 @@ class Optimizer:
         """The weights, the two moments and the average."""
         return [flatten(part) for part in self._parts()]
 
-    def final_weights(self) -> Flat:
-        return flatten(self._average or self._weights)
-
     @torch.no_grad()
     def step(self, step: int, schedule: float) -> None:
         """Takes step number ``step`` at the share ``schedule`` of the peak rates, and clears the gradients."""
-        plan = self._plan
-        torch.nn.utils.clip_grad_norm_(self._weights, _LONGEST_GRADIENT)
-        for weight, momentum, squares in zip(self._weights, self._momentum, self._squares, strict=True):
-            gradient, weight.grad = weight.grad, None
-            if gradient is None:
+        torch.nn.utils.clip_grad_norm_(self._weights, self._constants["longest_gradient"])
+        tensors = zip(self._rule["tensors"], self._weights, self._momentum, self._squares, strict=True)
+        for rule, weight, momentum, squares in tensors:
+            gradient = weight.grad
+            weight.grad = None
+            if rule is None or gradient is None:
                 continue
-            is_filter = weight.ndim == 4
-            lr = schedule * plan["lr" if is_filter else "head_lr"]
-            decay = plan["weight_decay"] if weight.ndim > 1 else 0.0
-            if plan["optimizer"] == "muon" and is_filter:
-                _muon(weight, gradient, momentum, lr)
-            elif plan["optimizer"] == "sgd":
-                weight.sub_(_nesterov(gradient.add(weight, alpha=decay), momentum, _SGD_MOMENTUM), alpha=lr)
+            lr = schedule * rule["peak_lr"]
+            if rule["method"] == "muon":
+                self._muon(weight, gradient, momentum, lr)
+            elif rule["method"] == "sgd":
+                decayed = gradient.add(weight, alpha=rule["weight_decay"])
+                weight.sub_(_nesterov(decayed, momentum, self._constants["sgd_momentum"]), alpha=lr)
             else:
-                weight.mul_(1 - lr * decay).sub_(_adam(gradient, momentum, squares, step), alpha=lr)
-        if (averaged := step + 1 - (plan["steps"] - plan["averaged_steps"])) > 0:
+                weight.mul_(1 - lr * rule["weight_decay"])
+                weight.sub_(self._adam(gradient, momentum, squares, step), alpha=lr)
+        averaged_steps = step + 1 - self._rule["first_averaged_step"]
+        if averaged_steps > 0:
             self._average = self._average or self._zeros()
             for mean, weight in zip(self._average, self._weights, strict=True):
-                mean.lerp_(weight, 1 / averaged)
+                mean.lerp_(weight, 1 / averaged_steps)
+
+    def _adam(self, gradient: Tensor, mean: Tensor, squares: Tensor, step: int) -> Tensor:
+        beta1, beta2 = self._constants["adam_decays"]
+        mean.lerp_(gradient, 1 - beta1)
+        squares.lerp_(gradient.square(), 1 - beta2)
+        root = (squares / (1 - beta2 ** (step + 1))).sqrt() + self._constants["adam_epsilon"]
+        return mean / (1 - beta1 ** (step + 1)) / root
+
+    def _muon(self, weight: Tensor, gradient: Tensor, momentum: Tensor, lr: float) -> None:
+        direction = _nesterov(gradient, momentum, self._constants["muon_momentum"]).flatten(1)
+        direction = direction / (direction.norm() + 1e-15)
+        a, b, c = self._constants["muon_polynomial"]
+        for _ in range(self._constants["muon_iterations"]):
+            gram = direction @ direction.T
+            direction = a * direction + (b * gram + c * gram @ gram) @ direction
+        # Batch norm ignores the length of a filter. Resetting it keeps the learning rate's meaning.
+        weight.mul_(math.sqrt(len(weight)) / weight.norm().clamp(min=1e-12))
+        weight.sub_(direction.view(weight.shape), alpha=lr)
 
     def _parts(self) -> list[list[Tensor]]:
         return [self._weights, self._momentum, self._squares, self._average]
@@ -72,22 +85,3 @@ class Optimizer:
 
 def _nesterov(gradient: Tensor, momentum: Tensor, rate: float) -> Tensor:
     return gradient.add(momentum.mul_(rate).add_(gradient), alpha=rate)
-
-
-def _adam(gradient: Tensor, mean: Tensor, squares: Tensor, step: int) -> Tensor:
-    first, second = _ADAM_DECAYS
-    mean.lerp_(gradient, 1 - first)
-    squares.lerp_(gradient.square(), 1 - second)
-    first_bias, second_bias = 1 - first ** (step + 1), 1 - second ** (step + 1)
-    return mean / first_bias / ((squares / second_bias).sqrt() + 1e-8)
-
-
-def _muon(weight: Tensor, gradient: Tensor, momentum: Tensor, lr: float) -> None:
-    direction = _nesterov(gradient, momentum, _MUON_MOMENTUM).flatten(1)
-    direction = direction / (direction.norm() + 1e-15)
-    a, b, c = _MUON_POLYNOMIAL
-    for _ in range(_MUON_ITERATIONS):
-        gram = direction @ direction.T
-        direction = a * direction + (b * gram + c * gram @ gram) @ direction
-    # Batch norm ignores the length of a filter. Resetting it keeps the learning rate's meaning.
-    weight.mul_(math.sqrt(len(weight)) / weight.norm().clamp(min=1e-12)).sub_(direction.view(weight.shape), alpha=lr)

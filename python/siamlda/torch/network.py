@@ -13,6 +13,7 @@ from .. import _files, _inputs, _native
 from .._compute import Compute
 from .._inputs import Data, PathLike
 from ._layers import Layers, fill, flatten
+from ._plan import ModelLayout
 
 __all__ = ["Network"]
 
@@ -35,12 +36,12 @@ class Network(nn.Module):
         super().__init__()
         self._model = _native.Model.load(path)
         text, weights = self._model.network()
-        description = json.loads(text)
-        height, width, channels = description["layout"]["input"]
+        description: ModelLayout = json.loads(text)
+        height, width, channels = description["layout"]["nodes"][0]["shape"]
         self.input_shape: tuple[int, ...] = (channels,) if description["vectors"] else (channels, height, width)
         self.mirror_view: bool = description["mirror_view"]
-        for name in ("centre", "scale"):
-            self.register_buffer(name, torch.tensor(description[name]).view(-1, 1, 1), persistent=False)
+        for name, values in [("centre", description["centre"]), ("scale", description["scale"])]:
+            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
         self.layers = Layers(description["layout"])
         fill(self.layers.tensors(), weights)
         self.eval()

@@ -15,7 +15,7 @@ mod recipe_flags;
 mod report;
 mod search;
 mod sweep;
-mod train;
+pub(crate) mod train;
 mod verify;
 
 use anyhow::Result;

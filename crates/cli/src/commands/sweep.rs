@@ -19,9 +19,11 @@ pub(crate) struct Sweep {
     #[arg(long, value_name = "FILE", required_unless_present_any = ["preset", "config"])]
     grid: Option<PathBuf>,
     /// Train each cell with the seeds from 0 to N − 1
-    #[arg(long, value_name = "N", conflicts_with = "seed", value_parser = clap::value_parser!(u64).range(1..=1000))]
+    #[arg(long, value_name = "N", conflicts_with = "seed")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=1000))]
     seeds: Option<u64>,
-    /// Train only part I of N; copy the parts' `cells` folders together and run again for the tables
+    /// Train only part I of N; copy the parts' `cells` folders together and run again for the
+    /// tables
     #[arg(long, value_name = "I/N", default_value = "1/1", value_parser = shard)]
     shard: (usize, usize),
     /// Estimate the time and stop

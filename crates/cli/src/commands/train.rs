@@ -2,14 +2,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Dataset, Runtime, Training};
+use siamlda::{Dataset, Runtime, Trained, Training};
 
 use super::recipe_flags::RecipeFlags;
 use crate::options::{BadFiles, Overwrite, print_line};
 use crate::terminal;
 
 #[derive(Args)]
-pub(crate) struct Train {
+pub struct Train {
     /// A folder, a manifest, a benchmark's files, or demo, mnist, fashion-mnist, cifar10 or stl10
     data: PathBuf,
     /// The run folder [default: runs/NAME, where NAME is the data's]
@@ -32,46 +32,58 @@ pub(crate) struct Train {
 impl Train {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         terminal::stop_gently_on_ctrl_c();
-        let (settings, out) = (
-            self.recipe.settings()?,
-            self.out
-                .clone()
-                .unwrap_or_else(|| default_folder(&self.data)),
-        );
-        let mut training = Training::new(&Dataset::open(&self.data, runtime.monitor())?)
+        let trained = self.training(runtime)?.run(runtime)?;
+        print_line(self.summary(&trained))
+    }
+
+    /// Opens the data, and returns the run that the flags describe.
+    pub fn training(&self, runtime: &Runtime) -> Result<Training> {
+        let settings = self.recipe.settings()?;
+        let training = Training::new(&Dataset::open(&self.data, runtime.monitor())?)
             .settings(settings)
-            .folder(&out);
-        if let Some(validation) = &self.val {
-            training = training.validation(&Dataset::open(validation, runtime.monitor())?);
-        }
-        let trained = training
+            .folder(self.folder())
             .resume(self.resume)
             .force(self.overwrite.force)
-            .skip_bad(self.bad.skip_bad)
-            .run(runtime)?;
+            .skip_bad(self.bad.skip_bad);
+        Ok(match &self.val {
+            Some(path) => training.validation(&Dataset::open(path, runtime.monitor())?),
+            None => training,
+        })
+    }
+
+    /// The scores, and where the results are.
+    pub fn summary(&self, trained: &Trained) -> String {
+        let mut lines = Vec::new();
         for (name, metrics) in [("validation", &trained.validation), ("test", &trained.test)] {
             let Some(metrics) = metrics else { continue };
-            if let (Some(accuracy), Some([low, high])) =
-                (metrics.accuracy, metrics.accuracy_interval)
-            {
-                let count = metrics.count - metrics.unseen_count;
-                print_line(format_args!(
-                    "{name} accuracy {accuracy:.4} (95%: {low:.4} to {high:.4}) on {count} images"
-                ))?;
-            }
+            let Some(accuracy) = metrics.accuracy else {
+                continue;
+            };
+            let Some([low, high]) = metrics.accuracy_interval else {
+                continue;
+            };
+            let count = metrics.count - metrics.unseen_count;
+            lines.push(format!(
+                "{name} accuracy {accuracy:.4} (95%: {low:.4} to {high:.4}) on {count} images"
+            ));
         }
-        print_line(format_args!(
+        let folder = self.folder();
+        lines.push(format!(
             "model:  {}",
-            out.join("model.safetensors").display()
-        ))?;
-        print_line(format_args!(
+            folder.join("model.safetensors").display()
+        ));
+        lines.push(format!(
             "figure: {}",
-            out.join("projection.svg").display()
-        ))?;
-        print_line(format_args!(
-            "report: {}",
-            out.join("report.html").display()
-        ))
+            folder.join("projection.svg").display()
+        ));
+        lines.push(format!("report: {}", folder.join("report.html").display()));
+        lines.join("\n")
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.out
+            .clone()
+            .unwrap_or_else(|| default_folder(&self.data))
     }
 }
 
@@ -81,7 +93,7 @@ fn default_folder(data: &Path) -> PathBuf {
         data.file_stem()
     } else {
         data.file_name()
-    }
-    .unwrap_or("run".as_ref());
-    Path::new("runs").join(name.to_string_lossy().trim_start_matches("builtin:"))
+    };
+    let name = name.map_or("run".into(), |name| name.to_string_lossy());
+    Path::new("runs").join(name.trim_start_matches("builtin:"))
 }

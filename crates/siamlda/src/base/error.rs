@@ -28,8 +28,9 @@ pub enum ErrorKind {
 
 /// A failure, with a message for the user that names the file, the cause and the cure.
 ///
-/// A message names an option as a keyword argument, such as `` `img_size=` `` or `` `force=True` ``. The command line
-/// shows these as its flags. The message is complete by itself; `source` has the underlying error, for programs.
+/// A message names an option as a keyword argument, such as `` `img_size=` `` or `` `force=True`
+/// ``. The command line shows these as its flags. The message is complete by itself; `source` has
+/// the underlying error, for programs.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -60,6 +61,10 @@ impl Error {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    pub(crate) fn interrupted() -> Self {
+        Self::new(ErrorKind::Interrupted, "interrupted")
+    }
+
     /// The content of `path` cannot be used, for a reason in our own words.
     pub(crate) fn file(path: &Path, reason: impl Display) -> Self {
         Self::invalid(reason).about(path.display())
@@ -83,7 +88,8 @@ impl Error {
         error.about(path.display()).caused_by(cause)
     }
 
-    /// Keeps the underlying error as the `source`. The message should already say what matters of it.
+    /// Keeps the underlying error as the `source`. The message should already say what matters of
+    /// it.
     pub(crate) fn caused_by(
         mut self,
         cause: impl std::error::Error + Send + Sync + 'static,

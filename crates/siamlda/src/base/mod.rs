@@ -1,5 +1,6 @@
 //! What every other module needs: errors, progress, files, random streams and tables.
 
+pub(crate) mod choices;
 pub(crate) mod error;
 pub(crate) mod files;
 pub(crate) mod monitor;

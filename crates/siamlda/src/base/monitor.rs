@@ -1,12 +1,13 @@
 //! How long work reports to its caller. The library itself never prints.
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Something that a user watching the work would want to see.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// `done` of `total` units of a task are finished. The last event of a task has `done == total`.
+    /// `done` of `total` units of a task are finished. The last event of a task has `done ==
+    /// total`.
     #[non_exhaustive]
     Progress {
         /// What is being done, such as "training".
@@ -29,7 +30,8 @@ pub trait Monitor: Sync {
     /// Called for each event.
     fn event(&self, event: Event<'_>);
 
-    /// Polled between steps. Once true, the work ends with [`ErrorKind::Interrupted`]; training saves first.
+    /// Polled between steps. Once true, the work ends with
+    /// [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted); training saves first.
     fn should_stop(&self) -> bool {
         false
     }
@@ -65,7 +67,7 @@ impl dyn Monitor + '_ {
 
     pub(crate) fn check_stop(&self) -> Result<()> {
         if self.should_stop() {
-            Err(Error::new(ErrorKind::Interrupted, "interrupted"))
+            Err(Error::interrupted())
         } else {
             Ok(())
         }

@@ -1,6 +1,8 @@
-//! Random numbers addressed by (seed, purpose, position), so that neither resuming nor threads change them.
+//! Random numbers addressed by (seed, purpose, position), so that neither resuming nor threads
+//! change them.
 //!
-//! The generator is SplitMix64, written out because a stored run must resume to the same weights in every release.
+//! The generator is SplitMix64, written out because a stored run must resume to the same weights in
+//! every release.
 
 /// A stream of random numbers.
 #[derive(Clone, Debug)]
@@ -64,7 +66,8 @@ mod tests {
         assert_eq!(outputs, [0xe220_a839_7b1d_cdaf, 0x6e78_9e6a_a1b9_65f4]);
     }
 
-    /// Stored runs resume by these streams. The values come from a separate implementation in Python.
+    /// Stored runs resume by these streams. The values come from a separate implementation in
+    /// Python.
     #[test]
     fn a_stream_gives_its_known_answers() {
         let mut rng = Rng::new(7, "dropout").at(3);

@@ -11,7 +11,8 @@ use crate::base::files;
 pub struct Cell(String);
 
 impl From<&str> for Cell {
-    /// Text that a spreadsheet would run as a formula gets an apostrophe before it. A label such as `-1` is left alone.
+    /// Text that a spreadsheet would run as a formula gets an apostrophe before it. A label such as
+    /// `-1` is left alone.
     fn from(text: &str) -> Self {
         let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
         let is_formula =
@@ -99,7 +100,8 @@ mod tests {
                 .try_for_each(|&name| table.row([name.into(), (-0.5_f32).into()]))
         })
         .unwrap();
-        let expected = "name,score\n<b>x,-0.5\n'=1+1,-0.5\n\"a,\"\"b\"\"\",-0.5\n猫,-0.5\n-1,-0.5\n' @x,-0.5\n";
+        let expected = "name,score\n<b>x,-0.5\n'=1+1,-0.5\n\"a,\"\"b\"\"\",-0.5\n\
+                        猫,-0.5\n-1,-0.5\n' @x,-0.5\n";
         assert_eq!(String::from_utf8(out).unwrap(), expected);
     }
 }

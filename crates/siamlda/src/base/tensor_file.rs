@@ -1,4 +1,5 @@
-//! The container of models, indexes and checkpoints: safetensors, with a versioned JSON header under one key.
+//! The container of models, indexes and checkpoints: safetensors, with a versioned JSON header
+//! under one key.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -196,6 +197,7 @@ pub(crate) fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Re
 
 fn pickle_refusal(kind: &str) -> Error {
     Error::invalid(format_args!(
-        "is a pickle or PyTorch file, which can run code and is never opened; give a siamlda {kind} (.safetensors)"
+        "is a pickle or PyTorch file, which can run code and is never opened; give a \
+         siamlda {kind} (.safetensors)"
     ))
 }

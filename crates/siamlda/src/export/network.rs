@@ -1,63 +1,64 @@
-//! A network's layers as ONNX nodes.
+//! A network's nodes as ONNX nodes.
 
-use crate::net::{Activation, BATCH_NORM_EPSILON, GlobalPool, Network};
+use crate::net::{Activation, Conv, Linear, Network, Op, Pooling};
 use crate::onnx::{Attribute, Graph, Value};
 
-/// Returns the network's outputs and its features.
+/// Returns the network's outputs and its features. `input` is batch × channels × height × width, or
+/// batch × values if it `is_vectors`.
 pub(super) fn add_network(
     graph: &mut Graph,
     network: &Network,
     input: Value,
     is_vectors: bool,
 ) -> (Value, Value) {
-    let maps =
-        (0..network.conv.len()).fold(input, |maps, index| block(graph, network, index, maps));
-    let mut values = if is_vectors {
-        maps
-    } else {
-        pool(graph, network, maps)
-    };
-    let mut last_input = values;
-    for (index, layer) in network.linear.iter().enumerate() {
-        if index > 0 {
-            values = graph.node("Relu", &[values], &[]);
-        }
-        last_input = values;
-        let (inputs, outputs) = layer.weight.matrix();
-        let weight = graph.floats(&[inputs, outputs], layer.weight.of(&network.weights));
-        let bias = graph.floats(&[outputs], layer.bias.of(&network.weights));
-        values = graph.node("Gemm", &[values, weight, bias], &[]);
+    let mut values: Vec<Value> = Vec::new();
+    for node in &network.nodes {
+        let read = node.inputs.first().map_or(input, |&id| values[id]);
+        values.push(match &node.op {
+            Op::Input | Op::Dropout(_) => read,
+            Op::Flatten | Op::GlobalPool { .. } if is_vectors => read,
+            Op::Conv(conv) => add_conv(graph, conv, &network.weights, read),
+            Op::MaxPool => {
+                let two = || Attribute::Ints(&[2, 2]);
+                graph.node(
+                    "MaxPool",
+                    &[read],
+                    &[("kernel_shape", two()), ("strides", two())],
+                )
+            }
+            Op::GlobalPool { pooling } => add_global_pool(graph, *pooling, read),
+            Op::Flatten => flatten(graph, read),
+            Op::Linear(linear) => add_linear(graph, linear, &network.weights, read),
+        });
     }
-
-    let features = match is_vectors {
-        true => input,
-        false if network.conv.is_empty() => flatten(graph, input),
-        false => last_input,
+    let features = match network.nodes[network.features_node].op {
+        Op::Input if !is_vectors => flatten(graph, input),
+        _ => values[network.features_node],
     };
-    (values, features)
+    (values[values.len() - 1], features)
 }
 
-/// A convolution with its batch norm folded in, the activation and the pooling.
-fn block(graph: &mut Graph, network: &Network, index: usize, input: Value) -> Value {
-    let (slots, conv, weights) = (
-        &network.conv[index],
-        &network.architecture.conv[index],
-        &network.weights,
-    );
-    let (inputs, outputs, stored) = (slots.input[2], conv.channels, slots.filter.of(weights));
-    let (mut filter, mut bias) = (Vec::with_capacity(stored.len()), Vec::new());
+/// A convolution with its batch norm folded in, and the activation.
+fn add_conv(graph: &mut Graph, conv: &Conv, weights: &[f32], input: Value) -> Value {
+    let inputs = conv.filter.shape[2];
+    let outputs = conv.filter.shape[3];
+    let stored = conv.filter.of(weights);
+    let mut filter = Vec::with_capacity(stored.len());
+    let mut bias = Vec::new();
+    // We store [tap][input][output], and ONNX wants [output][input][tap].
     for output in 0..outputs {
-        let [gain, shift, mean, variance] =
-            [&slots.gain, &slots.bias, &slots.mean, &slots.variance]
-                .map(|slot| f64::from(slot.of(weights)[output]));
-        let scale = gain / (variance + BATCH_NORM_EPSILON).sqrt();
-        // We store [tap][input][output], and ONNX wants [output][input][tap].
-        let taps = (0..inputs * 9).map(|at| stored[(at % 9 * inputs + at / 9) * outputs + output]);
-        filter.extend(taps.map(|tap| (f64::from(tap) * scale) as f32));
-        bias.push((shift - scale * mean) as f32);
+        let moments = conv.norm.moments(weights, output);
+        let (scale, shift) = conv.norm.scale_and_shift(weights, output, moments);
+        for input in 0..inputs {
+            let taps = stored[input * outputs + output..]
+                .iter()
+                .step_by(inputs * outputs);
+            filter.extend(taps.map(|&tap| (f64::from(tap) * scale) as f32));
+        }
+        bias.push(shift as f32);
     }
     let raw = graph.convolve(input, [outputs, inputs, 3, 3], &filter, &bias, 1, 1);
-    let active = match conv.activation {
+    match conv.activation {
         Activation::Relu => graph.node("Relu", &[raw], &[]),
         Activation::HardGelu => {
             let slope = [
@@ -68,23 +69,24 @@ fn block(graph: &mut Graph, network: &Network, index: usize, input: Value) -> Va
             graph.node("Mul", &[raw, gate], &[])
         }
         Activation::None => raw,
-    };
-    let window = [
-        ("kernel_shape", Attribute::Ints(&[2, 2])),
-        ("strides", Attribute::Ints(&[2, 2])),
-    ];
-    if conv.pool {
-        graph.node("MaxPool", &[active], &window)
-    } else {
-        active
     }
 }
 
-fn pool(graph: &mut Graph, network: &Network, maps: Value) -> Value {
-    let operator = match network.architecture.global_pool {
-        GlobalPool::None => return flatten(graph, maps),
-        GlobalPool::Average => "GlobalAveragePool",
-        GlobalPool::Max => "GlobalMaxPool",
+fn add_linear(graph: &mut Graph, linear: &Linear, weights: &[f32], input: Value) -> Value {
+    let weight = graph.floats(&linear.weight.shape, linear.weight.of(weights));
+    let bias = graph.floats(&linear.bias.shape, linear.bias.of(weights));
+    let output = graph.node("Gemm", &[input, weight, bias], &[]);
+    if linear.relu {
+        graph.node("Relu", &[output], &[])
+    } else {
+        output
+    }
+}
+
+fn add_global_pool(graph: &mut Graph, pooling: Pooling, maps: Value) -> Value {
+    let operator = match pooling {
+        Pooling::Average => "GlobalAveragePool",
+        Pooling::Max => "GlobalMaxPool",
     };
     let pooled = graph.node(operator, &[maps], &[]);
     graph.node("Flatten", &[pooled], &[])

@@ -8,9 +8,13 @@ use siamlda_kernels::{Products, View};
 use super::{Both, Descriptors};
 use crate::Result;
 use crate::data::image::mirror;
-use crate::net::Runtime;
-use crate::net::{Engine, Mode, Network};
+use crate::net::{Engine, Mode, Network, Runtime};
 use crate::stats::lda::Projection;
+
+/// Enough pixels to keep a thread busy, and few enough that a layer's output stays in its share of
+/// the L3 cache.
+const PIXELS_FOR_A_THREAD: usize = 1 << 16;
+const MOST_IMAGES_IN_BATCH: usize = 1024;
 
 /// Writes input `index`, preprocessed, to the buffer.
 pub(crate) type Read<'a> = &'a (dyn Fn(usize, &mut [f32]) -> Result<()> + Sync);
@@ -27,12 +31,13 @@ impl Whitening {
     }
 
     pub(crate) fn apply(&self, engine: &mut Engine, mut features: Vec<f32>) -> Vec<f32> {
-        let (width, rows) = (self.centre.len(), features.len() / self.centre.len());
-        features.chunks_mut(width).for_each(|row| {
-            row.iter_mut()
-                .zip(&self.centre)
-                .for_each(|(value, mean)| *value -= mean)
-        });
+        let width = self.centre.len();
+        let rows = features.len() / width;
+        for row in features.chunks_mut(width) {
+            for (value, mean) in row.iter_mut().zip(&self.centre) {
+                *value -= mean;
+            }
+        }
         let mut out = vec![0.0; rows * self.dim()];
         let axes = View::new(&self.axes, self.dim(), width).transpose();
         engine.kernels.matmul(
@@ -47,8 +52,9 @@ impl Whitening {
 
 impl From<Projection> for Whitening {
     fn from(projection: Projection) -> Self {
+        let centre = projection.centre.iter().map(|&mean| mean as f32).collect();
         Self {
-            centre: projection.centre.iter().map(|&mean| mean as f32).collect(),
+            centre,
             axes: projection.axes.to_f32(),
         }
     }
@@ -59,7 +65,8 @@ pub(crate) struct Encoder {
     pub network: Network,
     pub mirror_view: bool,
     pub whitening: Whitening,
-    /// An engine that has the filters packed, and the name of its kernels. Packing costs more than one image does.
+    /// An engine that has the filters packed, and the name of its kernels. Packing costs more than
+    /// one image does.
     idle: Mutex<Option<(&'static str, Engine)>>,
 }
 
@@ -81,32 +88,26 @@ impl Encoder {
         runtime: &Runtime,
         mut take: impl FnMut(usize, Both<Descriptors>) -> Result<()>,
     ) -> Result<()> {
-        let idle = self.idle.try_lock().ok().and_then(|mut idle| idle.take());
-        let mut engine = idle
-            .filter(|(name, _)| *name == runtime.kernels())
-            .map(|(_, engine)| engine)
-            .unwrap_or_else(|| {
-                let mut engine = Engine::new(runtime.path());
-                engine.load(&self.network);
-                engine
-            });
+        let Self {
+            network,
+            mirror_view,
+            whitening,
+            ..
+        } = self;
+        let mut engine = self.loaded_engine(runtime);
         let result = encode(
             &mut engine,
-            &self.network,
-            self.mirror_view,
+            network,
+            *mirror_view,
             count,
             read,
-            |engine, first, outputs, features| {
-                let discriminant = Descriptors::new(self.network.outputs(), outputs);
-                let features =
-                    Descriptors::new(self.whitening.dim(), self.whitening.apply(engine, features));
-                take(
-                    first,
-                    Both {
-                        discriminant,
-                        features,
-                    },
-                )
+            |engine, batch| {
+                let features = whitening.apply(engine, batch.features);
+                let descriptors = Both {
+                    discriminant: Descriptors::new(network.outputs(), batch.outputs),
+                    features: Descriptors::new(whitening.dim(), features),
+                };
+                take(batch.first, descriptors)
             },
         );
         if let Ok(mut idle) = self.idle.try_lock() {
@@ -114,42 +115,69 @@ impl Encoder {
         }
         result
     }
+
+    fn loaded_engine(&self, runtime: &Runtime) -> Engine {
+        match self.idle.try_lock().ok().and_then(|mut idle| idle.take()) {
+            Some((kernels, engine)) if kernels == runtime.kernels() => engine,
+            _ => {
+                let mut engine = Engine::new(runtime);
+                engine.load(&self.network);
+                engine
+            }
+        }
+    }
 }
 
-/// Runs a loaded engine over `count` inputs, and hands over each batch's first index, outputs and features.
+/// What a network gives for a batch of inputs, a row for each.
+pub(crate) struct Encoded {
+    /// The index of the first input.
+    pub first: usize,
+    pub outputs: Vec<f32>,
+    /// Before whitening.
+    pub features: Vec<f32>,
+}
+
+/// Runs a loaded engine over `count` inputs, and hands over each batch.
 pub(crate) fn encode(
     engine: &mut Engine,
     network: &Network,
     mirror_view: bool,
     count: usize,
     read: Read<'_>,
-    mut take: impl FnMut(&mut Engine, usize, Vec<f32>, Vec<f32>) -> Result<()>,
+    mut take: impl FnMut(&mut Engine, Encoded) -> Result<()>,
 ) -> Result<()> {
-    // Enough pixels to keep every thread busy, and few enough that a layer's output stays in the L3 cache.
-    let pixels_in_batch = (1 << 16) * rayon::current_num_threads().min(16);
-    let batch = (pixels_in_batch / (network.input[0] * network.input[1])).clamp(1, 1024);
+    let [height, width, _] = network.input;
+    let pixels_in_batch = PIXELS_FOR_A_THREAD * rayon::current_num_threads().min(16);
+    let batch_size = (pixels_in_batch / (height * width)).clamp(1, MOST_IMAGES_IN_BATCH);
     let mut pixels = Vec::new();
-    for first in (0..count).step_by(batch) {
-        pixels.resize(batch.min(count - first) * network.input_len(), 0.0);
-        let results: Vec<_> = pixels
-            .par_chunks_mut(network.input_len())
-            .enumerate()
-            .map(|(nth, out)| read(first + nth, out))
-            .collect();
+    for first in (0..count).step_by(batch_size) {
+        pixels.resize(batch_size.min(count - first) * network.input_len(), 0.0);
+        let images = pixels.par_chunks_mut(network.input_len()).enumerate();
+        // Collected first, so that the error is the first image's whatever the threads did.
+        let results: Vec<_> = images.map(|(nth, out)| read(first + nth, out)).collect();
         results.into_iter().collect::<Result<()>>()?;
+
         let mut outputs = engine.forward(network, &pixels, &Mode::Infer).to_vec();
-        let mut features = engine.features(network).to_vec();
+        let mut features = engine.features(network, &pixels).to_vec();
         if mirror_view {
-            let blend = |own: &mut [f32], other: &[f32]| {
-                own.iter_mut()
-                    .zip(other)
-                    .for_each(|(a, b)| *a = 0.5 * (*a + b))
-            };
             mirror(&mut pixels, network.input);
-            blend(&mut outputs, engine.forward(network, &pixels, &Mode::Infer));
-            blend(&mut features, engine.features(network));
+            average_into(&mut outputs, engine.forward(network, &pixels, &Mode::Infer));
+            average_into(&mut features, engine.features(network, &pixels));
         }
-        take(engine, first, outputs, features)?;
+        take(
+            engine,
+            Encoded {
+                first,
+                outputs,
+                features,
+            },
+        )?;
     }
     Ok(())
+}
+
+fn average_into(values: &mut [f32], others: &[f32]) {
+    for (value, other) in values.iter_mut().zip(others) {
+        *value = 0.5 * (*value + other);
+    }
 }

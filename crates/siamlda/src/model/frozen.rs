@@ -2,12 +2,11 @@
 
 use rayon::prelude::*;
 
+use super::backbone::Backbone;
 use crate::Result;
 use crate::base::error::ensure;
-use crate::data::ImageSize;
 use crate::data::image::Preprocess;
-use crate::data::{Dataset, fit_preprocess};
-use crate::model::backbone::Backbone;
+use crate::data::{Dataset, ImageSize, fit_preprocess};
 use crate::net::Runtime;
 
 const BATCH: usize = 16;
@@ -19,7 +18,8 @@ pub(crate) struct Frozen {
 }
 
 impl Frozen {
-    /// Takes the range and the resize rule from the training images, and the normalisation from the backbone.
+    /// Takes the range and the resize rule from the training images, and the normalisation from the
+    /// backbone.
     pub(crate) fn open(
         spec: &str,
         size: Option<ImageSize>,
@@ -30,20 +30,16 @@ impl Frozen {
             !train.is_vectors(),
             "a backbone reads images, and these are feature vectors; drop `backbone=`"
         );
-        let backbone = Backbone::open(
-            spec,
-            size.map(|size| (size.height, size.width)),
-            runtime.monitor(),
-        )?;
+        let size = size.map(|size| (size.height, size.width));
+        let backbone = Backbone::open(spec, size, runtime.monitor())?;
         let info = backbone.info();
-        // The size affects only the mean and deviation, which are replaced, so a small one saves time.
+        // The size affects only the mean and deviation, which are replaced, so a small one will do.
         let fitted = fit_preprocess(train, (8, 8), Some(info.channels), runtime.monitor())?;
-        let (mean, std) = (info.mean.clone(), info.std.clone());
         let preprocess = Preprocess {
             height: info.height,
             width: info.width,
-            mean,
-            std,
+            mean: info.mean.clone(),
+            std: info.std.clone(),
             ..fitted
         };
         preprocess.validate()?;
@@ -53,9 +49,22 @@ impl Frozen {
         })
     }
 
+    /// What the trained layers read: the backbone's features if there is one, or else `data`.
+    pub(crate) fn head_inputs(
+        frozen: Option<&Self>,
+        data: &Dataset,
+        runtime: &Runtime,
+    ) -> Result<Dataset> {
+        match frozen {
+            Some(frozen) => frozen.features(data, runtime),
+            None => Ok(data.clone()),
+        }
+    }
+
     /// The features of each image, as unlabelled vectors.
     pub(crate) fn features(&self, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
-        let (length, batch) = (self.preprocess.len(), BATCH.max(runtime.threads()));
+        let length = self.preprocess.len();
+        let batch = BATCH.max(runtime.threads());
         let mut features = Vec::new();
         for first in (0..data.len()).step_by(batch) {
             let end = data.len().min(first + batch);
@@ -64,8 +73,9 @@ impl Frozen {
                 .par_chunks_mut(length)
                 .zip(first..end)
                 .try_for_each(|(out, index)| {
+                    let image = data.image(index)?;
                     self.preprocess
-                        .apply(&data.image(index)?, out)
+                        .apply(&image, out)
                         .map_err(|error| error.about(data.name(index)))
                 })?;
             features.extend(self.backbone.features(&pixels, runtime.threads())?);

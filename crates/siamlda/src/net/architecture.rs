@@ -1,10 +1,12 @@
-//! A network as data: convolution blocks, then hidden layers, then a linear map to the descriptor.
+//! What an `--arch` file describes, and how that becomes a graph: convolution blocks, then hidden
+//! layers, then a linear map to the descriptor.
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use siamlda_kernels::Function;
 
+use super::graph::{Activation, Dropout, GraphBuilder, NodeId, Pooling};
+use super::slot::Role;
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::{Error, Result};
@@ -26,18 +28,18 @@ const PAPER_NETWORKS: [(&str, [usize; 3], &str); 3] = [
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Architecture {
-    /// What becomes of the last feature map.
-    pub global_pool: GlobalPool,
+    pub global_pool: MapSummary,
     /// Dropout on what the first linear layer reads.
     pub head_dropout: f64,
-    pub conv: Vec<Conv>,
+    pub conv: Vec<ConvBlock>,
     pub hidden: Vec<Hidden>,
 }
 
-/// A 3×3 convolution with padding 1, batch norm, an activation, dropout and 2×2 max pooling, in that order.
+/// A 3×3 convolution with padding 1, batch norm, an activation, dropout and 2×2 max pooling, in
+/// that order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Conv {
+pub(crate) struct ConvBlock {
     pub channels: usize,
     #[serde(default)]
     pub activation: Activation,
@@ -45,7 +47,7 @@ pub(crate) struct Conv {
     pub dropout: f64,
     #[serde(default)]
     pub pool: bool,
-    /// The filters whiten the 2×2 patches of the training images, with both signs, and are not trained.
+    /// The filters whiten the 2×2 patches of the training images, and are not trained.
     #[serde(default)]
     pub whiten: bool,
 }
@@ -59,56 +61,37 @@ pub(crate) struct Hidden {
     pub dropout: f64,
 }
 
+/// How the last feature map becomes a vector.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Activation {
+pub(crate) enum MapSummary {
     #[default]
-    Relu,
-    HardGelu,
-    None,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum GlobalPool {
-    /// Flatten, in the order row, column, channel.
-    #[default]
-    None,
+    #[serde(rename = "none")]
+    Flatten,
     Average,
     Max,
-}
-
-impl From<Activation> for Function {
-    fn from(activation: Activation) -> Self {
-        match activation {
-            Activation::Relu => Self::Relu,
-            Activation::HardGelu => Self::HardGelu,
-            Activation::None => Self::Identity,
-        }
-    }
 }
 
 impl Architecture {
     /// A network of Table 1 and the input that it was made for.
     pub(crate) fn paper(name: &str) -> Option<(Self, [usize; 3])> {
         let (_, input, text) = PAPER_NETWORKS.iter().find(|(known, ..)| *known == name)?;
-        Some((
-            toml::from_str(text).expect("the built-in networks are tested"),
-            *input,
-        ))
+        let architecture = toml::from_str(text).expect("the built-in networks are tested");
+        Some((architecture, *input))
     }
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let architecture: Self =
-            toml::from_str(&files::read_text(path)?).map_err(|cause| Error::file(path, cause))?;
+        let text = files::read_text(path)?;
+        Self::parse(&text).map_err(|error| error.about(path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let architecture: Self = toml::from_str(text).map_err(Error::refused)?;
         ensure!(
             architecture != Self::default(),
-            "{}: describes no layer; give it `conv` or `hidden`",
-            path.display()
+            "describes no layer; give it `conv` or `hidden`"
         );
-        architecture
-            .validate()
-            .map_err(|error| error.about(path.display()))?;
+        architecture.validate()?;
         Ok(architecture)
     }
 
@@ -117,12 +100,9 @@ impl Architecture {
             self.conv.len() + self.hidden.len() <= MAX_LAYERS,
             "a network may have at most {MAX_LAYERS} layers"
         );
-        for width in self
-            .conv
-            .iter()
-            .map(|conv| conv.channels)
-            .chain(self.hidden.iter().map(|layer| layer.units))
-        {
+        let channels = self.conv.iter().map(|block| block.channels);
+        let units = self.hidden.iter().map(|layer| layer.units);
+        for width in channels.chain(units) {
             ensure!(
                 (1..=MAX_WIDTH).contains(&width),
                 "a layer must have 1 to {MAX_WIDTH} channels or units, not {width}"
@@ -135,69 +115,119 @@ impl Architecture {
             );
         }
         ensure!(
-            self.conv.iter().skip(1).all(|conv| !conv.whiten),
+            self.conv.iter().skip(1).all(|block| !block.whiten),
             "only the first convolution can whiten"
         );
         Ok(())
     }
 
-    /// Replaces every rate that is not zero. A network with none gets `rate` before its first linear layer.
-    pub(crate) fn set_dropout(&mut self, rate: f64) {
-        let replaced = self
-            .dropout_rates()
-            .filter(|old| **old > 0.0)
-            .map(|old| *old = rate)
-            .count();
-        if replaced == 0 {
-            self.head_dropout = rate;
+    /// Adds the layers to `graph`, and returns the node of the features.
+    pub(super) fn lower(&self, graph: &mut GraphBuilder, outputs: usize) -> NodeId {
+        // Each place that can have dropout takes the next stream, whatever its rate.
+        let mut streams = 0..;
+        let mut dropout = |rate| Dropout {
+            rate,
+            stream: streams.next().unwrap_or_default(),
+        };
+
+        let mut top = GraphBuilder::INPUT;
+        for (index, block) in self.conv.iter().enumerate() {
+            let name = format!("conv.{index}");
+            let role = if block.whiten {
+                Role::Fixed
+            } else {
+                Role::Filter
+            };
+            let dropout = dropout(block.dropout);
+            top = graph.conv(&name, top, block.channels, role, block.activation, dropout);
+            if block.pool {
+                top = graph.max_pool(top);
+            }
+        }
+        top = match self.global_pool {
+            MapSummary::Flatten => graph.flatten(top),
+            MapSummary::Average => graph.global_pool(top, Pooling::Average),
+            MapSummary::Max => graph.global_pool(top, Pooling::Max),
+        };
+        top = graph.dropout(top, dropout(self.head_dropout));
+        for (index, layer) in self.hidden.iter().enumerate() {
+            top = graph.linear(&format!("linear.{index}"), top, layer.units, true);
+            top = graph.dropout(top, dropout(layer.dropout));
+        }
+        graph.linear(
+            &format!("linear.{}", self.hidden.len()),
+            top,
+            outputs,
+            false,
+        );
+
+        // A head alone reads features already, and they know more than its hidden layers keep.
+        if self.conv.is_empty() {
+            GraphBuilder::INPUT
+        } else {
+            top
         }
     }
 
+    /// Replaces every rate that is not zero. A network with none gets `rate` before its first
+    /// linear layer.
+    #[must_use]
+    pub(crate) fn with_dropout(mut self, rate: f64) -> Self {
+        let mut replaced = false;
+        for old in self.dropout_rates().filter(|old| **old > 0.0) {
+            *old = rate;
+            replaced = true;
+        }
+        if !replaced {
+            self.head_dropout = rate;
+        }
+        self
+    }
+
     fn dropout_rates(&mut self) -> impl Iterator<Item = &mut f64> {
-        let conv = self.conv.iter_mut().map(|conv| &mut conv.dropout);
-        conv.chain(self.hidden.iter_mut().map(|layer| &mut layer.dropout))
-            .chain([&mut self.head_dropout])
+        let conv = self.conv.iter_mut().map(|block| &mut block.dropout);
+        let hidden = self.hidden.iter_mut().map(|layer| &mut layer.dropout);
+        conv.chain(hidden).chain([&mut self.head_dropout])
+    }
+
+    /// Whether the first convolution's filters come from the training images' patches.
+    pub(crate) fn whitens(&self) -> bool {
+        self.conv.first().is_some_and(|block| block.whiten)
     }
 
     /// The smallest height and width that the poolings leave something of.
     pub(crate) fn smallest_side(&self) -> usize {
-        self.conv
-            .iter()
-            .filter(|conv| conv.pool)
-            .fold(1, |side: usize, _| side.saturating_mul(2))
+        let poolings = self.conv.iter().filter(|block| block.pool).count();
+        2_usize.saturating_pow(poolings as u32)
     }
 
-    /// Such as `32-32p-64-64p, flatten, 128`.
+    /// Such as `convolutions 32-32p-64-64p, flattened, 128 hidden units`.
     pub(crate) fn summary(&self) -> String {
-        let block = |conv: &Conv| {
-            format!(
-                "{}{}{}",
-                conv.channels,
-                if conv.whiten { "w" } else { "" },
-                if conv.pool { "p" } else { "" }
-            )
-        };
         let mut parts = Vec::new();
         if !self.conv.is_empty() {
-            parts.push(format!(
-                "convolutions {}",
-                self.conv.iter().map(block).collect::<Vec<_>>().join("-")
-            ));
+            let blocks: Vec<String> = self.conv.iter().map(ConvBlock::summary).collect();
+            parts.push(format!("convolutions {}", blocks.join("-")));
             parts.push(match self.global_pool {
-                GlobalPool::None => "flattened".into(),
-                GlobalPool::Average => "global average".into(),
-                GlobalPool::Max => "global maximum".into(),
+                MapSummary::Flatten => "flattened".into(),
+                MapSummary::Average => "global average".into(),
+                MapSummary::Max => "global maximum".into(),
             });
         }
-        parts.extend(
-            self.hidden
-                .iter()
-                .map(|layer| format!("{} hidden units", layer.units)),
-        );
+        for layer in &self.hidden {
+            parts.push(format!("{} hidden units", layer.units));
+        }
         if parts.is_empty() {
             "one linear map".into()
         } else {
             parts.join(", ")
         }
+    }
+}
+
+impl ConvBlock {
+    fn summary(&self) -> String {
+        let whiten = if self.whiten { "w" } else { "" };
+        let pool = if self.pool { "p" } else { "" };
+        format!("{}{whiten}{pool}", self.channels)
     }
 }

@@ -3,40 +3,35 @@
 use siamlda_linalg::Matrix;
 
 use super::Network;
+use super::slot::{Initial, Slot};
 use crate::base::rng::Rng;
 
+/// The middle of a 3×3 filter, counted along its rows.
+const CENTRE_TAP: usize = 4;
+/// The taps of a 3×3 filter that hold a 2×2 patch: the centre, and those right of and below it.
+const PATCH_TAPS: [usize; 4] = [4, 5, 7, 8];
+/// A component with less of the largest variance than this, as grey images stored in colour have,
+/// would only amplify rounding.
+const LEAST_VARIANCE: f64 = 1e-7;
+
 impl Network {
-    /// Small uniform weights. With `identity`, each convolution also starts by passing its input channels through,
-    /// so that a deep network begins as a shallow one.
+    /// Small uniform weights. With `identity`, each convolution after the first starts by passing
+    /// its input channels through, so that a deep network begins as a shallow one.
     pub(crate) fn initialise(&mut self, seed: u64, identity: bool) {
         let mut weights = vec![0.0; self.weight_count()];
-        let matrices = self
-            .conv
-            .iter()
-            .map(|block| &block.filter)
-            .chain(self.linear.iter().map(|layer| &layer.weight));
-        for (index, slot) in matrices.enumerate() {
-            let (mut rng, limit) = (
-                Rng::new(seed, "weights").at(index),
-                (slot.matrix().0 as f32).sqrt().recip(),
-            );
+        for slot in self.slots().filter(|slot| slot.initial == Initial::Ones) {
+            slot.of_mut(&mut weights).fill(1.0);
+        }
+        let random = self.slots().filter(|slot| slot.initial == Initial::Random);
+        for (index, slot) in random.enumerate() {
+            let mut rng = Rng::new(seed, "weights").at(index);
+            let fan_in = slot.matrix().0;
+            let limit = (fan_in as f32).sqrt().recip();
             slot.of_mut(&mut weights).fill_with(|| rng.within(limit));
         }
-        for (index, block) in self.conv.iter().enumerate() {
-            block.gain.of_mut(&mut weights).fill(1.0);
-            block.variance.of_mut(&mut weights).fill(1.0);
-            let (inputs, outputs) = (block.input[2], block.filter.matrix().1);
-            if identity && index > 0 {
-                for (row, taps) in block
-                    .filter
-                    .of_mut(&mut weights)
-                    .chunks_mut(outputs)
-                    .enumerate()
-                {
-                    for (output, tap) in taps.iter_mut().enumerate().take(inputs) {
-                        *tap = f32::from(row == 4 * inputs + output);
-                    }
-                }
+        if identity {
+            for (_, conv) in self.convs().skip(1) {
+                copy_inputs_to_outputs(&conv.filter, &mut weights);
             }
         }
         self.weights = weights;
@@ -48,54 +43,61 @@ impl Network {
         self.weights.resize(self.weight_count(), 0.0);
     }
 
-    /// Sets a whitening first layer to the principal components of the 2×2 patches in `images`, each with both signs.
-    /// The batch norm after it supplies the scaling.
+    /// Sets the first filters to the principal components of the 2×2 patches in `images`, each
+    /// with both signs. The batch norm after them supplies the scaling.
     pub(crate) fn fit_whitening(&mut self, images: &[f32]) {
         let [height, width, channels] = self.input;
-        if !self
-            .architecture
-            .conv
-            .first()
-            .is_some_and(|conv| conv.whiten)
-            || height < 2
-            || width < 2
-        {
-            return;
-        }
-        let mut patches = Vec::new();
-        for image in images.chunks(self.input_len()) {
-            for (top, bottom) in image
-                .chunks_exact(2 * width * channels)
-                .map(|rows| rows.split_at(width * channels))
-            {
-                for (top, bottom) in top
-                    .chunks_exact(2 * channels)
-                    .zip(bottom.chunks_exact(2 * channels))
-                {
-                    patches.extend(top.iter().chain(bottom).map(|&value| f64::from(value)));
-                }
-            }
-        }
-        let patches = Matrix::new(patches.len() / (4 * channels), 4 * channels, patches);
-        // Without components (the pixels are not finite) the random filters stay, and the first step reports it.
+        let slot = match self.convs().next() {
+            Some((_, first)) if height >= 2 && width >= 2 => first.filter.clone(),
+            _ => return,
+        };
+        let patches = patches(images, self.input);
+        // If the pixels are not finite the random filters stay, and the first step reports it.
         let Some((variances, components)) = patches.transpose_mul(&patches).symmetric_eigen()
         else {
             return;
         };
-        let outputs = self.conv[0].filter.matrix().1;
-        let filter = self.conv[0].filter.of_mut(&mut self.weights);
-        // A component with no variance, as grey images stored in colour have, would only amplify rounding.
-        let useful = variances
-            .iter()
-            .take_while(|&&variance| variance > 1e-7 * variances[0])
-            .count();
+        let is_useful = |variance: &&f64| **variance > LEAST_VARIANCE * variances[0];
+        let useful = variances.iter().take_while(is_useful).count();
+
+        let (rows, outputs) = slot.matrix();
+        let filter = slot.of_mut(&mut self.weights);
         for output in 0..outputs.min(2 * useful) {
-            (0..9 * channels).for_each(|row| filter[row * outputs + output] = 0.0);
+            for row in 0..rows {
+                filter[row * outputs + output] = 0.0;
+            }
             let sign = if output % 2 == 0 { 1.0 } else { -1.0 };
             for (at, value) in components.row(output / 2).iter().enumerate() {
-                let tap = [4, 5, 7, 8][at / channels];
-                filter[(tap * channels + at % channels) * outputs + output] = sign * *value as f32;
+                let row = PATCH_TAPS[at / channels] * channels + at % channels;
+                filter[row * outputs + output] = sign * *value as f32;
             }
         }
     }
+}
+
+/// Makes output `i` a copy of input `i`. Outputs beyond the number of inputs keep their filters.
+fn copy_inputs_to_outputs(filter: &Slot, weights: &mut [f32]) {
+    let inputs = filter.shape[2];
+    let outputs = filter.shape[3];
+    for (row, taps) in filter.of_mut(weights).chunks_mut(outputs).enumerate() {
+        for (output, tap) in taps.iter_mut().enumerate().take(inputs) {
+            *tap = f32::from(row == CENTRE_TAP * inputs + output);
+        }
+    }
+}
+
+/// A row of `[y][x][channel]` for each 2×2 patch of the images. The patches do not overlap.
+fn patches(images: &[f32], [height, width, channels]: [usize; 3]) -> Matrix {
+    let row_len = width * channels;
+    let mut values = Vec::new();
+    for image in images.chunks(height * row_len) {
+        for two_rows in image.chunks_exact(2 * row_len) {
+            let (top, bottom) = two_rows.split_at(row_len);
+            let top_pairs = top.chunks_exact(2 * channels);
+            for (top, bottom) in top_pairs.zip(bottom.chunks_exact(2 * channels)) {
+                values.extend(top.iter().chain(bottom).map(|&value| f64::from(value)));
+            }
+        }
+    }
+    Matrix::new(values.len() / (4 * channels), 4 * channels, values)
 }

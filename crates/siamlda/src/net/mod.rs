@@ -1,13 +1,31 @@
-//! The network: its description, its weights, and the engine that runs it.
+//! The network: its description, its graph and weights, and what runs and trains it.
 
 mod architecture;
-mod conv_stack;
+mod cpu_learner;
 mod engine;
+mod graph;
 mod init;
+mod learner;
+mod muon;
 mod network;
+mod optimizer;
 mod runtime;
+mod slot;
 
-pub(crate) use architecture::{Activation, Architecture, Conv, GlobalPool, Hidden};
-pub(crate) use engine::{Engine, Mode};
-pub(crate) use network::{BATCH_NORM_EPSILON, Network, Role};
+pub(crate) use architecture::{Architecture, ConvBlock, Hidden, MapSummary};
+pub(crate) use cpu_learner::CpuLearner;
+pub(crate) use engine::Mode;
+pub(crate) use graph::{Activation, Conv, Linear, Node, NodeId, Op, Pooling};
+pub(crate) use network::Network;
+pub use optimizer::OptimizerKind;
+pub(crate) use optimizer::UpdateRule;
 pub use runtime::{Precision, Runtime};
+#[cfg(test)]
+pub(crate) use {optimizer::norm, slot::Role};
+
+/// What a learner outside this crate needs. `run::external` hands it out.
+pub(crate) mod shared {
+    pub use super::engine::Engine;
+    pub use super::learner::*;
+}
+pub(crate) use shared::*;

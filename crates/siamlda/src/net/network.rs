@@ -1,202 +1,115 @@
-//! An architecture with its weights. All tensors share one flat array, and so do gradients and optimiser state.
-
-use std::ops::Range;
+//! A graph with its weights.
 
 use siamlda_linalg::Matrix;
 
-use super::{Architecture, GlobalPool};
-use crate::Result;
+use super::Architecture;
+use super::graph::{Conv, GraphBuilder, Linear, Node, NodeId, Op};
+use super::slot::Slot;
 use crate::base::error::ensure;
+use crate::{Error, ErrorKind, Result};
 
-pub(crate) const BATCH_NORM_EPSILON: f64 = 1e-5;
 const MAX_WEIGHTS: usize = 1 << 28;
-
-/// How the optimiser treats a tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    Filter,
-    Linear,
-    /// Biases and batch norm's gains.
-    Vector,
-    /// Batch norm's statistics and whitening filters.
-    Fixed,
-}
-
-/// Where a tensor lies in the flat array.
-#[derive(Clone, Debug)]
-pub(crate) struct Slot {
-    pub name: String,
-    pub shape: Vec<usize>,
-    pub role: Role,
-    start: usize,
-}
-
-impl Slot {
-    pub(crate) fn range(&self) -> Range<usize> {
-        self.start..self.start + self.shape.iter().product::<usize>()
-    }
-
-    pub(crate) fn of<'a>(&self, flat: &'a [f32]) -> &'a [f32] {
-        &flat[self.range()]
-    }
-
-    pub(crate) fn of_mut<'a>(&self, flat: &'a mut [f32]) -> &'a mut [f32] {
-        &mut flat[self.range()]
-    }
-
-    /// The tensor as a matrix from inputs to outputs: (rows, columns).
-    pub(crate) fn matrix(&self) -> (usize, usize) {
-        let outputs = self.shape.last().copied().unwrap_or(1);
-        (self.range().len() / outputs, outputs)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct ConvSlots {
-    /// The height, width and channels that the block reads.
-    pub input: [usize; 3],
-    /// `[ky][kx][input][output]`
-    pub filter: Slot,
-    pub gain: Slot,
-    pub bias: Slot,
-    pub mean: Slot,
-    pub variance: Slot,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct LinearSlots {
-    /// `[input][output]`
-    pub weight: Slot,
-    pub bias: Slot,
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Network {
+    /// What the nodes were made from. Files store this.
     pub architecture: Architecture,
     /// Height, width and channels.
     pub input: [usize; 3],
-    pub conv: Vec<ConvSlots>,
-    /// The hidden layers, then the last layer.
-    pub linear: Vec<LinearSlots>,
-    /// Empty until it is initialised or loaded.
+    /// The first is the input, and the last is the linear layer that gives the outputs.
+    pub nodes: Vec<Node>,
+    /// The node whose values are the `features` space, before whitening.
+    pub features_node: NodeId,
+    /// Every tensor, in one array. It is empty until it is initialised or loaded.
     pub weights: Vec<f32>,
 }
 
 impl Network {
-    /// Lays the tensors out, and allocates nothing.
+    /// Lays the nodes and tensors out, and allocates no weights.
     pub(crate) fn plan(
         architecture: Architecture,
         input: [usize; 3],
         outputs: usize,
     ) -> Result<Self> {
         architecture.validate()?;
-        let ([height, width, channels], side) = (input, architecture.smallest_side());
+        let [height, width, channels] = input;
+        let side = architecture.smallest_side();
         ensure!(
             height >= side && width >= side,
-            "this network's poolings need images of at least {side}×{side}, not {height}×{width}; raise `img_size=`"
+            "this network's poolings need images of at least {side}×{side}, not \
+             {height}×{width}; raise `img_size=`"
         );
         ensure!(
             channels > 0 && outputs > 0,
             "a network needs at least one input and one output"
         );
-        let mut used = 0_usize;
-        let mut slot = |name: String, shape: &[usize], role| {
-            let start = used;
-            used = used.saturating_add(
-                shape
-                    .iter()
-                    .fold(1, |size: usize, &side| size.saturating_mul(side)),
-            );
-            Slot {
-                name,
-                shape: shape.to_vec(),
-                role,
-                start,
-            }
-        };
-        let (mut size, mut conv) = (input, Vec::new());
-        for (index, block) in architecture.conv.iter().enumerate() {
-            let role = if block.whiten {
-                Role::Fixed
-            } else {
-                Role::Filter
-            };
-            let filter = slot(
-                format!("conv.{index}.filter"),
-                &[3, 3, size[2], block.channels],
-                role,
-            );
-            let mut vector =
-                |name, role| slot(format!("conv.{index}.{name}"), &[block.channels], role);
-            let (gain, bias) = (vector("gain", Role::Vector), vector("bias", Role::Vector));
-            let (mean, variance) = (vector("mean", Role::Fixed), vector("variance", Role::Fixed));
-            conv.push(ConvSlots {
-                input: size,
-                filter,
-                gain,
-                bias,
-                mean,
-                variance,
-            });
-            let shrink = if block.pool { 2 } else { 1 };
-            size = [size[0] / shrink, size[1] / shrink, block.channels];
-        }
-        let pixels = if architecture.global_pool == GlobalPool::None {
-            size[0].saturating_mul(size[1])
-        } else {
-            1
-        };
-        let (mut inputs, mut linear) = (pixels.saturating_mul(size[2]), Vec::new());
-        for (index, units) in architecture
-            .hidden
-            .iter()
-            .map(|layer| layer.units)
-            .chain([outputs])
-            .enumerate()
-        {
-            let weight = slot(
-                format!("linear.{index}.weight"),
-                &[inputs, units],
-                Role::Linear,
-            );
-            linear.push(LinearSlots {
-                weight,
-                bias: slot(format!("linear.{index}.bias"), &[units], Role::Vector),
-            });
-            inputs = units;
-        }
+        let mut graph = GraphBuilder::new(input);
+        let features_node = architecture.lower(&mut graph, outputs);
+        let count = graph.slots.used;
         ensure!(
-            used <= MAX_WEIGHTS,
-            "this network would have {used} weights, and the limit is {MAX_WEIGHTS}; lower `img_size=` or pool globally"
+            count <= MAX_WEIGHTS,
+            "this network would have {count} weights, and the limit is {MAX_WEIGHTS}; lower \
+             `img_size=` or pool globally"
         );
         Ok(Self {
             architecture,
             input,
-            conv,
-            linear,
+            nodes: graph.nodes,
+            features_node,
             weights: Vec::new(),
+        })
+    }
+
+    /// The same graph with other weights, which must all be finite.
+    pub(crate) fn with_weights(&self, weights: Vec<f32>) -> Result<Self> {
+        let needed = self.weight_count();
+        let given = weights.len();
+        ensure!(
+            given == needed,
+            "the network has {needed} weights, but {given} were given; keep its layers as they are"
+        );
+        if !weights.iter().all(|weight| weight.is_finite()) {
+            let message = "the weights are not finite; train with a lower learning rate";
+            return Err(Error::new(ErrorKind::Diverged, message));
+        }
+        Ok(Self {
+            architecture: self.architecture.clone(),
+            nodes: self.nodes.clone(),
+            weights,
+            ..*self
         })
     }
 
     /// Every tensor, in the order of the flat array.
     pub(crate) fn slots(&self) -> impl Iterator<Item = &Slot> {
-        let conv = self
-            .conv
-            .iter()
-            .flat_map(|c| [&c.filter, &c.gain, &c.bias, &c.mean, &c.variance]);
-        conv.chain(
-            self.linear
-                .iter()
-                .flat_map(|layer| [&layer.weight, &layer.bias]),
-        )
+        self.nodes.iter().flat_map(Node::slots)
     }
 
-    fn last(&self) -> &LinearSlots {
-        self.linear.last().expect("every network has a last layer")
+    /// Each convolution, and its node.
+    pub(crate) fn convs(&self) -> impl Iterator<Item = (NodeId, &Conv)> {
+        self.nodes
+            .iter()
+            .enumerate()
+            .filter_map(|(id, node)| match &node.op {
+                Op::Conv(conv) => Some((id, &**conv)),
+                _ => None,
+            })
+    }
+
+    /// Whether it has linear layers only.
+    pub(crate) fn is_head(&self) -> bool {
+        self.convs().next().is_none()
+    }
+
+    fn last_layer(&self) -> &Linear {
+        match self.nodes.last().map(|node| &node.op) {
+            Some(Op::Linear(linear)) => linear,
+            _ => unreachable!("every network ends in a linear layer"),
+        }
     }
 
     pub(crate) fn weight_count(&self) -> usize {
-        self.last().bias.range().end
+        self.last_layer().bias.range().end
     }
 
     pub(crate) fn input_len(&self) -> usize {
@@ -204,47 +117,35 @@ impl Network {
     }
 
     pub(crate) fn outputs(&self) -> usize {
-        self.last().weight.shape[1]
+        self.last_layer().weight.matrix().1
     }
 
-    /// The width of the `features` space: what the last layer reads, or the input itself where there is no image.
+    /// The width of the `features` space.
     pub(crate) fn features(&self) -> usize {
-        if self.conv.is_empty() {
-            self.input_len()
-        } else {
-            self.last().weight.shape[0]
-        }
+        self.nodes[self.features_node].len()
     }
 
-    /// The multiplications of one forward pass of one image, counting convolutions in their direct form.
+    /// The multiplications of one forward pass of one image.
     pub(crate) fn multiplications(&self) -> f64 {
-        let conv = self
-            .conv
-            .iter()
-            .map(|block| block.input[0] * block.input[1] * block.filter.range().len());
-        conv.chain(self.linear.iter().map(|layer| layer.weight.range().len()))
-            .map(|count| count as f64)
-            .sum()
+        self.nodes.iter().map(Node::multiplications).sum()
     }
 
     /// The network whose outputs are `projection · (old outputs − centre)`.
     pub(crate) fn folded(&self, centre: &[f64], projection: &Matrix) -> Result<Self> {
+        let last = self.last_layer();
+        let (inputs, outputs) = last.weight.matrix();
+        let weight = Matrix::from_f32(inputs, outputs, last.weight.of(&self.weights));
+        let bias = last.bias.of(&self.weights);
+        let centred_bias = Matrix::from_fn(1, outputs, |_, j| f64::from(bias[j]) - centre[j]);
+
         let mut folded = Self::plan(self.architecture.clone(), self.input, projection.rows())?;
-        let LinearSlots { weight, bias } = self.last();
-        let (inputs, outputs) = weight.matrix();
-        let bias = Matrix::from_fn(1, outputs, |_, j| {
-            f64::from(bias.of(&self.weights)[j]) - centre[j]
-        });
-        let parts = [
-            Matrix::from_f32(inputs, outputs, weight.of(&self.weights)),
-            bias,
-        ];
-        folded.weights = self.weights[..weight.start].to_vec();
-        folded.weights.extend(
-            parts
-                .iter()
-                .flat_map(|part| part.mul_transpose(projection).to_f32()),
-        );
+        folded.weights = self.weights[..last.weight.range().start].to_vec();
+        folded
+            .weights
+            .extend(weight.mul_transpose(projection).to_f32());
+        folded
+            .weights
+            .extend(centred_bias.mul_transpose(projection).to_f32());
         Ok(folded)
     }
 }

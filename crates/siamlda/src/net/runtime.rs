@@ -12,8 +12,11 @@ use crate::{Error, ErrorKind, Monitor, Result, Silent};
 /// Names the kernels to use, whatever the precision asks for.
 const KERNELS_VARIABLE: &str = "SIAMLDA_KERNELS";
 const MAX_THREADS: usize = 1024;
+/// That of a main thread on Linux, since whole commands run on the pool.
+const STACK_BYTES: usize = 8 << 20;
 
-/// The precision of feature maps and of the factors in convolutions. Weights and sums are always f32.
+/// The precision of feature maps and of the factors in convolutions. Weights and sums are always
+/// f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
@@ -47,35 +50,33 @@ impl FromStr for Precision {
 #[derive(Clone)]
 pub struct Runtime {
     pool: Arc<rayon::ThreadPool>,
-    path: Backend,
+    backend: Backend,
     monitor: Arc<dyn Monitor + Send>,
 }
 
 impl Runtime {
     /// A silent runtime. `None` uses every core.
     pub fn new(threads: Option<usize>, precision: Precision) -> Result<Self> {
-        let threads =
-            threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let every_core = || std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = threads.unwrap_or_else(every_core);
         ensure!(
             (1..=MAX_THREADS).contains(&threads),
             "threads must be from 1 to {MAX_THREADS}, not {threads}"
         );
-        let path = choose_path(
-            std::env::var(KERNELS_VARIABLE)
-                .ok()
-                .filter(|name| !name.is_empty()),
-            precision,
-        )?;
-        let pool = rayon::ThreadPoolBuilder::new()
+        let backend = match std::env::var(KERNELS_VARIABLE) {
+            Ok(name) if !name.is_empty() => backend_named(&name)?,
+            _ => fastest_backend(precision)?,
+        };
+        let builder = rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
-            .stack_size(8 << 20)
-            .build();
-        let pool = pool.map_err(|cause| {
-            Error::new(ErrorKind::Io, format_args!("cannot start threads: {cause}"))
+            .stack_size(STACK_BYTES);
+        let pool = builder.build().map_err(|cause| {
+            let message = format!("cannot start threads: {cause}");
+            Error::new(ErrorKind::Io, message).caused_by(cause)
         })?;
         Ok(Self {
             pool: Arc::new(pool),
-            path,
+            backend,
             monitor: Arc::new(Silent),
         })
     }
@@ -98,7 +99,7 @@ impl Runtime {
 
     /// The name of the kernels in use, such as `avx512-bf16` or `avx2`.
     pub fn kernels(&self) -> &'static str {
-        self.path.name()
+        self.backend.name()
     }
 
     /// Runs `work` on these threads. Calls that take a runtime do so themselves.
@@ -106,8 +107,13 @@ impl Runtime {
         self.pool.install(work)
     }
 
-    pub(crate) fn path(&self) -> Backend {
-        self.path
+    pub(crate) fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    /// The same threads and kernels, with nobody watching.
+    pub(crate) fn silenced(&self) -> Self {
+        self.clone().with_monitor(Arc::new(Silent))
     }
 }
 
@@ -122,25 +128,25 @@ impl fmt::Debug for Runtime {
     }
 }
 
-fn choose_path(forced: Option<String>, precision: Precision) -> Result<Backend> {
-    let suits = |path: &Backend| match (&forced, precision) {
-        (Some(name), _) => path.name() == name,
-        (None, Precision::Auto) => true,
-        (None, Precision::F32) => !path.is_bf16(),
-        (None, Precision::Bf16) => path.is_bf16(),
-    };
+fn backend_named(name: &str) -> Result<Backend> {
     Backend::available()
-        .find(suits)
-        .ok_or_else(|| match forced {
-            Some(name) => {
-                let names: Vec<_> = Backend::available().map(|path| path.name()).collect();
-                Error::invalid(format_args!(
-                    "{KERNELS_VARIABLE} is {name:?}, but this CPU runs {}",
-                    names.join(", ")
-                ))
-            }
-            None => Error::invalid(
-                "this CPU has no AVX-512 bf16 products; use the precision auto or f32",
-            ),
+        .find(|backend| backend.name() == name)
+        .ok_or_else(|| {
+            let names: Vec<_> = Backend::available().map(|backend| backend.name()).collect();
+            let names = names.join(", ");
+            Error::invalid(format_args!(
+                "{KERNELS_VARIABLE} is {name:?}, but this CPU runs {names}"
+            ))
         })
+}
+
+fn fastest_backend(precision: Precision) -> Result<Backend> {
+    let suits = |backend: &Backend| match precision {
+        Precision::Auto => true,
+        Precision::F32 => !backend.is_bf16(),
+        Precision::Bf16 => backend.is_bf16(),
+    };
+    Backend::available().find(suits).ok_or_else(|| {
+        Error::invalid("this CPU has no AVX-512 bf16 products; use the precision auto or f32")
+    })
 }

@@ -140,18 +140,6 @@ impl RunFolder {
         Ok(())
     }
 
-    /// Adds to an error that the run is not lost, where that is so.
-    pub(super) fn explain(&self, error: Error) -> Error {
-        match error.kind() {
-            ErrorKind::Interrupted | ErrorKind::Io if self.checkpoint().exists() => error
-                .followed_by(format_args!(
-                    "The run is saved in {}; add `resume=True` to go on",
-                    self.path.display()
-                )),
-            _ => error,
-        }
-    }
-
     fn remove(&self, name: &str) -> Result<()> {
         let path = self.path.join(name);
         if path.exists() {

@@ -4,21 +4,22 @@
 pub mod external;
 mod folder;
 mod outputs;
+mod session;
 mod sweep;
 
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use self::folder::RunFolder;
+use self::session::Session;
 pub use self::sweep::{Grid, Sweep, Swept};
+use crate::Result;
 use crate::data::Dataset;
 use crate::model::Model;
 use crate::net::Runtime;
 use crate::stats::eval::Metrics;
 use crate::train::settings::Settings;
-use crate::train::{Checkpoints, Epoch, Job, Outcome};
-use crate::{Error, ErrorKind, Result};
+use crate::train::{Epoch, Job};
 
 /// A training run, before it starts.
 ///
@@ -62,7 +63,8 @@ pub struct Trained {
     pub history: Vec<Epoch>,
     /// The time of the training loop.
     pub training_seconds: f64,
-    /// The scores on the held-out images. They chose nothing, but they calibrated the probabilities.
+    /// The scores on the held-out images. These had no part in choosing the weights, but they
+    /// calibrated the probabilities.
     pub validation: Option<Metrics>,
     /// The scores on the data's test split, if it has one.
     pub test: Option<Metrics>,
@@ -71,11 +73,10 @@ pub struct Trained {
 impl Training {
     /// Trains on the training split of `data`, or on all of it if it has no splits.
     pub fn new(data: &Dataset) -> Self {
-        let settings = Settings::default();
         Self {
             data: data.clone(),
             validation: None,
-            settings,
+            settings: Settings::default(),
             folder: None,
             resume: false,
             force: false,
@@ -122,108 +123,21 @@ impl Training {
     /// Trains, fits, calibrates and scores a model.
     pub fn run(&self, runtime: &Runtime) -> Result<Trained> {
         runtime.install(|| {
-            let (job, folder) = self.start(runtime)?;
-            let outcome = match &folder {
-                None => job.run(None, runtime)?,
-                Some(folder) => {
-                    let (path, on_epoch) = (&folder.checkpoint(), &|history: &[Epoch]| {
-                        folder.write_history(history)
-                    });
-                    job.run(Some(Checkpoints { path, on_epoch }), runtime)
-                        .map_err(|error| folder.explain(error))?
-                }
-            };
-            conclude(&job, outcome, folder.as_ref(), runtime)
+            let mut session = Session::lead(self, runtime)?;
+            let state = session.restore(runtime)?;
+            let mut learner = session.cpu_learner(state, runtime)?;
+            session.train(&mut learner, runtime)?;
+            session.finish(learner.into_engine(), runtime)
         })
     }
 
-    /// Claims the folder, loads the data, and records the settings and the split.
-    fn start(&self, runtime: &Runtime) -> Result<(Job, Option<RunFolder>)> {
-        let mut folder = self
-            .folder
-            .as_deref()
-            .map(|path| RunFolder::open(path, self.resume, self.force))
-            .transpose()?;
-        let settings = match &folder {
-            Some(folder) => folder.settings(&self.settings)?,
-            None if self.resume => {
-                return Err(Error::invalid("there is no run folder to resume from"));
-            }
-            None => self.settings.clone(),
-        };
-        let job = Job::prepare(
+    fn prepare(&self, settings: &Settings, runtime: &Runtime) -> Result<Job> {
+        Job::prepare(
             &self.data,
             self.validation.as_ref(),
-            &settings,
+            settings,
             self.skip_bad,
             runtime,
-        )?;
-        folder
-            .as_mut()
-            .map_or(Ok(()), |folder| folder.begin(&job))?;
-        Ok((job, folder))
+        )
     }
-}
-
-/// Saves the model, scores it on the test split, and writes the rest of the run folder.
-fn conclude(
-    job: &Job,
-    outcome: Outcome,
-    folder: Option<&RunFolder>,
-    runtime: &Runtime,
-) -> Result<Trained> {
-    let Outcome {
-        model,
-        history,
-        validation,
-        diverged,
-    } = outcome;
-    if let Some(error) = diverged {
-        let Some(folder) = folder else {
-            return Err(error);
-        };
-        let path = folder.save_last_good(&model)?;
-        return Err(Error::new(
-            ErrorKind::Diverged,
-            format_args!("{error}. The last good weights are in {}", path.display()),
-        ));
-    }
-    folder.map_or(Ok(()), |folder| folder.save_model(&model))?;
-    let explain = |error| match folder {
-        Some(folder) => folder.explain(error),
-        None => error,
-    };
-    let test = job
-        .splits
-        .test
-        .as_ref()
-        .map(|data| Ok((data.clone(), model.evaluation(data, runtime)?)))
-        .transpose()
-        .map_err(explain)?;
-    let [validation_metrics, test_metrics] =
-        [&validation, &test].map(|part| Some(part.as_ref()?.1.metrics.clone()));
-    let trained = Trained {
-        model,
-        settings: job.recipe.settings.clone(),
-        training_seconds: history.last().map_or(0.0, |epoch| epoch.seconds),
-        history,
-        validation: validation_metrics,
-        test: test_metrics,
-    };
-    if let Some(folder) = folder {
-        let (data, evaluation) = match test.or(validation) {
-            Some(held_out) => held_out,
-            None => (
-                job.splits.train.clone(),
-                trained
-                    .model
-                    .evaluation(&job.splits.train, runtime)
-                    .map_err(explain)?,
-            ),
-        };
-        folder
-            .finish(job, &trained, &data, &evaluation, runtime)
-            .map_err(explain)?;
-    }
-    Ok(trained)
 }

@@ -1,25 +1,25 @@
 //! Timing whole training steps and inference on random images.
 
 use std::fmt::{self, Display};
-use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
 
-use super::Job;
-use super::trainer::Trainer;
+use super::{Batches, Job, Progress, Settings, Trainer, initial_state, loss_of_step};
+use crate::Result;
 use crate::base::error::ensure;
 use crate::base::rng::Rng;
-use crate::data::Dataset;
-use crate::data::ImageSize;
-use crate::data::image::Image;
+use crate::data::{Dataset, Image, ImageSize};
 use crate::model::encode;
-use crate::net::Architecture;
-use crate::net::Runtime;
-use crate::train::settings::Settings;
-use crate::{Result, Silent};
+use crate::net::{Architecture, CpuLearner, Learner, Network, NodeId, Runtime};
 
 const CLASSES: usize = 10;
+const USUAL_INPUT: [usize; 3] = [32, 32, 3];
+const USUAL_BATCH: usize = 500;
+/// More than any benchmark gets through, so that its run never ends.
+const ENDLESS_EPOCHS: usize = 1_000_000;
+/// Some tens of milliseconds of products.
+const PEAK_ROUNDS: usize = 6_000_000;
 
 /// What `siamlda bench --json` prints. Rates are medians.
 #[derive(Clone, Debug, Serialize)]
@@ -37,7 +37,8 @@ pub struct Benchmark {
     pub infer_images_per_second: f64,
     /// The most that these threads reach on products in registers, in 10⁹ operations a second.
     pub peak_gflops: f64,
-    /// Training's operations, counted as direct convolutions, over the peak. Winograd's method can take it past 1.
+    /// Training's operations, counted as direct convolutions, over the peak. Winograd's method can
+    /// take it past 1.
     pub train_share_of_peak: f64,
     /// The same for inference.
     pub infer_share_of_peak: f64,
@@ -55,9 +56,11 @@ pub struct LayerTime {
     pub milliseconds: f64,
 }
 
-/// Times the network and recipe of `settings`: about `seconds` of training, and half as long of inference.
+/// Times the network and recipe of `settings`: about `seconds` of training, and half as long of
+/// inference.
 ///
-/// Images have the size and channels that a network of the paper was made for, and are otherwise 32×32 in colour.
+/// Images have the size and channels that a network of the paper was made for, and are otherwise
+/// 32×32 in colour.
 pub fn benchmark(settings: &Settings, seconds: f64, runtime: &Runtime) -> Result<Benchmark> {
     ensure!(
         (0.0..=3600.0).contains(&seconds),
@@ -65,97 +68,60 @@ pub fn benchmark(settings: &Settings, seconds: f64, runtime: &Runtime) -> Result
     );
     let mut settings = settings.with_preset();
     settings.validate()?;
-    let [height, width, channels] = settings
-        .arch
-        .as_deref()
-        .and_then(Architecture::paper)
-        .map_or([32, 32, 3], |paper| paper.1);
-    settings
+    let paper = settings.arch.as_deref().and_then(Architecture::paper);
+    let input = paper.map_or(USUAL_INPUT, |(_, input)| input);
+    let batch_size = settings.batch_size.unwrap_or(USUAL_BATCH);
+    settings.batch_size = Some(batch_size);
+    settings.img_size = settings
         .img_size
-        .get_or_insert(ImageSize::new(height, width));
-    let count = settings
-        .batch_size
-        .get_or_insert(500)
-        .next_multiple_of(CLASSES)
-        .max(2 * CLASSES);
-    (settings.epochs, settings.val_fraction) = (Some(1_000_000), Some(0.0));
+        .or(Some(ImageSize::new(input[0], input[1])));
+    settings.epochs = Some(ENDLESS_EPOCHS);
+    settings.val_fraction = Some(0.0);
+    let data = random_images(batch_size.next_multiple_of(CLASSES).max(2 * CLASSES), input)?;
+    runtime.install(|| {
+        let job = Job::prepare(&data, None, &settings, false, &runtime.silenced())?;
+        measure(&job, seconds, runtime)
+    })
+}
+
+fn random_images(count: usize, [height, width, channels]: [usize; 3]) -> Result<Dataset> {
     let mut rng = Rng::new(0, "bench");
-    let mut image = || {
-        Image::from_u8(
-            height,
-            width,
-            channels,
-            (0..height * width * channels)
-                .map(|_| rng.below(256) as u8)
-                .collect(),
-        )
-    };
+    let mut images = Vec::new();
+    for _ in 0..count {
+        let pixels = (0..height * width * channels)
+            .map(|_| rng.below(256) as u8)
+            .collect();
+        images.push(Image::from_u8(height, width, channels, pixels)?);
+    }
     let labels: Vec<String> = (0..count)
         .map(|index| (index % CLASSES).to_string())
         .collect();
-    let data = Dataset::from_images((0..count).map(|_| image()).collect::<Result<_>>()?)
-        .with_labels(&labels)?;
-    let quiet = runtime.clone().with_monitor(Arc::new(Silent));
-    runtime.install(|| {
-        measure(
-            &Job::prepare(&data, None, &settings, false, &quiet)?,
-            seconds,
-            runtime,
-        )
-    })
+    Dataset::from_images(images).with_labels(&labels)
 }
 
 fn measure(job: &Job, seconds: f64, runtime: &Runtime) -> Result<Benchmark> {
     ensure!(
-        job.recipe.epochs > 0,
+        !job.recipe.closed_form,
         "the closed-form LDA has no training step to time"
     );
+    let (step_time, steps, mut learner) = time_steps(job, seconds, runtime)?;
+    let CpuLearner {
+        network, engine, ..
+    } = &mut learner;
+    let layers = engine.clock.laps.iter().map(|lap| LayerTime {
+        name: part_name(network, lap.node, lap.part),
+        milliseconds: lap.time.as_secs_f64() * 1e3 / steps as f64,
+    });
+    let layers = layers.collect();
+
+    let batch_size = job.recipe.batch_size();
     let rows = job.training_rows();
-    let mut trainer = Trainer::new(&job.recipe, &rows, runtime)?;
-    trainer.step()?;
-    trainer.engine.clock.start();
-    let (step_time, steps) = median_time(seconds, runtime, || trainer.step())?;
-    let layer =
-        |(convolution, part, time): &(Option<usize>, &str, std::time::Duration)| LayerTime {
-            name: convolution.map_or(part.to_string(), |index| {
-                let block = &trainer.network.conv[index];
-                let ([height, width, inputs], outputs) = (block.input, block.filter.matrix().1);
-                format!(
-                    "conv {} ({inputs}→{outputs} at {height}×{width}) {part}",
-                    index + 1
-                )
-            }),
-            milliseconds: time.as_secs_f64() * 1e3 / steps as f64,
-        };
-    let layers = trainer.engine.clock.laps.iter().map(layer).collect();
-
-    let (network, engine, batch_size) = (
-        &trainer.network,
-        &mut trainer.engine,
-        job.recipe.batch_size(),
-    );
+    let read = |index, out: &mut [f32]| rows.read(index, out);
     engine.load(network);
-    let infer = || {
-        encode(
-            engine,
-            network,
-            false,
-            batch_size,
-            &|index, out| rows.read(index, out),
-            |_, _, _, _| Ok(()),
-        )
-    };
-    let infer_time = median_time(seconds / 2.0, runtime, infer)?.0;
+    let infer = || encode(engine, network, false, batch_size, &read, |_, _| Ok(()));
+    let (infer_time, _) = median_time(seconds / 2.0, runtime, infer)?;
 
-    let path = runtime.path();
-    let burn = || {
-        let started = Instant::now();
-        rayon::broadcast(|_| path.kernels().peak_flops_loop(6_000_000))
-            .iter()
-            .sum::<f64>()
-            / started.elapsed().as_secs_f64()
-    };
-    let peak = (0..5).map(|_| burn()).fold(0.0, f64::max);
+    let peak = (0..5).map(|_| peak_flops(runtime)).fold(0.0, f64::max);
     let operations = 2.0 * network.multiplications() * batch_size as f64;
     Ok(Benchmark {
         kernels: runtime.kernels().into(),
@@ -164,33 +130,67 @@ fn measure(job: &Job, seconds: f64, runtime: &Runtime) -> Result<Benchmark> {
         train_images_per_second: batch_size as f64 / step_time,
         infer_images_per_second: batch_size as f64 / infer_time,
         peak_gflops: peak / 1e9,
+        // The two gradients each cost as much as the forward pass.
         train_share_of_peak: 3.0 * operations / step_time / peak,
         infer_share_of_peak: operations / infer_time / peak,
         layers,
     })
 }
 
+/// Returns the median time of a step, their number, and the learner, whose clock has their parts.
+fn time_steps(job: &Job, seconds: f64, runtime: &Runtime) -> Result<(f64, usize, CpuLearner)> {
+    let rows = job.training_rows();
+    let mut learner = job
+        .recipe
+        .cpu_learner(initial_state(&job.recipe, &rows)?, runtime)?;
+    let mut trainer = Trainer::new(&job.recipe, &rows, &mut learner, Progress::default());
+    // The first step allocates the buffers.
+    trainer.step()?;
+    trainer.learner.engine().clock.start();
+    let (time, steps) = median_time(seconds, runtime, || trainer.step())?;
+    Ok((time, steps, learner))
+}
+
+fn part_name(network: &Network, conv: Option<NodeId>, part: &str) -> String {
+    let Some(id) = conv else { return part.into() };
+    let number = network
+        .convs()
+        .take_while(|&(other, _)| other <= id)
+        .count();
+    let node = &network.nodes[id];
+    let [height, width, inputs] = network.nodes[node.inputs[0]].shape;
+    let [_, _, outputs] = node.shape;
+    format!("conv {number} ({inputs}→{outputs} at {height}×{width}) {part}")
+}
+
+/// The operations a second that all threads reach together on products in registers.
+fn peak_flops(runtime: &Runtime) -> f64 {
+    let backend = runtime.backend();
+    let started = Instant::now();
+    let operations = rayon::broadcast(|_| backend.kernels().peak_flops_loop(PEAK_ROUNDS));
+    operations.iter().sum::<f64>() / started.elapsed().as_secs_f64()
+}
+
 impl Job {
-    /// The rate of training steps, in multiplications of the forward pass a second.
+    /// The rate of training steps, in multiplications of the forward pass a second. It takes no
+    /// update, since a sweep's first run may be one that diverges.
     pub(crate) fn measure_rate(&self, runtime: &Runtime) -> Result<f64> {
-        let rows = self.training_rows();
-        let mut trainer = Trainer::new(&self.recipe, &rows, runtime)?;
         let recipe = &self.recipe;
-        let step = || {
-            trainer
-                .batches
-                .advance(&rows)
-                .and_then(|()| trainer.differentiate())
-                .map(drop)
+        let rows = self.training_rows();
+        let mut learner = recipe.cpu_learner(initial_state(recipe, &rows)?, runtime)?;
+        let mut batches = Batches::new(recipe, &rows.labels, 0, learner.share());
+        let differentiate = || {
+            let batch = batches.advance(&rows)?;
+            let (outputs, labels) = learner.forward(0, batch)?;
+            learner.backward(batch, &loss_of_step(recipe, 0, outputs, &labels)?.gradient)
         };
-        Ok(
-            recipe.network.multiplications() * recipe.batch_size() as f64
-                / median_time(1.0, runtime, step)?.0,
-        )
+        let (time, _) = median_time(1.0, runtime, differentiate)?;
+        Ok(recipe.network.multiplications() * recipe.batch_size() as f64 / time)
     }
 }
 
-/// Repeats `work` for `seconds`, and at least three times. Returns its median time and the number of runs.
+/// Repeats `work` for `seconds`, and at least three times. Returns its median time and the number
+/// of runs.
 fn median_time(
     seconds: f64,
     runtime: &Runtime,
@@ -218,7 +218,8 @@ impl Display for Benchmark {
         } = self;
         writeln!(
             out,
-            "{kernels} kernels, {threads} threads, batch {batch_size}, peak {peak_gflops:.0} GFLOP/s"
+            "{kernels} kernels, {threads} threads, batch {batch_size}, \
+             peak {peak_gflops:.0} GFLOP/s"
         )?;
         let line = |name, rate: f64, share: f64| {
             format!(

@@ -1,21 +1,17 @@
-//! A training job: loaded data and a recipe, and the way from them to a model.
+//! A training job: loaded data and a recipe, and the way from trained weights to a model.
 
 use std::sync::Arc;
 
 use super::fit::{Fitted, fit};
-use super::trainer::Trainer;
-use super::{Checkpoints, Epoch, Splits, memory};
-use crate::data::ImageSize;
-use crate::data::Rows;
-use crate::data::image::Preprocess;
-use crate::data::{Dataset, Samples, fit_preprocess};
+use super::settings::{Facts, Recipe, Settings};
+use super::{Epoch, Learned, Splits, memory};
+use crate::data::image::{Preprocess, Resize};
+use crate::data::{Dataset, ImageSize, Rows, Samples, fit_preprocess};
 use crate::model::{Both, Calibration, Descriptors, Evaluation, Frozen, Model};
-use crate::net::Runtime;
-use crate::net::{Engine, Network};
-use crate::train::settings::{Facts, Recipe, Settings};
-use crate::{Error, ErrorKind, Result};
+use crate::net::{Engine, Network, Runtime};
+use crate::{Error, Monitor, Result};
 
-/// With fewer images a class than this, a pretrained backbone usually beats training from scratch.
+/// With fewer images a class than this, a pretrained backbone often beats training from scratch.
 const SUGGEST_BACKBONE_BELOW: usize = 200;
 
 pub(crate) struct Job {
@@ -39,7 +35,7 @@ pub(crate) struct Outcome {
 }
 
 impl Job {
-    /// Checks and loads the data, and completes the settings. Call it on the runtime's threads.
+    /// Checks and loads the data, and makes the recipe. Call it on the runtime's threads.
     pub(crate) fn prepare(
         data: &Dataset,
         validation: Option<&Dataset>,
@@ -47,27 +43,21 @@ impl Job {
         skip_bad: bool,
         runtime: &Runtime,
     ) -> Result<Self> {
-        let (mut settings, monitor) = (settings.with_preset(), runtime.monitor());
-        settings.validate()?;
-        let splits = Splits::new(data, validation, &mut settings, skip_bad, monitor)?;
+        let monitor = runtime.monitor();
+        let given = settings.with_preset();
+        given.validate()?;
+        let splits = Splits::new(data, validation, &given, skip_bad, monitor)?;
         monitor.note(splits.describe());
-        let frozen = settings
-            .backbone
-            .as_deref()
-            .map(|spec| Frozen::open(spec, settings.img_size, &splits.train, runtime))
-            .transpose()?;
+        let frozen = match &given.backbone {
+            Some(name) => Some(Frozen::open(name, given.img_size, &splits.train, runtime)?),
+            None => None,
+        };
         let size = match &frozen {
             Some(frozen) => ImageSize::new(frozen.preprocess.height, frozen.preprocess.width),
-            None => settings.input_size(splits.typical_size)?,
+            None => given.input_size(splits.typical_size)?,
         };
-        settings.img_size = (!data.is_vectors()).then_some(size);
 
-        let inputs = |data: &Dataset| {
-            frozen
-                .as_ref()
-                .map_or_else(|| Ok(data.clone()), |frozen| frozen.features(data, runtime))
-        };
-        let train = inputs(&splits.train)?;
+        let train = Frozen::head_inputs(frozen.as_ref(), &splits.train, runtime)?;
         let preprocess = fit_preprocess(&train, (size.height, size.width), None, monitor)?;
         let facts = Facts {
             images: train.len(),
@@ -75,27 +65,31 @@ impl Job {
             input: [preprocess.height, preprocess.width, preprocess.channels],
             vectors: preprocess.is_vectors(),
             benchmark: data.benchmark().map(String::from),
+            image_size: (!data.is_vectors()).then_some(size),
+            held_out_share: splits.held_out_share,
         };
-        let recipe = Recipe::new(settings, &facts)?;
-        memory::check(&recipe, runtime.path())?;
-        recipe.describe().iter().for_each(|line| monitor.note(line));
-        if !facts.vectors && facts.images < SUGGEST_BACKBONE_BELOW * facts.classes {
-            monitor.note("hint: for so few photographs, `backbone=dinov2-small` is usually far more accurate");
-        }
-        let load = |data: &Dataset| Samples::load(data, &preprocess, monitor);
-        let validation = splits
-            .validation
+        let recipe = Recipe::new(given, &facts)?;
+        memory::check(&recipe, runtime.backend())?;
+
+        let validation = match &splits.validation {
+            Some(data) => Some(Frozen::head_inputs(frozen.as_ref(), data, runtime)?),
+            None => None,
+        };
+        let image_preprocess = frozen
             .as_ref()
-            .map(|data| load(&inputs(data)?))
-            .transpose()?;
+            .map_or(&preprocess, |frozen| &frozen.preprocess);
+        announce(&recipe, &facts, image_preprocess, monitor);
+        let load = |data: &Dataset| Samples::load(data, &preprocess, monitor);
+        let validation = validation.as_ref().map(load).transpose()?;
+        let train = load(&train)?;
         Ok(Self {
-            train: load(&train)?,
-            validation,
             splits,
             facts,
             recipe,
             frozen,
             preprocess,
+            train,
+            validation,
         })
     }
 
@@ -105,132 +99,137 @@ impl Job {
 
     /// The validation images of known classes.
     pub(crate) fn validation_rows(&self) -> Option<Rows<'_>> {
+        let samples = self.validation.as_ref()?;
         let labels = self
             .splits
             .validation
             .as_ref()?
             .labels_in(self.splits.train.classes());
-        let (rows, labels): (Vec<_>, _) = labels
-            .iter()
+        let known = labels
+            .into_iter()
             .enumerate()
-            .filter_map(|(row, &label)| Some((row, label?)))
-            .unzip();
-        Some(Rows {
-            samples: self.validation.as_ref().filter(|_| !rows.is_empty())?,
+            .filter_map(|(row, label)| Some((row, label?)));
+        let (rows, labels): (Vec<_>, Vec<_>) = known.unzip();
+        (!rows.is_empty()).then_some(Rows {
+            samples,
             rows,
             labels,
         })
     }
 
-    pub(crate) fn run(
+    /// Makes the model of what the loop learned. After a divergence it is not calibrated.
+    pub(crate) fn conclude(
         &self,
-        checkpoints: Option<Checkpoints<'_>>,
-        runtime: &Runtime,
-    ) -> Result<Outcome> {
-        let train = self.training_rows();
-        let mut trainer = Trainer::new(&self.recipe, &train, runtime)?;
-        let diverged = match trainer.run(
-            self.validation_rows().as_ref(),
-            checkpoints,
-            self.splits.fingerprint(),
-            runtime,
-        ) {
-            Err(error) if error.kind() == ErrorKind::Diverged => Some(error),
-            other => other.map(|()| None)?,
-        };
-        let Trainer {
-            mut engine,
-            network,
-            progress,
-            ..
-        } = trainer;
-        let finished = match diverged {
-            None => self.finish(&mut engine, &network, runtime)?,
-            Some(error) => match fit(
-                &mut engine,
-                &network,
-                &self.recipe,
-                &train,
-                runtime.monitor(),
-            ) {
-                Ok(fitted) => Outcome {
-                    model: self.model(fitted),
-                    history: Vec::new(),
-                    validation: None,
-                    diverged: Some(error),
-                },
-                Err(_) => return Err(error),
-            },
-        };
-        Ok(Outcome {
-            history: progress.history,
-            ..finished
-        })
-    }
-
-    /// The steps after training: statistics, LDA and calibration.
-    pub(crate) fn finish(
-        &self,
+        learned: Learned,
         engine: &mut Engine,
-        network: &Network,
         runtime: &Runtime,
     ) -> Result<Outcome> {
-        let mut model = self.model(fit(
-            engine,
+        let Learned {
             network,
-            &self.recipe,
-            &self.training_rows(),
-            runtime.monitor(),
-        )?);
-        let held_out = match (&self.splits.validation, &self.validation) {
-            (Some(data), Some(samples)) => Some((
-                data.clone(),
-                describe(&model, &Rows::all(samples, &[]), runtime)?,
-            )),
-            _ if network.conv.is_empty() => self.cross_fit(&model, runtime)?,
-            _ => None,
-        };
-        let (mut known, mut labels) = (model.no_descriptors(), Vec::new());
-        if let Some((data, descriptors)) = &held_out {
-            for (row, label) in data.labels_in(&model.classes).into_iter().enumerate() {
-                let Some(label) = label else { continue };
-                known.discriminant.extend(descriptors.discriminant.row(row));
-                known.features.extend(descriptors.features.row(row));
-                labels.push(label);
-            }
+            history,
+            diverged,
+        } = learned;
+        let fitted = self.fitted_model(engine, network, &self.training_rows(), runtime);
+        if let Some(error) = diverged {
+            // If not even the last good weights give a model, the divergence is still the cause.
+            let Ok(model) = fitted else { return Err(error) };
+            return Ok(Outcome {
+                model,
+                history,
+                validation: None,
+                diverged: Some(error),
+            });
         }
-        model.calibrate_on(&known, &labels, runtime.monitor());
-        let validation = held_out
-            .map(|(data, both)| {
-                model
-                    .score(&data, both.discriminant)
-                    .map(|scores| (data, scores))
-            })
-            .transpose()?;
+        let mut model = fitted?;
+        let validation = self.calibrate_and_score(&mut model, runtime)?;
         Ok(Outcome {
             model,
-            history: Vec::new(),
+            history,
             validation,
             diverged: None,
         })
     }
 
-    /// An uncalibrated model.
-    pub(super) fn model(&self, fitted: Fitted) -> Model {
+    /// An uncalibrated model, with its statistics and LDA fitted to `train`.
+    pub(super) fn fitted_model(
+        &self,
+        engine: &mut Engine,
+        network: Network,
+        train: &Rows<'_>,
+        runtime: &Runtime,
+    ) -> Result<Model> {
+        let Fitted {
+            encoder,
+            means,
+            scatter,
+            eigenvalues,
+        } = fit(engine, network, &self.recipe, train, runtime.monitor())?;
         let mut training_images = self.splits.fingerprints.clone();
         training_images.sort_unstable();
-        Model {
+        Ok(Model {
             frozen: self.frozen.clone(),
             preprocess: self.preprocess.clone(),
-            encoder: Arc::new(fitted.encoder),
+            encoder: Arc::new(encoder),
             classes: self.splits.train.classes().to_vec(),
             counts: self.splits.train.class_counts(),
-            means: fitted.means,
-            scatter: fitted.scatter,
-            eigenvalues: fitted.eigenvalues,
+            means,
+            scatter,
+            eigenvalues,
             calibration: Calibration::default(),
             training_images,
+        })
+    }
+
+    /// Calibrates `model` on the held-out images, and returns them with their scores.
+    fn calibrate_and_score(
+        &self,
+        model: &mut Model,
+        runtime: &Runtime,
+    ) -> Result<Option<(Dataset, Evaluation)>> {
+        let held_out = match (&self.splits.validation, &self.validation) {
+            (Some(data), Some(samples)) => Some((
+                data.clone(),
+                describe(model, &Rows::all(samples, &[]), runtime)?,
+            )),
+            _ if self.recipe.network.is_head() => self.cross_fit(model, runtime)?,
+            _ => None,
+        };
+        let mut of_known_classes = model.no_descriptors();
+        let mut labels = Vec::new();
+        if let Some((data, descriptors)) = &held_out {
+            for (row, label) in data.labels_in(&model.classes).into_iter().enumerate() {
+                let Some(label) = label else { continue };
+                of_known_classes
+                    .discriminant
+                    .extend(descriptors.discriminant.row(row));
+                of_known_classes
+                    .features
+                    .extend(descriptors.features.row(row));
+                labels.push(label);
+            }
         }
+        model.calibrate_on(&of_known_classes, &labels, runtime.monitor());
+        let Some((data, descriptors)) = held_out else {
+            return Ok(None);
+        };
+        let scores = model.score(&data, descriptors.discriminant)?;
+        Ok(Some((data, scores)))
+    }
+}
+
+/// Tells the user what was chosen.
+fn announce(recipe: &Recipe, facts: &Facts, images: &Preprocess, monitor: &dyn Monitor) {
+    if images.resize == Resize::Pad {
+        monitor.note("resizing: images vary in shape, so they are padded, not stretched");
+    }
+    for line in recipe.describe() {
+        monitor.note(line);
+    }
+    if !facts.vectors && facts.images < SUGGEST_BACKBONE_BELOW * facts.classes {
+        monitor.note(
+            "hint: with so few images, also try `backbone=dinov2-small`, and compare the \
+             validation scores",
+        );
     }
 }
 
@@ -246,12 +245,10 @@ pub(super) fn describe(
         runtime,
         |_, batch| {
             all.append(&batch);
-            runtime.monitor().progress(
-                "validating",
-                "images",
-                all.discriminant.rows().len(),
-                rows.len(),
-            )
+            let done = all.discriminant.rows().len();
+            runtime
+                .monitor()
+                .progress("validating", "images", done, rows.len())
         },
     )?;
     Ok(all)

@@ -1,26 +1,28 @@
-//! Refuses a batch that cannot fit in memory, since the system would end the process without a word of advice.
+//! Refuses a batch that cannot fit in memory, since the system would end the process without a word
+//! of advice.
 
 use siamlda_kernels::Backend;
 use sysinfo::{MemoryRefreshKind, System};
 
+use super::settings::Recipe;
 use crate::Result;
 use crate::base::error::ensure;
 use crate::net::Network;
-use crate::train::settings::Recipe;
 
 const GIGABYTE: f64 = (1_u64 << 30) as f64;
 
-pub(super) fn check(recipe: &Recipe, path: Backend) -> Result<()> {
+pub(super) fn check(recipe: &Recipe, backend: Backend) -> Result<()> {
     let Some(installed) = installed_bytes() else {
         return Ok(());
     };
-    let (images, [height, width, _]) = (recipe.batch_size(), recipe.network.input);
-    let needed =
-        images as f64 * bytes_for_an_image(&recipe.network, if path.is_bf16() { 2 } else { 4 });
+    let images = recipe.batch_size();
+    let [height, width, _] = recipe.network.input;
+    let bytes_in_a_value = if backend.is_bf16() { 2 } else { 4 };
+    let needed = images as f64 * bytes_for_an_image(&recipe.network, bytes_in_a_value);
     ensure!(
         needed <= installed,
-        "a batch of {images} images of {height}×{width} needs at least {:.1} GB of memory, and this machine has {:.1}; \
-         lower `img_size=` or `batch_size=`",
+        "a batch of {images} images of {height}×{width} needs at least {:.1} GB of memory, and \
+         this machine has {:.1}; lower `img_size=` or `batch_size=`",
         needed / GIGABYTE,
         installed / GIGABYTE
     );
@@ -39,20 +41,20 @@ fn installed_bytes() -> Option<f64> {
     )
 }
 
-/// A lower bound for a training step: the pixels before and after augmentation, every convolution's output, and the
-/// gradients of the two neighbouring outputs that are largest together.
+/// A lower bound for a training step: the pixels before and after augmentation, every stored
+/// feature map, and the gradients of the two neighbouring maps that are largest together.
 fn bytes_for_an_image(network: &Network, bytes_in_a_value: usize) -> f64 {
-    let maps = network
-        .conv
-        .iter()
-        .map(|block| (block.input[0] * block.input[1]) as f64 * block.filter.matrix().1 as f64);
-    let gradients = maps
-        .clone()
-        .zip(maps.clone().skip(1).chain([0.0]))
-        .map(|(map, next)| map + next)
-        .fold(0.0, f64::max);
-    (2 * size_of::<f32>()) as f64 * network.input_len() as f64
-        + (maps.sum::<f64>() + gradients) * bytes_in_a_value as f64
+    let mut maps = 0.0;
+    let mut gradients = 0.0_f64;
+    let mut previous = 0.0;
+    for node in network.nodes.iter().filter(|node| node.stores_a_map()) {
+        let values = node.len() as f64;
+        maps += values;
+        gradients = gradients.max(previous + values);
+        previous = values;
+    }
+    let pixels = (2 * size_of::<f32>()) as f64 * network.input_len() as f64;
+    pixels + (maps + gradients) * bytes_in_a_value as f64
 }
 
 #[cfg(test)]

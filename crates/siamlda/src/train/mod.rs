@@ -1,25 +1,27 @@
-//! Training: the data of a job, the loop, optimisers and checkpoints.
+//! Training: the settings, the data of a job, the loop, and the fit after it.
 
-pub(crate) mod batch;
+mod batch;
 mod bench;
 mod checkpoint;
 mod cross_fit;
-mod epochs;
 mod fit;
+mod history;
 mod job;
 mod memory;
-mod muon;
-mod optimizer;
 pub(crate) mod settings;
 mod splits;
+mod start;
 #[cfg(test)]
 mod tests;
 mod trainer;
 
+pub(crate) use batch::Batches;
 pub use bench::{Benchmark, LayerTime, benchmark};
-pub use epochs::Epoch;
-pub(crate) use epochs::{Checkpoints, duration_in_words};
+pub(crate) use checkpoint::Checkpoints;
+pub use history::Epoch;
+pub(crate) use history::{Progress, duration_in_words};
 pub(crate) use job::{Job, Outcome};
-pub use settings::{Augment, Dropout, LossKind, OptimizerKind, Preset, Settings};
+pub use settings::{Augment, Dropout, LossKind, Preset, SettingFlag, Settings};
 pub(crate) use splits::Splits;
-pub(crate) use trainer::{Progress, Trainer};
+pub(crate) use start::initial_state;
+pub(crate) use trainer::{Learned, Trainer, loss_of_step};

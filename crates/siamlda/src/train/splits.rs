@@ -10,7 +10,8 @@ const VALIDATION_SHARE: f64 = 0.1;
 /// Small sets give up more than a tenth, towards this many images, so that a threshold can be set.
 const WANTED_FOR_VALIDATION: f64 = 50.0;
 const MOST_FOR_VALIDATION: f64 = 5000.0;
-/// Heads train in seconds, so below this many vectors they use all of them and are calibrated by cross-fitting.
+/// Heads train in seconds, so below this many vectors they use all of them, and are calibrated by
+/// cross-fitting.
 const CROSS_FIT_BELOW: usize = 2000;
 
 pub(crate) struct Splits {
@@ -23,27 +24,24 @@ pub(crate) struct Splits {
     /// The fingerprint of each training image.
     pub fingerprints: Vec<u64>,
     pub typical_size: (usize, usize),
+    /// The share of the training images that was held out, unless there was a validation split.
+    pub held_out_share: Option<f64>,
 }
 
 impl Splits {
-    /// Sets `settings.val_fraction` to the share that was held out.
     pub(crate) fn new(
         data: &Dataset,
         validation: Option<&Dataset>,
-        settings: &mut Settings,
+        settings: &Settings,
         skip_bad: bool,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         ensure!(!data.is_empty(), "there are no images to train on");
         let (data, survey) = data.without_bad(skip_bad, monitor)?;
-        survey
-            .warnings()
-            .iter()
-            .for_each(|warning| monitor.warn(warning));
-        let is_training = |&index: &usize| {
-            data.split_of(index)
-                .is_none_or(|split| split == Split::Train)
-        };
+        for warning in survey.warnings() {
+            monitor.warn(warning);
+        }
+        let is_training = |&row: &usize| matches!(data.split_of(row), None | Some(Split::Train));
         let mut rows: Vec<usize> = (0..data.len()).filter(is_training).collect();
         ensure!(
             !rows.is_empty(),
@@ -53,36 +51,23 @@ impl Splits {
         check_learnable(&data.subset(&rows))?;
 
         let mut validation = match validation {
-            Some(given) => Some(
-                given
-                    .split(Split::Val)
-                    .as_ref()
-                    .unwrap_or(given)
-                    .without_bad(skip_bad, monitor)?
-                    .0,
-            ),
+            Some(given) => {
+                let given = given.split(Split::Val).unwrap_or_else(|| given.clone());
+                Some(given.without_bad(skip_bad, monitor)?.0)
+            }
             None => data.split(Split::Val),
         };
+        let mut held_out_share = None;
         if validation.is_none() {
-            let (count, head_only) = (
-                rows.len() as f64,
-                data.is_vectors() || settings.backbone.is_some(),
-            );
-            let share = *settings.val_fraction.get_or_insert(
-                if head_only && rows.len() < CROSS_FIT_BELOW {
-                    0.0
-                } else {
-                    VALIDATION_SHARE
-                        .max(WANTED_FOR_VALIDATION / count)
-                        .min(MOST_FOR_VALIDATION / count)
-                        .min(2.0 * VALIDATION_SHARE)
-                },
-            );
+            let head_only = data.is_vectors() || settings.backbone.is_some();
+            let share = settings
+                .val_fraction
+                .unwrap_or(usual_share(rows.len(), head_only));
             let (kept, held) = hold_out(&data.subset(&rows), share, settings.seed.unwrap_or(0));
-            let [kept, held]: [Vec<usize>; 2] =
-                [kept, held].map(|part| part.iter().map(|&at| rows[at]).collect());
+            let held: Vec<usize> = held.iter().map(|&at| rows[at]).collect();
+            rows = kept.iter().map(|&at| rows[at]).collect();
             validation = (!held.is_empty()).then(|| data.subset(&held));
-            rows = kept;
+            held_out_share = Some(share);
         }
         let train = data.subset(&rows);
         Ok(Self {
@@ -97,6 +82,7 @@ impl Splits {
             validation,
             test: data.split(Split::Test),
             typical_size: survey.typical_size(),
+            held_out_share,
         })
     }
 
@@ -111,13 +97,26 @@ impl Splits {
 
     pub(crate) fn describe(&self) -> String {
         let count = |part: &Option<Dataset>| part.as_ref().map_or(0, Dataset::len);
-        let (classes, train) = (self.train.classes().len(), self.train.len());
-        let (validation, test) = (count(&self.validation), count(&self.test));
         format!(
-            "data: {}; {classes} classes; {train} to train, {validation} to validate, {test} to test",
-            self.train.origin()
+            "data: {}; {} classes; {} to train, {} to validate, {} to test",
+            self.train.origin(),
+            self.train.classes().len(),
+            self.train.len(),
+            count(&self.validation),
+            count(&self.test)
         )
     }
+}
+
+/// The share of `images` to hold out when the user names none.
+fn usual_share(images: usize, head_only: bool) -> f64 {
+    if head_only && images < CROSS_FIT_BELOW {
+        return 0.0;
+    }
+    let enough = VALIDATION_SHARE.max(WANTED_FOR_VALIDATION / images as f64);
+    enough
+        .min(MOST_FOR_VALIDATION / images as f64)
+        .min(2.0 * VALIDATION_SHARE)
 }
 
 fn check_learnable(train: &Dataset) -> Result<()> {
@@ -128,13 +127,14 @@ fn check_learnable(train: &Dataset) -> Result<()> {
     );
     ensure!(
         train.classes().len() > 1,
-        "{origin}: there is only one class, {:?}, and training learns what tells classes apart; add another",
+        "{origin}: there is only one class, {:?}, and training learns what tells classes apart; \
+         add another",
         train.classes()[0]
     );
     ensure!(
         train.len() > train.classes().len(),
-        "{origin}: every class has one image, so nothing shows how images vary within a class; add more images, or \
-         enroll these into a trained model"
+        "{origin}: every class has one image, so nothing shows how images vary within a class; \
+         add more images, or enroll these into a trained model"
     );
     Ok(())
 }

@@ -4,12 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use siamlda_kernels::Backend;
 
-use super::Job;
-use super::optimizer::norm;
-use super::trainer::Trainer;
+use super::settings::Recipe;
+use super::{Batches, Job, initial_state, loss_of_step};
 use crate::base::rng::Rng;
 use crate::data::fuzz::fuzz;
-use crate::net::{Engine, Role};
+use crate::net::{Batch, CpuLearner, Engine, Learner, Network, Role, Share, State, norm};
 use crate::*;
 
 fn fixture(name: &str) -> PathBuf {
@@ -72,62 +71,88 @@ fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
     ) / norm(expected)
 }
 
+fn learner_of(job: &Job, state: State<'_>, backend: Backend) -> CpuLearner {
+    let Recipe {
+        network,
+        update_rule,
+        seed,
+        ..
+    } = &job.recipe;
+    CpuLearner::new(network, update_rule, *seed, state, Engine::on(backend)).unwrap()
+}
+
+/// Leaves the gradient in the learner, and returns the loss.
+fn differentiate(job: &Job, learner: &mut CpuLearner, batch: &Batch) -> f64 {
+    let (outputs, labels) = learner.forward(0, batch).unwrap();
+    let loss = loss_of_step(&job.recipe, 0, outputs, &labels).unwrap();
+    learner.backward(batch, &loss.gradient).unwrap();
+    loss.value
+}
+
 /// `benches/step_oracle.py` writes the expected values.
-#[test]
-fn whole_steps_match_pytorch_on_every_path() {
+fn assert_steps_match_pytorch(network: &str, optimizer: &str, backend: Backend) {
     let bytes = std::fs::read(fixture("pytorch_steps.safetensors")).unwrap();
     let file = safetensors::SafeTensors::deserialize(&bytes).unwrap();
-    for (network, optimizer) in ["flatten", "max", "average"]
-        .into_iter()
-        .flat_map(|name| [(name, "sgd"), (name, "adamw")])
-    {
-        let oracle = |name: &str| -> Vec<f32> {
-            let tensor = file.tensor(&format!("{network}.{name}")).unwrap();
-            tensor
-                .data()
-                .chunks(4)
-                .map(bytemuck::pod_read_unaligned)
-                .collect()
-        };
-        let job = two_steps(network, &format!("optimizer={optimizer}"));
-        let rows = job.training_rows();
-        for path in Backend::available() {
-            let what = format!("{network} with {optimizer} on {}", path.name());
-            let mut trainer = Trainer::new(&job.recipe, &rows, &runtime(2)).unwrap();
-            (trainer.engine, trainer.network.weights) = (Engine::new(path), oracle("weights"));
-            (trainer.batches.pixels, trainer.batches.labels) =
-                (oracle("pixels"), (0..24).map(|row| row % 3).collect());
-            let loss = trainer.differentiate().unwrap().0 as f32;
-            let errors = [
-                f64::from(loss - oracle("loss")[0]).abs(),
-                relative_error(&trainer.gradient, &oracle("gradient")),
-            ];
-            // In so small a network, rounding to bf16 flips enough ReLUs and pooling winners to show.
-            let limits = if path.is_bf16() {
-                [0.02, 0.2]
-            } else {
-                [1e-5, 1e-4]
-            };
-            assert!(
-                errors[0] < limits[0] && errors[1] < limits[1],
-                "{what}: {errors:?}"
-            );
-            if path.is_bf16() {
-                continue;
-            }
-            (0..2).for_each(|_| trainer.learn().unwrap());
-            // The loss ignores a shift of the descriptors, so some slopes are mere rounding, which Adam magnifies.
-            let change = |after: &[f32]| -> Vec<f32> {
-                let all = after.iter().zip(oracle("weights")).zip(oracle("gradient"));
-                all.filter(|(_, slope)| slope.abs() > 1e-5)
-                    .map(|((after, before), _)| after - before)
-                    .collect()
-            };
-            let error = relative_error(
-                &change(&trainer.network.weights),
-                &change(&oracle(optimizer)),
-            );
-            assert!(error < 1e-3, "{what}: the update is off by {error}");
+    let oracle = |name: &str| -> Vec<f32> {
+        let tensor = file.tensor(&format!("{network}.{name}")).unwrap();
+        tensor
+            .data()
+            .chunks(4)
+            .map(bytemuck::pod_read_unaligned)
+            .collect()
+    };
+    let what = format!("{network} with {optimizer} on {}", backend.name());
+    let job = two_steps(network, &format!("optimizer={optimizer}"));
+    let mut learner = learner_of(&job, State::starting_from(oracle("weights")), backend);
+    let batch = Batch {
+        pixels: oracle("pixels"),
+        labels: (0..24).map(|row| row % 3).collect(),
+    };
+
+    let loss = differentiate(&job, &mut learner, &batch);
+    let loss_error = (loss - f64::from(oracle("loss")[0])).abs();
+    let gradient_error = relative_error(&learner.gradient, &oracle("gradient"));
+    // In so small a network, rounding to bf16 flips enough ReLUs and pooling winners to show.
+    let limits = if backend.is_bf16() {
+        [0.02, 0.2]
+    } else {
+        [1e-5, 1e-4]
+    };
+    assert!(
+        loss_error < limits[0],
+        "{what}: the loss is off by {loss_error}"
+    );
+    assert!(
+        gradient_error < limits[1],
+        "{what}: the gradient is off by {gradient_error}"
+    );
+    if backend.is_bf16() {
+        return;
+    }
+    for step in 0..2 {
+        differentiate(&job, &mut learner, &batch);
+        learner.update(step, job.recipe.schedule(step)).unwrap();
+    }
+    // The loss ignores a shift of the descriptors, so some slopes are mere rounding, which Adam
+    // magnifies.
+    let change = |after: &[f32]| -> Vec<f32> {
+        let all = after.iter().zip(oracle("weights")).zip(oracle("gradient"));
+        let sloped = all.filter(|(_, slope)| slope.abs() > 1e-5);
+        sloped.map(|((after, before), _)| after - before).collect()
+    };
+    let error = relative_error(
+        &change(&learner.network.weights),
+        &change(&oracle(optimizer)),
+    );
+    assert!(error < 1e-3, "{what}: the update is off by {error}");
+}
+
+#[test]
+fn whole_steps_match_pytorch_on_every_back_end() {
+    for backend in Backend::available() {
+        for network in ["flatten", "max", "average"] {
+            assert_steps_match_pytorch(network, "sgd", backend);
+            assert_steps_match_pytorch(network, "adamw", backend);
         }
     }
 }
@@ -135,32 +160,30 @@ fn whole_steps_match_pytorch_on_every_path() {
 #[test]
 fn the_gradient_through_dropout_matches_finite_differences() {
     let mut job = two_steps("flatten", "");
-    let architecture = &mut job.recipe.network.architecture;
-    (architecture.conv[0].dropout, architecture.conv[1].dropout) = (0.2, 0.3);
-    (architecture.head_dropout, architecture.hidden[0].dropout) = (0.2, 0.3);
+    let mut architecture = job.recipe.network.architecture.clone();
+    architecture.conv[0].dropout = 0.2;
+    architecture.conv[1].dropout = 0.3;
+    architecture.head_dropout = 0.2;
+    architecture.hidden[0].dropout = 0.3;
+    job.recipe.network = Network::plan(architecture, job.recipe.network.input, 2).unwrap();
     let rows = job.training_rows();
-    let mut trainer = Trainer::new(
-        &job.recipe,
-        &rows,
-        &Runtime::new(Some(1), Precision::F32).unwrap(),
-    )
-    .unwrap();
-    trainer.batches.advance(&rows).unwrap();
-    trainer.differentiate().unwrap();
-    let (weights, gradient) = (trainer.network.weights.clone(), trainer.gradient.clone());
-    for slot in job
-        .recipe
-        .network
-        .slots()
-        .filter(|slot| [Role::Filter, Role::Linear].contains(&slot.role))
-    {
+    let state = initial_state(&job.recipe, &rows).unwrap();
+    let mut learner = learner_of(&job, state, in_f32().backend());
+    let mut batches = Batches::new(&job.recipe, &rows.labels, 0, Share::ALL);
+    let batch = batches.advance(&rows).unwrap();
+    differentiate(&job, &mut learner, batch);
+
+    let weights = learner.network.weights.clone();
+    let gradient = learner.gradient.clone();
+    let slots = job.recipe.network.slots();
+    for slot in slots.filter(|slot| [Role::Filter, Role::Linear].contains(&slot.role)) {
         let length = norm(slot.of(&gradient));
         let mut loss_at = |distance: f32| {
-            trainer.network.weights.clone_from(&weights);
-            slot.range().for_each(|at| {
-                trainer.network.weights[at] += distance * gradient[at] / length as f32
-            });
-            trainer.differentiate().unwrap().0
+            learner.network.weights.clone_from(&weights);
+            for at in slot.range() {
+                learner.network.weights[at] += distance * gradient[at] / length as f32;
+            }
+            differentiate(&job, &mut learner, batch)
         };
         let slope = (loss_at(1e-4) - loss_at(-1e-4)) / 2e-4;
         assert!(
@@ -317,7 +340,8 @@ fn a_run_folder_of_version_1_resumes() {
     assert_same_weights(&trained.model, "stopped-run-v1/final.safetensors");
 }
 
-/// It pins the streams of the initial weights, the batches, the augmentation and each layer's dropout.
+/// It pins the streams of the initial weights, the batches, the augmentation and each layer's
+/// dropout.
 #[test]
 fn a_config_of_version_1_repeats_its_run() {
     let stored = Settings::read(fixture("finished-run-v1/config.toml")).unwrap();
@@ -332,7 +356,8 @@ fn in_f32() -> Runtime {
     Runtime::new(Some(2), Precision::F32).unwrap()
 }
 
-/// Against a model from `tools/make_v1_fixtures.py`. The tolerance is for kernels that round differently.
+/// Against a model from `tools/make_v1_fixtures.py`. The tolerance is for kernels that round
+/// differently.
 fn assert_same_weights(model: &Model, released: &str) {
     let released = Model::load(fixture(released)).unwrap();
     let error = relative_error(
@@ -482,7 +507,11 @@ fn the_papers_networks_have_their_sizes() {
     let weights = |name| {
         let (architecture, input) = net::Architecture::paper(name).unwrap();
         let network = net::Network::plan(architecture, input, 9).unwrap();
-        (network.conv.len(), network.linear[0].weight.shape.clone())
+        let first_linear = network
+            .slots()
+            .find(|slot| slot.role == Role::Linear)
+            .unwrap();
+        (network.convs().count(), first_linear.shape.clone())
     };
     assert_eq!(
         ["mnist", "cifar10", "stl10"].map(weights),

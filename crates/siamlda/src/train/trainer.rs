@@ -1,158 +1,317 @@
-//! One step of training, and the state that it changes.
+//! The one training loop: steps, validation, checkpoints, divergence and stopping, for any
+//! [`Learner`].
 
-use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
+use std::time::Instant;
+
 use siamlda_linalg::Matrix;
 
-use super::Epoch;
-use super::optimizer::{Optimizer, norm};
-use crate::base::rng::Rng;
+use super::fit::quick_accuracy;
+use super::settings::Recipe;
+use super::{Batches, Checkpoints, Epoch, Progress, duration_in_words};
+use crate::base::error::ensure;
 use crate::data::Rows;
-use crate::net::Runtime;
-use crate::net::{Engine, Mode, Network};
-use crate::train::batch::Batches;
-use crate::train::settings::{OptimizerKind, Recipe};
-use crate::{Error, ErrorKind, Result};
+use crate::net::{Learner, Network, Runtime};
+use crate::stats::loss::LossValue;
+use crate::{Error, ErrorKind, Event, Monitor, Result};
 
-/// Enough pixels to estimate the covariance of small patches.
-const WHITENING_PIXELS: usize = 500_000;
-
-/// How far a run has come.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Progress {
-    pub step: usize,
-    /// The sum of the current epoch's losses.
-    pub loss: f64,
-    pub seconds: f64,
-    pub history: Vec<Epoch>,
-}
+/// Validations in a run, at most.
+const VALIDATIONS: usize = 20;
+/// The time after which the rate is steady enough to estimate the rest.
+const ESTIMATE_AFTER_SECONDS: f64 = 3.0;
+/// The steps between copies of the weights that a diverged run falls back to.
+const SNAPSHOT_STEPS: usize = 10;
 
 pub(crate) struct Trainer<'a> {
-    pub recipe: &'a Recipe,
-    pub train: &'a Rows<'a>,
-    pub network: Network,
-    pub engine: Engine,
-    pub optimizer: Optimizer,
-    /// The running mean of the weights, once averaging has begun.
-    pub average: Vec<f32>,
-    pub batches: Batches,
-    pub progress: Progress,
-    pub gradient: Vec<f32>,
+    recipe: &'a Recipe,
+    train: &'a Rows<'a>,
+    pub learner: &'a mut dyn Learner,
+    batches: Batches,
+    progress: Progress,
+    pub validation: Option<&'a Rows<'a>>,
+    checkpoints: Option<Checkpoints<'a>>,
     /// Whether the last batch's descriptors were all the same.
-    pub collapsed: bool,
+    collapsed: bool,
 }
 
-/// The network that a run starts from.
-fn initial_network(recipe: &Recipe, train: &Rows<'_>) -> Result<Network> {
-    let mut network = recipe.network.clone();
-    if recipe.epochs == 0 {
-        network.pass_through();
-        return Ok(network);
-    }
-    network.initialise(recipe.seed, recipe.optimizer == OptimizerKind::Muon);
-    if network
-        .architecture
-        .conv
-        .first()
-        .is_some_and(|conv| conv.whiten)
-    {
-        let sample = train.mixed(WHITENING_PIXELS.div_ceil(network.input[0] * network.input[1]));
-        let mut images = vec![0.0; sample.len() * network.input_len()];
-        images
-            .par_chunks_mut(network.input_len())
-            .enumerate()
-            .try_for_each(|(index, out)| sample.read(index, out))?;
-        network.fit_whitening(&images);
-    }
-    Ok(network)
+/// What the loop gives.
+pub(crate) struct Learned {
+    pub network: Network,
+    pub history: Vec<Epoch>,
+    /// Why training ended early, in which case the network has the last good weights.
+    pub diverged: Option<Error>,
 }
 
 impl<'a> Trainer<'a> {
-    pub(crate) fn new(recipe: &'a Recipe, train: &'a Rows<'a>, runtime: &Runtime) -> Result<Self> {
-        let count = recipe.network.weight_count();
-        Ok(Self {
+    /// `learner` must have the state that belongs to `progress`.
+    pub(crate) fn new(
+        recipe: &'a Recipe,
+        train: &'a Rows<'a>,
+        learner: &'a mut dyn Learner,
+        progress: Progress,
+    ) -> Self {
+        Self {
             recipe,
             train,
-            network: initial_network(recipe, train)?,
-            engine: Engine::new(runtime.path()),
-            optimizer: Optimizer::new(count),
-            average: Vec::new(),
-            batches: Batches::new(recipe, &train.labels, 0),
-            progress: Progress::default(),
-            gradient: vec![0.0; count],
+            batches: Batches::new(recipe, &train.labels, progress.step, learner.share()),
+            learner,
+            progress,
+            validation: None,
+            checkpoints: None,
             collapsed: false,
+        }
+    }
+
+    pub(crate) fn with_checkpoints(self, checkpoints: Checkpoints<'a>) -> Self {
+        Self {
+            checkpoints: Some(checkpoints),
+            ..self
+        }
+    }
+
+    /// Trains to the end, or until it diverges.
+    pub(crate) fn run(mut self, runtime: &Runtime) -> Result<Learned> {
+        let mut last_good = self.learner.weights()?.into_owned();
+        let trained = self
+            .take_steps(&mut last_good, runtime)
+            .and_then(|()| self.final_network());
+        let (network, diverged) = match trained {
+            Ok(network) => (network, None),
+            Err(error) if error.kind() == ErrorKind::Diverged => {
+                (self.recipe.network.with_weights(last_good)?, Some(error))
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(Learned {
+            network,
+            history: self.progress.history,
+            diverged,
         })
     }
 
-    /// Samples a batch and learns from it.
-    pub(super) fn step(&mut self) -> Result<()> {
-        self.batches.advance(self.train)?;
-        self.engine.clock.lap(None, "sampling");
-        self.learn()
-    }
+    /// Keeps in `last_good` a recent copy of weights that gave a finite loss.
+    fn take_steps(&mut self, last_good: &mut Vec<f32>, runtime: &Runtime) -> Result<()> {
+        let monitor = runtime.monitor();
+        let seconds_before = self.progress.seconds;
+        let mut reporter = Reporter::new(self.recipe, self.progress.step);
+        let mut last_saved = Instant::now();
+        let mut snapshot = Vec::new();
+        while self.progress.step < self.recipe.steps() {
+            let takes_snapshot = self.progress.step.is_multiple_of(SNAPSHOT_STEPS);
+            if takes_snapshot {
+                self.learner.weights()?.as_ref().clone_into(&mut snapshot);
+            }
+            self.step()?;
+            if takes_snapshot {
+                // It counts as good now that a step has been taken from it.
+                std::mem::swap(last_good, &mut snapshot);
+            }
+            self.progress.seconds = seconds_before + reporter.started.elapsed().as_secs_f64();
+            if self
+                .progress
+                .step
+                .is_multiple_of(self.recipe.steps_per_epoch)
+            {
+                self.close_epoch(monitor)?;
+            }
+            reporter.report(self.progress.step, self.collapsed, monitor);
 
-    pub(super) fn learn(&mut self) -> Result<()> {
-        let (loss, length) = self.differentiate()?;
-        let (step, kernels) = (self.progress.step, &mut *self.engine.kernels);
-        self.optimizer.step(
-            kernels,
-            self.recipe,
-            step,
-            &mut self.network,
-            &mut self.gradient,
-            length,
-        );
-        let first_averaged =
-            self.recipe.steps() - (self.recipe.average * self.recipe.steps() as f64) as usize;
-        if let Some(before) = step.checked_sub(first_averaged) {
-            self.average.resize(self.gradient.len(), 0.0);
-            let share = 1.0 / (before + 1) as f32;
-            self.average
-                .iter_mut()
-                .zip(&self.network.weights)
-                .for_each(|(mean, weight)| *mean += (weight - *mean) * share);
+            let stopping = self.learner.should_stop(monitor.should_stop())?;
+            let is_last = self.progress.step == self.recipe.steps();
+            let is_due = last_saved.elapsed().as_secs_f64() >= self.recipe.checkpoint_seconds;
+            if stopping || is_last || is_due {
+                self.save(runtime)?;
+                last_saved = Instant::now();
+            }
+            if stopping {
+                return Err(Error::interrupted());
+            }
         }
-        self.engine.clock.lap(None, "optimiser");
-        self.progress.step += 1;
-        self.progress.loss += loss;
         Ok(())
     }
 
-    /// Fills `gradient` from the current batch. Returns the loss and the gradient's length.
-    pub(super) fn differentiate(&mut self) -> Result<(f64, f64)> {
-        let (Batches { pixels, labels, .. }, step) = (&self.batches, self.progress.step);
-        let diverged = || {
-            let advice = format!(
-                "lower `lr=` from {}, or check the data for extreme values",
-                self.recipe.lr
-            );
-            Error::new(
-                ErrorKind::Diverged,
-                format_args!("the loss is not finite at step {}; {advice}", step + 1),
-            )
+    /// Draws a batch and learns from it.
+    pub(super) fn step(&mut self) -> Result<()> {
+        let step = self.progress.step;
+        let batch = self.batches.advance(self.train)?;
+        self.learner.engine().clock.lap(None, "sampling");
+        let (outputs, labels) = self.learner.forward(step, batch)?;
+        let mut descriptors = outputs.chunks(self.recipe.network.outputs());
+        let first = descriptors.next();
+        self.collapsed = descriptors.all(|descriptor| Some(descriptor) == first);
+        let loss = loss_of_step(self.recipe, step, outputs, &labels)?;
+        self.learner.backward(batch, &loss.gradient)?;
+        self.learner
+            .update(step, self.recipe.schedule(step))
+            .map_err(|error| {
+                if error.kind() == ErrorKind::Diverged {
+                    divergence(self.recipe, step)
+                } else {
+                    error
+                }
+            })?;
+        self.progress.step += 1;
+        self.progress.loss += loss.value;
+        Ok(())
+    }
+
+    fn close_epoch(&mut self, monitor: &dyn Monitor) -> Result<()> {
+        let recipe = self.recipe;
+        let epoch = self.progress.step / recipe.steps_per_epoch;
+        // Counted back from the end, so that the last epoch is shown.
+        let interval = recipe.epochs.div_ceil(VALIDATIONS);
+        let is_shown = (recipe.epochs - epoch).is_multiple_of(interval);
+        let line = Epoch {
+            epoch,
+            loss: std::mem::take(&mut self.progress.loss) / recipe.steps_per_epoch as f64,
+            validation_accuracy: if is_shown {
+                self.validate(interval)?
+            } else {
+                None
+            },
+            learning_rate: recipe.lr * recipe.schedule(self.progress.step - 1),
+            seconds: self.progress.seconds,
         };
-        self.engine.load(&self.network);
-        let mode = Mode::Train(Rng::new(self.recipe.seed, "dropout").at(step));
-        let (outputs, width) = (
-            self.engine.forward(&self.network, pixels, &mode),
-            self.network.outputs(),
-        );
-        if !outputs.iter().all(|value| value.is_finite()) {
-            return Err(diverged());
+        if is_shown {
+            monitor.note(line.describe(recipe.epochs));
         }
-        self.collapsed = outputs.chunks(width).all(|row| row == &outputs[..width]);
-        let loss = self
+        self.progress.history.push(line);
+        match self.checkpoints {
+            Some(checkpoints) if is_shown => (checkpoints.on_epoch)(&self.progress.history),
+            _ => Ok(()),
+        }
+    }
+
+    /// The samples are sized so that this costs about a twentieth of the last `epochs` of training.
+    fn validate(&mut self, epochs: usize) -> Result<Option<f64>> {
+        let Some(validation) = self.validation else {
+            return Ok(None);
+        };
+        let trained = epochs * self.train.len();
+        let classes = self.train.labels.iter().max().map_or(0, |last| last + 1);
+        let train = self.train.mixed((trained / 40).max(200).max(4 * classes));
+        let validation = validation.mixed((trained / 10).max(500));
+        let weights = self.learner.weights()?.into_owned();
+        let accuracy = self
             .recipe
-            .loss
-            .evaluate(Matrix::from_f32(labels.len(), width, outputs), labels)?;
-        self.engine.clock.lap(None, "loss");
-        self.engine
-            .backward(&self.network, pixels, &loss.gradient, &mut self.gradient);
-        let length = norm(&self.gradient);
-        if (loss.value + length).is_finite() {
-            Ok((loss.value, length))
-        } else {
-            Err(diverged())
+            .network
+            .with_weights(weights)
+            .and_then(|network| {
+                quick_accuracy(
+                    self.learner.engine(),
+                    network,
+                    self.recipe,
+                    &train,
+                    &validation,
+                )
+            });
+        match accuracy {
+            // Descriptors that are all alike have no accuracy, but training may yet recover.
+            Err(error) if error.kind() == ErrorKind::Diverged => Ok(None),
+            other => other.map(Some),
         }
+    }
+
+    fn save(&mut self, runtime: &Runtime) -> Result<()> {
+        let Some(checkpoints) = self.checkpoints else {
+            return Ok(());
+        };
+        let state = self.learner.state()?;
+        // The checkpoint before it is worth more than one that cannot go on.
+        if !state.weights.iter().all(|weight| weight.is_finite()) {
+            return Err(divergence(self.recipe, self.progress.step));
+        }
+        checkpoints.save(self.recipe, &state, &self.progress, runtime)
+    }
+
+    fn final_network(&mut self) -> Result<Network> {
+        let state = self.learner.state()?;
+        let weights = if state.average.is_empty() {
+            state.weights
+        } else {
+            state.average
+        };
+        self.recipe.network.with_weights(weights.into_owned())
+    }
+}
+
+/// The loss of a whole batch's outputs, and its gradient.
+pub(crate) fn loss_of_step(
+    recipe: &Recipe,
+    step: usize,
+    outputs: Vec<f64>,
+    labels: &[usize],
+) -> Result<LossValue> {
+    let width = recipe.network.outputs();
+    ensure!(
+        outputs.len() == labels.len() * width,
+        "a batch needs {width} outputs for each label"
+    );
+    if !outputs.iter().all(|value| value.is_finite()) {
+        return Err(divergence(recipe, step));
+    }
+    let loss = recipe
+        .loss
+        .evaluate(Matrix::new(labels.len(), width, outputs), labels)?;
+    if loss.value.is_finite() {
+        Ok(loss)
+    } else {
+        Err(divergence(recipe, step))
+    }
+}
+
+fn divergence(recipe: &Recipe, step: usize) -> Error {
+    let message = format!(
+        "the loss is not finite at step {}; lower `lr=` from {}, or check the data for extreme \
+         values",
+        step + 1,
+        recipe.lr
+    );
+    Error::new(ErrorKind::Diverged, message)
+}
+
+/// Tells the user of each step, and once each of the time left and of a collapse.
+struct Reporter<'a> {
+    recipe: &'a Recipe,
+    started: Instant,
+    first_step: usize,
+    has_estimated: bool,
+    has_warned: bool,
+}
+
+impl<'a> Reporter<'a> {
+    fn new(recipe: &'a Recipe, first_step: usize) -> Self {
+        let started = Instant::now();
+        Self {
+            recipe,
+            started,
+            first_step,
+            has_estimated: false,
+            has_warned: false,
+        }
+    }
+
+    fn report(&mut self, steps_taken: usize, collapsed: bool, monitor: &dyn Monitor) {
+        if collapsed && !self.has_warned {
+            self.has_warned = true;
+            monitor.warn(
+                "the network has collapsed: it gives every image the same descriptor; lower `lr=`",
+            );
+        }
+        let steps = self.recipe.steps();
+        let elapsed = self.started.elapsed().as_secs_f64();
+        if elapsed > ESTIMATE_AFTER_SECONDS && !self.has_estimated {
+            self.has_estimated = true;
+            let seconds_a_step = elapsed / (steps_taken - self.first_step) as f64;
+            let left = duration_in_words(seconds_a_step * (steps - steps_taken) as f64);
+            monitor.note(format!("time: about {left} to go"));
+        }
+        let [done, total] =
+            [steps_taken, steps].map(|steps| (steps * self.recipe.batch_size()) as u64);
+        monitor.event(Event::Progress {
+            task: "training",
+            unit: "images",
+            done,
+            total,
+        });
     }
 }

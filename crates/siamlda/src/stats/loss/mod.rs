@@ -16,6 +16,7 @@ use siamlda_linalg::Matrix;
 pub use self::kl::KlLoss;
 pub use self::two_branch::{Divergence, kl_divergence};
 use crate::Result;
+use crate::base::choices::named_choices;
 use crate::base::error::ensure;
 
 /// A loss and its gradient.
@@ -34,6 +35,24 @@ impl LossValue {
             value,
             gradient: gradient.into_values(),
         }
+    }
+}
+
+named_choices! {
+    /// The KL loss, or a baseline to compare it with.
+    LossKind "loss" {
+        /// [`KlLoss`](crate::KlLoss).
+        Kl "kl",
+        /// DeepLDA.
+        DeepLda "deeplda",
+        /// Cross-entropy with label smoothing.
+        Softmax "softmax",
+        /// The contrastive loss.
+        Contrastive "contrastive",
+        /// The triplet loss.
+        Triplet "triplet",
+        /// The supervised contrastive loss.
+        SupCon "supcon",
     }
 }
 
@@ -60,6 +79,16 @@ pub(crate) enum Loss {
 }
 
 impl Loss {
+    /// The outputs that a network needs for a descriptor of `dim` numbers.
+    pub(crate) fn outputs(&self, dim: usize, classes: usize) -> usize {
+        match self {
+            Self::Kl(_) | Self::DeepLda { .. } => dim,
+            Self::Softmax { .. } => classes,
+            // A sphere has one dimension less than its space.
+            Self::Contrastive { .. } | Self::Triplet { .. } | Self::SupCon { .. } => dim + 1,
+        }
+    }
+
     pub(crate) fn evaluate(&self, descriptors: Matrix, labels: &[usize]) -> Result<LossValue> {
         match *self {
             Self::Kl(loss) => loss.on_matrix(descriptors, labels),

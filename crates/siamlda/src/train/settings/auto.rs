@@ -1,14 +1,18 @@
-//! The presets, and what is chosen from the data when the user is silent. `docs/training.md` states these rules.
+//! The presets, and what is chosen from the data when the user is silent. `docs/training.md` states
+//! these rules.
 
 use super::{Augment, Dropout, Facts, ImageSize, OptimizerKind, Preset, Settings};
 use crate::data::Survey;
-use crate::net::{Activation, Architecture, Conv, GlobalPool, Hidden};
+use crate::net::{Activation, Architecture, ConvBlock, Hidden, MapSummary};
 
 /// From this many images on, a wider network and a longer run pay for their time.
 const PLENTY: usize = 20_000;
 const LARGEST_AREA: f64 = 64.0 * 64.0;
+/// Pooling goes on until a feature map has at most this many pixels.
+const LAST_MAP_AREA: f64 = 25.0;
 
-/// The paper gives the network, rate, dropout and batch. The optimiser, epochs and augmentation are pinned by us.
+/// The paper gives the network, rate, dropout and batch. We pin the optimiser, the epochs and the
+/// augmentation.
 pub(super) fn preset(preset: Preset) -> Settings {
     let (lr, dropout, batch_size, epochs) = match preset {
         Preset::Mnist => (0.01, 0.3, 500, 20),
@@ -36,17 +40,16 @@ pub(super) fn preset(preset: Preset) -> Settings {
 /// The typical size, shrunk to the area of 64×64 if it is larger.
 pub(super) fn image_size((height, width): (usize, usize), smallest_side: usize) -> ImageSize {
     let scale = (LARGEST_AREA / (height * width) as f64).sqrt();
-    let side = |side: usize| {
-        if scale < 1.0 {
+    let fit = |side: usize| {
+        // Multiples of four lose no row to the first two poolings.
+        let side = if scale < 1.0 {
             (side as f64 * scale / 4.0).round() as usize * 4
         } else {
             side
-        }
+        };
+        side.max(smallest_side)
     };
-    ImageSize::new(
-        side(height).max(smallest_side),
-        side(width).max(smallest_side),
-    )
+    ImageSize::new(fit(height), fit(width))
 }
 
 impl ImageSize {
@@ -56,50 +59,59 @@ impl ImageSize {
     }
 }
 
-/// A whitening stem, then pairs of convolutions that halve the map until it is about 4×4.
 pub(super) fn network(facts: &Facts) -> Architecture {
-    let [height, width, channels] = facts.input;
     if facts.vectors {
-        // With few columns, each one counts, and dropping any would only add noise.
-        let head_dropout = if channels >= 64 { 0.2 } else { 0.0 };
-        return Architecture {
-            head_dropout,
-            hidden: vec![Hidden {
-                units: 512,
-                dropout: 0.0,
-            }],
-            ..Architecture::default()
-        };
+        head(facts)
+    } else {
+        convolutional_network(facts)
     }
-    let block = |channels, pool| Conv {
-        channels,
-        pool,
-        activation: Activation::HardGelu,
-        ..Conv::default()
-    };
-    let mut conv = vec![Conv {
-        whiten: true,
-        ..block((8 * channels).min(64), false)
-    }];
-    let wanted = ((height * width) as f64 / 25.0).log(4.0).ceil().max(1.0) as usize;
-    let possible = height.min(width).ilog2() as usize;
-    let stages = wanted.min(possible).max(1);
-    let widths = if facts.images >= PLENTY {
+}
+
+fn head(facts: &Facts) -> Architecture {
+    // With few columns, each one counts, and dropping any would only add noise.
+    let [_, _, columns] = facts.input;
+    Architecture {
+        head_dropout: if columns >= 64 { 0.2 } else { 0.0 },
+        hidden: vec![Hidden {
+            units: 512,
+            dropout: 0.0,
+        }],
+        ..Architecture::default()
+    }
+}
+
+/// A whitening stem, then stages of two convolutions that halve the map until it is about 4×4.
+fn convolutional_network(facts: &Facts) -> Architecture {
+    let [height, width, channels] = facts.input;
+    let halvings_wanted = ((height * width) as f64 / LAST_MAP_AREA).log(4.0).ceil() as usize;
+    let halvings_possible = height.min(width).ilog2() as usize;
+    let stages = halvings_wanted.min(halvings_possible).max(1);
+    // From the last stage back. Any earlier ones are as narrow as the fourth.
+    let is_wide = facts.images >= PLENTY || stages > 3;
+    let widths = if is_wide {
         [256, 128, 64, 32]
     } else {
         [128, 64, 32, 32]
     };
-    for from_top in (0..stages).rev() {
-        let channels = if stages > 3 && facts.images < PLENTY {
-            256 >> from_top.min(3)
-        } else {
-            widths[from_top.min(3)]
-        };
-        conv.extend([block(channels, possible > 0), block(channels, false)]);
+
+    let block = |channels, pool| ConvBlock {
+        channels,
+        pool,
+        activation: Activation::HardGelu,
+        ..ConvBlock::default()
+    };
+    // A 2×2 patch has four components for each channel, and each is taken with both signs.
+    let mut conv = vec![ConvBlock {
+        whiten: true,
+        ..block((8 * channels).min(64), false)
+    }];
+    for from_last in (0..stages).rev() {
+        let width = widths[from_last.min(3)];
+        conv.extend([block(width, halvings_possible > 0), block(width, false)]);
     }
     Architecture {
         conv,
-        global_pool: GlobalPool::Max,
+        global_pool: MapSummary::Max,
         ..Architecture::default()
     }
 }
@@ -122,32 +134,49 @@ pub(super) fn augment(facts: &Facts) -> Augment {
 
 pub(super) fn batch_size(facts: &Facts) -> usize {
     match facts.images {
-        _ if facts.vectors => 200,
-        _ if facts.classes > 25 => 200,
-        images if images >= PLENTY => 500,
-        images if images >= 2000 => 100,
+        _ if facts.vectors || facts.classes > 25 => 200,
+        PLENTY.. => 500,
+        2000.. => 100,
         _ => 64,
     }
 }
 
 /// Fewer passes over more images, but always enough steps to converge.
 pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
-    let (passes, fewest_steps) = match facts.images {
+    let (passes_over_5000, fewest_steps) = match facts.images {
         _ if facts.vectors => (10.0, 400),
-        images if images >= PLENTY => (25.0, 600),
+        PLENTY.. => (25.0, 600),
         _ => (20.0, 600),
     };
-    let passes = (passes * (5000.0 / facts.images as f64).powf(0.2)).round() as usize;
-    passes.max(usize::div_ceil(fewest_steps, steps_per_epoch))
+    let passes = passes_over_5000 * (5000.0 / facts.images as f64).powf(0.2);
+    (passes.round() as usize).max(usize::div_ceil(fewest_steps, steps_per_epoch))
 }
 
-/// Muon's rate for the filters, and AdamW's for the rest. Filters keep their length, so a long run needs shorter steps.
-pub(super) fn muon_rates(facts: &Facts, steps: usize) -> (f64, f64) {
-    if facts.images < PLENTY {
-        return (0.12, 0.003);
+/// The peak learning rate of a run of `steps`.
+pub(super) fn lr(optimizer: OptimizerKind, facts: &Facts, steps: usize) -> f64 {
+    match optimizer {
+        OptimizerKind::Sgd => 0.01,
+        OptimizerKind::AdamW => 2e-3,
+        OptimizerKind::Muon if facts.images < PLENTY => 0.12,
+        // Filters keep their length, so a long run needs shorter steps.
+        OptimizerKind::Muon => {
+            let thousandths = (3000.0 / (steps as f64).sqrt()).round();
+            thousandths.clamp(20.0, 120.0) / 1000.0
+        }
     }
-    let thousandths = (3000.0 / (steps as f64).sqrt()).round().clamp(20.0, 120.0);
-    (thousandths / 1000.0, 0.01)
+}
+
+/// The rate of AdamW beside Muon.
+pub(super) fn head_lr(facts: &Facts) -> f64 {
+    if facts.images < PLENTY { 0.003 } else { 0.01 }
+}
+
+pub(super) fn weight_decay(optimizer: OptimizerKind) -> f64 {
+    if optimizer == OptimizerKind::Sgd {
+        5e-4
+    } else {
+        0.05
+    }
 }
 
 #[cfg(test)]
@@ -156,17 +185,13 @@ mod tests {
     use super::*;
 
     fn recipe(images: usize, settings: Settings) -> Recipe {
-        Recipe::new(
-            settings,
-            &Facts {
-                images,
-                classes: 10,
-                input: [32, 32, 3],
-                vectors: false,
-                benchmark: None,
-            },
-        )
-        .unwrap()
+        let facts = Facts {
+            images,
+            classes: 10,
+            input: [32, 32, 3],
+            ..Facts::default()
+        };
+        Recipe::new(settings, &facts).unwrap()
     }
 
     fn widths(recipe: &Recipe) -> Vec<usize> {
@@ -179,19 +204,22 @@ mod tests {
             .collect()
     }
 
+    fn pace(recipe: &Recipe) -> (usize, usize, f64, Option<f64>) {
+        (
+            recipe.epochs,
+            recipe.batch_size(),
+            recipe.lr,
+            recipe.settings.head_lr,
+        )
+    }
+
     #[test]
     fn plenty_of_images_get_a_wider_network_and_larger_batches() {
         let [small, large] = [5000, 45_000].map(|images| recipe(images, Settings::default()));
         assert_eq!(widths(&small), [24, 32, 32, 64, 64, 128, 128]);
-        assert_eq!(
-            (small.epochs, small.batch_size(), small.lr, small.head_lr),
-            (20, 100, 0.12, 0.003)
-        );
+        assert_eq!(pace(&small), (20, 100, 0.12, Some(0.003)));
         assert_eq!(widths(&large), [24, 64, 64, 128, 128, 256, 256]);
-        assert_eq!(
-            (large.epochs, large.batch_size(), large.lr, large.head_lr),
-            (16, 500, 0.079, 0.01)
-        );
+        assert_eq!(pace(&large), (16, 500, 0.079, Some(0.01)));
     }
 
     #[test]

@@ -3,68 +3,13 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
+use crate::base::choices::{named_choices, stored_as_text};
 use crate::data::ImageSize;
 use crate::{Error, Result};
 
-/// Stores a type as its text. Numbers are read as text too, so `img_size = 64` needs no quotes.
-macro_rules! stored_as_text {
-    ($($name:ident),*) => {$(
-        impl Serialize for $name {
-            fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-                match self.to_string().parse::<f64>() {
-                    Ok(number) => serializer.serialize_f64(number),
-                    Err(_) => serializer.collect_str(self),
-                }
-            }
-        }
-
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-                text_of(&toml::Value::deserialize(deserializer)?).parse().map_err(de::Error::custom)
-            }
-        }
-    )*};
-}
-stored_as_text!(Preset, LossKind, OptimizerKind, Dropout, ImageSize, Augment);
-
-/// A value as the command line would give it: without quotes, and with commas between the items of a list.
-pub(crate) fn text_of(value: &toml::Value) -> String {
-    match value {
-        toml::Value::String(text) => text.clone(),
-        toml::Value::Array(items) => items.iter().map(text_of).collect::<Vec<_>>().join(","),
-        other => other.to_string(),
-    }
-}
-
-macro_rules! named_choices {
-    ($(#[$doc:meta])* $name:ident $what:literal { $($(#[$variant_doc:meta])* $variant:ident $text:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[$variant_doc])* $variant,)*
-        }
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                match text {
-                    $($text => Ok(Self::$variant),)*
-                    _ => Err(Error::invalid(format_args!("unknown {} {text:?}; use {}", $what, [$($text),*].join(", ")))),
-                }
-            }
-        }
-
-        impl Display for $name {
-            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-                formatter.write_str(match self { $(Self::$variant => $text,)* })
-            }
-        }
-    };
-}
+stored_as_text!(Augment);
+stored_as_text!(Dropout);
+stored_as_text!(ImageSize);
 
 named_choices! {
     /// A network of the paper with the best cell of its grid.
@@ -75,36 +20,6 @@ named_choices! {
         Cifar10 "cifar10",
         /// Table 3.
         Stl10 "stl10",
-    }
-}
-
-named_choices! {
-    /// The KL loss, or a baseline to compare it with.
-    LossKind "loss" {
-        /// [`KlLoss`](crate::KlLoss).
-        Kl "kl",
-        /// DeepLDA.
-        DeepLda "deeplda",
-        /// Cross-entropy with label smoothing.
-        Softmax "softmax",
-        /// The contrastive loss.
-        Contrastive "contrastive",
-        /// The triplet loss.
-        Triplet "triplet",
-        /// The supervised contrastive loss.
-        SupCon "supcon",
-    }
-}
-
-named_choices! {
-    /// How gradients change the weights.
-    OptimizerKind "optimizer" {
-        /// SGD with Nesterov momentum.
-        Sgd "sgd",
-        /// AdamW.
-        AdamW "adamw",
-        /// Muon on the convolutions' filters, and AdamW elsewhere.
-        Muon "muon",
     }
 }
 
@@ -141,7 +56,8 @@ impl Display for Dropout {
     }
 }
 
-/// Which random changes are made to training images, written as a list such as `flips,shifts`, or `none`.
+/// Which random changes are made to training images, written as a list such as `flips,shifts`, or
+/// `none`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Augment {
@@ -162,25 +78,22 @@ pub struct Augment {
 }
 
 impl Augment {
-    fn sets(&mut self) -> [(&'static str, &mut bool); 7] {
-        let Self {
-            flips,
-            shifts,
-            rotations,
-            colour,
-            erase,
-            turns,
-            turn_classes,
-        } = self;
+    /// Each change's name, and whether it is on.
+    fn switches(&mut self) -> [(&'static str, &mut bool); 7] {
         [
-            ("flips", flips),
-            ("shifts", shifts),
-            ("rotations", rotations),
-            ("colour", colour),
-            ("erase", erase),
-            ("turns", turns),
-            ("turn-classes", turn_classes),
+            ("flips", &mut self.flips),
+            ("shifts", &mut self.shifts),
+            ("rotations", &mut self.rotations),
+            ("colour", &mut self.colour),
+            ("erase", &mut self.erase),
+            ("turns", &mut self.turns),
+            ("turn-classes", &mut self.turn_classes),
         ]
+    }
+
+    /// The classes that training sees for each class of the data.
+    pub(crate) fn copies_of_a_class(self) -> usize {
+        if self.turn_classes { 4 } else { 1 }
     }
 }
 
@@ -189,22 +102,20 @@ impl FromStr for Augment {
 
     fn from_str(text: &str) -> Result<Self> {
         let mut augment = Self::default();
-        for name in text
+        let mut switches = augment.switches();
+        for given in text
             .split(',')
             .map(str::trim)
             .filter(|name| !["", "none"].contains(name))
         {
-            let mut sets = augment.sets();
-            let names = sets.each_ref().map(|set| set.0).join(", ");
-            let set = sets
-                .iter_mut()
-                .find(|set| set.0 == name.replace("color", "colour"));
-            *set.ok_or_else(|| {
-                Error::invalid(format_args!(
-                    "unknown augmentation {name:?}; use {names} or none"
-                ))
-            })?
-            .1 = true;
+            let spelled = given.replace("color", "colour");
+            let Some((_, is_on)) = switches.iter_mut().find(|(name, _)| *name == spelled) else {
+                let names = switches.map(|(name, _)| name).join(", ");
+                return Err(Error::invalid(format_args!(
+                    "unknown augmentation {given:?}; use {names} or none"
+                )));
+            };
+            **is_on = true;
         }
         Ok(augment)
     }
@@ -212,12 +123,10 @@ impl FromStr for Augment {
 
 impl Display for Augment {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self
-            .clone()
-            .sets()
-            .into_iter()
-            .filter(|set| *set.1)
-            .map(|set| set.0)
+        let mut copy = *self;
+        let switches = copy.switches().into_iter();
+        let names: Vec<_> = switches
+            .filter_map(|(name, is_on)| is_on.then_some(name))
             .collect();
         formatter.write_str(&if names.is_empty() {
             "none".into()

@@ -1,131 +1,119 @@
 //! What a user may set, and the complete recipe that follows from it and from the data.
+//!
+//! Settings flow one way: what the user gave, plus facts about the data, give a [`Recipe`].
 
 mod auto;
 mod choices;
+mod declare;
+mod loss;
+mod network;
 mod recipe;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::choices::text_of;
-pub use self::choices::{Augment, Dropout, LossKind, OptimizerKind, Preset};
+pub use self::choices::{Augment, Dropout, Preset};
+pub use self::declare::SettingFlag;
+use self::declare::{at_least_zero, count, fits_toml, positive, settings, share};
 pub(crate) use self::recipe::{Facts, Recipe};
+pub(crate) use crate::base::choices::text_of;
 use crate::base::files;
 use crate::data::ImageSize;
-use crate::net::Architecture;
+use crate::net::{Architecture, OptimizerKind};
+pub use crate::stats::loss::LossKind;
 use crate::{Error, Result};
 
-/// Settings for training. What is `None` is chosen from the data. The fields are the keys of `config.toml`.
-///
-/// ```
-/// let mut settings = siamlda::Settings::default();
-/// settings.epochs = Some(6);
-/// settings.set("augment", "flips,shifts")?;
-/// assert_eq!(settings.to_toml(), "epochs = 6\naugment = \"flips,shifts\"\n");
-/// # Ok::<(), siamlda::Error>(())
-/// ```
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Settings {
-    /// A network of the paper with its best cell. Every other setting beats it.
-    pub preset: Option<Preset>,
-    /// `auto`, `mnist`, `cifar10`, `stl10`, `lda` (closed form, for vectors), or the path of a TOML file.
-    pub arch: Option<String>,
-    /// A frozen pretrained network: `resnet18`, `dinov2-small`, a folder or an ONNX file.
-    pub backbone: Option<String>,
-    /// The numbers in a descriptor.
-    pub dim: Option<usize>,
+const MAX_DIM: usize = 2048;
+const MAX_BATCH: usize = 16_384;
+const MAX_EPOCHS: usize = 1_000_000;
+
+// This is the only list of the settings. A `flag` also makes one a flag of the command line, with
+// its comment as the help.
+settings! {
+    /// The paper's network with its best settings. Every other setting beats it.
+    preset: Preset, flag "NAME" one_of Preset::NAMES;
+    /// auto, mnist, cifar10, stl10, lda (closed form) or FILE.toml.
+    arch: String, flag "NAME";
+    /// Train a head on a frozen network: resnet18, dinov2-small, a folder or FILE.onnx.
+    backbone: String, flag "NAME";
+    /// The numbers in a descriptor. The default is classes − 1, and at most 64.
+    dim: usize, flag "D", check count(1, MAX_DIM);
     /// The size that images are resized to.
-    pub img_size: Option<ImageSize>,
-    /// The loss.
-    pub loss: Option<LossKind>,
-    /// See [`KlLoss::power`](crate::KlLoss::power).
-    pub kl_power: Option<f64>,
-    /// See [`KlLoss::cap`](crate::KlLoss::cap). Infinity means none.
-    pub kl_cap: Option<f64>,
+    img_size: ImageSize, flag "N|HxW";
+    /// The loss. The default is kl.
+    loss: LossKind, flag "NAME" one_of LossKind::NAMES;
+    /// The power of the KL loss's mean over class pairs. The default is −1.
+    kl_power: f64, flag "P";
+    /// The KL loss leaves classes alone that are further apart than this divergence.
+    kl_cap: f64, flag "C";
     /// See [`KlLoss::shrinkage`](crate::KlLoss::shrinkage).
-    pub kl_shrinkage: Option<f64>,
+    kl_shrinkage: f64;
     /// See [`KlLoss::image_weight`](crate::KlLoss::image_weight).
-    pub kl_image_weight: Option<f64>,
+    kl_image_weight: f64;
     /// The margin of the DeepLDA, contrastive and triplet losses.
-    pub margin: Option<f64>,
+    margin: f64, check positive;
     /// The temperature of the supervised contrastive loss.
-    pub temperature: Option<f64>,
+    temperature: f64, check positive;
     /// The label smoothing of the softmax loss.
-    pub label_smoothing: Option<f64>,
+    label_smoothing: f64, check share;
     /// The optimiser.
-    pub optimizer: Option<OptimizerKind>,
+    optimizer: OptimizerKind, flag "NAME" one_of OptimizerKind::NAMES;
     /// Passes over the training images.
-    pub epochs: Option<usize>,
+    epochs: usize, flag "N", check count(1, MAX_EPOCHS);
     /// Images in a batch, rounded down to the same number from each of its classes.
-    pub batch_size: Option<usize>,
+    batch_size: usize, flag "N", check count(4, MAX_BATCH);
     /// Classes in a batch.
-    pub classes_per_batch: Option<usize>,
+    classes_per_batch: usize, check count(2, MAX_BATCH / 2);
     /// The peak learning rate. With Muon it is the convolutions' rate.
-    pub lr: Option<f64>,
+    lr: f64, flag "X", check positive;
     /// With Muon, the peak learning rate of everything but the convolutions' filters.
-    pub head_lr: Option<f64>,
+    head_lr: f64, check positive;
     /// Weight decay of filters and linear layers.
-    pub weight_decay: Option<f64>,
-    /// Dropout.
-    pub dropout: Option<Dropout>,
-    /// The random changes made to training images.
-    pub augment: Option<Augment>,
+    weight_decay: f64, check at_least_zero;
+    /// One dropout rate, or `table` for the network's own rates.
+    dropout: Dropout, flag "P|table";
+    /// Any of flips, shifts, rotations, colour, erase, turns and turn-classes, with commas; or
+    /// none.
+    augment: Augment, flag "LIST";
     /// Whether a descriptor is the mean of the image's and its mirror image's.
-    pub mirror_view: Option<bool>,
+    mirror_view: bool;
     /// The last share of the steps, whose weights are averaged.
-    pub average: Option<f64>,
-    /// The share of the training images that is held out, unless the data has its own validation split.
-    pub val_fraction: Option<f64>,
-    /// The seed of every random choice.
-    pub seed: Option<u64>,
+    average: f64, check share;
+    /// The share of the training images that is held out, unless the data has a validation split.
+    val_fraction: f64, check share;
+    /// The seed of every random choice. The default is 0.
+    seed: u64, flag "N", check fits_toml;
     /// The time between checkpoints.
-    pub checkpoint_seconds: Option<f64>,
-    /// The network itself, in place of the one that `arch` names.
-    network: Option<Architecture>,
+    checkpoint_seconds: f64, check at_least_zero;
 }
 
 impl Settings {
     /// Reads a TOML file, such as a run's `config.toml`.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        toml::from_str(&files::read_text(path)?).map_err(|cause| Error::file(path, cause))
+        let text = files::read_text(path)?;
+        toml::from_str(&text).map_err(|cause| Error::refused(cause).about(path.display()))
     }
 
     /// Sets one key from text, as the command line would.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let key = key.replace('-', "_");
-        let parse = |value| toml::Table::from_iter([(key.clone(), value)]).try_into::<Self>();
+        let with_only = |value| toml::Table::from_iter([(key.clone(), value)]).try_into::<Self>();
+        // `3` is a number for `epochs`, and a name for `arch`.
         let typed = value
             .parse::<toml::Value>()
             .ok()
-            .and_then(|typed| parse(typed).ok());
-        let one = typed.map_or_else(|| parse(value.into()), Ok);
-        *self = one
-            .map_err(|cause| Error::invalid(format_args!("{key} = {value}: {}", cause.message())))?
-            .or(self);
+            .and_then(|typed| with_only(typed).ok());
+        let one = match typed {
+            Some(one) => one,
+            None => with_only(value.into()).map_err(|cause| {
+                let message = format!("{key} = {value}: {}", cause.message());
+                Error::invalid(message).caused_by(cause)
+            })?,
+        };
+        *self = one.or(self);
         Ok(())
-    }
-
-    /// These settings, with `fallback`'s wherever they are silent.
-    #[must_use]
-    pub fn or(self, fallback: &Self) -> Self {
-        let names_a_network = self.arch.is_some();
-        macro_rules! merged {
-            ($($key:ident)*) => {
-                Self {
-                    $($key: self.$key.or_else(|| fallback.$key.clone()),)*
-                    network: self.network.or_else(|| fallback.network.clone().filter(|_| !names_a_network)),
-                }
-            };
-        }
-        merged!(
-            preset arch backbone dim img_size loss kl_power kl_cap kl_shrinkage kl_image_weight margin temperature
-            label_smoothing optimizer epochs batch_size classes_per_batch lr head_lr weight_decay dropout augment
-            mirror_view average val_fraction seed checkpoint_seconds
-        )
     }
 
     /// The text of a file that [`Settings::read`] reads back.
@@ -137,6 +125,13 @@ impl Settings {
     pub(crate) fn with_preset(&self) -> Self {
         self.clone()
             .or(&self.preset.map(auto::preset).unwrap_or_default())
+    }
+
+    /// Refuses what is wrong whatever the data, so that no time is spent on loading first.
+    pub(crate) fn validate(&self) -> Result<()> {
+        network::named(self)?;
+        loss::choose(self, f64::INFINITY)?;
+        self.check_ranges()
     }
 }
 

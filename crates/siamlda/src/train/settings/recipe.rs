@@ -1,28 +1,32 @@
 //! Settings that are complete and checked.
 
-use std::path::Path;
-
-use super::{Augment, Dropout, ImageSize, LossKind, OptimizerKind, Settings, auto};
+use super::{Augment, LossKind, Settings, auto, loss, network};
+use crate::Result;
 use crate::base::error::ensure;
-use crate::net::{Architecture, Network};
-use crate::stats::loss::{KlLoss, Loss};
-use crate::{Error, Result};
+use crate::data::ImageSize;
+use crate::net::{Network, OptimizerKind, UpdateRule};
+use crate::stats::loss::Loss;
 
-/// The name of the closed-form shrinkage LDA, which has no layer to train.
-const CLOSED_FORM: &str = "lda";
-const MAX_DIM: usize = 2048;
-const MAX_BATCH: usize = 16_384;
-const MAX_EPOCHS: usize = 1_000_000;
+/// The closed form takes the cube of this width in time.
+const MAX_CLOSED_FORM_INPUTS: usize = 4096;
+/// Without dropout, a head separates few vectors perfectly, and would then collapse the classes to
+/// points. This cap stops it.
+const HEAD_KL_CAP: f64 = 200.0;
 
 /// What the defaults need to know of the training data.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Facts {
     pub images: usize,
     pub classes: usize,
     /// The height, width and channels that the network reads.
     pub input: [usize; 3],
+    /// Whether it reads vectors: the user's, or a backbone's features.
     pub vectors: bool,
     pub benchmark: Option<String>,
+    /// The size that the user's images are brought to, unless the data is vectors.
+    pub image_size: Option<ImageSize>,
+    /// The share of the images that was held out, unless there was a validation split.
+    pub held_out_share: Option<f64>,
 }
 
 #[derive(Clone, Debug)]
@@ -31,287 +35,157 @@ pub(crate) struct Recipe {
     pub settings: Settings,
     /// Without weights.
     pub network: Network,
+    /// Whether the model is a plain LDA of its inputs, which takes no steps.
+    pub closed_form: bool,
     pub dim: usize,
     pub loss: Loss,
     pub optimizer: OptimizerKind,
+    pub update_rule: UpdateRule,
     pub lr: f64,
-    pub head_lr: f64,
-    pub weight_decay: f64,
-    /// Zero for the closed form.
     pub epochs: usize,
     pub steps_per_epoch: usize,
     pub classes_per_batch: usize,
     pub images_per_class: usize,
     pub augment: Augment,
     pub mirror_view: bool,
-    pub average: f64,
     pub seed: u64,
     pub checkpoint_seconds: f64,
 }
 
-impl Settings {
-    /// The network that the user chose and the size that it was made for, or `None` for one chosen from the data.
-    fn named_network(&self) -> Result<Option<(Architecture, Option<ImageSize>)>> {
-        let name = self.arch.as_deref().unwrap_or("auto");
-        Ok(match (&self.network, Architecture::paper(name)) {
-            (Some(network), _) => Some((network.clone(), None)),
-            (_, Some((network, [height, width, _]))) => {
-                Some((network, Some(ImageSize::new(height, width))))
-            }
-            _ if name == "auto" => None,
-            _ if name == CLOSED_FORM => Some((Architecture::default(), None)),
-            _ if name.ends_with(".toml") || Path::new(name).is_file() => {
-                Some((Architecture::read(Path::new(name))?, None))
-            }
-            _ => {
-                let names = "auto, mnist, cifar10, stl10, lda or a .toml file";
-                return Err(Error::invalid(format_args!(
-                    "unknown network {name:?}; use {names}"
-                )));
-            }
-        })
-    }
-
-    /// The size that images of this typical size are resized to, without a backbone.
-    pub(crate) fn input_size(&self, typical: (usize, usize)) -> Result<ImageSize> {
-        let (side, made_for) = self
-            .named_network()?
-            .map_or((1, None), |(network, size)| (network.smallest_side(), size));
-        Ok(self
-            .img_size
-            .or(made_for)
-            .unwrap_or_else(|| auto::image_size(typical, side)))
-    }
-
-    /// Refuses what is wrong whatever the data, so that no time is spent on loading first.
-    pub(crate) fn validate(&self) -> Result<()> {
-        self.named_network()?;
-        self.clone().choose_loss().map(drop)?;
-        let counts = [
-            ("dim", self.dim, 1, MAX_DIM),
-            ("epochs", self.epochs, 1, MAX_EPOCHS),
-            ("batch_size", self.batch_size, 4, MAX_BATCH),
-            (
-                "classes_per_batch",
-                self.classes_per_batch,
-                2,
-                MAX_BATCH / 2,
-            ),
-        ];
-        for (key, value, least, most) in counts {
-            ensure!(
-                value.is_none_or(|value| (least..=most).contains(&value)),
-                "{key} must be from {least} to {most}"
-            );
-        }
-        for (key, value) in [
-            ("lr", self.lr),
-            ("head_lr", self.head_lr),
-            ("margin", self.margin),
-            ("temperature", self.temperature),
-        ] {
-            ensure!(
-                value.is_none_or(|value| value > 0.0 && value.is_finite()),
-                "{key} must be a positive number"
-            );
-        }
-        for (key, value) in [
-            ("weight_decay", self.weight_decay),
-            ("checkpoint_seconds", self.checkpoint_seconds),
-        ] {
-            ensure!(
-                value.is_none_or(|value| value >= 0.0),
-                "{key} must be 0 or more"
-            );
-        }
-        let shares = [
-            ("label_smoothing", self.label_smoothing),
-            ("average", self.average),
-            ("val_fraction", self.val_fraction),
-        ];
-        for (key, value) in shares {
-            ensure!(
-                value.is_none_or(|value| (0.0..1.0).contains(&value)),
-                "{key} must be at least 0 and below 1"
-            );
-        }
-        ensure!(
-            self.seed.is_none_or(|seed| i64::try_from(seed).is_ok()),
-            "seed must be below 2^63"
-        );
-        Ok(())
-    }
-
-    fn choose_loss(&mut self) -> Result<Loss> {
-        Ok(match *self.loss.get_or_insert(LossKind::Kl) {
-            LossKind::Kl => {
-                let loss = KlLoss {
-                    power: *self.kl_power.get_or_insert(-1.0),
-                    shrinkage: self.kl_shrinkage,
-                    cap: Some(*self.kl_cap.get_or_insert(f64::INFINITY)),
-                    image_weight: *self.kl_image_weight.get_or_insert(0.0),
-                };
-                loss.validate()?;
-                Loss::Kl(loss)
-            }
-            LossKind::DeepLda => Loss::DeepLda {
-                margin: *self.margin.get_or_insert(1.0),
-            },
-            LossKind::Softmax => Loss::Softmax {
-                smoothing: *self.label_smoothing.get_or_insert(0.5),
-            },
-            LossKind::Contrastive => Loss::Contrastive {
-                margin: *self.margin.get_or_insert(0.5),
-            },
-            LossKind::Triplet => Loss::Triplet {
-                margin: *self.margin.get_or_insert(0.1),
-            },
-            LossKind::SupCon => Loss::SupCon {
-                temperature: *self.temperature.get_or_insert(0.1),
-            },
-        })
-    }
-
-    fn choose_architecture(&mut self, facts: &Facts) -> Result<Architecture> {
-        let named = self.named_network()?;
-        // Table 1's rates cost accuracy in runs of our length.
-        let from_paper = named
-            .as_ref()
-            .is_some_and(|(_, made_for)| made_for.is_some());
-        let dropout = *self.dropout.get_or_insert(if from_paper {
-            Dropout::Rate(0.0)
-        } else {
-            Dropout::Table
-        });
-        let mut architecture = named.map_or_else(|| auto::network(facts), |(network, _)| network);
-        ensure!(
-            !facts.vectors || architecture.conv.is_empty(),
-            "a network with convolutions cannot read feature vectors or a backbone's features; use `arch=auto` or `arch=lda`"
-        );
-        self.arch.get_or_insert_with(|| "auto".into());
-        self.network = Some(architecture.clone());
-        if let Dropout::Rate(rate) = dropout {
-            architecture.set_dropout(rate);
-        }
-        Ok(architecture)
-    }
-}
-
 impl Recipe {
-    /// `settings` must have passed [`Settings::validate`].
-    pub(crate) fn new(mut settings: Settings, facts: &Facts) -> Result<Self> {
-        let augment = *settings.augment.get_or_insert_with(|| auto::augment(facts));
-        let mirror_view = *settings.mirror_view.get_or_insert(augment.flips);
-        ensure!(
-            !facts.vectors || (augment == Augment::default() && !mirror_view),
-            "feature vectors and a backbone's features cannot be augmented or mirrored; use `augment=none`"
-        );
-        ensure!(
-            !(augment.turns || augment.turn_classes) || facts.input[0] == facts.input[1],
-            "quarter turns need square images; give `img_size=` one number"
-        );
-        ensure!(
-            !(augment.turns && augment.turn_classes),
-            "turns and turn-classes contradict each other; keep one"
-        );
-        let copies = if augment.turn_classes { 4 } else { 1 };
+    /// `given` must have passed [`Settings::validate`].
+    pub(crate) fn new(given: Settings, facts: &Facts) -> Result<Self> {
+        let augment = given.augment.unwrap_or_else(|| auto::augment(facts));
+        let mirror_view = given.mirror_view.unwrap_or(augment.flips);
+        check_views(augment, mirror_view, facts)?;
+        let copies = augment.copies_of_a_class();
         let facts = &Facts {
             classes: copies * facts.classes,
             ..facts.clone()
         };
 
-        let architecture = settings.choose_architecture(facts)?;
-        if facts.vectors
-            && architecture.head_dropout == 0.0
-            && settings.loss.is_none_or(|loss| loss == LossKind::Kl)
-        {
-            // Without dropout, a head separates few vectors perfectly and would then collapse the classes to points.
-            settings.kl_cap.get_or_insert(200.0);
-        }
-        let loss = settings.choose_loss()?;
-        let closed_form = settings.arch.as_deref() == Some(CLOSED_FORM);
-        let dim = *settings.dim.get_or_insert((facts.classes - 1).min(64));
-        let outputs = match loss {
-            _ if closed_form => facts.input.iter().product(),
-            Loss::Softmax { .. } => facts.classes,
-            Loss::Kl(_) | Loss::DeepLda { .. } => dim,
-            // A sphere has one dimension less than its space.
-            Loss::Contrastive { .. } | Loss::Triplet { .. } | Loss::SupCon { .. } => dim + 1,
+        let (architecture, network_settings) = network::choose(&given, facts)?;
+        let is_bare_head = facts.vectors && architecture.head_dropout == 0.0;
+        let default_kl_cap = if is_bare_head {
+            HEAD_KL_CAP
+        } else {
+            f64::INFINITY
         };
-        ensure!(
-            !closed_form || outputs <= 4096,
-            "`arch=lda` takes at most 4096 numbers an image, not {outputs}"
-        );
+        let (loss, loss_settings) = loss::choose(&given, default_kl_cap)?;
+        let dim = given.dim.unwrap_or((facts.classes - 1).min(64));
+        let closed_form = given.arch.as_deref() == Some(network::CLOSED_FORM);
+        let outputs = if closed_form {
+            closed_form_width(facts)?
+        } else {
+            loss.outputs(dim, facts.classes)
+        };
         let network = Network::plan(architecture, facts.input, outputs)?;
 
-        let batch_size = *settings
-            .batch_size
-            .get_or_insert_with(|| auto::batch_size(facts));
-        let classes_per_batch = *settings
+        let batch_size = given.batch_size.unwrap_or_else(|| auto::batch_size(facts));
+        let most_classes = given
             .classes_per_batch
-            .get_or_insert((batch_size / 5).clamp(2, facts.classes));
+            .unwrap_or((batch_size / 5).clamp(2, facts.classes));
         ensure!(
-            batch_size >= 2 * classes_per_batch,
-            "a batch of {batch_size} is too small for {classes_per_batch} classes"
+            batch_size >= 2 * most_classes,
+            "a batch of {batch_size} is too small for {most_classes} classes"
         );
-        let classes_per_batch = classes_per_batch.min(facts.classes);
+        let classes_per_batch = most_classes.min(facts.classes);
         let images_per_class = batch_size / classes_per_batch;
         let steps_per_epoch =
             (copies * facts.images).div_ceil(classes_per_batch * images_per_class);
-        let epochs = *settings
+        let epochs = given
             .epochs
-            .get_or_insert_with(|| auto::epochs(facts, steps_per_epoch));
+            .unwrap_or_else(|| auto::epochs(facts, steps_per_epoch));
+        let steps = epochs.saturating_mul(steps_per_epoch);
 
-        let fallback = if network.conv.is_empty() {
+        let usual = if network.is_head() {
             OptimizerKind::AdamW
         } else {
             OptimizerKind::Muon
         };
-        let optimizer = *settings.optimizer.get_or_insert(fallback);
-        let (muon_lr, head_lr) = auto::muon_rates(facts, epochs.saturating_mul(steps_per_epoch));
-        let (lr, weight_decay) = match optimizer {
-            OptimizerKind::Sgd => (0.01, 5e-4),
-            OptimizerKind::AdamW => (2e-3, 0.05),
-            OptimizerKind::Muon => (muon_lr, 0.05),
+        let optimizer = given.optimizer.unwrap_or(usual);
+        let lr = given
+            .lr
+            .unwrap_or_else(|| auto::lr(optimizer, facts, steps));
+        let is_muon = optimizer == OptimizerKind::Muon;
+        let head_lr = is_muon.then(|| given.head_lr.unwrap_or_else(|| auto::head_lr(facts)));
+        let weight_decay = given
+            .weight_decay
+            .unwrap_or_else(|| auto::weight_decay(optimizer));
+        let average = given.average.unwrap_or(0.0);
+        let first_averaged_step = steps - (average * steps as f64) as usize;
+        let rates = [lr, head_lr.unwrap_or(lr)];
+        let update_rule = UpdateRule::new(
+            &network,
+            optimizer,
+            rates,
+            weight_decay,
+            first_averaged_step,
+        );
+
+        let seed = given.seed.unwrap_or(0);
+        let checkpoint_seconds = given.checkpoint_seconds.unwrap_or(30.0);
+        let resolved = Settings {
+            dim: Some(dim),
+            optimizer: Some(optimizer),
+            epochs: Some(epochs),
+            batch_size: Some(batch_size),
+            classes_per_batch: Some(most_classes),
+            lr: Some(lr),
+            head_lr,
+            weight_decay: Some(weight_decay),
+            augment: Some(augment),
+            mirror_view: Some(mirror_view),
+            average: Some(average),
+            val_fraction: facts.held_out_share,
+            seed: Some(seed),
+            checkpoint_seconds: Some(checkpoint_seconds),
+            ..network_settings
         };
-        let lr = *settings.lr.get_or_insert(lr);
+        let settings = resolved.or(&loss_settings).or(&given);
         Ok(Self {
+            settings: Settings {
+                img_size: facts.image_size,
+                ..settings
+            },
             network,
+            closed_form,
             dim,
             loss,
             optimizer,
+            update_rule,
             lr,
-            head_lr: if optimizer == OptimizerKind::Muon {
-                *settings.head_lr.get_or_insert(head_lr)
-            } else {
-                lr
-            },
-            weight_decay: *settings.weight_decay.get_or_insert(weight_decay),
-            epochs: if closed_form { 0 } else { epochs },
+            epochs,
             steps_per_epoch,
             classes_per_batch,
             images_per_class,
             augment,
             mirror_view,
-            average: *settings.average.get_or_insert(0.0),
-            seed: *settings.seed.get_or_insert(0),
-            checkpoint_seconds: *settings.checkpoint_seconds.get_or_insert(30.0),
-            settings,
+            seed,
+            checkpoint_seconds,
         })
     }
 
     pub(crate) fn steps(&self) -> usize {
-        self.epochs * self.steps_per_epoch
+        if self.closed_form {
+            0
+        } else {
+            self.epochs * self.steps_per_epoch
+        }
     }
 
     pub(crate) fn batch_size(&self) -> usize {
         self.classes_per_batch * self.images_per_class
     }
 
-    /// The share of the peak learning rate at a step: up over the first twentieth, then straight down to zero.
+    /// The share of the peak learning rate at a step: up over the first twentieth, then straight
+    /// down to zero.
     pub(crate) fn schedule(&self, step: usize) -> f64 {
-        let (steps, warm_up) = (self.steps() as f64, (self.steps() as f64 / 20.0).ceil());
-        ((step + 1) as f64 / warm_up).min((steps - step as f64) / (steps - warm_up + 1.0))
+        let steps = self.steps() as f64;
+        let warm_up = (steps / 20.0).ceil();
+        let rising = (step + 1) as f64 / warm_up;
+        let falling = (steps - step as f64) / (steps - warm_up + 1.0);
+        rising.min(falling)
     }
 
     /// The choices, in lines for the user.
@@ -322,32 +196,30 @@ impl Recipe {
             epochs,
             optimizer,
             lr,
-            classes_per_batch,
-            images_per_class,
             augment,
             ..
         } = self;
-        let ([height, width, channels], weights) = (network.input, network.weight_count());
-        if *epochs == 0 {
+        if self.closed_form {
+            let inputs = network.input_len();
             return vec![format!(
-                "model: closed-form shrinkage LDA of {} numbers",
-                network.input_len()
+                "model: closed-form shrinkage LDA of {inputs} numbers"
             )];
         }
-        let (summary, loss) = (
-            network.architecture.summary(),
-            self.settings.loss.unwrap_or(LossKind::Kl),
-        );
+        let [height, width, channels] = network.input;
+        let layers = network.architecture.summary();
+        let weights = network.weight_count();
+        let loss = self.settings.loss.unwrap_or(LossKind::Kl);
         let mut lines = vec![
             format!(
-                "network: {height}×{width}×{channels} in, {summary}, {dim} out; {weights} weights"
+                "network: {height}×{width}×{channels} in, {layers}, {dim} out; {weights} weights"
             ),
             format!(
-                "training: {loss} loss, {optimizer} at {lr}, {epochs} epochs, batches of {classes_per_batch} classes × \
-                 {images_per_class} images"
+                "training: {loss} loss, {optimizer} at {lr}, {epochs} epochs, batches of {} \
+                 classes × {} images",
+                self.classes_per_batch, self.images_per_class
             ),
         ];
-        if !network.conv.is_empty() {
+        if !network.is_head() {
             let caution = if augment.flips {
                 " (a flip ruins letters; choose with `augment=`)"
             } else {
@@ -357,4 +229,31 @@ impl Recipe {
         }
         lines
     }
+}
+
+fn check_views(augment: Augment, mirror_view: bool, facts: &Facts) -> Result<()> {
+    ensure!(
+        !facts.vectors || (augment == Augment::default() && !mirror_view),
+        "feature vectors and a backbone's features cannot be augmented or mirrored; use \
+         `augment=none`"
+    );
+    let [height, width, _] = facts.input;
+    ensure!(
+        !(augment.turns || augment.turn_classes) || height == width,
+        "quarter turns need square images; give `img_size=` one number"
+    );
+    ensure!(
+        !(augment.turns && augment.turn_classes),
+        "turns and turn-classes contradict each other; keep one"
+    );
+    Ok(())
+}
+
+fn closed_form_width(facts: &Facts) -> Result<usize> {
+    let width = facts.input.iter().product();
+    ensure!(
+        width <= MAX_CLOSED_FORM_INPUTS,
+        "`arch=lda` takes at most {MAX_CLOSED_FORM_INPUTS} numbers an image, not {width}"
+    );
+    Ok(width)
 }

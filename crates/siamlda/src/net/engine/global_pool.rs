@@ -1,0 +1,121 @@
+//! From feature maps to vectors: global pooling and flattening, forward and backward.
+
+use rayon::prelude::*;
+use siamlda_kernels::{Input, Kernels};
+
+use super::conv::output_of;
+use super::{Engine, maps_of, up_to};
+use crate::net::{Network, NodeId, Pooling};
+
+/// Fewer images than this are not worth handing to another thread.
+const IMAGES_IN_TASK: usize = 16;
+
+impl Engine {
+    pub(super) fn flatten_forward(&mut self, network: &Network, id: NodeId, pixels: &[f32]) {
+        let (earlier, state) = up_to(&mut self.states, id);
+        let input = maps_of(network, earlier, network.nodes[id].inputs[0], pixels);
+        write_out(&mut *self.kernels, input, &mut state.vectors);
+    }
+
+    pub(super) fn flatten_backward(&mut self, network: &Network, id: NodeId) {
+        let input = output_of(network, &self.states, network.nodes[id].inputs[0]);
+        let gradients = &mut self.gradients;
+        self.kernels.activate_backward(
+            input,
+            &gradients.vectors,
+            &mut gradients.maps,
+            &mut self.sums,
+        );
+        self.clock.lap(None, "head");
+    }
+
+    pub(super) fn pool_forward(
+        &mut self,
+        network: &Network,
+        id: NodeId,
+        pooling: Pooling,
+        pixels: &[f32],
+    ) {
+        let node = &network.nodes[id];
+        let (earlier, state) = up_to(&mut self.states, id);
+        let input = maps_of(network, earlier, node.inputs[0], pixels);
+        write_out(&mut *self.kernels, input, &mut state.maps);
+        state.vectors.resize(input.shape().images * node.len(), 0.0);
+        let maps = state.maps.par_chunks(network.nodes[node.inputs[0]].len());
+        let images = maps.zip(state.vectors.par_chunks_mut(node.len()));
+        images
+            .with_min_len(IMAGES_IN_TASK)
+            .for_each(|(map, out)| pool(pooling, map, out));
+    }
+
+    pub(super) fn pool_backward(&mut self, network: &Network, id: NodeId, pooling: Pooling) {
+        let node = &network.nodes[id];
+        let (earlier, state) = up_to(&mut self.states, id);
+        let maps = state
+            .maps
+            .par_chunks_mut(network.nodes[node.inputs[0]].len());
+        let images = maps.zip(self.gradients.vectors.par_chunks(node.len()));
+        images
+            .with_min_len(IMAGES_IN_TASK)
+            .for_each(|(map, gradient)| unpool(pooling, gradient, map));
+        let input = output_of(network, earlier, node.inputs[0]);
+        let out = &mut self.gradients.maps;
+        self.kernels
+            .activate_backward(input, &state.maps, out, &mut self.sums);
+        self.clock.lap(None, "head");
+    }
+}
+
+/// The values of feature maps as plain f32: images × rows × columns × channels.
+fn write_out(kernels: &mut dyn Kernels, maps: Input<'_>, out: &mut Vec<f32>) {
+    match maps {
+        Input::Pixels(pixels, _) => pixels.clone_into(out),
+        Input::Block(activation) => {
+            out.resize(activation.shape().values(), 0.0);
+            kernels.activate(activation, out);
+        }
+    }
+}
+
+/// One image's `map` is pixels × channels, and `out` has a value for each channel.
+fn pool(pooling: Pooling, map: &[f32], out: &mut [f32]) {
+    let channels = out.len();
+    out.copy_from_slice(&map[..channels]);
+    for pixel in map.chunks(channels).skip(1) {
+        for (out, &value) in out.iter_mut().zip(pixel) {
+            *out = match pooling {
+                Pooling::Average => *out + value,
+                Pooling::Max => out.max(value),
+            };
+        }
+    }
+    if pooling == Pooling::Average {
+        let pixels = (map.len() / channels) as f32;
+        for sum in out {
+            *sum /= pixels;
+        }
+    }
+}
+
+/// Replaces one image's `map` by its gradient. The first of equal maxima gets the gradient.
+fn unpool(pooling: Pooling, gradient: &[f32], map: &mut [f32]) {
+    let channels = gradient.len();
+    match pooling {
+        Pooling::Average => {
+            let pixels = (map.len() / channels) as f32;
+            for (out, slope) in map.iter_mut().zip(gradient.iter().cycle()) {
+                *out = slope / pixels;
+            }
+        }
+        Pooling::Max => {
+            for (channel, &slope) in gradient.iter().enumerate() {
+                let places = (channel..map.len()).step_by(channels);
+                let larger = |best: usize, at: usize| if map[at] > map[best] { at } else { best };
+                let winner = places.clone().fold(channel, larger);
+                for at in places {
+                    map[at] = if at == winner { slope } else { 0.0 };
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The weights and the learner that a new run starts with.
+
+use super::settings::Recipe;
+use crate::Result;
+use crate::data::Rows;
+use crate::net::{CpuLearner, Engine, OptimizerKind, Runtime, State};
+
+/// Enough pixels to estimate the covariance of small patches.
+const WHITENING_PIXELS: usize = 500_000;
+
+pub(crate) fn initial_state(recipe: &Recipe, train: &Rows<'_>) -> Result<State<'static>> {
+    let mut network = recipe.network.clone();
+    if recipe.closed_form {
+        network.pass_through();
+    } else {
+        network.initialise(recipe.seed, recipe.optimizer == OptimizerKind::Muon);
+    }
+    if network.architecture.whitens() {
+        let [height, width, _] = network.input;
+        let sample = train.mixed(WHITENING_PIXELS.div_ceil(height * width));
+        let every_row: Vec<usize> = (0..sample.len()).collect();
+        network.fit_whitening(&super::batch::read_all(
+            &sample,
+            &every_row,
+            network.input_len(),
+        )?);
+    }
+    Ok(State::starting_from(network.weights))
+}
+
+impl Recipe {
+    pub(crate) fn cpu_learner(&self, state: State<'_>, runtime: &Runtime) -> Result<CpuLearner> {
+        CpuLearner::new(
+            &self.network,
+            &self.update_rule,
+            self.seed,
+            state,
+            Engine::new(runtime),
+        )
+    }
+}
