@@ -182,6 +182,95 @@ fn calibration_says_when_its_images_will_not_do() {
 }
 
 #[test]
+fn a_good_class_passes_and_all_else_is_a_defect() {
+    let bench = Bench::trained();
+    bench.draw("more", &[("a", 0), ("b", 1)], 30);
+    bench.draw("line", &[("a", 0), ("b", 1), ("c", 2)], 10);
+    fs::rename(bench.path("line/a/0.png"), bench.path("line/b/missed.png")).unwrap();
+    assert!(!bench.csv("predict run line")[0].contains_key("passed"));
+    assert!(bench.json("eval run line").get("inspection").is_none());
+    for (flags, expected) in [
+        ("--escape-rate 0.05", "name it with --good"),
+        ("--good z", "no class \"z\""),
+        ("--good a --escape-rate 0.01", "there are 30; add 69 more"),
+    ] {
+        bench.says(
+            1,
+            &format!("calibrate run more --out model {flags}"),
+            expected,
+        );
+    }
+    assert!(!bench.path("model").exists());
+
+    let flags = "--good a --escape-rate 0.05 --false-reject-rate 0.02";
+    bench.says(
+        0,
+        &format!("calibrate run more --out model {flags}"),
+        "the real escape rate is",
+    );
+    assert!(
+        bench
+            .run("info model")
+            .contains("for an escape rate of 0.05")
+    );
+    let rows = bench.csv("predict model line");
+    for row in &rows {
+        let should_pass = row["label"] == "a" && row["is_unknown"] == "false";
+        assert_eq!(row["passed"], should_pass.to_string());
+    }
+    assert_eq!(share(&rows[20..], "passed", "false"), 1.0);
+    for words in ["eval model line", "eval run line --good a"] {
+        let scores = &bench.json(words)["inspection"];
+        let counts = ["escapes", "defective_count", "good_count"].map(|key| &scores[key]);
+        assert_eq!(counts, [1, 21, 9], "{words}");
+    }
+    assert!(bench.run("eval model line").contains("1 of 21 defective"));
+    bench.run("report model line --out page.html");
+    let page = fs::read_to_string(bench.path("page.html")).unwrap();
+    let (_, escapes) = page.split_once("id=\"escapes\"").unwrap();
+    assert!(
+        escapes
+            .split_once("</section>")
+            .unwrap()
+            .0
+            .contains("missed.png")
+    );
+
+    bench.draw("new", &[("c", 2)], 2);
+    bench.run("enroll model new --out three");
+    bench.says(0, "predict three line", "more defects may pass");
+    bench.says(
+        0,
+        "enroll three --remove a --out two",
+        "no longer the good class",
+    );
+}
+
+#[test]
+fn retrieval_can_be_left_out_or_sampled() {
+    let bench = Bench::trained();
+    let without = bench.json("eval run train --no-retrieval");
+    assert_eq!(
+        [&without["accuracy"], &without["majority_accuracy"]],
+        [1.0, 0.5]
+    );
+    assert_eq!(
+        without["undefined"]["precision_at_1"],
+        "it was not asked for"
+    );
+    assert!(
+        bench
+            .json("eval run train")
+            .get("sampled_queries")
+            .is_none()
+    );
+    assert_eq!(
+        bench.json("eval run train --max-queries 7")["sampled_queries"],
+        7
+    );
+}
+
+#[test]
 fn priors_multiply_the_odds() {
     let bench = Bench::trained();
     let odds = |model_and_flags: &str| {

@@ -17,11 +17,21 @@ pub(crate) struct Calibrate {
     #[arg(long, value_name = "MODEL2")]
     out: PathBuf,
     /// The share of images of known classes to flag as unknown
-    #[arg(long, value_name = "R", value_parser = rate, default_value_t = Rates::default().false_reject_rate)]
+    #[arg(long, value_name = "R", value_parser = rate)]
+    #[arg(default_value_t = Rates::default().false_reject_rate)]
     false_reject_rate: f64,
     /// The share of pairs of different classes that `verify` may take for the same
-    #[arg(long, value_name = "R", value_parser = rate, default_value_t = Rates::default().false_accept_rate)]
+    #[arg(long, value_name = "R", value_parser = rate)]
+    #[arg(default_value_t = Rates::default().false_accept_rate)]
     false_accept_rate: f64,
+    /// The only class that passes inspection; `predict` then adds the column passed [default: the
+    /// model's good class]
+    #[arg(long, value_name = "CLASS")]
+    good: Option<String>,
+    /// The share of defective images that may pass [default: the model's, or else an image passes
+    /// if the good class is its likeliest]
+    #[arg(long, value_name = "R", value_parser = rate)]
+    escape_rate: Option<f64>,
     /// Flag unknowns in the discriminant or the features space [default: as the model does]
     #[arg(long, value_name = "NAME")]
     unknown_space: Option<Space>,
@@ -43,13 +53,15 @@ impl Calibrate {
         if let Some(space) = self.unknown_space {
             model = model.with_space(Task::Unknowns, space);
         }
-        let data = self.bad.check(
-            &open_split(&self.data, self.split, &[Split::Val, Split::Test], runtime)?,
-            runtime,
-        )?;
+        if let Some(good) = &self.good {
+            model = model.with_good_class(good)?;
+        }
+        let data = open_split(&self.data, self.split, &[Split::Val, Split::Test], runtime)?;
+        let data = self.bad.check(&data, runtime)?;
         let mut rates = Rates::default();
-        (rates.false_reject_rate, rates.false_accept_rate) =
-            (self.false_reject_rate, self.false_accept_rate);
+        rates.false_reject_rate = self.false_reject_rate;
+        rates.false_accept_rate = self.false_accept_rate;
+        rates.escape_rate = self.escape_rate;
         model.calibrate(&data, rates, runtime)?.save(&self.out)?;
         say(&format!("wrote {}", self.out.display()));
         Ok(())

@@ -39,7 +39,8 @@ pub(crate) struct Enroll {
 impl Enroll {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         self.overwrite.check(&self.out)?;
-        let mut model = Model::load(&self.model)?.remove_classes(&self.remove)?;
+        let old = Model::load(&self.model)?;
+        let mut model = old.remove_classes(&self.remove)?;
         if let Some(path) = &self.data {
             let data = self.bad.check(
                 &open_split(path, self.split, &[Split::Train], runtime)?,
@@ -50,9 +51,16 @@ impl Enroll {
         if let Some(space) = self.space {
             model = model.with_space(Task::Classes, space);
         }
+        if let (Some(good), None) = (old.good_class(), model.good_class()) {
+            say(&format!(
+                "warning: {good:?} is no longer the good class, so there is no column passed; \
+                 name one with `calibrate --good`"
+            ));
+        }
         model.save(&self.out)?;
         say(&format!(
-            "wrote {}, with {} classes in the {} space; its calibration is stale until you run `calibrate`",
+            "wrote {}, with {} classes in the {} space; its calibration is stale until you run \
+             `calibrate`",
             self.out.display(),
             model.classes().len(),
             model.space(Task::Classes)

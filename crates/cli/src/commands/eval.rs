@@ -1,10 +1,11 @@
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Model, Runtime, Space, Split};
+use siamlda::{EvalOptions, Model, Runtime, Space, Split};
 
-use crate::options::{BadFiles, Format, Priors, open_split};
+use crate::options::{BadFiles, Format, Priors, open_split, print_line};
 
 #[derive(Args)]
 pub(crate) struct Eval {
@@ -22,6 +23,16 @@ pub(crate) struct Eval {
     /// The space of the retrieval scores and the KL matrix: discriminant or features
     #[arg(long, value_name = "NAME", default_value = "discriminant")]
     space: Space,
+    /// Leave out the retrieval scores, which take the longest on many images
+    #[arg(long, conflicts_with_all = ["gallery", "max_queries"])]
+    no_retrieval: bool,
+    /// Of more images than this, a random sample are the queries of retrieval [default: 10000]
+    #[arg(long, value_name = "N")]
+    max_queries: Option<NonZeroUsize>,
+    /// Score escapes against false alarms, where only this class should pass [default: the model's
+    /// good class]
+    #[arg(long, value_name = "CLASS")]
+    good: Option<String>,
     #[command(flatten)]
     priors: Priors,
     #[command(flatten)]
@@ -32,18 +43,27 @@ pub(crate) struct Eval {
 
 impl Eval {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        let model = self.priors.apply(Model::load(&self.model)?)?;
-        let open = |path, asked, usual| {
-            self.bad
-                .check(&open_split(path, asked, &[usual], runtime)?, runtime)
-        };
-        let data = open(&self.data, self.split, Split::Test)?;
-        let gallery = self
-            .gallery
-            .as_ref()
-            .map(|path| open(path, None, Split::Train))
-            .transpose()?;
-        self.format
-            .print(&model.evaluate_with(&data, gallery.as_ref(), self.space, runtime)?)
+        let mut model = self.priors.apply(Model::load(&self.model)?)?;
+        if let Some(good) = &self.good {
+            model = model.with_good_class(good)?;
+        }
+        let data = open_split(&self.data, self.split, &[Split::Test], runtime)?;
+        let data = self.bad.check(&data, runtime)?;
+        let mut options = EvalOptions::default();
+        options.space = self.space;
+        options.retrieval = !self.no_retrieval;
+        if let Some(count) = self.max_queries {
+            options.max_queries = count.get();
+        }
+        if let Some(path) = &self.gallery {
+            let gallery = open_split(path, None, &[Split::Train], runtime)?;
+            options.gallery = Some(self.bad.check(&gallery, runtime)?);
+        }
+        let metrics = model.evaluate_with_options(&data, &options, runtime)?;
+        if self.format.json {
+            self.format.print(&metrics)
+        } else {
+            print_line(format_args!("{metrics:#}"))
+        }
     }
 }

@@ -26,12 +26,17 @@ impl Export {
         let info = model.info();
         if info.unknown_threshold.is_none() {
             say(
-                "warning: the model has no threshold, so there is no output is_unknown; run `calibrate` first",
+                "warning: the model has no threshold, so there is no output is_unknown; run \
+                 `calibrate` first",
             );
         } else if info.stale {
             say(
-                "warning: the classes have changed since calibration, so it is stale; run `calibrate` first",
+                "warning: the classes have changed since calibration, so it is stale; run \
+                 `calibrate` first",
             );
+        }
+        if info.escape_stale {
+            say("warning: the threshold for escapes is stale, so more defects may pass");
         }
         say(&format!(
             "wrote {}; resize rule: {}",

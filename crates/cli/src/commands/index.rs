@@ -63,11 +63,13 @@ impl Index {
 
     /// Descriptors of two models or two spaces cannot be compared.
     fn existing(&self) -> Result<siamlda::Index> {
-        let (index, out) = (siamlda::Index::load(&self.out)?, self.out.display());
+        let index = siamlda::Index::load(&self.out)?;
+        let out = self.out.display();
         ensure!(
             self.model == self.out
                 || Model::load(&self.model)?.to_bytes()? == index.model().to_bytes()?,
-            "{out}: was made with another model; give the index itself as MODEL to use the one that it carries"
+            "{out}: was made with another model; give the index itself as MODEL to use the one \
+             that it carries"
         );
         let space = index.space();
         ensure!(

@@ -1,13 +1,16 @@
-use std::io;
+use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Model, Runtime, Space, Table, Task};
+use siamlda::{Cell, Event, Model, Monitor, Prediction, Runtime, Space, Table, Task};
 
 use crate::options::{Inputs, Priors, rate};
 use crate::terminal::say;
+
+static IS_ON_SCREEN: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
 
 #[derive(Args)]
 pub(crate) struct Predict {
@@ -33,37 +36,50 @@ pub(crate) struct Predict {
 
 impl Predict {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        let (model, data) = (self.model()?, self.inputs.open(runtime)?);
-        let predictions = model.predict(&data, runtime)?;
-        let header = [
-            "path",
-            "label",
-            "probability",
-            "distance",
-            "is_unknown",
-            "unknown_score",
-        ];
-        let columns = header.len() - usize::from(!self.unknown_score);
-        Ok(Table::write(
-            &mut io::stdout(),
-            &header[..columns],
-            |table| {
-                for (index, prediction) in predictions.iter().enumerate() {
-                    for class in prediction.ranking().into_iter().take(self.top_k.get()) {
-                        let cells = [
-                            data.name(index).into(),
-                            model.classes()[class].as_str().into(),
-                            prediction.probabilities[class].into(),
-                            prediction.distances[class].into(),
-                            prediction.is_unknown.into(),
-                            prediction.unknown_score.into(),
-                        ];
-                        table.row(cells.into_iter().take(columns))?;
-                    }
+        let model = self.model()?;
+        let data = self.inputs.open(runtime)?;
+        let mut header = vec!["path", "label", "probability", "distance", "is_unknown"];
+        header.extend(self.unknown_score.then_some("unknown_score"));
+        header.extend(model.good_class().map(|_| "passed"));
+
+        let runtime = without_bar_on_screen(runtime);
+        let mut predictions = model.predictions(&data, &runtime);
+        // An error in the first images leaves the output empty, without even a header.
+        let first = predictions.next().transpose()?;
+        let mut failure = None;
+        Table::write(&mut io::stdout(), &header, |table| {
+            for (index, prediction) in first.map(Ok).into_iter().chain(predictions).enumerate() {
+                match prediction {
+                    Ok(prediction) => self.write(table, &model, &data.name(index), &prediction)?,
+                    Err(error) => failure = Some(error),
                 }
-                Ok(())
-            },
-        )?)
+            }
+            Ok(())
+        })?;
+        failure.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// The rows of one image.
+    fn write(
+        &self,
+        table: &mut Table<'_>,
+        model: &Model,
+        path: &str,
+        prediction: &Prediction,
+    ) -> io::Result<()> {
+        for class in prediction.top(self.top_k.get()) {
+            let mut cells = vec![
+                name_cell(path),
+                name_cell(&model.classes()[class]),
+                prediction.probabilities[class].into(),
+                prediction.distances[class].into(),
+                prediction.is_unknown.into(),
+            ];
+            cells.extend(self.unknown_score.then(|| prediction.unknown_score.into()));
+            cells.extend(prediction.passed.map(Cell::from));
+            table.row(cells)?;
+        }
+        Ok(())
     }
 
     fn model(&self) -> Result<Model> {
@@ -76,9 +92,43 @@ impl Predict {
         }
         if model.info().false_reject_rate.is_none() {
             say(
-                "warning: is_unknown is empty, because too few held-out images calibrated the model; run `calibrate`",
+                "warning: is_unknown is empty, because too few held-out images calibrated the \
+                 model; run `calibrate`",
             );
         }
         Ok(model)
     }
+}
+
+/// A user's name for a table on standard output. On a screen it must not move the cursor, while a
+/// file or a pipe gets it unchanged.
+pub(super) fn name_cell(name: &str) -> Cell {
+    if *IS_ON_SCREEN {
+        name.replace(char::is_control, "\u{fffd}").into()
+    } else {
+        name.into()
+    }
+}
+
+/// A progress bar would draw over the rows as they come.
+fn without_bar_on_screen(runtime: &Runtime) -> Runtime {
+    struct WithoutProgress(Runtime);
+
+    impl Monitor for WithoutProgress {
+        fn event(&self, event: Event<'_>) {
+            if !matches!(event, Event::Progress { .. }) {
+                self.0.monitor().event(event);
+            }
+        }
+
+        fn should_stop(&self) -> bool {
+            self.0.monitor().should_stop()
+        }
+    }
+
+    if !*IS_ON_SCREEN {
+        return runtime.clone();
+    }
+    let monitor = WithoutProgress(runtime.clone());
+    runtime.clone().with_monitor(Arc::new(monitor))
 }

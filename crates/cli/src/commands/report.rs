@@ -22,6 +22,10 @@ pub(crate) struct Report {
     /// The training images, to show beside the errors [default: the run's, or DATA's train split]
     #[arg(long, value_name = "DATA")]
     train: Option<PathBuf>,
+    /// Show escapes against false alarms, where only this class should pass [default: the model's
+    /// good class]
+    #[arg(long, value_name = "CLASS")]
+    good: Option<String>,
     #[command(flatten)]
     bad: BadFiles,
     #[command(flatten)]
@@ -31,14 +35,13 @@ pub(crate) struct Report {
 impl Report {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         self.overwrite.check(&self.out)?;
-        let (model, all) = (
-            Model::load(&self.model)?,
-            Dataset::open(&self.data, runtime.monitor())?,
-        );
-        let data = self.bad.check(
-            &pick_split(&all, &self.data, self.split, &[Split::Test], runtime)?,
-            runtime,
-        )?;
+        let mut model = Model::load(&self.model)?;
+        if let Some(good) = &self.good {
+            model = model.with_good_class(good)?;
+        }
+        let all = Dataset::open(&self.data, runtime.monitor())?;
+        let data = pick_split(&all, &self.data, self.split, &[Split::Test], runtime)?;
+        let data = self.bad.check(&data, runtime)?;
         let run = self.model.is_dir().then_some(self.model.as_path());
         let training = match &self.train {
             Some(path) => Some(open_split(path, None, &[Split::Train], runtime)?),

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use siamlda::{Index, Runtime, Table};
 
+use super::predict::name_cell;
 use crate::options::Inputs;
 
 #[derive(Args)]
@@ -29,10 +30,10 @@ impl Search {
             for (query, neighbours) in found.iter().enumerate() {
                 for (rank, neighbour) in (1_usize..).zip(neighbours) {
                     table.row([
-                        queries.name(query).into(),
+                        name_cell(&queries.name(query)),
                         rank.into(),
-                        index.name(neighbour.index).into(),
-                        index.label(neighbour.index).into(),
+                        index.name(neighbour.index).map(name_cell).into(),
+                        index.label(neighbour.index).map(name_cell).into(),
                         neighbour.distance.into(),
                     ])?;
                 }

@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use siamlda::{Dataset, Model, PairMetrics, Pairs, Runtime, Space, Table, Task};
 
+use super::predict::name_cell;
 use crate::options::{BadFiles, print_line};
 use crate::terminal::say;
 
@@ -53,8 +54,8 @@ impl Verify {
         Table::write(&mut io::stdout(), &header, |table| {
             for ([a, b], result) in pairs.names().zip(results) {
                 table.row([
-                    a.into(),
-                    b.into(),
+                    name_cell(&a),
+                    name_cell(&b),
                     result.distance.into(),
                     result.probability.into(),
                     result.same.into(),

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::evaluate::{groups_of, match_classes};
+use super::inspection::Inspection;
 use super::space::Spaces;
 use super::{Both, Descriptors, Model, Task};
 use crate::base::error::ensure;
@@ -24,6 +26,9 @@ pub struct Rates {
     pub false_reject_rate: f64,
     /// The share of pairs of different classes that is taken for the same. The default is 0.01.
     pub false_accept_rate: f64,
+    /// The share of defective images that may pass. It needs [`Model::with_good_class`]. The
+    /// default is the rate that the model already has, if any.
+    pub escape_rate: Option<f64>,
 }
 
 impl Default for Rates {
@@ -31,6 +36,7 @@ impl Default for Rates {
         Self {
             false_reject_rate: 0.05,
             false_accept_rate: 0.01,
+            escape_rate: None,
         }
     }
 }
@@ -48,6 +54,8 @@ pub(crate) struct Calibration {
     /// The classes that were added after training.
     pub(super) enrolled: BTreeSet<String>,
     pub(super) fits: Both<Fit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) inspection: Option<Inspection>,
     /// Of the held-out images, so that another false-reject rate needs no data. The file has them
     /// as tensors.
     #[serde(skip)]
@@ -63,23 +71,32 @@ pub(super) struct Fit {
     pub verifier: Option<Verifier>,
 }
 
+/// Images that the model has not seen. A label may lie beyond its classes.
+struct HeldOut {
+    descriptors: Both<Descriptors>,
+    labels: Vec<usize>,
+    groups: Option<Vec<usize>>,
+}
+
 impl Calibration {
     /// Checks values that were read from a file.
-    pub(super) fn validate(&self, classes: usize) -> Result<()> {
-        let are_shares =
-            |priors: &Vec<f64>| priors.iter().all(|&prior| prior > 0.0 && prior <= 1.0);
-        let usable = self
-            .priors
-            .as_ref()
-            .is_none_or(|priors| priors.len() == classes && are_shares(priors));
-        ensure!(usable, "has a damaged list of priors");
-        [self.fits.discriminant, self.fits.features]
-            .iter()
-            .try_for_each(|fit| {
-                fit.posterior.validate()?;
-                fit.unknown.as_ref().map_or(Ok(()), Threshold::validate)?;
-                fit.verifier.as_ref().map_or(Ok(()), Verifier::validate)
-            })
+    pub(super) fn validate(&self, classes: &[String]) -> Result<()> {
+        if let Some(priors) = &self.priors {
+            let are_shares = priors.iter().all(|&prior| prior > 0.0 && prior <= 1.0);
+            ensure!(
+                are_shares && priors.len() == classes.len(),
+                "has a damaged list of priors"
+            );
+        }
+        for fit in [self.fits.discriminant, self.fits.features] {
+            fit.posterior.validate()?;
+            fit.unknown.as_ref().map_or(Ok(()), Threshold::validate)?;
+            fit.verifier.as_ref().map_or(Ok(()), Verifier::validate)?;
+        }
+        match &self.inspection {
+            Some(inspection) => inspection.validate(classes),
+            None => Ok(()),
+        }
     }
 
     /// Returns the number of held-out images that the rate needs, if there are fewer.
@@ -111,68 +128,102 @@ impl Model {
     /// A copy whose probabilities and thresholds are fitted to `data`, in both spaces.
     ///
     /// Images that the model was trained on or enrolled from are left out. Images of classes that
-    /// it does not know calibrate [`Model::verify`] only. With too few images for a rate, it warns
-    /// and sets no threshold.
+    /// it does not know calibrate [`Model::verify`], and count as defects. With too few images for
+    /// the escape rate it fails, and says how many more it needs. With too few for another rate, it
+    /// warns and sets no threshold.
     pub fn calibrate(&self, data: &Dataset, rates: Rates, runtime: &Runtime) -> Result<Self> {
         check_rate("false-reject", rates.false_reject_rate)?;
         check_rate("false-accept", rates.false_accept_rate)?;
+        if let Some(rate) = rates.escape_rate {
+            check_rate("escape", rate)?;
+            ensure!(
+                self.good_class().is_some(),
+                "an escape rate needs the class that should pass; name it with `good=`"
+            );
+        }
         ensure!(!data.is_empty(), "there are no images to calibrate on");
-        let (monitor, (_, labels)) = (runtime.monitor(), self.match_classes(data, None)?);
+        let held_out = self.held_out(data, runtime)?;
+        let mut model = self.clone();
+        runtime
+            .install(|| model.recalibrate(&held_out, rates, runtime.monitor()))
+            .map_err(|error| error.about(data.origin()))?;
+        Ok(model)
+    }
+
+    /// Describes the images of `data` that the model has not seen.
+    fn held_out(&self, data: &Dataset, runtime: &Runtime) -> Result<HeldOut> {
+        let (_, labels) = match_classes(&self.classes, data)?;
         let mut all = self.no_descriptors();
         let fingerprints =
             self.describe_and_fingerprint(data, runtime, |batch| all.append(&batch))?;
-        let fresh: Vec<usize> = (0..data.len())
-            .filter(|&row| !self.has_seen(fingerprints[row]))
-            .collect();
+        let is_fresh = |&row: &usize| !self.has_seen(fingerprints[row]);
+        let fresh: Vec<usize> = (0..data.len()).filter(is_fresh).collect();
         ensure!(
             !fresh.is_empty(),
-            "{}: the model was trained on or enrolled from all of these images, so they would make it too sure; \
-             calibrate on others",
+            "{}: the model was trained on or enrolled from all of these images, so they would \
+             make it too sure; calibrate on others",
             data.origin()
         );
         if let seen @ 1.. = data.len() - fresh.len() {
-            monitor.warn(format!(
+            runtime.monitor().warn(format!(
                 "left out {seen} of {} images, which the model was trained on",
                 data.len()
             ));
         }
-        let known: Vec<usize> = fresh
-            .iter()
-            .copied()
-            .filter(|&row| labels[row] < self.classes.len())
-            .collect();
-        let pick = |rows: &[usize]| -> (_, Vec<usize>) {
-            (
-                Both::from_fn(|space| all.get(space).pick(rows)),
-                rows.iter().map(|&row| labels[row]).collect(),
-            )
-        };
+        Ok(HeldOut {
+            descriptors: all.pick(&fresh),
+            labels: fresh.iter().map(|&row| labels[row]).collect(),
+            groups: groups_of(&data.subset(&fresh)),
+        })
+    }
 
-        let mut model = self.clone();
-        let (descriptors, labels) = pick(&fresh);
-        let has_pairs = runtime.install(|| {
-            model.calibrate_pairs(&descriptors, &labels, rates.false_accept_rate, monitor)
-        });
-        if known.is_empty() {
+    fn recalibrate(
+        &mut self,
+        held_out: &HeldOut,
+        rates: Rates,
+        monitor: &dyn Monitor,
+    ) -> Result<()> {
+        let HeldOut {
+            descriptors,
+            labels,
+            groups,
+        } = held_out;
+        let has_pairs = self.calibrate_pairs(descriptors, labels, rates.false_accept_rate, monitor);
+        let is_known = |&row: &usize| labels[row] < self.classes.len();
+        let known: Vec<usize> = (0..labels.len()).filter(is_known).collect();
+        let mut escape_rate = rates.escape_rate;
+        if !known.is_empty() {
+            let labels: Vec<usize> = known.iter().map(|&row| labels[row]).collect();
+            if let missing @ 1.. = self.classes.len() - BTreeSet::from_iter(&labels).len() {
+                monitor.warn(format!(
+                    "{missing} of the model's classes have no image here, so the rates may not \
+                     hold for them"
+                ));
+            }
+            let descriptors = descriptors.pick(&known);
+            self.calibrate_classes(&descriptors, &labels, rates.false_reject_rate, monitor);
+            // The old threshold for escapes belongs to the old probabilities.
+            let old = self.escape_threshold(self.space(Task::Classes));
+            escape_rate = escape_rate.or(old.map(|threshold| threshold.rate));
+        } else if escape_rate.is_some() {
+            monitor.warn(
+                "none of these classes is the model's, so the escape rate may not hold for the \
+                 defects that it knows",
+            );
+        } else {
             ensure!(
                 has_pairs,
-                "{}: has none of the model's classes; `info` lists them",
-                data.origin()
+                "has none of the model's classes; `info` lists them"
             );
             monitor
                 .warn("none of these classes is the model's, so only `verify` is calibrated again");
-            return Ok(model);
         }
-        let (descriptors, labels) = pick(&known);
-        if let missing @ 1.. = self.classes.len() - BTreeSet::from_iter(&labels).len() {
-            monitor.warn(format!(
-                "{missing} of the model's classes have no image here, so the rates may not hold for them"
-            ));
+        match escape_rate {
+            Some(rate) => {
+                self.calibrate_escapes(descriptors, labels, groups.as_deref(), rate, monitor)
+            }
+            None => Ok(()),
         }
-        runtime.install(|| {
-            model.calibrate_classes(&descriptors, &labels, rates.false_reject_rate, monitor)
-        });
-        Ok(model)
     }
 
     /// A copy that flags another share of known images as unknown, judged by the images that
@@ -180,10 +231,15 @@ impl Model {
     pub fn with_false_reject_rate(&self, rate: f64) -> Result<Self> {
         check_rate("false-reject", rate)?;
         let mut model = self.clone();
-        match model.calibration.set_unknown_thresholds(rate) {
-            Some(needed) => Err(Error::invalid(self.too_few_for(rate, needed))),
-            None => Ok(model),
+        if let Some(needed) = model.calibration.set_unknown_thresholds(rate) {
+            return Err(Error::invalid(self.too_few_for(rate, needed)));
         }
+        // The threshold for escapes relies on the defects that are flagged unknown.
+        let limit = |model: &Self| model.decision().threshold.unwrap_or(f64::INFINITY);
+        if limit(&model) > limit(self) {
+            model.mark_escape_threshold_stale();
+        }
+        Ok(model)
     }
 
     /// The first calibration, on held-out images of known classes.
@@ -198,8 +254,10 @@ impl Model {
             ..Calibration::default()
         };
         if labels.is_empty() {
-            return monitor
-                .warn("no images were held out, so probabilities are not calibrated and nothing is flagged unknown");
+            return monitor.warn(
+                "no images were held out, so probabilities are not calibrated and nothing is \
+                 flagged unknown",
+            );
         }
         let rates = Rates::default();
         self.calibrate_classes(held_out, labels, rates.false_reject_rate, monitor);
@@ -218,13 +276,15 @@ impl Model {
                 .unknown_scores(held_out.get(space))
         });
         self.calibration.fits = Both::from_fn(|space| {
-            let costs = self.decision_in(space, space).costs(held_out.get(space));
+            let decision = self.decision_in(space, space);
+            let costs_of = |row| decision.costs(held_out.get(space).row(row));
             Fit {
-                posterior: Posterior::fit(&costs, self.classes.len(), labels),
+                posterior: Posterior::fit(costs_of, self.classes.len(), labels),
                 ..*self.calibration.fits.get(space)
             }
         });
-        (self.calibration.images, self.calibration.stale) = (labels.len(), false);
+        self.calibration.images = labels.len();
+        self.calibration.stale = false;
         self.calibration.unknown_scores = scores;
         if let Some(needed) = self.calibration.set_unknown_thresholds(rate) {
             monitor.warn(self.too_few_for(rate, needed));
@@ -247,13 +307,16 @@ impl Model {
             features,
         };
         let Some(verifier) = verifiers.get(self.space(Task::Pairs)) else {
-            monitor.warn("calibrating `verify` needs held-out images of two classes, and two images of one of them");
+            monitor.warn(
+                "calibrating `verify` needs held-out images of two classes, and two images of one \
+                 of them",
+            );
             return false;
         };
         if verifier.threshold.is_none() {
             monitor.warn(format!(
-                "too few pairs of held-out images for a false-accept rate of {rate}, so `verify` gives no decision; \
-                 calibrate on more images or at a higher rate"
+                "too few pairs of held-out images for a false-accept rate of {rate}, so `verify` \
+                 gives no decision; calibrate on more images or at a higher rate"
             ));
         }
         self.calibration.fits = Both::from_fn(|space| Fit {
@@ -265,8 +328,9 @@ impl Model {
 
     fn too_few_for(&self, rate: f64, needed: usize) -> String {
         format!(
-            "too few images to flag unknowns: a false-reject rate of {rate} needs at least {needed} held-out images, \
-             and there are {}; calibrate on more images or at a higher rate",
+            "too few images to flag unknowns: a false-reject rate of {rate} needs at least \
+             {needed} held-out images, and there are {}; calibrate on more images or at a higher \
+             rate",
             self.calibration.images
         )
     }

@@ -1,5 +1,5 @@
-//! From a descriptor to the label, the probabilities and `is_unknown`. Exported models must do the
-//! same.
+//! From a descriptor to the label, the probabilities, `is_unknown` and `passed`. Exported models
+//! must do the same.
 //!
 //! With `y` the descriptor and `u_c` a class's mean, both in the space that [`Model::space`] gives
 //! for the task:
@@ -10,18 +10,22 @@
 //! probabilities = softmax(logit);  label = the first largest
 //! unknown_score = min_c √(scale_c · ‖y − u_c‖²)         Task::Unknowns
 //! is_unknown    = unknown_score > threshold
+//! good_score    = logit_good − max_{c ≠ good} logit_c   Task::Classes
+//! passed        = good_score > pass_threshold, and not is_unknown
 //! ```
+//!
+//! A pass threshold that was set for an escape rate applies to logits without the priors, so that
+//! new priors do not move it. Without one, the threshold is 0 and the priors count.
 //!
 //! A trained class has the scale 1. The mean of a class enrolled from n images is uncertain, so its
 //! images have the variance v = 1 + 1/n about it, and its scale is 1/v. The Gaussian's term (dim/2)
 //! · ln v is left out: it cost accuracy, since new classes spread more widely than those that
 //! training drew together.
 
-use rayon::prelude::*;
-
 use super::{Both, Descriptors, Model, Prediction, Space, Task};
 use crate::base::error::ensure;
 use crate::stats::calibrate::Posterior;
+use crate::stats::eval::{Inspected, likeliest};
 use crate::{Monitor, Result};
 
 /// Every number in the formulas above. Lists have one entry for each class.
@@ -32,7 +36,24 @@ pub(crate) struct Decision<'a> {
     pub scales: Vec<f32>,
     pub log_priors: Vec<f64>,
     pub posterior: Posterior,
+    /// For unknowns.
     pub threshold: Option<f64>,
+    pub pass_rule: Option<PassRule>,
+}
+
+/// Which images pass, in a model with a good class.
+#[derive(Clone, Copy)]
+pub(crate) struct PassRule {
+    pub good: usize,
+    pub threshold: f64,
+    /// The escape rate that the threshold was set for, if it was.
+    pub escape_rate: Option<f64>,
+}
+
+impl PassRule {
+    pub(crate) fn uses_priors(&self) -> bool {
+        self.escape_rate.is_none()
+    }
 }
 
 impl Model {
@@ -49,6 +70,7 @@ impl Model {
             }
         };
         let variances = self.classes.iter().zip(&self.counts).map(variance);
+        let unknown = self.calibration.fits.get(unknown_space).unknown;
         Decision {
             class_space,
             unknown_space,
@@ -59,21 +81,18 @@ impl Model {
                 None => vec![0.0; self.classes.len()],
             },
             posterior: self.calibration.fits.get(class_space).posterior,
-            threshold: self
-                .calibration
-                .fits
-                .get(unknown_space)
-                .unknown
-                .map(|threshold| threshold.value),
+            threshold: unknown.map(|threshold| threshold.value),
+            pass_rule: self.pass_rule(class_space),
         }
     }
 
     /// A copy that expects each class, in the order of [`Model::classes`], in proportion to its
     /// weight.
     ///
-    /// Without priors, all classes are equally likely.
+    /// Without priors, all classes are equally likely. A threshold for an escape rate ignores them.
     pub fn with_priors(&self, weights: &[f64]) -> Result<Self> {
-        let (given, classes) = (weights.len(), self.classes.len());
+        let given = weights.len();
+        let classes = self.classes.len();
         ensure!(
             given == classes,
             "there are {given} priors for {classes} classes; give one each"
@@ -91,104 +110,133 @@ impl Model {
             "the priors are too far apart to compute with; give them as shares"
         );
         let mut model = self.clone();
-        model.calibration.priors = priors
-            .iter()
-            .any(|&prior| prior != priors[0])
-            .then_some(priors);
+        let are_equal = priors.iter().all(|&prior| prior == priors[0]);
+        model.calibration.priors = (!are_equal).then_some(priors);
         Ok(model)
     }
 
     pub(super) fn warn_if_stale(&self, monitor: &dyn Monitor) {
         if self.calibration.stale {
             monitor.warn(
-                "the classes have changed since calibration, so the probabilities and the threshold for unknowns are \
-                 stale; run `calibrate` on new images of these classes",
+                "the classes have changed since calibration, so the probabilities and the \
+                 threshold for unknowns are stale; run `calibrate` on new images of these classes",
+            );
+        }
+        if self.is_escape_threshold_stale() {
+            monitor.warn(
+                "the classes or the rule for unknowns have changed since the threshold for \
+                 escapes was set, so more defects may pass; run `calibrate`",
             );
         }
     }
 }
 
+/// These take one image at a time, so that nothing needs a table of images × classes.
 impl Decision<'_> {
-    /// `k_c`, as rows × classes.
-    pub(super) fn costs(&self, descriptors: &Descriptors) -> Vec<f32> {
-        let mut costs = self
+    /// `k_c` for each class, from a descriptor in the space for classes.
+    pub(super) fn costs(&self, descriptor: &[f32]) -> Vec<f32> {
+        let half_squares = self
             .means
             .get(self.class_space)
-            .half_squared_distances(descriptors);
-        for row in costs.chunks_mut(self.scales.len()) {
-            row.iter_mut()
-                .zip(&self.scales)
-                .for_each(|(cost, scale)| *cost *= scale);
-        }
-        costs
+            .half_squared_distances(descriptor);
+        self.scaled(half_squares).collect()
     }
 
-    /// Rows × classes, from descriptors in the class space.
-    pub(super) fn log_probabilities(&self, descriptors: &Descriptors) -> Vec<f64> {
-        let (costs, classes) = (self.costs(descriptors), self.scales.len());
-        let mut logs = vec![0.0; costs.len()];
-        let rows = logs
-            .par_chunks_mut(classes)
-            .zip(costs.par_chunks(classes))
-            .with_min_len(64);
-        rows.for_each(|(out, costs)| {
-            self.posterior
-                .log_probabilities(costs, &self.log_priors, out)
-        });
-        logs
+    /// Writes one for each class, from a descriptor in the space for classes.
+    pub(super) fn log_probabilities(&self, descriptor: &[f32], out: &mut [f64]) {
+        let costs = self.costs(descriptor);
+        self.posterior
+            .log_probabilities(&costs, &self.log_priors, out);
     }
 
     /// One for each descriptor in the space for unknowns.
     pub(super) fn unknown_scores(&self, descriptors: &Descriptors) -> Vec<f32> {
-        let score = |row: &[f32]| {
-            let scaled = row
-                .iter()
-                .zip(&self.scales)
-                .map(|(half_square, scale)| 2.0 * half_square * scale);
-            scaled.fold(f32::MAX, f32::min).sqrt()
-        };
+        descriptors.map_rows(|descriptor| self.unknown_score(descriptor))
+    }
+
+    /// The decision on each descriptor in the space for classes, given its unknown score.
+    pub(super) fn inspect(
+        &self,
+        rule: PassRule,
+        descriptors: &Descriptors,
+        unknown_scores: &[f32],
+    ) -> Vec<Inspected> {
+        let scores = descriptors.map_rows(|row| self.good_score(rule, &self.costs(row)));
+        let images = scores.into_iter().zip(unknown_scores);
+        images
+            .map(|(score, &unknown_score)| self.judge(rule, score, unknown_score))
+            .collect()
+    }
+
+    /// For the image at `row` of the batch.
+    pub(super) fn predict(&self, batch: &Both<Descriptors>, row: usize) -> Prediction {
+        let descriptor = batch.get(self.class_space).row(row);
+        let means = self.means.get(self.class_space);
+        let half_squares: Vec<f32> = means.half_squared_distances(descriptor).collect();
+        let costs: Vec<f32> = self.scaled(half_squares.iter().copied()).collect();
+        let mut logs = vec![0.0; costs.len()];
+        self.posterior
+            .log_probabilities(&costs, &self.log_priors, &mut logs);
+
+        let unknown_score = self.unknown_score(batch.get(self.unknown_space).row(row));
+        let inspection = self
+            .pass_rule
+            .map(|rule| (rule, self.good_score(rule, &costs)));
+        let distances = half_squares
+            .into_iter()
+            .map(|half_square| (2.0 * half_square).sqrt());
+        Prediction {
+            class: likeliest(&logs),
+            probabilities: logs.iter().map(|log| log.exp() as f32).collect(),
+            distances: distances.collect(),
+            unknown_score,
+            is_unknown: self.is_unknown(unknown_score),
+            good_score: inspection.map(|(_, score)| score as f32),
+            passed: inspection.map(|(rule, score)| self.judge(rule, score, unknown_score).passed),
+        }
+    }
+
+    fn scaled(&self, half_squares: impl Iterator<Item = f32>) -> impl Iterator<Item = f32> {
+        half_squares
+            .zip(&self.scales)
+            .map(|(half_square, scale)| half_square * scale)
+    }
+
+    fn unknown_score(&self, descriptor: &[f32]) -> f32 {
         let half_squares = self
             .means
             .get(self.unknown_space)
-            .half_squared_distances(descriptors);
-        half_squares.chunks(self.scales.len()).map(score).collect()
+            .half_squared_distances(descriptor);
+        let squares = self.scaled(half_squares).map(|cost| 2.0 * cost);
+        squares.fold(f32::MAX, f32::min).sqrt()
     }
 
-    pub(super) fn predictions(&self, batch: &Both<Descriptors>) -> Vec<Prediction> {
-        let (descriptors, classes) = (batch.get(self.class_space), self.scales.len());
-        let logs = self.log_probabilities(descriptors);
-        let half_squares = self
-            .means
-            .get(self.class_space)
-            .half_squared_distances(descriptors);
-        let predict = |((logs, half_squares), unknown_score): ((&[f64], &[f32]), f32)| Prediction {
-            class: likeliest(logs),
-            probabilities: logs.iter().map(|log| log.exp() as f32).collect(),
-            distances: half_squares
-                .iter()
-                .map(|half_square| (2.0 * half_square).sqrt())
-                .collect(),
-            unknown_score,
-            is_unknown: self
-                .threshold
-                .map(|threshold| f64::from(unknown_score) > threshold),
+    fn is_unknown(&self, unknown_score: f32) -> Option<bool> {
+        Some(f64::from(unknown_score) > self.threshold?)
+    }
+
+    /// The log-odds of the good class against the likeliest other one.
+    fn good_score(&self, rule: PassRule, costs: &[f32]) -> f64 {
+        let logit = |class: usize| {
+            let log_prior = if rule.uses_priors() {
+                self.log_priors[class]
+            } else {
+                0.0
+            };
+            log_prior + self.posterior.logit(costs[class])
         };
-        let scores = self.unknown_scores(batch.get(self.unknown_space));
-        logs.chunks(classes)
-            .zip(half_squares.chunks(classes))
-            .zip(scores)
-            .map(predict)
-            .collect()
+        let others = (0..costs.len()).filter(|&class| class != rule.good);
+        logit(rule.good) - others.map(logit).fold(f64::NEG_INFINITY, f64::max)
     }
-}
 
-/// The first of the classes with the largest log-probability.
-pub(crate) fn likeliest(logs: &[f64]) -> usize {
-    (0..logs.len()).fold(0, |best, class| {
-        if logs[class] > logs[best] {
-            class
-        } else {
-            best
+    fn judge(&self, rule: PassRule, good_score: f64, unknown_score: f32) -> Inspected {
+        let score = match self.is_unknown(unknown_score) {
+            Some(true) => f64::NEG_INFINITY,
+            _ => good_score,
+        };
+        Inspected {
+            score,
+            passed: score > rule.threshold,
         }
-    })
+    }
 }

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::Both;
 use crate::Result;
 use crate::base::files;
+use crate::stats::eval::Labelled;
 
 /// One descriptor for each image, row by row.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,19 +69,28 @@ impl Descriptors {
         Self::new(self.dim, values.copied().collect())
     }
 
-    /// From each of `others` to each of these rows.
-    pub(super) fn half_squared_distances(&self, others: &Self) -> Vec<f32> {
-        let mut distances = vec![0.0; others.rows().len() * self.rows().len()];
-        distances
-            .par_chunks_mut(self.rows().len())
-            .enumerate()
-            .with_min_len(64)
-            .for_each(|(other, out)| {
-                for (out, row) in out.iter_mut().zip(self.rows()) {
-                    *out = 0.5 * squared_distance(others.row(other), row);
-                }
-            });
-        distances
+    /// From `other` to each of these rows.
+    pub(super) fn half_squared_distances(&self, other: &[f32]) -> impl Iterator<Item = f32> {
+        self.rows()
+            .map(move |row| 0.5 * squared_distance(other, row))
+    }
+
+    /// The result of `work` on each row, in parallel.
+    pub(super) fn map_rows<T: Send>(&self, work: impl Fn(&[f32]) -> T + Send + Sync) -> Vec<T> {
+        self.values
+            .par_chunks(self.dim)
+            .with_min_len(16)
+            .map(work)
+            .collect()
+    }
+
+    /// These rows as the statistics take them.
+    pub(super) fn labelled<'a>(&'a self, labels: &'a [usize]) -> Labelled<'a> {
+        Labelled {
+            descriptors: &self.values,
+            dim: self.dim,
+            labels,
+        }
     }
 }
 
@@ -99,6 +109,10 @@ fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
 }
 
 impl Both<Descriptors> {
+    pub(crate) fn pick(&self, rows: &[usize]) -> Self {
+        Self::from_fn(|space| self.get(space).pick(rows))
+    }
+
     pub(crate) fn append(&mut self, other: &Self) {
         self.discriminant.extend(other.discriminant.values());
         self.features.extend(other.features.values());

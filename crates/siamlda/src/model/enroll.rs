@@ -22,8 +22,9 @@ impl Model {
             (0..data.len()).map(|index| data.label(index).ok_or_else(|| unlabelled(index)));
         let labels: Vec<usize> = labels.collect::<Result<_>>()?;
         let mut model = self.keeping(|_| !replace);
-        let known: HashSet<&String> = model.classes.iter().collect();
-        if let Some(name) = data.classes().iter().find(|name| known.contains(name)) {
+        let matches = data.labels_in(&model.classes);
+        if let Some(class) = matches.into_iter().flatten().next() {
+            let name = &model.classes[class];
             return Err(Error::invalid(format_args!(
                 "the model already has the class {name:?}; remove it to enroll it anew, or give \
                  `replace=True` to drop all the old classes"
@@ -61,6 +62,8 @@ impl Model {
     }
 
     /// A copy without the named classes. The calibration is marked stale.
+    ///
+    /// If the good class goes, or is the only one left, the copy has no good class.
     pub fn remove_classes(&self, names: &[impl AsRef<str>]) -> Result<Self> {
         let known: HashSet<&str> = self.classes.iter().map(String::as_str).collect();
         let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
@@ -98,6 +101,11 @@ impl Model {
         });
         model.calibration.enrolled.retain(|name| keep(name));
         model.calibration.stale = true;
+        model
+            .calibration
+            .inspection
+            .take_if(|inspection| !inspection.suits(&model.classes));
+        model.mark_escape_threshold_stale();
         model
     }
 }

@@ -1,16 +1,36 @@
 //! Scoring a model on labelled images.
 
-use std::collections::HashSet;
-
-use super::decision::Decision;
-use super::{Both, Descriptors, Model, Space, Task};
+use super::{Descriptors, Model, Outputs, Space};
 use crate::base::error::ensure;
 use crate::data::Dataset;
-use crate::data::Rows;
 use crate::net::Runtime;
-use crate::stats::eval::{self, Metrics, Scored};
-use crate::stats::lda::Scatter;
+use crate::stats::eval::{Classifier, MOST_QUERIES, Metrics, Retrieval, Separation};
 use crate::{Error, Result};
+
+/// How [`Model::evaluate_with_options`] measures retrieval.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EvalOptions {
+    /// The space of the retrieval scores and of the separation of the classes.
+    pub space: Space,
+    /// The images to retrieve from. By default, each image retrieves from all the others.
+    pub gallery: Option<Dataset>,
+    /// Whether to measure retrieval, whose time grows with queries × gallery. The default is true.
+    pub retrieval: bool,
+    /// Of more images than this, a seeded sample are queries. The default is 10,000.
+    pub max_queries: usize,
+}
+
+impl Default for EvalOptions {
+    fn default() -> Self {
+        Self {
+            space: Space::Discriminant,
+            gallery: None,
+            retrieval: true,
+            max_queries: MOST_QUERIES,
+        }
+    }
+}
 
 /// Scores, and what they were computed from.
 pub(crate) struct Evaluation {
@@ -20,35 +40,21 @@ pub(crate) struct Evaluation {
     pub outputs: Outputs,
 }
 
-/// What a model gives for some images.
-pub(crate) struct Outputs {
-    pub descriptors: Descriptors,
-    /// Images × the model's classes.
-    pub log_probabilities: Vec<f64>,
-}
-
-impl Outputs {
-    fn new(dim: usize) -> Self {
-        Self {
-            descriptors: Descriptors::new(dim, Vec::new()),
-            log_probabilities: Vec::new(),
-        }
-    }
-
-    fn append(&mut self, decision: &Decision<'_>, batch: &Both<Descriptors>, space: Space) {
-        self.descriptors.extend(batch.get(space).values());
-        self.log_probabilities
-            .extend(decision.log_probabilities(batch.get(decision.class_space)));
-    }
+/// What scoring needs of each image besides its label.
+struct Described {
+    for_classes: Descriptors,
+    for_retrieval: Descriptors,
+    /// Only where a score depends on them, since they cost as much as the classification.
+    unknown_scores: Option<Vec<f32>>,
 }
 
 impl Model {
     /// Scores every image of `data`, and warns of those that the model was trained on.
     ///
-    /// Classes are matched by name. Images of other classes count in retrieval and as unknowns
-    /// only.
+    /// Classes are matched by name. Images of other classes count in retrieval, as unknowns and as
+    /// defects only. If `data` has groups, the intervals allow for them.
     pub fn evaluate(&self, data: &Dataset, runtime: &Runtime) -> Result<Metrics> {
-        self.evaluate_with(data, None, Space::Discriminant, runtime)
+        Ok(self.evaluation(data, runtime)?.metrics)
     }
 
     /// As [`Model::evaluate`], but retrieval and separation are measured in `space`. With a
@@ -60,182 +66,200 @@ impl Model {
         space: Space,
         runtime: &Runtime,
     ) -> Result<Metrics> {
-        Ok(self.evaluation_with(data, gallery, space, runtime)?.metrics)
+        let options = EvalOptions {
+            space,
+            gallery: gallery.cloned(),
+            ..EvalOptions::default()
+        };
+        self.evaluate_with_options(data, &options, runtime)
+    }
+
+    /// As [`Model::evaluate`], with every choice about retrieval.
+    pub fn evaluate_with_options(
+        &self,
+        data: &Dataset,
+        options: &EvalOptions,
+        runtime: &Runtime,
+    ) -> Result<Metrics> {
+        Ok(self.evaluation_with(data, options, runtime)?.metrics)
     }
 
     pub(crate) fn evaluation(&self, data: &Dataset, runtime: &Runtime) -> Result<Evaluation> {
-        self.evaluation_with(data, None, Space::Discriminant, runtime)
+        self.evaluation_with(data, &EvalOptions::default(), runtime)
+    }
+
+    /// Scores the `descriptors` of `data`, which are in the space for classes.
+    pub(crate) fn score(&self, data: &Dataset, descriptors: Descriptors) -> Result<Evaluation> {
+        let (classes, labels) = match_classes(&self.classes, data)?;
+        let retrieval = Retrieval::measure(descriptors.labelled(&labels), None, MOST_QUERIES);
+        let described = Described {
+            for_classes: descriptors.clone(),
+            for_retrieval: descriptors,
+            unknown_scores: None,
+        };
+        Ok(self.score_described(data, &classes, labels, described, retrieval))
     }
 
     fn evaluation_with(
         &self,
         data: &Dataset,
-        gallery: Option<&Dataset>,
-        space: Space,
+        options: &EvalOptions,
         runtime: &Runtime,
     ) -> Result<Evaluation> {
         ensure!(!data.is_empty(), "there are no images to score");
-        let (classes, mut labels) = self.match_classes(data, gallery)?;
-        let gallery_labels = labels.split_off(data.len());
+        ensure!(options.max_queries > 0, "`max_queries=` must be at least 1");
+        let (classes, labels) = match_classes(&self.classes, data)?;
+        let gallery = options.gallery.as_ref().filter(|_| options.retrieval);
+        let gallery_labels = match gallery {
+            Some(gallery) => match_classes(&classes, gallery)?.1,
+            None => Vec::new(),
+        };
         self.warn_if_stale(runtime.monitor());
-        let (decision, mut outputs, mut scores) =
-            (self.decision(), Outputs::new(self.dim(space)), Vec::new());
+        let with_unknowns = classes.len() > self.classes.len() || self.good_class().is_some();
+        let described = self.describe_to_score(data, options.space, with_unknowns, runtime)?;
+        let gallery = gallery.map(|images| self.embed(images, options.space, runtime));
+        let gallery = gallery.transpose()?;
+
+        Ok(runtime.install(|| {
+            let retrieval = if options.retrieval {
+                let rows = described.for_retrieval.labelled(&labels);
+                let gallery = gallery.as_ref().map(|rows| rows.labelled(&gallery_labels));
+                Retrieval::measure(rows, gallery, options.max_queries)
+            } else {
+                Retrieval::SKIPPED
+            };
+            self.score_described(data, &classes, labels, described, retrieval)
+        }))
+    }
+
+    fn describe_to_score(
+        &self,
+        data: &Dataset,
+        space: Space,
+        with_unknowns: bool,
+        runtime: &Runtime,
+    ) -> Result<Described> {
+        let decision = self.decision();
+        let mut described = Described {
+            for_classes: Descriptors::new(self.dim(decision.class_space), Vec::new()),
+            for_retrieval: Descriptors::new(self.dim(space), Vec::new()),
+            unknown_scores: with_unknowns.then(Vec::new),
+        };
         let fingerprints = self.describe_and_fingerprint(data, runtime, |batch| {
-            outputs.append(&decision, &batch, space);
-            scores.extend(decision.unknown_scores(batch.get(decision.unknown_space)));
+            described
+                .for_classes
+                .extend(batch.get(decision.class_space).values());
+            described.for_retrieval.extend(batch.get(space).values());
+            if let Some(scores) = &mut described.unknown_scores {
+                scores.extend(decision.unknown_scores(batch.get(decision.unknown_space)));
+            }
         })?;
-        if let seen @ 1.. = fingerprints
-            .into_iter()
-            .filter(|&fingerprint| self.has_seen(fingerprint))
-            .count()
-        {
-            let message = format!(
+        let seen = fingerprints
+            .iter()
+            .filter(|&&image| self.has_seen(image))
+            .count();
+        if seen > 0 {
+            runtime.monitor().warn(format!(
                 "the model was trained on {seen} of these {} images, which flatters it",
                 data.len()
-            );
-            runtime.monitor().warn(message);
+            ));
         }
-        let gallery = gallery
-            .map(|gallery| self.embed(gallery, space, runtime))
-            .transpose()?;
-        let gallery = gallery
-            .as_ref()
-            .map(|descriptors| (descriptors.values(), &gallery_labels[..]));
-        let mut metrics = runtime.install(|| self.metrics(&classes, &labels, &outputs, gallery));
-        let unseen: Vec<bool> = labels
-            .iter()
-            .map(|&label| label >= self.classes.len())
-            .collect();
-        metrics.add_unknowns(&scores, &unseen, decision.threshold);
-        Ok(Evaluation {
+        Ok(described)
+    }
+
+    fn score_described(
+        &self,
+        data: &Dataset,
+        classes: &[String],
+        labels: Vec<usize>,
+        described: Described,
+        retrieval: Retrieval,
+    ) -> Evaluation {
+        let Described {
+            for_classes,
+            for_retrieval,
+            unknown_scores,
+        } = described;
+        let decision = self.decision();
+        let known = self.classes.len();
+        let groups = groups_of(data);
+        let groups = groups.as_deref();
+
+        let mut metrics = Metrics::counted(classes, known, &labels);
+        let classifier = Classifier {
+            classes: known,
+            log_probabilities: &|row, out| decision.log_probabilities(for_classes.row(row), out),
+        };
+        let verdicts = metrics.add_classification(classifier, &labels, groups);
+        metrics.add_retrieval(retrieval);
+        let rows = for_retrieval.labelled(&labels);
+        metrics.add_separation(Separation::measure(rows, classes.len()));
+        let mut escapes = Vec::new();
+        if let Some(scores) = &unknown_scores {
+            let unseen: Vec<bool> = labels.iter().map(|&label| label >= known).collect();
+            metrics.add_unknowns(scores, &unseen, decision.threshold);
+            if let Some(rule) = decision.pass_rule {
+                let images = decision.inspect(rule, &for_classes, scores);
+                escapes =
+                    metrics.add_inspection(&images, &labels, groups, rule.good, rule.escape_rate);
+            }
+        }
+        let outputs = Outputs {
+            descriptors: for_retrieval,
+            verdicts,
+            folds: None,
+            escapes,
+        };
+        Evaluation {
             metrics,
             labels,
             outputs,
-        })
-    }
-
-    /// Scores the `descriptors` of `data`, which are in the space for classes.
-    pub(crate) fn score(&self, data: &Dataset, descriptors: Descriptors) -> Result<Evaluation> {
-        let (classes, labels) = self.match_classes(data, None)?;
-        let outputs = Outputs {
-            log_probabilities: self.decision().log_probabilities(&descriptors),
-            descriptors,
-        };
-        Ok(Evaluation {
-            metrics: self.metrics(&classes, &labels, &outputs, None),
-            labels,
-            outputs,
-        })
-    }
-
-    /// With descriptors in the space for pairs, where the nearest images look alike even if there
-    /// are only two classes.
-    pub(crate) fn outputs(&self, data: &Dataset, runtime: &Runtime) -> Result<Outputs> {
-        let (decision, space) = (self.decision(), self.space(Task::Pairs));
-        let mut outputs = Outputs::new(self.dim(space));
-        self.describe_and_fingerprint(data, runtime, |batch| {
-            outputs.append(&decision, &batch, space)
-        })?;
-        Ok(outputs)
-    }
-
-    /// As [`Self::outputs`], for rows that training has loaded. They need no decoding and no
-    /// backbone.
-    pub(crate) fn outputs_of_rows(&self, rows: &Rows<'_>, runtime: &Runtime) -> Result<Outputs> {
-        let (decision, space) = (self.decision(), self.space(Task::Pairs));
-        let mut outputs = Outputs::new(self.dim(space));
-        self.encoder.run(
-            rows.len(),
-            &|index, out| rows.read(index, out),
-            runtime,
-            |_, batch| {
-                outputs.append(&decision, &batch, space);
-                runtime.monitor().progress(
-                    "embedding",
-                    "images",
-                    outputs.descriptors.rows().len(),
-                    rows.len(),
-                )
-            },
-        )?;
-        Ok(outputs)
+        }
     }
 
     /// The KL divergence between each two classes, on the training images.
     pub(crate) fn kl_matrix(&self) -> Vec<Vec<f64>> {
-        let divergences = self
-            .means
-            .discriminant
-            .half_squared_distances(&self.means.discriminant);
-        divergences
-            .chunks(self.classes.len())
-            .map(|row| row.iter().map(|&value| value.into()).collect())
-            .collect()
-    }
-
-    /// The model's classes, then the others of `data`; and the place there of each image of `data`
-    /// and `gallery`. A class that only the gallery has gets the place after the last.
-    pub(super) fn match_classes(
-        &self,
-        data: &Dataset,
-        gallery: Option<&Dataset>,
-    ) -> Result<(Vec<String>, Vec<usize>)> {
-        let known: HashSet<&String> = self.classes.iter().collect();
-        let unseen = data.classes().iter().filter(|name| !known.contains(name));
-        let classes: Vec<String> = self.classes.iter().chain(unseen).cloned().collect();
-        let mut labels = Vec::new();
-        for part in [data].into_iter().chain(gallery) {
-            if let Some(index) = (0..part.len()).find(|&index| part.label(index).is_none()) {
-                return Err(
-                    Error::invalid("has no label, and every image here needs one")
-                        .about(part.name(index)),
-                );
-            }
-            labels.extend(
-                part.labels_in(&classes)
-                    .into_iter()
-                    .map(|label| label.unwrap_or(classes.len())),
-            );
-        }
-        Ok((classes, labels))
-    }
-
-    fn metrics(
-        &self,
-        classes: &[String],
-        labels: &[usize],
-        outputs: &Outputs,
-        gallery: Option<(&[f32], &[usize])>,
-    ) -> Metrics {
-        let (descriptors, dim) = (outputs.descriptors.values(), outputs.descriptors.dim());
-        let scatter = Scatter::from_f32(descriptors, dim, labels);
-        let scatter = (scatter.classes.len() > 1 && scatter.scarcity() <= 1.0).then_some(scatter);
-        eval::evaluate(Scored {
-            classes,
-            known: self.classes.len(),
-            labels,
-            log_probabilities: &outputs.log_probabilities,
-            descriptors,
-            dim,
-            gallery,
-            kl_matrix: scatter
-                .as_ref()
-                .and_then(|scatter| kl_matrix(scatter, classes.len())),
-            lda_eigenvalues: scatter
-                .and_then(|scatter| Some(scatter.discriminants(0.0, dim).ok()?.1)),
-        })
+        let means = &self.means.discriminant;
+        means.map_rows(|mean| means.half_squared_distances(mean).map(f64::from).collect())
     }
 }
 
-/// With NaN for the classes that have no image.
-fn kl_matrix(scatter: &Scatter, classes: usize) -> Option<Vec<Vec<f64>>> {
-    let mut matrix = vec![vec![f64::NAN; classes]; classes];
-    for (&a, row) in scatter.classes.iter().zip(scatter.kl_matrix().ok()?) {
-        scatter
-            .classes
-            .iter()
-            .zip(row)
-            .for_each(|(&b, divergence)| matrix[a][b] = divergence);
+/// The `known` classes and then the others of `data`, and the place there of each image's class.
+pub(super) fn match_classes(known: &[String], data: &Dataset) -> Result<(Vec<String>, Vec<usize>)> {
+    let matches = data.labels_in(known);
+    let mut own_labels = Vec::with_capacity(data.len());
+    let mut is_unseen = vec![false; data.classes().len()];
+    for (index, found) in matches.iter().enumerate() {
+        let Some(label) = data.label(index) else {
+            let error = Error::invalid("has no label, and every image here needs one");
+            return Err(error.about(data.name(index)));
+        };
+        own_labels.push(label);
+        is_unseen[label] = found.is_none();
     }
-    Some(matrix)
+
+    let mut classes = known.to_vec();
+    let mut unseen_places = vec![0; is_unseen.len()];
+    for (label, name) in data.classes().iter().enumerate() {
+        if is_unseen[label] {
+            unseen_places[label] = classes.len();
+            classes.push(name.clone());
+        }
+    }
+    let place = |(found, label): (Option<usize>, usize)| found.unwrap_or(unseen_places[label]);
+    let labels = matches.into_iter().zip(own_labels).map(place).collect();
+    Ok((classes, labels))
+}
+
+/// A number for the group of each image, if any has a group.
+pub(super) fn groups_of(data: &Dataset) -> Option<Vec<usize>> {
+    let mut first_rows = std::collections::HashMap::new();
+    let mut numbers = Vec::with_capacity(data.len());
+    for row in 0..data.len() {
+        numbers.push(match data.group(row) {
+            Some(group) => *first_rows.entry(group).or_insert(row),
+            None => row,
+        });
+    }
+    (!first_rows.is_empty()).then_some(numbers)
 }

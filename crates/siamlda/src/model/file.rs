@@ -133,7 +133,7 @@ impl Model {
             ..
         } = header;
         preprocess.validate()?;
-        calibration.validate(classes.len())?;
+        calibration.validate(&classes)?;
         calibration.unknown_scores = Both {
             discriminant: file.finite("discriminant.unknown_scores", &[calibration.images])?,
             features: file.finite("features.unknown_scores", &[calibration.images])?,

@@ -1,4 +1,4 @@
-//! Descriptors and predictions for new images.
+//! Descriptors for new images.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -8,41 +8,6 @@ use crate::base::error::ensure;
 use crate::data::Dataset;
 use crate::net::Runtime;
 
-/// What a model makes of one image.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Prediction {
-    /// The most probable class. An unknown image keeps it.
-    pub class: usize,
-    /// The calibrated probability of each class.
-    pub probabilities: Vec<f32>,
-    /// The distance to each class's mean, in within-class standard deviations, in the space for
-    /// classes.
-    pub distances: Vec<f32>,
-    /// The distance to the nearest class in the space for unknowns. The larger it is, the stranger
-    /// the image.
-    pub unknown_score: f32,
-    /// Whether the image belongs to no class. `None` if the model has no threshold.
-    pub is_unknown: Option<bool>,
-}
-
-impl Prediction {
-    /// The classes, most probable first.
-    pub fn ranking(&self) -> Vec<usize> {
-        let mut classes: Vec<usize> =
-            (0..self.distances.len().min(self.probabilities.len())).collect();
-        // Rounding makes probabilities tie, most of all at zero.
-        classes.sort_by(|&a, &b| {
-            let chosen_first = (b == self.class).cmp(&(a == self.class));
-            let likelier_first = self.probabilities[b].total_cmp(&self.probabilities[a]);
-            chosen_first
-                .then(likelier_first)
-                .then(self.distances[a].total_cmp(&self.distances[b]))
-        });
-        classes
-    }
-}
-
 impl Model {
     /// The descriptor of each image.
     pub fn embed(&self, data: &Dataset, space: Space, runtime: &Runtime) -> Result<Descriptors> {
@@ -51,16 +16,6 @@ impl Model {
             all.extend(batch.get(space).values())
         })?;
         Ok(all)
-    }
-
-    /// Classifies each image. It warns if the calibration is stale.
-    pub fn predict(&self, data: &Dataset, runtime: &Runtime) -> Result<Vec<Prediction>> {
-        self.warn_if_stale(runtime.monitor());
-        let (decision, mut predictions) = (self.decision(), Vec::with_capacity(data.len()));
-        self.describe(data, None, runtime, |batch| {
-            predictions.extend(decision.predictions(&batch))
-        })?;
-        Ok(predictions)
     }
 
     /// Empty descriptors to append to.
@@ -88,7 +43,8 @@ impl Model {
             .collect())
     }
 
-    fn describe(
+    /// Hands over the descriptors of `data` in batches, and fills in the `fingerprints` if asked.
+    pub(super) fn describe(
         &self,
         data: &Dataset,
         fingerprints: Option<&[AtomicU64]>,
@@ -103,10 +59,10 @@ impl Model {
             let read = |index: usize, out: &mut [f32]| {
                 let input = features.as_ref().unwrap_or(data).image(index)?;
                 if let Some(fingerprints) = fingerprints {
-                    let fingerprint = if features.is_some() {
-                        data.image(index)?.fingerprint()
-                    } else {
-                        input.fingerprint()
+                    // A fingerprint is of the pixels, not of a backbone's features.
+                    let fingerprint = match features {
+                        Some(_) => data.image(index)?.fingerprint(),
+                        None => input.fingerprint(),
                     };
                     fingerprints[index].store(fingerprint, Ordering::Relaxed);
                 }
@@ -116,16 +72,7 @@ impl Model {
             };
             self.encoder
                 .run(data.len(), &read, runtime, |first, batch| {
-                    for (index, (row, features)) in
-                        (first..).zip(batch.discriminant.rows().zip(batch.features.rows()))
-                    {
-                        let usable = row.iter().chain(features).all(|value| value.abs() < 1e15);
-                        ensure!(
-                            usable,
-                            "{}: its values are too far from those of the training images",
-                            data.name(index)
-                        );
-                    }
+                    check_size(&batch, data, first)?;
                     let done = first + batch.discriminant.rows().len();
                     take(batch);
                     runtime
@@ -134,4 +81,21 @@ impl Model {
                 })
         })
     }
+}
+
+/// Refuses a descriptor whose squared distances would overflow. The batch starts at image `first`.
+fn check_size(batch: &Both<Descriptors>, data: &Dataset, first: usize) -> Result<()> {
+    const LARGEST: f32 = 1e15;
+    let rows = batch.discriminant.rows().zip(batch.features.rows());
+    for (index, (discriminant, features)) in (first..).zip(rows) {
+        ensure!(
+            discriminant
+                .iter()
+                .chain(features)
+                .all(|value| value.abs() < LARGEST),
+            "{}: its values are too far from those of the training images",
+            data.name(index)
+        );
+    }
+    Ok(())
 }

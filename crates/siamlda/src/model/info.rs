@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::file::FORMAT;
 use super::{Model, Space, Task};
+use crate::stats::eval::printable;
 
 /// What a model takes, knows and gives. It is what `siamlda info --json` prints.
 #[derive(Clone, Debug, Serialize)]
@@ -58,6 +59,18 @@ pub struct ModelInfo {
     pub unknown_space: Space,
     /// The space in which pairs are verified.
     pub pair_space: Space,
+    /// The class that passes inspection, if there is one.
+    pub good_class: Option<String>,
+    /// The share of defective images that may pass, if a threshold was set for one.
+    pub escape_rate: Option<f64>,
+    /// The 95% interval for the real escape rate of that threshold.
+    pub escape_interval: Option<[f64; 2]>,
+    /// The share of the held-out good images that did not pass it.
+    pub false_alarm_rate: Option<f64>,
+    /// The good score above which an image passes, unless it is unknown.
+    pub pass_threshold: Option<f64>,
+    /// Whether the classes or the rule for unknowns have changed since the escape rate was set.
+    pub escape_stale: bool,
 }
 
 impl Model {
@@ -71,6 +84,8 @@ impl Model {
             .get(self.space(Task::Pairs))
             .verifier
             .and_then(|verifier| verifier.threshold);
+        let class_space = self.space(Task::Classes);
+        let escape = self.escape_threshold(class_space);
         ModelInfo {
             format_version: FORMAT.version,
             input: [preprocess.height, preprocess.width, preprocess.channels],
@@ -100,9 +115,15 @@ impl Model {
                 .cloned()
                 .collect(),
             priors: calibration.priors.clone(),
-            class_space: self.space(Task::Classes),
+            class_space,
             unknown_space: self.space(Task::Unknowns),
             pair_space: self.space(Task::Pairs),
+            good_class: self.good_class().map(String::from),
+            escape_rate: escape.map(|threshold| threshold.rate),
+            escape_interval: escape.map(|threshold| threshold.interval),
+            false_alarm_rate: escape.and_then(|threshold| threshold.false_alarm_rate),
+            pass_threshold: self.pass_rule(class_space).map(|rule| rule.threshold),
+            escape_stale: self.is_escape_threshold_stale(),
         }
     }
 }
@@ -116,7 +137,7 @@ impl Display for ModelInfo {
             self.resize
         )?;
         if let Some(backbone) = &self.backbone {
-            writeln!(out, "backbone     {backbone}")?;
+            writeln!(out, "backbone     {}", printable(backbone))?;
         }
         write!(
             out,
@@ -130,6 +151,7 @@ impl Display for ModelInfo {
         write!(out, "descriptor   {} numbers; ", self.dim)?;
         writeln!(out, "{} in the features space", self.features_dim)?;
         self.write_calibration(out)?;
+        self.write_inspection(out)?;
         self.write_classes(out)
     }
 }
@@ -158,6 +180,34 @@ impl ModelInfo {
             None => "no threshold".into(),
         };
         writeln!(out, "pairs        {} space; {rule}", self.pair_space)
+    }
+
+    fn write_inspection(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Some(good), Some(threshold)) = (&self.good_class, self.pass_threshold) else {
+            return Ok(());
+        };
+        write!(out, "inspection   {} passes ", good.escape_debug())?;
+        let (Some(rate), Some([low, high])) = (self.escape_rate, self.escape_interval) else {
+            return writeln!(out, "if it is the likeliest class and not unknown");
+        };
+        writeln!(
+            out,
+            "above {threshold:.2} unless unknown, for an escape rate of {rate}"
+        )?;
+        if self.escape_stale {
+            return writeln!(
+                out,
+                "             stale, so more defects may pass: run `calibrate`"
+            );
+        }
+        write!(
+            out,
+            "             escapes {low:.4} to {high:.4} (95% interval)"
+        )?;
+        if let Some(rate) = self.false_alarm_rate {
+            write!(out, "; false alarms {rate:.4}")?;
+        }
+        writeln!(out)
     }
 
     fn write_classes(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

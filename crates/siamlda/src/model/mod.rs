@@ -11,8 +11,15 @@ mod file;
 mod frozen;
 mod infer;
 mod info;
+mod inspection;
+#[allow(dead_code)]
+mod out_of_fold;
+mod outputs;
 mod pairs;
+mod predict;
 mod space;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 use std::fmt;
@@ -20,15 +27,18 @@ use std::sync::Arc;
 
 pub(crate) use self::calibration::Calibration;
 pub use self::calibration::Rates;
-pub(crate) use self::decision::likeliest;
 pub use self::descriptors::Descriptors;
 pub(crate) use self::encoder::{Encoder, Whitening, encode};
-pub(crate) use self::evaluate::{Evaluation, Outputs};
+pub use self::evaluate::EvalOptions;
+pub(crate) use self::evaluate::Evaluation;
 pub(crate) use self::file::MODEL_FILE;
 pub(crate) use self::frozen::Frozen;
-pub use self::infer::Prediction;
 pub use self::info::ModelInfo;
+#[allow(unused_imports)]
+pub(crate) use self::out_of_fold::OutOfFold;
+pub(crate) use self::outputs::Outputs;
 pub use self::pairs::Pairs;
+pub use self::predict::Prediction;
 pub(crate) use self::space::Both;
 pub use self::space::{Space, Task};
 pub use self::verify::Verification;

@@ -114,6 +114,9 @@ impl Model {
             Task::Unknowns => spaces.unknowns = space,
             Task::Pairs => spaces.pairs = space,
         }
+        if model.space(Task::Unknowns) != self.space(Task::Unknowns) {
+            model.mark_escape_threshold_stale();
+        }
         model
     }
 

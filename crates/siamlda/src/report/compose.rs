@@ -4,10 +4,10 @@ use rayon::prelude::*;
 
 use super::input::{HistoryRow, Mistake, Picture, Point, Report};
 use super::page::html;
-use super::selection::{Disagreement, likely_wrong_labels, sample_rows, worst_errors};
+use super::selection::{likely_wrong_labels, sample_rows, worst_errors};
 use crate::Result;
 use crate::data::Dataset;
-use crate::model::{Evaluation, Model, Outputs, Task, likeliest};
+use crate::model::{Evaluation, Model, Outputs, Task};
 use crate::net::Runtime;
 use crate::stats::neighbours::{Neighbour, nearest};
 
@@ -70,13 +70,17 @@ impl Model {
         let Some(training) = training else {
             return self.compose(data, &evaluation, None, context, runtime);
         };
-        let known = training.labels_in(&self.classes).into_iter().enumerate();
-        let (rows, labels): (Vec<usize>, Vec<usize>) =
-            known.filter_map(|(row, label)| Some((row, label?))).unzip();
-        let (rows, labels): (Vec<usize>, Vec<usize>) = training_sample(&labels)
-            .into_iter()
-            .map(|at| (rows[at], labels[at]))
-            .unzip();
+        let mut rows = Vec::new();
+        let mut labels = Vec::new();
+        for (row, label) in training.labels_in(&self.classes).into_iter().enumerate() {
+            if let Some(label) = label {
+                rows.push(row);
+                labels.push(label);
+            }
+        }
+        let picked = training_sample(&labels);
+        let rows: Vec<usize> = picked.iter().map(|&at| rows[at]).collect();
+        let labels: Vec<usize> = picked.iter().map(|&at| labels[at]).collect();
         if rows.is_empty() {
             runtime
                 .monitor()
@@ -86,7 +90,7 @@ impl Model {
         let training = Examined {
             data: &sample,
             labels: &labels,
-            outputs: &self.outputs(&sample, runtime)?,
+            outputs: &self.outputs(&sample, &labels, runtime)?,
         };
         self.compose(data, &evaluation, Some(training), context, runtime)
     }
@@ -113,17 +117,20 @@ impl Model {
         runtime.install(|| {
             let mut suspects = self.suspects(scored);
             for suspect in training
-                .into_iter()
-                .flat_map(|training| self.suspects(training))
+                .map(|images| self.suspects(images))
+                .unwrap_or_default()
             {
                 // The scored images may include the training images.
-                if !suspects
+                if suspects
                     .iter()
-                    .any(|listed| listed.picture == suspect.picture)
+                    .all(|listed| listed.picture != suspect.picture)
                 {
                     suspects.push(suspect);
                 }
             }
+            let errors = worst_errors(&scored.outputs.verdicts, LISTED_MISTAKES);
+            let escapes = &scored.outputs.escapes;
+            let escapes = &escapes[..escapes.len().min(LISTED_MISTAKES)];
             html(&Report {
                 title: context.title.as_deref().unwrap_or("Model report"),
                 subtitle: &format!(
@@ -135,104 +142,79 @@ impl Model {
                 history: &context.history,
                 settings: &context.settings,
                 points: &self.points(scored),
-                worst_errors: &self.errors(scored, training, runtime)?,
+                is_one_fold: scored.outputs.folds.is_some(),
+                escapes: &self.mistakes(scored, escapes, training, runtime)?,
+                worst_errors: &self.mistakes(scored, &errors, training, runtime)?,
                 likely_wrong_labels: Some(&suspects),
             })
         })
     }
 
     fn points(&self, scored: Examined<'_>) -> Vec<Point> {
-        let (preprocess, known) = (self.image_preprocess(), self.classes.len());
-        let values = preprocess.height.min(THUMBNAIL_SIDE) * preprocess.width.min(THUMBNAIL_SIDE);
-        let count =
-            (THUMBNAIL_VALUES / (values * preprocess.channels.min(3))).clamp(POINTS[0], POINTS[1]);
+        let preprocess = self.image_preprocess();
+        let pixels = preprocess.height.min(THUMBNAIL_SIDE) * preprocess.width.min(THUMBNAIL_SIDE);
+        let values = pixels * preprocess.channels.min(3);
+        let count = (THUMBNAIL_VALUES / values).clamp(POINTS[0], POINTS[1]);
+        let space = &scored.outputs.spaces()[0];
+        let labels: Vec<usize> = space.iter().map(|&row| scored.labels[row]).collect();
         let point = |row: usize| Point {
             picture: self.picture(scored, row),
             descriptor: scored.outputs.descriptors.row(row).to_vec(),
-            predicted: likeliest(&scored.outputs.log_probabilities[row * known..][..known]),
+            predicted: scored.outputs.verdicts[row].predicted,
         };
-        sample_rows(scored.labels, count)
-            .into_par_iter()
-            .map(point)
-            .collect()
+        let sample = sample_rows(&labels, count);
+        sample.into_par_iter().map(|at| point(space[at])).collect()
     }
 
-    fn errors(
+    /// These `rows` of the scored images, each beside its nearest training images.
+    fn mistakes(
         &self,
         scored: Examined<'_>,
+        rows: &[usize],
         training: Option<Examined<'_>>,
         runtime: &Runtime,
     ) -> Result<Vec<Mistake>> {
-        let errors = worst_errors(
-            &scored.outputs.log_probabilities,
-            self.classes.len(),
-            scored.labels,
-            LISTED_MISTAKES,
-        );
         let Some(training) = training else {
-            return Ok(errors
-                .into_iter()
-                .map(|error| self.mistake(scored, error, scored, &[]))
-                .collect());
+            let alone = |&row: &usize| self.mistake(scored, row, scored, &[]);
+            return Ok(rows.iter().map(alone).collect());
         };
-        let rows: Vec<usize> = errors.iter().map(|error| error.row).collect();
-        let queries = self.embed(&scored.data.subset(&rows), self.space(Task::Pairs), runtime)?;
-        let neighbours = nearest(
-            training.outputs.descriptors.values(),
-            queries.values(),
-            queries.dim(),
-            NEIGHBOURS + 1,
-        );
-        let mistake = |(error, neighbours): (Disagreement, Vec<Neighbour>)| {
-            let mut mistake = self.mistake(scored, error, training, &neighbours);
+        let queries = self.embed(&scored.data.subset(rows), self.space(Task::Pairs), runtime)?;
+        let gallery = training.outputs.descriptors.values();
+        // One more, since an image may be among the training images itself.
+        let found = nearest(gallery, queries.values(), queries.dim(), NEIGHBOURS + 1);
+        let mistake = |(&row, neighbours): (&usize, Vec<Neighbour>)| {
+            let mut mistake = self.mistake(scored, row, training, &neighbours);
             mistake
                 .neighbours
                 .retain(|(neighbour, _)| *neighbour != mistake.picture);
             mistake.neighbours.truncate(NEIGHBOURS);
             mistake
         };
-        Ok(errors
-            .into_par_iter()
-            .zip(neighbours)
-            .map(mistake)
-            .collect())
+        Ok(rows.par_iter().zip(found).map(mistake).collect())
     }
 
     fn suspects(&self, images: Examined<'_>) -> Vec<Mistake> {
-        let Outputs {
-            descriptors,
-            log_probabilities,
-        } = images.outputs;
-        let (known, values, dim) = (self.classes.len(), descriptors.values(), descriptors.dim());
-        let found = likely_wrong_labels(
-            log_probabilities,
-            known,
-            images.labels,
-            values,
-            dim,
-            LISTED_MISTAKES,
-        );
-        found
+        likely_wrong_labels(images.outputs, images.labels, LISTED_MISTAKES)
             .into_par_iter()
-            .map(|(error, voters)| self.mistake(images, error, images, &voters))
+            .map(|(row, voters)| self.mistake(images, row, images, &voters))
             .collect()
     }
 
+    /// The image at `row` of `images`, beside its `neighbours`, which are rows of `gallery`.
     fn mistake(
         &self,
-        of: Examined<'_>,
-        error: Disagreement,
-        among: Examined<'_>,
-        near: &[Neighbour],
+        images: Examined<'_>,
+        row: usize,
+        gallery: Examined<'_>,
+        neighbours: &[Neighbour],
     ) -> Mistake {
+        let verdict = images.outputs.verdicts[row];
+        let pictured = |near: &Neighbour| (self.picture(gallery, near.index), near.distance);
         Mistake {
-            picture: self.picture(of, error.row),
-            predicted: error.predicted,
-            probability: error.probability,
-            neighbours: near
-                .iter()
-                .map(|near| (self.picture(among, near.index), near.distance))
-                .collect(),
+            picture: self.picture(images, row),
+            predicted: verdict.predicted,
+            probability: verdict.confidence(),
+            neighbours: neighbours.iter().map(pictured).collect(),
         }
     }
 

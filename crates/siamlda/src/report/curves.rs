@@ -1,10 +1,10 @@
-//! Learning curves and the reliability diagram.
+//! Learning curves, the reliability diagram, and escapes against false alarms.
 
 use super::HistoryRow;
-use super::colour::{BLUE, BLUES, MUTED};
+use super::colour::{BLUE, BLUES, MUTED, ORANGES};
 use super::plot::{Axis, BOTTOM_MARGIN, LEFT_MARGIN, Plot};
-use super::svg::{Rect, Svg};
-use crate::stats::eval::ReliabilityBin;
+use super::svg::{Rect, Style, Svg};
+use crate::stats::eval::{InspectionMetrics, ReliabilityBin};
 
 /// With more epochs than this, dots would hide the line.
 const MOST_DOTS: usize = 40;
@@ -111,4 +111,65 @@ pub(super) fn reliability_svg(bins: &[ReliabilityBin]) -> String {
         svg.rect(bar, BLUES.at(0.5), Some(&tip));
     }
     svg.finish()
+}
+
+/// What each threshold would give, and the model's own decision with its intervals, in percent.
+pub(super) fn trade_off_svg(inspection: &InspectionMetrics) -> Option<String> {
+    let percent = |rate: f64| 100.0 * rate;
+    let own = [inspection.escape_rate?, inspection.false_alarm_rate?].map(percent);
+    let escape_range = inspection.escape_interval?.map(percent);
+    let alarm_range = inspection.false_alarm_interval?.map(percent);
+    // Nobody runs a line at high escape rates, unless this model already does.
+    let widest = escape_range[1].max(20.0);
+    let mut points = Vec::new();
+    for point in &inspection.trade_off {
+        if percent(point.escape_rate) <= widest {
+            points.push([point.escape_rate, point.false_alarm_rate].map(percent));
+        }
+    }
+    let tallest = points
+        .iter()
+        .map(|point| point[1])
+        .fold(alarm_range[1], f64::max);
+
+    let area = Rect {
+        x: LEFT_MARGIN,
+        y: 48.0,
+        width: 520.0,
+        height: 300.0,
+    };
+    let plot = Plot {
+        area,
+        x: Axis::around([0.0, widest].into_iter()),
+        y: Axis::around([0.0, tallest].into_iter()),
+    };
+    let legend_x = area.x + area.width + 28.0;
+    let height = area.y + area.height + BOTTOM_MARGIN;
+    let mut svg = Svg::new(legend_x + 230.0, height, "Escapes against false alarms");
+    plot.draw_axes(
+        &mut svg,
+        "Defective images that pass (%)",
+        "Good images that do not pass (%)",
+    );
+    svg.curve(points.iter().map(|&point| plot.at(point)), BLUE, 0.0);
+    for &point in &points {
+        svg.dot(plot.at(point), 3.0, BLUE);
+    }
+    let orange = ORANGES.at(0.85);
+    let [left, right] = escape_range.map(|x| plot.at([x, own[1]]));
+    let [bottom, top] = alarm_range.map(|y| plot.at([own[0], y]));
+    svg.line(left, right, orange);
+    svg.line(bottom, top, orange);
+    svg.dot(plot.at(own), 5.0, orange);
+
+    let legend = [
+        (orange, "This model, with 95% intervals"),
+        (BLUE, "Other thresholds"),
+    ];
+    for (line, (colour, text)) in legend.into_iter().enumerate() {
+        let y = area.y + 8.0 + 19.0 * line as f64;
+        svg.dot([legend_x, y], 5.0, colour);
+        svg.text([legend_x + 12.0, y], Style::START, text);
+    }
+    Some(svg.finish())
 }

@@ -13,6 +13,10 @@ pub(crate) struct Report<'a> {
     /// A sample of the evaluated images. Each adds its thumbnail to the file, so about 2,000 are
     /// plenty.
     pub points: &'a [Point],
+    /// Whether the points are those of one fold, because each fold has a space of its own.
+    pub is_one_fold: bool,
+    /// Defective images that passed inspection, the most confident first.
+    pub escapes: &'a [Mistake],
     /// Evaluated images with their nearest training images, worst first.
     pub worst_errors: &'a [Mistake],
     /// Images whose label may be wrong, with the neighbours that say so. `None` if labels were not

@@ -1,5 +1,6 @@
 //! Figures as SVG, and the report: one HTML file that needs no network.
 
+mod bars;
 mod colour;
 mod compose;
 mod curves;
@@ -17,6 +18,8 @@ mod tests;
 pub(crate) use compose::{Context, Examined, training_sample};
 pub(crate) use heat_map::heat_map_svg;
 pub(crate) use input::{HistoryRow, Mistake, Picture, Point, Report};
-pub(crate) use matrices::kl_matrix_svg;
-pub(crate) use projection::projection_svg;
+#[allow(unused_imports)]
+pub(crate) use matrices::{kl_figure, kl_matrix_svg};
+#[allow(unused_imports)]
+pub(crate) use projection::{projection_figure, projection_svg};
 pub(crate) use selection::sample_rows;

@@ -6,6 +6,7 @@ use super::colour::Colour;
 use super::plot::{Axis, BOTTOM_MARGIN, LEFT_MARGIN, Plot};
 use super::sample_rows;
 use super::svg::{NAME_WIDTH, Rect, Style, Svg};
+use crate::model::Evaluation;
 
 /// More points would only hide each other and swell the file.
 const MOST_POINTS: usize = 3_000;
@@ -16,6 +17,20 @@ const LEGEND_LINE: f64 = 19.0;
 const LEGEND_WIDTH: f64 = NAME_WIDTH + 48.0;
 const HISTOGRAM_BINS: usize = 60;
 const TOP: f64 = 48.0;
+
+/// The scored images. Of out-of-fold scores, only the first fold's share a space.
+#[allow(dead_code)]
+pub(crate) fn projection_figure(evaluation: &Evaluation) -> String {
+    let rows = &evaluation.outputs.spaces()[0];
+    let descriptors = evaluation.outputs.descriptors.pick(rows);
+    let labels: Vec<usize> = rows.iter().map(|&row| evaluation.labels[row]).collect();
+    projection_svg(
+        &evaluation.metrics.classes,
+        descriptors.values(),
+        descriptors.dim(),
+        &labels,
+    )
+}
 
 /// Scatter plots of the leading axes, or a histogram for each class when there is only one axis.
 pub(crate) fn projection_svg(

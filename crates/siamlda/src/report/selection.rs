@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use crate::base::rng::Rng;
-use crate::model::likeliest;
+use crate::model::Outputs;
+use crate::stats::eval::Verdict;
 use crate::stats::neighbours::{Neighbour, nearest};
 
 /// This many neighbours vote on a label.
@@ -11,110 +12,89 @@ const VOTERS: usize = 5;
 /// For each label that may be reported, this many of the worst errors are put to the vote.
 const CANDIDATES_PER_PLACE: usize = 20;
 
-/// A row that the model puts in another class than its label does.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Disagreement {
-    pub row: usize,
-    pub predicted: usize,
-    /// Of the predicted class.
-    pub probability: f64,
-}
-
 /// At most `limit` rows, in order, taken from each class in turn so that small classes are seen
 /// too.
 pub(crate) fn sample_rows(labels: &[usize], limit: usize) -> Vec<usize> {
     let mut rows: Vec<usize> = (0..labels.len()).collect();
     Rng::new(0, "report").shuffle(&mut rows);
-    let mut taken = HashMap::new();
-    let turn = |row: usize| {
-        (
-            *taken
-                .entry(labels[row])
-                .and_modify(|count| *count += 1)
-                .or_insert(0usize),
-            row,
-        )
-    };
-    let mut turns: Vec<_> = rows.into_iter().map(turn).collect();
+    // Each class's first row has the turn 0, its second the turn 1, and so on.
+    let mut taken: HashMap<usize, usize> = HashMap::new();
+    let mut turns = Vec::with_capacity(rows.len());
+    for row in rows {
+        let count = taken.entry(labels[row]).or_default();
+        turns.push((*count, row));
+        *count += 1;
+    }
     turns.sort_by_key(|&(turn, _)| turn);
     let mut rows: Vec<usize> = turns.into_iter().take(limit).map(|(_, row)| row).collect();
     rows.sort_unstable();
     rows
 }
 
-/// The errors whose label the model finds least likely. `log_probabilities` is rows × `known`.
-pub(crate) fn worst_errors(
-    log_probabilities: &[f64],
-    known: usize,
-    labels: &[usize],
-    limit: usize,
-) -> Vec<Disagreement> {
-    let error = |(row, &label): (usize, &usize)| {
-        let scores = &log_probabilities[row * known..][..known];
-        let own = *scores.get(label)?;
-        let predicted = likeliest(scores);
-        (scores[predicted] > own).then(|| {
-            (
-                own,
-                Disagreement {
-                    row,
-                    predicted,
-                    probability: scores[predicted].exp(),
-                },
-            )
-        })
+/// The rows of the errors whose label the model finds least likely, worst first.
+pub(crate) fn worst_errors(verdicts: &[Verdict], limit: usize) -> Vec<usize> {
+    let error = |(row, verdict): (usize, &Verdict)| {
+        let own = verdict.log_likelihood?;
+        (verdict.log_confidence > own).then_some((own, row))
     };
-    let mut errors: Vec<_> = labels.iter().enumerate().filter_map(error).collect();
+    let mut errors: Vec<_> = verdicts.iter().enumerate().filter_map(error).collect();
     errors.sort_by(|a, b| a.0.total_cmp(&b.0));
-    errors
-        .into_iter()
-        .take(limit)
-        .map(|(_, error)| error)
-        .collect()
+    errors.into_iter().take(limit).map(|(_, row)| row).collect()
 }
 
-/// The worst errors in which most of the row's nearest neighbours side with the model, and those
-/// neighbours.
+/// The rows of the worst errors in which most of the nearest neighbours side with the model, and
+/// those neighbours.
 pub(crate) fn likely_wrong_labels(
-    log_probabilities: &[f64],
-    known: usize,
+    outputs: &Outputs,
     labels: &[usize],
-    descriptors: &[f32],
-    dim: usize,
     limit: usize,
-) -> Vec<(Disagreement, Vec<Neighbour>)> {
-    let mut candidates = worst_errors(
-        log_probabilities,
-        known,
-        labels,
-        limit.saturating_mul(CANDIDATES_PER_PLACE),
-    );
-    candidates.retain(|error| error.probability > 0.5);
-    let queries: Vec<f32> = candidates
-        .iter()
-        .flat_map(|error| &descriptors[error.row * dim..][..dim])
-        .copied()
-        .collect();
-    let outvoted = |(error, mut voters): (Disagreement, Vec<Neighbour>)| {
-        voters.retain(|voter| voter.index != error.row);
-        voters.truncate(VOTERS);
-        let votes = voters
-            .iter()
-            .filter(|voter| labels[voter.index] == error.predicted)
-            .count();
-        (2 * votes > voters.len()).then_some((error, voters))
-    };
-    candidates
-        .into_iter()
-        .zip(nearest(descriptors, &queries, dim, VOTERS + 1))
-        .filter_map(outvoted)
-        .take(limit)
-        .collect()
+) -> Vec<(usize, Vec<Neighbour>)> {
+    let verdicts = &outputs.verdicts;
+    let mut candidates = worst_errors(verdicts, limit.saturating_mul(CANDIDATES_PER_PLACE));
+    candidates.retain(|&row| verdicts[row].confidence() > 0.5);
+    let mut voters_of = voters(outputs, &candidates);
+    let mut suspects = Vec::new();
+    for row in candidates {
+        let voters = voters_of.remove(&row).unwrap_or_default();
+        let agrees = |voter: &&Neighbour| labels[voter.index] == verdicts[row].predicted;
+        if 2 * voters.iter().filter(agrees).count() > voters.len() {
+            suspects.push((row, voters));
+        }
+    }
+    suspects.truncate(limit);
+    suspects
+}
+
+/// The nearest other rows of each of the `candidates`, among those in its own space.
+fn voters(outputs: &Outputs, candidates: &[usize]) -> HashMap<usize, Vec<Neighbour>> {
+    let mut voters_of = HashMap::new();
+    for space in outputs.spaces() {
+        let mut rows = candidates.to_vec();
+        rows.retain(|row| space.binary_search(row).is_ok());
+        let gallery = outputs.descriptors.pick(&space);
+        let queries = outputs.descriptors.pick(&rows);
+        let found = nearest(
+            gallery.values(),
+            queries.values(),
+            gallery.dim(),
+            VOTERS + 1,
+        );
+        for (row, mut voters) in rows.into_iter().zip(found) {
+            for voter in &mut voters {
+                voter.index = space[voter.index];
+            }
+            voters.retain(|voter| voter.index != row);
+            voters.truncate(VOTERS);
+            voters_of.insert(row, voters);
+        }
+    }
+    voters_of
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Descriptors;
 
     #[test]
     fn a_sample_keeps_every_image_of_a_rare_class() {
@@ -133,18 +113,26 @@ mod tests {
         // model misses.
         let descriptors = [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 9.0, 9.1, 9.2, 9.3, 20.0];
         let labels = [0, 0, 1, 0, 0, 0, 1, 1, 1, 1, 2];
-        let mut log_probabilities = [0.9f64.ln(), 0.1f64.ln()].repeat(11);
-        log_probabilities[14..16].copy_from_slice(&[0.99f64.ln(), 0.01f64.ln()]);
-        let errors = worst_errors(&log_probabilities, 2, &labels, 9);
-        assert_eq!(
-            errors.iter().map(|error| error.row).collect::<Vec<_>>(),
-            [7, 2, 6, 8, 9]
-        );
-        let suspects = likely_wrong_labels(&log_probabilities, 2, &labels, &descriptors, 1, 9);
-        let found: Vec<_> = suspects
-            .iter()
-            .map(|(error, voters)| (error.row, error.predicted, voters.len()))
-            .collect();
-        assert_eq!(found, [(2, 0, 5)]);
+        let verdict = |(row, &label): (usize, &usize)| {
+            let probabilities = if row == 7 { [0.99, 0.01] } else { [0.9, 0.1] };
+            Verdict::new(&probabilities.map(f64::ln), label)
+        };
+        let mut outputs = Outputs {
+            descriptors: Descriptors::new(1, descriptors.to_vec()),
+            verdicts: labels.iter().enumerate().map(verdict).collect(),
+            folds: None,
+            escapes: Vec::new(),
+        };
+        assert_eq!(worst_errors(&outputs.verdicts, 9), [7, 2, 6, 8, 9]);
+        let found = |outputs: &Outputs| -> Vec<(usize, Vec<usize>)> {
+            let suspects = likely_wrong_labels(outputs, &labels, 9).into_iter();
+            let rows = |voters: Vec<Neighbour>| voters.iter().map(|voter| voter.index).collect();
+            suspects.map(|(row, voters)| (row, rows(voters))).collect()
+        };
+        assert_eq!(found(&outputs), [(2, vec![1, 3, 0, 4, 5])]);
+
+        // Only the images of its own fold share a row's space.
+        outputs.folds = Some(vec![0, 0, 1, 1, 0, 1, 2, 2, 2, 2, 2]);
+        assert_eq!(found(&outputs), [(2, vec![3, 5])]);
     }
 }

@@ -3,11 +3,12 @@ use std::io::Cursor;
 use image::{GrayImage, ImageFormat, Luma};
 
 use super::page::html;
-use super::selection::{Disagreement, likely_wrong_labels, worst_errors};
+use super::selection::{likely_wrong_labels, worst_errors};
 use super::*;
 use crate::base::rng::Rng;
-use crate::stats::calibrate::Posterior;
-use crate::stats::eval::{Metrics, Scored, evaluate};
+use crate::model::{Descriptors, Outputs};
+use crate::stats::calibrate::{Posterior, distance};
+use crate::stats::eval::{Classifier, Inspected, Labelled, Metrics, Retrieval, Separation};
 use crate::stats::neighbours::{Neighbour, nearest};
 
 const AWKWARD_NAMES: [&str; 6] = [
@@ -33,73 +34,60 @@ fn names(count: usize) -> Vec<String> {
 /// Unit Gaussians about random means, as a model that knows those means would score them.
 struct Blobs {
     metrics: Metrics,
-    descriptors: Vec<f32>,
-    dim: usize,
     labels: Vec<usize>,
-    log_probabilities: Vec<f64>,
+    outputs: Outputs,
 }
 
 impl Blobs {
+    /// The first class is the good one, and one label in 97 is wrong.
     fn new(classes: usize, count: usize) -> Self {
-        let (mut rng, dim) = (Rng::new(5, "test"), (classes - 1).min(12));
+        let mut rng = Rng::new(5, "test");
+        let dim = (classes - 1).min(12);
         let means: Vec<f32> = (0..classes * dim)
             .map(|at| 4.0 * rng.normal() / (1.0 + (at % dim) as f32).sqrt())
             .collect();
-        let descriptors: Vec<f32> = (0..count * dim)
-            .map(|at| means[at % means.len()] + rng.normal())
-            .collect();
+        let values = (0..count * dim).map(|at| means[at % means.len()] + rng.normal());
+        let descriptors = Descriptors::new(dim, values.collect());
         let labels: Vec<usize> = (0..count)
             .map(|row| (row + usize::from(row % 97 == 0)) % classes)
             .collect();
-        let to_means = |row: &[f32]| -> Vec<f32> {
-            means
-                .chunks(dim)
-                .map(|mean| {
-                    mean.iter()
-                        .zip(row)
-                        .map(|(a, b)| (a - b) * (a - b) / 2.0)
-                        .sum()
-                })
-                .collect()
+        let log_probabilities = |row: usize, out: &mut [f64]| {
+            let cost = |mean| (distance(mean, descriptors.row(row)).powi(2) / 2.0) as f32;
+            let costs: Vec<f32> = means.chunks(dim).map(cost).collect();
+            Posterior { a: 20.0, b: 20.0 }.log_probabilities(&costs, &vec![0.0; classes], out);
         };
-        let mut log_probabilities = vec![0.0; count * classes];
-        for (row, out) in descriptors
-            .chunks(dim)
-            .zip(log_probabilities.chunks_mut(classes))
-        {
-            Posterior { a: 20.0, b: 20.0 }.log_probabilities(
-                &to_means(row),
-                &vec![0.0; classes],
-                out,
-            );
-        }
-        let metrics = evaluate(Scored {
-            classes: &names(classes),
-            known: classes,
-            labels: &labels,
+        let classifier = Classifier {
+            classes,
             log_probabilities: &log_probabilities,
-            descriptors: &descriptors,
+        };
+        let rows = Labelled {
+            descriptors: descriptors.values(),
             dim,
-            gallery: None,
-            kl_matrix: Some(
-                means
-                    .chunks(dim)
-                    .map(|mean| to_means(mean).into_iter().map(f64::from).collect())
-                    .collect(),
-            ),
-            lda_eigenvalues: Some((1..=dim).map(|axis| 16.0 / axis as f64).collect()),
+            labels: &labels,
+        };
+
+        let mut metrics = Metrics::counted(&names(classes), classes, &labels);
+        metrics.method = Some("folds of <b>x".into());
+        let verdicts = metrics.add_classification(classifier, &labels, None);
+        metrics.add_retrieval(Retrieval::measure(rows, None, 500));
+        metrics.add_separation(Separation::measure(rows, classes));
+        let inspected = verdicts.iter().map(|verdict| Inspected {
+            score: f64::from(verdict.predicted == 0) * verdict.confidence(),
+            passed: verdict.predicted == 0,
         });
+        let escapes =
+            metrics.add_inspection(&Vec::from_iter(inspected), &labels, None, 0, Some(0.05));
+        let outputs = Outputs {
+            descriptors,
+            verdicts,
+            folds: None,
+            escapes,
+        };
         Self {
             metrics,
-            descriptors,
-            dim,
             labels,
-            log_probabilities,
+            outputs,
         }
-    }
-
-    fn descriptor(&self, row: usize) -> &[f32] {
-        &self.descriptors[row * self.dim..][..self.dim]
     }
 
     fn picture(&self, row: usize) -> Picture {
@@ -118,52 +106,38 @@ impl Blobs {
         }
     }
 
-    fn mistake(
-        &self,
-        Disagreement {
-            row,
-            predicted,
-            probability,
-        }: Disagreement,
-        near: &[Neighbour],
-    ) -> Mistake {
-        let neighbours = near
-            .iter()
-            .map(|neighbour| (self.picture(neighbour.index), neighbour.distance))
-            .collect();
+    fn mistake(&self, row: usize, neighbours: &[Neighbour]) -> Mistake {
+        let pictured = |near: &Neighbour| (self.picture(near.index), near.distance);
         Mistake {
             picture: self.picture(row),
-            predicted,
-            probability,
-            neighbours,
+            predicted: self.outputs.verdicts[row].predicted,
+            probability: self.outputs.verdicts[row].confidence(),
+            neighbours: neighbours.iter().map(pictured).collect(),
         }
     }
 
     fn html(&self) -> String {
         let Self {
             metrics,
-            descriptors,
-            dim,
             labels,
-            log_probabilities,
+            outputs,
         } = self;
-        let known = metrics.classes.len();
-        let wrong = worst_errors(log_probabilities, known, labels, usize::MAX);
+        let descriptors = &outputs.descriptors;
         let point = |row| Point {
             picture: self.picture(row),
-            descriptor: self.descriptor(row).to_vec(),
-            predicted: wrong
-                .iter()
-                .find(|error| error.row == row)
-                .map_or(labels[row], |error| error.predicted),
+            descriptor: descriptors.row(row).to_vec(),
+            predicted: outputs.verdicts[row].predicted,
         };
-        let error = |&error: &Disagreement| {
-            self.mistake(
-                error,
-                &nearest(descriptors, self.descriptor(error.row), *dim, 6)[0][1..],
-            )
+        let error = |&row: &usize| {
+            let found = nearest(
+                descriptors.values(),
+                descriptors.row(row),
+                descriptors.dim(),
+                6,
+            );
+            self.mistake(row, &found[0][1..])
         };
-        let suspects = likely_wrong_labels(log_probabilities, known, labels, descriptors, *dim, 3);
+        let suspects = likely_wrong_labels(outputs, labels, 3);
         let epoch = |epoch: usize| HistoryRow {
             epoch,
             loss: -(epoch as f64).ln(),
@@ -178,7 +152,9 @@ impl Blobs {
             settings: &[("data", "<b>x"), ("<b>x", "1"), ("loss", "kl")]
                 .map(|(key, value)| (key.into(), value.into())),
             points: &Vec::from_iter(sample_rows(labels, 2_000).into_iter().map(point)),
-            worst_errors: &Vec::from_iter(wrong.iter().take(3).map(error)),
+            is_one_fold: true,
+            escapes: &Vec::from_iter(outputs.escapes.iter().take(3).map(error)),
+            worst_errors: &Vec::from_iter(worst_errors(&outputs.verdicts, 3).iter().map(error)),
             likely_wrong_labels: Some(&Vec::from_iter(
                 suspects
                     .iter()
@@ -211,8 +187,8 @@ fn embedded_points(page: &str) -> serde_json::Value {
 
 #[test]
 fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
-    for classes in [2, 10, 500] {
-        let page = Blobs::new(classes, 2_000).html();
+    for classes in [2, 10, 500, 2_100] {
+        let page = Blobs::new(classes, 2_200).html();
         assert_sound(&page);
         for id in [
             "axis-x",
@@ -222,10 +198,17 @@ fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
             "save-kl",
             "reliability",
             "errors",
+            "method",
+            "save-trade-off",
+            "escapes",
         ] {
             assert_eq!(page.matches(&format!(" id=\"{id}\"")).count(), 1, "{id}");
         }
         assert_eq!(page.contains(r#"id="kl-view""#), classes == 500);
+        for text in ["Commonest confusions", "the 2000 of the 2100 classes"] {
+            assert_eq!(page.contains(text), classes > 500, "{text}");
+        }
+        assert_eq!(page.contains("sample of 500 queries"), classes <= 500);
         assert_eq!(
             embedded_points(&page)["classes"],
             serde_json::json!(names(classes))
@@ -245,26 +228,29 @@ fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
 
 #[test]
 fn a_page_without_scores_says_why() {
-    let metrics = &evaluate(Scored {
-        classes: &names(3),
-        known: 2,
-        labels: &[2],
-        log_probabilities: &[-1.0, -1.0],
-        descriptors: &[0.0],
-        dim: 1,
-        gallery: None,
-        kl_matrix: None,
-        lda_eigenvalues: None,
-    });
-    let (history, settings, points, worst_errors) = (&[], &[], &[], &[]);
+    let mut metrics = Metrics::counted(&names(3), 2, &[2]);
+    let classifier = Classifier {
+        classes: 2,
+        log_probabilities: &|_, out| out.fill(-1.0),
+    };
+    metrics.add_classification(classifier, &[2], None);
+    metrics.add_retrieval(Retrieval::SKIPPED);
+    metrics.add_separation(Separation::default());
+    let unknown = Inspected {
+        score: f64::NEG_INFINITY,
+        passed: false,
+    };
+    metrics.add_inspection(&[unknown], &[2], None, 0, None);
     let report = Report {
         title: "",
         subtitle: "",
-        metrics,
-        history,
-        settings,
-        points,
-        worst_errors,
+        metrics: &metrics,
+        history: &[],
+        settings: &[],
+        points: &[],
+        is_one_fold: false,
+        escapes: &[],
+        worst_errors: &[],
         likely_wrong_labels: None,
     };
     let page = html(&report).unwrap();
@@ -283,8 +269,20 @@ fn a_page_without_scores_says_why() {
 fn class_names_stay_text_in_every_figure() {
     let blobs = Blobs::new(6, 60);
     let classes = &blobs.metrics.classes;
+    let descriptors = &blobs.outputs.descriptors;
+    let bars = classes.iter().map(|name| bars::Bar {
+        names: [name, name],
+        value: 0.0,
+        text: "0".into(),
+    });
     for svg in [
-        projection_svg(classes, &blobs.descriptors, blobs.dim, &blobs.labels),
+        projection_svg(
+            classes,
+            descriptors.values(),
+            descriptors.dim(),
+            &blobs.labels,
+        ),
+        bars::bars_svg("", "as", &Vec::from_iter(bars), colour::BLUE),
         kl_matrix_svg(classes, blobs.metrics.kl_matrix.as_ref().unwrap()),
         heat_map_svg(classes, classes, &[vec![Some(1.0)]], "<b>x"),
     ] {
@@ -340,7 +338,8 @@ fn figures_survive_empty_constant_and_broken_numbers() {
     let awkward = [0.0, 0.0, 1.0, -1.0, 1e-30, 3e38, f32::NAN, f32::INFINITY];
     for seed in 0..200 {
         let mut rng = Rng::new(seed, "test");
-        let (side, dim) = ([0, 1, 2, 3, 50][rng.below(5)], 1 + rng.below(4));
+        let side = [0, 1, 2, 3, 50][rng.below(5)];
+        let dim = 1 + rng.below(4);
         let mut draw =
             |count| Vec::from_iter((0..count).map(|_| awkward[rng.below(awkward.len())]));
         let classes = names(side);

@@ -7,6 +7,9 @@ pub(crate) mod lda;
 pub(crate) mod loss;
 pub(crate) mod neighbours;
 
-pub use eval::{Metrics, OperatingPoint, PairMetrics, ReliabilityBin, UnknownMetrics};
+pub use eval::{
+    Confusion, InspectionMetrics, Metrics, NearClass, OperatingPoint, PairMetrics, ReliabilityBin,
+    TradeOff, UnknownMetrics,
+};
 pub use loss::{Divergence, KlLoss, LossValue, kl_divergence};
 pub use neighbours::Neighbour;

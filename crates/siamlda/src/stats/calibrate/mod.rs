@@ -1,10 +1,12 @@
 //! Probabilities and thresholds, fitted on held-out images and stored in the model file.
 
+mod escape;
 mod posterior;
 mod scale;
 mod threshold;
 mod verifier;
 
+pub(crate) use escape::{EscapeThreshold, Shortfall};
 pub(crate) use posterior::Posterior;
 pub(crate) use threshold::Threshold;
 pub(crate) use verifier::{Verifier, distance};

@@ -12,6 +12,10 @@ use crate::base::rng::Rng;
 /// Two parameters need no more than this many distances, or this many rows when classes are many.
 const ENOUGH_DISTANCES: usize = 500_000;
 const ENOUGH_ROWS: usize = 1_000;
+/// Above this many classes, a row's far distances are gathered in bins.
+const MOST_COLUMNS: usize = 512;
+/// A bin holds one distance for every this many that are nearer, so 100,000 fill about 300 bins.
+const NEARER_PER_BINNED: usize = 32;
 /// Rows are summed in chunks of a fixed size, so that the number of threads cannot change the fit.
 const CHUNK_ROWS: usize = 128;
 
@@ -33,33 +37,28 @@ impl Default for Posterior {
 }
 
 impl Posterior {
-    /// Minimises the class-balanced negative log-likelihood. `half_squared_distances` is rows ×
-    /// `classes`.
+    /// Minimises the class-balanced negative log-likelihood. `costs_of` gives a row's half squared
+    /// distance to each of the `classes`, and is asked only about a sample of the rows.
     ///
     /// Rows whose label is not below `classes` are ignored. With nothing to fit, the result is the
     /// default.
-    pub(crate) fn fit(half_squared_distances: &[f32], classes: usize, labels: &[usize]) -> Self {
-        let problem = Problem::new(half_squared_distances, classes, labels);
-        if classes < 2 || problem.rows.is_empty() {
-            return Self::default();
-        }
-        // Each search for the slope starts from the last one's result.
-        let mut a = 1.0;
-        let b = best_scale(half_squared_distances.iter().map(|&k| k.into()), |b| {
-            let loss;
-            (a, loss) = problem.best_slope(b, a);
-            loss
-        });
-        Self {
-            a: problem.best_slope(b, a).0,
-            b,
-        }
+    pub(crate) fn fit(
+        costs_of: impl Fn(usize) -> Vec<f32> + Sync,
+        classes: usize,
+        labels: &[usize],
+    ) -> Self {
+        Problem::new(costs_of, classes, labels, classes > MOST_COLUMNS).solve()
+    }
+
+    /// The logit of a class at the half squared distance `k`, before its prior.
+    pub(crate) fn logit(&self, k: f32) -> f64 {
+        -self.a * warp(k.into(), self.b)
     }
 
     /// The log-probability of each class, given one image's half squared distances `k`.
     pub(crate) fn log_probabilities(&self, k: &[f32], log_priors: &[f64], out: &mut [f64]) {
         for ((logit, &k), log_prior) in out.iter_mut().zip(k).zip(log_priors) {
-            *logit = log_prior - self.a * warp(k.into(), self.b);
+            *logit = log_prior + self.logit(k);
         }
         // Log-softmax, from the largest logit so that no exponential overflows.
         let largest = out.iter().copied().fold(f64::NEG_INFINITY, f64::max);
@@ -82,44 +81,73 @@ impl Posterior {
     }
 }
 
-struct Row<'a> {
-    k: &'a [f32],
+struct Row {
+    /// A half squared distance for each column.
+    k: Vec<f32>,
+    /// The column of the row's own class.
     label: usize,
     weight: f64,
 }
 
-struct Problem<'a> {
-    rows: Vec<Row<'a>>,
+struct Problem {
+    rows: Vec<Row>,
     classes: usize,
+    /// How many classes each column stands for.
+    widths: Vec<usize>,
     /// The share of each target given to the wrong classes. As in Platt scaling, `n` rows without
     /// an error are evidence for an error rate of `1/(n + 2)`, not of zero.
     smoothing: f64,
 }
 
-impl<'a> Problem<'a> {
-    fn new(k: &'a [f32], classes: usize, labels: &[usize]) -> Self {
-        let mut groups = rows_by_class(labels);
-        groups.retain(|group| labels[group[0]] < classes);
-        let quota = (ENOUGH_DISTANCES / classes.max(1))
-            .max(ENOUGH_ROWS)
-            .div_ceil(groups.len().max(1));
-        let mut rng = Rng::new(0, "posterior");
-        let mut rows = Vec::new();
-        let present = groups.len();
-        for mut group in groups {
-            rng.shuffle(&mut group);
-            group.truncate(quota);
-            let weight = 1.0 / (group.len() * present) as f64;
-            rows.extend(group.iter().map(|&at| Row {
-                k: &k[at * classes..][..classes],
-                label: labels[at],
-                weight,
-            }));
-        }
+impl Problem {
+    fn new(
+        costs_of: impl Fn(usize) -> Vec<f32> + Sync,
+        classes: usize,
+        labels: &[usize],
+        is_binned: bool,
+    ) -> Self {
+        let widths = if is_binned {
+            bin_widths(classes)
+        } else {
+            vec![1; classes]
+        };
+        let row = |(at, weight): (usize, f64)| {
+            let k = costs_of(at);
+            let label = labels[at];
+            if is_binned {
+                Row {
+                    k: binned(k, label, &widths),
+                    label: 0,
+                    weight,
+                }
+            } else {
+                Row { k, label, weight }
+            }
+        };
+        let rows: Vec<Row> = sample(classes, labels).into_par_iter().map(row).collect();
         Self {
             smoothing: 1.0 / (rows.len() + 2) as f64,
             rows,
             classes,
+            widths,
+        }
+    }
+
+    fn solve(&self) -> Posterior {
+        if self.classes < 2 || self.rows.is_empty() {
+            return Posterior::default();
+        }
+        let distances = self.rows.iter().flat_map(|row| &row.k).map(|&k| k.into());
+        // Each search for the slope starts from the last one's result.
+        let mut a = 1.0;
+        let b = best_scale(distances, |b| {
+            let loss;
+            (a, loss) = self.best_slope(b, a);
+            loss
+        });
+        Posterior {
+            a: self.best_slope(b, a).0,
+            b,
         }
     }
 
@@ -149,12 +177,12 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// Rows × classes: each warped distance less the smallest of its row.
+    /// Rows × columns: each warped distance less the smallest of its row.
     fn excess(&self, b: f64) -> Vec<f64> {
-        let mut excess = vec![0.0; self.rows.len() * self.classes];
-        let rows = excess.par_chunks_mut(self.classes).zip(&self.rows);
+        let mut excess = vec![0.0; self.rows.len() * self.widths.len()];
+        let rows = excess.par_chunks_mut(self.widths.len()).zip(&self.rows);
         rows.with_min_len(CHUNK_ROWS).for_each(|(excess, row)| {
-            for (value, &k) in excess.iter_mut().zip(row.k) {
+            for (value, &k) in excess.iter_mut().zip(&row.k) {
                 *value = warp(k.into(), b);
             }
             let nearest = excess.iter().copied().fold(f64::INFINITY, f64::min);
@@ -171,15 +199,17 @@ impl<'a> Problem<'a> {
             let mut total = 0.0;
             let mut first_moment = 0.0;
             let mut second_moment = 0.0;
-            for &value in excess {
-                let odds = (-a * value).exp();
+            let mut sum = 0.0;
+            for (&value, &width) in excess.iter().zip(&self.widths) {
+                sum += width as f64 * value;
+                let odds = width as f64 * (-a * value).exp();
                 total += odds;
                 first_moment += odds * value;
                 second_moment += odds * value * value;
             }
             // The mean excess under the smoothed label, and under the posterior.
             let own = excess[row.label];
-            let others = (excess.iter().sum::<f64>() - own) / (self.classes - 1) as f64;
+            let others = (sum - own) / (self.classes - 1) as f64;
             let target = own + self.smoothing * (others - own);
             let mean = first_moment / total;
 
@@ -191,11 +221,11 @@ impl<'a> Problem<'a> {
         let chunks = self
             .rows
             .par_chunks(CHUNK_ROWS)
-            .zip(excess.par_chunks(CHUNK_ROWS * self.classes));
+            .zip(excess.par_chunks(CHUNK_ROWS * self.widths.len()));
         let sums: Vec<_> = chunks
             .map(|(rows, excess)| {
                 rows.iter()
-                    .zip(excess.chunks(self.classes))
+                    .zip(excess.chunks(self.widths.len()))
                     .map(of_row)
                     .fold([0.0; 3], add)
             })
@@ -204,9 +234,64 @@ impl<'a> Problem<'a> {
     }
 }
 
+/// A seeded sample of the rows, with weights that give each class in it the same say.
+fn sample(classes: usize, labels: &[usize]) -> Vec<(usize, f64)> {
+    let mut rng = Rng::new(0, "posterior");
+    let mut by_class = rows_by_class(labels);
+    by_class.retain(|rows| labels[rows[0]] < classes);
+    if by_class.len() > ENOUGH_ROWS {
+        rng.shuffle(&mut by_class);
+        by_class.truncate(ENOUGH_ROWS);
+    }
+    let present = by_class.len();
+    let enough = (ENOUGH_DISTANCES / classes.max(1)).max(ENOUGH_ROWS);
+    let mut sample = Vec::new();
+    for mut rows in by_class {
+        rng.shuffle(&mut rows);
+        rows.truncate(enough.div_ceil(present));
+        let weight = 1.0 / (rows.len() * present) as f64;
+        sample.extend(rows.into_iter().map(|row| (row, weight)));
+    }
+    sample
+}
+
+/// A column for a row's own class, and then bins that widen from the nearest class on.
+fn bin_widths(classes: usize) -> Vec<usize> {
+    let mut widths = Vec::new();
+    let mut placed = 0;
+    while placed < classes {
+        let width = (placed / NEARER_PER_BINNED).clamp(1, classes - placed);
+        widths.push(width);
+        placed += width;
+    }
+    widths
+}
+
+/// The distance to the class `label`, and then the median of each bin of the others.
+fn binned(mut k: Vec<f32>, label: usize, widths: &[usize]) -> Vec<f32> {
+    k.swap(0, label);
+    k[1..].sort_unstable_by(f32::total_cmp);
+    let mut medians = Vec::with_capacity(widths.len());
+    let mut start = 0;
+    for width in widths {
+        medians.push(k[start + width / 2]);
+        start += width;
+    }
+    medians
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// `k` is rows × classes.
+    fn fit_table(k: &[f32], classes: usize, labels: &[usize]) -> Posterior {
+        Posterior::fit(
+            |row| k[row * classes..][..classes].to_vec(),
+            classes,
+            labels,
+        )
+    }
 
     fn probabilities(posterior: Posterior, k: &[f32]) -> Vec<f64> {
         let mut out = vec![f64::NAN; k.len()];
@@ -232,7 +317,7 @@ mod tests {
     fn the_fit_recovers_the_posterior_that_drew_the_labels() {
         for truth in [Posterior { a: 3.0, b: 5.0 }, Posterior { a: 2.0, b: 1e6 }] {
             let (k, labels) = drawn_from(truth, 12_000);
-            let fit = Posterior::fit(&k, 3, &labels);
+            let fit = fit_table(&k, 3, &labels);
             assert!(
                 (fit.a / truth.a - 1.0).abs() < 0.15 && (fit.b / truth.b).ln().abs() < 0.4,
                 "{fit:?}"
@@ -243,7 +328,7 @@ mod tests {
     #[test]
     fn separated_rows_earn_only_the_confidence_that_their_number_supports() {
         for far in [50.0, 1e8] {
-            let fit = Posterior::fit(&[1.0, far, far, 1.0].repeat(4), 2, &[0, 1].repeat(4));
+            let fit = fit_table(&[1.0, far, far, 1.0].repeat(4), 2, &[0, 1].repeat(4));
             assert!(
                 (probabilities(fit, &[1.0, far])[0] - 0.9).abs() < 1e-3,
                 "{fit:?}"
@@ -255,7 +340,7 @@ mod tests {
     fn a_large_class_does_not_outweigh_a_small_one() {
         // Every row is nearer to class 0, so with equal weights the distances say nothing.
         let labels: Vec<usize> = (0..100).map(|row| usize::from(row < 2)).collect();
-        let fit = Posterior::fit(&[1.0, 9.0].repeat(100), 2, &labels);
+        let fit = fit_table(&[1.0, 9.0].repeat(100), 2, &labels);
         assert!(
             (probabilities(fit, &[1.0, 9.0])[0] - 0.5).abs() < 0.01,
             "{fit:?}"
@@ -272,7 +357,7 @@ mod tests {
                 .map(|_| values[rng.below(values.len())])
                 .collect();
             let labels: Vec<usize> = (0..rows).map(|_| rng.below(classes + 1)).collect();
-            let fit = Posterior::fit(&k, classes, &labels);
+            let fit = fit_table(&k, classes, &labels);
             fit.validate().unwrap();
             let p = probabilities(fit, &[2.0, 1.0, 1e8, f32::NAN]);
             assert!(
@@ -280,6 +365,30 @@ mod tests {
                 "{fit:?}: {p:?}"
             );
         }
+    }
+
+    #[test]
+    fn binning_many_classes_hardly_changes_the_probabilities() {
+        const CLASSES: usize = 2_000;
+        // Some rows lie nearer to other classes than to their own.
+        let costs_of = |row: usize| {
+            let mut rng = Rng::new(row as u64, "test");
+            let mut k: Vec<f32> = (0..CLASSES)
+                .map(|_| 60.0 * (0.6 * rng.normal()).exp())
+                .collect();
+            k[row] = 5.0 * (0.7 * rng.normal()).exp();
+            k
+        };
+        let labels: Vec<usize> = (0..60).collect();
+        let whole = Problem::new(costs_of, CLASSES, &labels, false).solve();
+        let binned = Posterior::fit(costs_of, CLASSES, &labels);
+        assert_ne!(whole, binned);
+        for row in labels {
+            let [p, q] = [whole, binned].map(|fit| probabilities(fit, &costs_of(row))[row]);
+            assert!((p - q).abs() < 0.01, "{p} and {q}: {whole:?}, {binned:?}");
+        }
+        assert_eq!(bin_widths(100_000).iter().sum::<usize>(), 100_000);
+        assert!(bin_widths(100_000).len() < MOST_COLUMNS);
     }
 
     #[test]
@@ -292,7 +401,7 @@ mod tests {
                 .unwrap()
         };
         let [one, three] =
-            [1, 3].map(|threads| pool(threads).install(|| Posterior::fit(&k, 3, &labels)));
+            [1, 3].map(|threads| pool(threads).install(|| fit_table(&k, 3, &labels)));
         assert_eq!(one, three);
     }
 

@@ -1,8 +1,30 @@
 //! Scores of the predicted labels and their probabilities.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 
+use super::metrics::{LISTED_PER_CLASS, MOST_MATRIX_CLASSES};
+use super::{Classifier, Metrics, Share, Verdict};
+
+/// The usual number for the expected calibration error.
 const BINS: usize = 15;
+/// The scores that only images of known classes can give.
+const KEYS: [&str; 13] = [
+    "accuracy",
+    "accuracy_interval",
+    "majority_accuracy",
+    "balanced_accuracy",
+    "macro_f1",
+    "macro_auroc",
+    "nll",
+    "ece",
+    "per_class_recall",
+    "per_class_precision",
+    "per_class_f1",
+    "per_class_auroc",
+    "confusion",
+];
 
 /// The images whose confidence, the probability of the predicted label, lies in one range.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -20,18 +42,19 @@ pub struct ReliabilityBin {
     pub accuracy: f64,
 }
 
-pub(super) struct Classification {
-    pub accuracy: f64,
-    pub accuracy_interval: [f64; 2],
-    pub balanced_accuracy: f64,
-    pub nll: f64,
-    pub ece: f64,
-    pub recall: Vec<Option<f64>>,
-    pub reliability: Vec<ReliabilityBin>,
-    outcomes: Vec<Outcome>,
+/// A class that some images of another class were taken for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Confusion {
+    /// The predicted class, as a place in [`Metrics::classes`].
+    pub class: usize,
+    /// The number of images.
+    pub count: usize,
 }
 
+/// The verdict on an image of a known class.
 struct Outcome {
+    row: usize,
     label: usize,
     predicted: usize,
     confidence: f64,
@@ -44,116 +67,218 @@ impl Outcome {
     }
 }
 
-/// Scores the rows whose label is below `known`, or says why there are no scores.
-pub(super) fn classification(
-    log_probabilities: &[f64],
-    known: usize,
-    labels: &[usize],
-) -> Result<Classification, &'static str> {
-    let outcome = |(row, &label): (usize, &usize)| {
-        let row = &log_probabilities[row * known..][..known];
-        let predicted = (0..known).fold(
-            0,
-            |best, class| if row[class] > row[best] { class } else { best },
-        );
-        Outcome {
-            label,
-            predicted,
-            confidence: row[predicted].exp(),
-            loss: -row[label],
+impl Metrics {
+    /// Scores the rows whose label the classifier knows, and returns the verdict on every row.
+    pub(crate) fn add_classification(
+        &mut self,
+        classifier: Classifier<'_>,
+        labels: &[usize],
+        groups: Option<&[usize]>,
+    ) -> Vec<Verdict> {
+        let verdicts = classifier.verdicts(labels);
+        let outcomes = outcomes(labels, &verdicts);
+        let is_broken =
+            |outcome: &Outcome| outcome.loss.is_nan() || !outcome.confidence.is_finite();
+        if outcomes.is_empty() {
+            self.explain(&KEYS, "no image belongs to a class that the model knows");
+        } else if outcomes.iter().any(is_broken) {
+            self.explain(&KEYS, "the model's outputs are not finite");
+        } else {
+            self.add_accuracy(&outcomes, groups);
+            self.add_probabilities(&outcomes);
+            self.add_class_scores(&outcomes, classifier.aurocs(labels, &verdicts));
+            self.add_confusion(&outcomes);
         }
-    };
-    let outcomes: Vec<Outcome> = labels
-        .iter()
-        .enumerate()
-        .filter(|&(_, &label)| label < known)
-        .map(outcome)
-        .collect();
-    if outcomes.is_empty() {
-        return Err("no image belongs to a class that the model knows");
-    }
-    if !outcomes
-        .iter()
-        .all(|outcome| outcome.loss.is_finite() && outcome.confidence.is_finite())
-    {
-        return Err("the model's outputs are not finite");
+        verdicts
     }
 
-    let count = outcomes.len() as f64;
-    let accuracy = outcomes.iter().filter(|outcome| outcome.is_right()).count() as f64 / count;
-    let recall = recall(&outcomes, known);
-    let reliability = reliability(&outcomes);
-    Ok(Classification {
-        accuracy,
-        accuracy_interval: wilson_interval(accuracy, count),
-        balanced_accuracy: recall.iter().flatten().sum::<f64>()
-            / recall.iter().flatten().count() as f64,
-        nll: outcomes.iter().fold(0.0, |sum, outcome| sum + outcome.loss) / count,
-        ece: reliability
+    fn add_accuracy(&mut self, outcomes: &[Outcome], groups: Option<&[usize]>) {
+        let images = outcomes
             .iter()
-            .map(|bin| bin.count as f64 * (bin.accuracy - bin.confidence).abs())
-            .sum::<f64>()
-            / count,
-        recall,
-        reliability,
-        outcomes,
-    })
-}
+            .map(|outcome| (outcome.row, outcome.is_right()));
+        let right = Share::of(images, groups);
+        self.accuracy = right.value();
+        self.accuracy_interval = right.interval();
+        self.groups = groups.map(|_| right.groups);
+        let largest = self.per_class_count.iter().max();
+        self.majority_accuracy = largest.map(|&count| count as f64 / right.count as f64);
+    }
 
-impl Classification {
-    pub(super) fn confusion(&self) -> Vec<Vec<usize>> {
-        let mut matrix = vec![vec![0; self.recall.len()]; self.recall.len()];
-        for outcome in &self.outcomes {
+    fn add_probabilities(&mut self, outcomes: &[Outcome]) {
+        let count = outcomes.len() as f64;
+        let nll = outcomes.iter().fold(0.0, |sum, outcome| sum + outcome.loss) / count;
+        if nll.is_finite() {
+            self.nll = Some(nll);
+        } else {
+            self.explain(
+                &["nll"],
+                "some images were scored by a model that lacks their class",
+            );
+        }
+        self.reliability = reliability(outcomes);
+        let gap = |bin: &ReliabilityBin| bin.count as f64 * (bin.accuracy - bin.confidence).abs();
+        self.ece = Some(self.reliability.iter().map(gap).sum::<f64>() / count);
+    }
+
+    fn add_class_scores(&mut self, outcomes: &[Outcome], aurocs: Vec<Option<f64>>) {
+        let mut right = vec![0; self.known()];
+        let mut predicted = vec![0; self.known()];
+        for outcome in outcomes {
+            right[outcome.label] += usize::from(outcome.is_right());
+            predicted[outcome.predicted] += 1;
+        }
+        let ratio = |part: usize, whole: usize| (whole > 0).then(|| part as f64 / whole as f64);
+        for (class, &labelled) in self.per_class_count.iter().enumerate() {
+            self.per_class_recall[class] = ratio(right[class], labelled);
+            self.per_class_precision[class] = ratio(right[class], predicted[class]);
+            self.per_class_f1[class] = ratio(2 * right[class], labelled + predicted[class]);
+        }
+        self.per_class_auroc = aurocs;
+        self.balanced_accuracy = mean(&self.per_class_recall);
+        self.macro_f1 = mean(&self.per_class_f1);
+        self.macro_auroc = mean(&self.per_class_auroc);
+
+        if self.per_class_recall.contains(&None) {
+            self.explain(
+                &["per_class_recall"],
+                "a class without images has no recall",
+            );
+        }
+        if self.per_class_precision.contains(&None) {
+            let reason = "a class that is never predicted has no precision";
+            self.explain(&["per_class_precision"], reason);
+        }
+        if self.per_class_f1.contains(&None) {
+            let reason = "a class without images or predictions has no F1";
+            self.explain(&["per_class_f1"], reason);
+        }
+        if self.per_class_auroc.contains(&None) {
+            let reason = "it needs images of the class, and of another";
+            self.explain(&["per_class_auroc"], reason);
+        }
+        if self.macro_auroc.is_none() {
+            self.explain(&["macro_auroc"], "it needs images of two classes");
+        }
+    }
+
+    fn add_confusion(&mut self, outcomes: &[Outcome]) {
+        let known = self.known();
+        if known > MOST_MATRIX_CLASSES {
+            self.confused_with = Some(commonest_errors(outcomes, known));
+            let reason = format!("there are more than {MOST_MATRIX_CLASSES} classes");
+            return self.explain(&["confusion"], &reason);
+        }
+        let mut matrix = vec![vec![0; known]; known];
+        for outcome in outcomes {
             matrix[outcome.label][outcome.predicted] += 1;
         }
-        matrix
+        self.confusion = Some(matrix);
+    }
+
+    /// The classes that the images of `class` were taken for, commonest first.
+    pub(crate) fn confusions_of(&self, class: usize) -> Vec<Confusion> {
+        if let Some(lists) = &self.confused_with {
+            return lists.get(class).cloned().unwrap_or_default();
+        }
+        let row = self.confusion.as_ref().and_then(|matrix| matrix.get(class));
+        let mut errors = Vec::new();
+        for (other, &count) in row.into_iter().flatten().enumerate() {
+            if other != class && count > 0 {
+                errors.push(Confusion {
+                    class: other,
+                    count,
+                });
+            }
+        }
+        errors.sort_by_key(|error| Reverse(error.count));
+        errors
+    }
+
+    /// Each kind of error with its true class, commonest first.
+    pub(crate) fn commonest_confusions(&self) -> Vec<(usize, Confusion)> {
+        let mut errors = Vec::new();
+        for label in 0..self.known() {
+            errors.extend(
+                self.confusions_of(label)
+                    .into_iter()
+                    .map(|error| (label, error)),
+            );
+        }
+        errors.sort_by_key(|(_, error)| Reverse(error.count));
+        errors
+    }
+
+    /// Every class, lowest recall first. Those without a recall come last.
+    pub(crate) fn classes_by_recall(&self) -> Vec<usize> {
+        let recall = |class: usize| {
+            let recall = self.per_class_recall.get(class).copied().flatten();
+            recall.unwrap_or(f64::INFINITY)
+        };
+        let mut classes: Vec<usize> = (0..self.classes.len()).collect();
+        classes.sort_by(|&a, &b| recall(a).total_cmp(&recall(b)));
+        classes
     }
 }
 
-fn recall(outcomes: &[Outcome], known: usize) -> Vec<Option<f64>> {
-    let mut tallies = vec![(0, 0); known];
-    for outcome in outcomes {
-        let (right, all) = &mut tallies[outcome.label];
-        *right += usize::from(outcome.is_right());
-        *all += 1usize;
+fn outcomes(labels: &[usize], verdicts: &[Verdict]) -> Vec<Outcome> {
+    let outcome = |(row, verdict): (usize, &Verdict)| {
+        Some(Outcome {
+            row,
+            label: labels[row],
+            predicted: verdict.predicted,
+            confidence: verdict.confidence(),
+            loss: -verdict.log_likelihood?,
+        })
+    };
+    verdicts.iter().enumerate().filter_map(outcome).collect()
+}
+
+/// Over the classes that have the score.
+fn mean(scores: &[Option<f64>]) -> Option<f64> {
+    let count = scores.iter().flatten().count();
+    (count > 0).then(|| scores.iter().flatten().sum::<f64>() / count as f64)
+}
+
+/// For each class, the few that it is most often taken for.
+fn commonest_errors(outcomes: &[Outcome], known: usize) -> Vec<Vec<Confusion>> {
+    let wrong = outcomes.iter().filter(|outcome| !outcome.is_right());
+    let mut errors: Vec<[usize; 2]> = wrong.map(|error| [error.label, error.predicted]).collect();
+    errors.sort_unstable();
+    let mut lists = vec![Vec::new(); known];
+    for repeats in errors.chunk_by(|a, b| a == b) {
+        let [label, class] = repeats[0];
+        lists[label].push(Confusion {
+            class,
+            count: repeats.len(),
+        });
     }
-    tallies
-        .into_iter()
-        .map(|(right, all)| (all > 0).then(|| right as f64 / all as f64))
-        .collect()
+    for list in &mut lists {
+        list.sort_by_key(|error| Reverse(error.count));
+        list.truncate(LISTED_PER_CLASS);
+    }
+    lists
 }
 
 fn reliability(outcomes: &[Outcome]) -> Vec<ReliabilityBin> {
-    let mut sums = [(0, 0.0, 0.0); BINS];
-    for outcome in outcomes {
-        let bin = ((outcome.confidence * BINS as f64).ceil() as usize).clamp(1, BINS) - 1;
-        let (count, confidence, right) = &mut sums[bin];
-        *count += 1;
-        *confidence += outcome.confidence;
-        *right += f64::from(outcome.is_right());
-    }
-    let bin = |(at, (count, confidence, right)): (usize, (usize, f64, f64))| ReliabilityBin {
-        lower: at as f64 / BINS as f64,
-        upper: (at + 1) as f64 / BINS as f64,
-        count,
-        confidence: confidence / count as f64,
-        accuracy: right / count as f64,
+    let empty = |bin: usize| ReliabilityBin {
+        lower: bin as f64 / BINS as f64,
+        upper: (bin + 1) as f64 / BINS as f64,
+        count: 0,
+        confidence: 0.0,
+        accuracy: 0.0,
     };
-    sums.into_iter()
-        .enumerate()
-        .filter(|(_, sums)| sums.0 > 0)
-        .map(bin)
-        .collect()
-}
-
-/// Unlike the normal approximation, this stays honest for few images and for an accuracy near 1.
-fn wilson_interval(share: f64, count: f64) -> [f64; 2] {
-    const Z_95: f64 = 1.959_963_984_540_054;
-    let pull = Z_95 * Z_95 / count;
-    let centre = (share + pull / 2.0) / (1.0 + pull);
-    let margin = (pull * share * (1.0 - share) + pull * pull / 4.0).sqrt() / (1.0 + pull);
-    [
-        (centre - margin).clamp(0.0, share),
-        (centre + margin).clamp(share, 1.0),
-    ]
+    let mut bins: Vec<ReliabilityBin> = (0..BINS).map(empty).collect();
+    for outcome in outcomes {
+        let place = ((outcome.confidence * BINS as f64).ceil() as usize).clamp(1, BINS) - 1;
+        let bin = &mut bins[place];
+        bin.count += 1;
+        bin.confidence += outcome.confidence;
+        bin.accuracy += f64::from(outcome.is_right());
+    }
+    bins.retain(|bin| bin.count > 0);
+    for bin in &mut bins {
+        bin.confidence /= bin.count as f64;
+        bin.accuracy /= bin.count as f64;
+    }
+    bins
 }

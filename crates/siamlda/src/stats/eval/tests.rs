@@ -2,7 +2,6 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::pairs::{auroc, pair_metrics};
-use super::retrieval::retrieval;
 use super::*;
 use crate::base::rng::Rng;
 
@@ -16,15 +15,16 @@ fn oracle<T: DeserializeOwned>(key: &str) -> T {
 /// Everything in `expected` is in `actual`, with numbers equal to 1e-6.
 fn assert_agrees(actual: &Value, expected: &Value, path: &str) {
     match expected {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, value)| assert_agrees(&actual[key], value, key)),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                assert_agrees(&actual[key], value, key);
+            }
+        }
         Value::Array(items) => {
             assert_eq!(actual.as_array().map(Vec::len), Some(items.len()), "{path}");
-            items
-                .iter()
-                .enumerate()
-                .for_each(|(at, item)| assert_agrees(&actual[at], item, path));
+            for (at, item) in items.iter().enumerate() {
+                assert_agrees(&actual[at], item, path);
+            }
         }
         Value::Number(number) => {
             let close = actual
@@ -48,18 +48,40 @@ fn on_a_line(classes: &[String], known: usize, descriptors: &[f32], labels: &[us
         logits.map(move |logit| logit - total)
     };
     let log_probabilities: &[f64] = &descriptors.iter().flat_map(row).collect::<Vec<_>>();
-    let (gallery, kl_matrix, lda_eigenvalues) = (None, None, None);
-    evaluate(Scored {
+    evaluate(
         classes,
-        known,
-        labels,
         log_probabilities,
+        known,
+        line(descriptors, labels),
+        None,
+    )
+}
+
+fn line<'a>(descriptors: &'a [f32], labels: &'a [usize]) -> Labelled<'a> {
+    Labelled {
         descriptors,
         dim: 1,
-        gallery,
-        kl_matrix,
-        lda_eigenvalues,
-    })
+        labels,
+    }
+}
+
+/// `table` has the log-probabilities, as rows × `known`.
+fn evaluate(
+    classes: &[String],
+    table: &[f64],
+    known: usize,
+    rows: Labelled<'_>,
+    gallery: Option<Labelled<'_>>,
+) -> Metrics {
+    let classifier = Classifier {
+        classes: known,
+        log_probabilities: &|row, out| out.copy_from_slice(&table[row * known..][..known]),
+    };
+    let mut metrics = Metrics::counted(classes, known, rows.labels);
+    metrics.add_classification(classifier, rows.labels, None);
+    metrics.add_retrieval(Retrieval::measure(rows, gallery, MOST_QUERIES));
+    metrics.add_separation(Separation::measure(rows, classes.len()));
+    metrics
 }
 
 fn assert_every_null_has_a_reason(metrics: &impl serde::Serialize) {
@@ -80,28 +102,122 @@ fn assert_every_null_has_a_reason(metrics: &impl serde::Serialize) {
 
 #[test]
 fn metrics_agree_with_the_oracles() {
-    let gallery: (Vec<f32>, Vec<usize>) = (oracle("gallery"), oracle("gallery_labels"));
-    for (gallery, expected) in [
-        (None, "metrics"),
-        (
-            Some((&gallery.0[..], &gallery.1[..])),
-            "metrics_with_gallery",
-        ),
-    ] {
-        let metrics = evaluate(Scored {
-            classes: &names(oracle("classes")),
-            known: oracle("known"),
-            labels: &oracle::<Vec<_>>("labels"),
-            log_probabilities: &oracle::<Vec<_>>("log_probabilities"),
-            descriptors: &oracle::<Vec<_>>("descriptors"),
-            dim: oracle("dim"),
-            gallery,
-            kl_matrix: None,
-            lda_eigenvalues: None,
-        });
+    let [descriptors, gallery] = ["descriptors", "gallery"].map(oracle::<Vec<f32>>);
+    let [labels, gallery_labels] = ["labels", "gallery_labels"].map(oracle::<Vec<usize>>);
+    let dim = oracle("dim");
+    let rows = Labelled {
+        descriptors: &descriptors,
+        dim,
+        labels: &labels,
+    };
+    let gallery = Labelled {
+        descriptors: &gallery,
+        dim,
+        labels: &gallery_labels,
+    };
+    let classes = names(oracle("classes"));
+    let table: Vec<f64> = oracle("log_probabilities");
+    for (gallery, expected) in [(None, "metrics"), (Some(gallery), "metrics_with_gallery")] {
+        let metrics = evaluate(&classes, &table, oracle("known"), rows, gallery);
         assert_agrees(&json!(metrics), &oracle(expected), expected);
         assert_every_null_has_a_reason(&metrics);
     }
+}
+
+#[test]
+fn tied_probabilities_and_a_class_that_is_never_predicted_agree_with_the_oracles() {
+    let labels: Vec<usize> = oracle("labels");
+    let descriptors = vec![0.0; labels.len()];
+    let table: Vec<f64> = oracle("tied_log_probabilities");
+    let classes = names(oracle("classes"));
+    let metrics = evaluate(
+        &classes,
+        &table,
+        oracle("known"),
+        line(&descriptors, &labels),
+        None,
+    );
+    assert_agrees(&json!(metrics), &oracle("tied_metrics"), "tied_metrics");
+    assert_eq!(metrics.per_class_precision[4], None);
+    assert_every_null_has_a_reason(&metrics);
+}
+
+#[test]
+fn inspection_agrees_with_the_oracles() {
+    let labels: Vec<usize> = oracle("labels");
+    let scores: Vec<f64> = oracle("good_scores");
+    let inspect = |&score: &f64| Inspected {
+        score,
+        passed: score > 0.0,
+    };
+    let images: Vec<Inspected> = scores.iter().map(inspect).collect();
+    let mut metrics = Metrics::counted(&names(oracle("classes")), oracle("known"), &labels);
+    let escapes = metrics.add_inspection(&images, &labels, None, 0, None);
+    assert_agrees(
+        &json!(metrics.inspection),
+        &oracle("inspection"),
+        "inspection",
+    );
+    assert_eq!(escapes.len(), metrics.inspection.unwrap().escapes);
+    assert!(escapes.is_sorted_by(|&a, &b| scores[a] >= scores[b]));
+}
+
+#[test]
+fn many_classes_get_lists_in_place_of_the_matrices() {
+    // Class c has images at c − 0.1 and c + 0.1, and class 7 has three more among its neighbours.
+    let scored = |classes: usize| {
+        let mut labels: Vec<usize> = (0..2 * classes).map(|row| row / 2).collect();
+        let place = |row: usize| (row / 2) as f32 + [-0.1, 0.1][row % 2];
+        let mut descriptors: Vec<f32> = (0..labels.len()).map(place).collect();
+        labels.extend([7; 3]);
+        descriptors.extend([5.1, 8.0, 8.1]);
+        on_a_line(&names(classes), classes, &descriptors, &labels)
+    };
+    let [few, many] = [MOST_MATRIX_CLASSES, MOST_MATRIX_CLASSES + 1].map(scored);
+    assert!(few.confused_with.is_none() && few.nearest_classes.is_none());
+    assert!(many.confusion.is_none() && many.kl_matrix.is_none());
+    assert_every_null_has_a_reason(&many);
+
+    let errors = json!([{ "class": 8, "count": 2 }, { "class": 5, "count": 1 }]);
+    assert_eq!(json!(many)["confused_with"][7], errors);
+    assert_eq!(few.commonest_confusions(), many.commonest_confusions());
+    let nearest = &many.nearest_classes.as_ref().unwrap()[0];
+    assert_eq!(
+        Vec::from_iter(nearest.iter().map(|near| near.class)),
+        [1, 2, 3]
+    );
+    for near in nearest {
+        let in_matrix = few.kl_matrix.as_ref().unwrap()[0][near.class];
+        assert!(
+            (near.kl / in_matrix - 1.0).abs() < 0.01,
+            "{near:?}: {in_matrix}"
+        );
+    }
+}
+
+#[test]
+fn a_sample_of_the_queries_estimates_retrieval_and_says_so() {
+    let mut rng = Rng::new(0, "test");
+    // The later classes are the easier ones, so the first rows would be a biased sample.
+    let labels: Vec<usize> = (0..2_000).map(|row| row / 50).collect();
+    let place = |&label: &usize| (label * label) as f32 / 10.0 + rng.normal();
+    let descriptors: Vec<f32> = labels.iter().map(place).collect();
+    let [all, sampled] = [2_000, 500].map(|most_queries| {
+        let mut metrics = Metrics::counted(&names(40), 40, &labels);
+        metrics.add_retrieval(Retrieval::measure(
+            line(&descriptors, &labels),
+            None,
+            most_queries,
+        ));
+        metrics
+    });
+    assert_eq!(
+        [all.sampled_queries, sampled.sampled_queries],
+        [None, Some(500)]
+    );
+    let gap = (all.r_precision.unwrap() - sampled.r_precision.unwrap()).abs();
+    assert!(gap > 0.0 && gap < 0.03, "{gap}");
+    assert!(sampled.to_string().contains("a random sample of 500"));
 }
 
 #[test]
@@ -164,13 +280,15 @@ fn a_class_of_one_image_is_classified_but_left_out_of_retrieval() {
 
 #[test]
 fn a_query_never_finds_itself_among_its_duplicates() {
-    let scores = retrieval(&[0.0; 4], 1, &[0, 0, 1, 1], None).scores.unwrap();
+    let retrieval = Retrieval::measure(line(&[0.0; 4], &[0, 0, 1, 1]), None, MOST_QUERIES);
+    let scores = retrieval.scores.unwrap();
     assert_eq!((scores.precision_at_1, scores.r_precision), (0.5, 0.5));
 }
 
 #[test]
 fn retrieval_without_any_match_is_undefined() {
-    let result = retrieval(&[0.0, 1.0], 1, &[0, 1], Some((&[0.0], &[2])));
+    let gallery = Some(line(&[0.0], &[2]));
+    let result = Retrieval::measure(line(&[0.0, 1.0], &[0, 1]), gallery, MOST_QUERIES);
     assert_eq!(
         (result.scores, result.left_out),
         (Err("no query's class is in the gallery"), 2)
@@ -216,7 +334,7 @@ fn any_small_set_gives_finite_scores_or_reasons() {
             .unzip();
         let metrics = on_a_line(&names(3), 1 + rng.below(3), &descriptors, &labels);
         assert_every_null_has_a_reason(&metrics);
-        assert!(!metrics.to_string().contains("NaN"), "{metrics}");
+        assert!(!format!("{metrics:#}").contains("NaN"), "{metrics:#}");
     }
 }
 
@@ -234,9 +352,10 @@ fn the_summary_stays_short_and_keeps_names_as_text() {
             .collect::<Vec<_>>(),
         &labels,
     );
-    let text = metrics.to_string();
+    let text = format!("{metrics:#}");
+    assert!(metrics.to_string().lines().count() <= 15);
     assert!(
-        text.lines().count() <= 12 && text.lines().all(|line| line.len() < 120),
+        text.lines().count() <= 40 && text.lines().all(|line| line.len() < 120),
         "{text}"
     );
     assert!(

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::Metrics;
 use super::pairs::auroc;
+use super::{Metrics, Share};
 
 /// The scores of the flag for unknowns, on a set that has unseen classes. Scores are fractions.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -24,24 +24,17 @@ impl Metrics {
         if !unseen.contains(&true) {
             return;
         }
-        let flagged_share = |kind: bool| {
-            let scores = scores
-                .iter()
-                .zip(unseen)
-                .filter(|&(_, &unseen)| unseen == kind);
-            let (threshold, count) = (threshold?, scores.clone().count());
-            (count > 0).then(|| {
-                scores
-                    .filter(|&(&score, _)| f64::from(score) > threshold)
-                    .count() as f64
-                    / count as f64
-            })
+        let flagged_share = |is_unseen: bool| {
+            let threshold = threshold?;
+            let rows = (0..scores.len()).filter(|&row| unseen[row] == is_unseen);
+            let flags = rows.map(|row| (row, f64::from(scores[row]) > threshold));
+            Share::of(flags, None).value()
         };
-        let (false_reject_rate, recall) = (flagged_share(false), flagged_share(true));
+        let false_reject_rate = flagged_share(false);
         self.unknowns = Some(UnknownMetrics {
             auroc: auroc(scores, unseen),
             false_reject_rate,
-            recall,
+            recall: flagged_share(true),
         });
         if false_reject_rate.is_none() {
             let reason = if unseen.contains(&false) {
@@ -49,7 +42,7 @@ impl Metrics {
             } else {
                 "no image is of a known class"
             };
-            self.undefined.insert("unknowns".into(), reason.into());
+            self.explain(&["unknowns"], reason);
         }
     }
 }

@@ -1,0 +1,169 @@
+//! Predictions for new images, all at once or as a stream.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+
+use super::Model;
+use super::decision::Decision;
+use crate::data::Dataset;
+use crate::net::Runtime;
+use crate::{Event, Monitor, Result};
+
+/// A stream works ahead by about this many probabilities, which with their distances take 8 MB,
+/// but by a number of images within `IMAGES_AHEAD`.
+const PROBABILITIES_AHEAD: usize = 1 << 20;
+/// Enough to keep the threads busy, and few enough that the first results come soon.
+const IMAGES_AHEAD: [usize; 2] = [64, 1024];
+
+/// What a model makes of one image.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The most probable class. An unknown image keeps it.
+    pub class: usize,
+    /// The calibrated probability of each class.
+    pub probabilities: Vec<f32>,
+    /// The distance to each class's mean, in within-class standard deviations, in the space for
+    /// classes.
+    pub distances: Vec<f32>,
+    /// The distance to the nearest class in the space for unknowns. The larger it is, the stranger
+    /// the image.
+    pub unknown_score: f32,
+    /// Whether the image belongs to no class. `None` if the model has no threshold.
+    pub is_unknown: Option<bool>,
+    /// The log-odds of the good class against the likeliest other one, which decide `passed`.
+    /// `None` if the model has no good class.
+    pub good_score: Option<f32>,
+    /// Whether the image passes inspection. An unknown image does not. `None` if the model has no
+    /// good class.
+    pub passed: Option<bool>,
+}
+
+impl Prediction {
+    /// The classes, most probable first.
+    pub fn ranking(&self) -> Vec<usize> {
+        self.top(usize::MAX)
+    }
+
+    /// The first `count` classes of [`Prediction::ranking`], without sorting all the others.
+    pub fn top(&self, count: usize) -> Vec<usize> {
+        // Rounding makes probabilities tie, most of all at zero.
+        let order = |&a: &usize, &b: &usize| {
+            let chosen_first = (b == self.class).cmp(&(a == self.class));
+            chosen_first
+                .then_with(|| self.probabilities[b].total_cmp(&self.probabilities[a]))
+                .then_with(|| self.distances[a].total_cmp(&self.distances[b]))
+                .then(a.cmp(&b))
+        };
+        let all = self.distances.len().min(self.probabilities.len());
+        let mut classes: Vec<usize> = (0..all).collect();
+        if (1..all).contains(&count) {
+            classes.select_nth_unstable_by(count - 1, order);
+        }
+        classes.truncate(count);
+        classes.sort_unstable_by(order);
+        classes
+    }
+}
+
+impl Model {
+    /// Classifies each image. It warns if the calibration is stale.
+    ///
+    /// The result holds two numbers for each image and class. [`Model::predictions`] does not.
+    pub fn predict(&self, data: &Dataset, runtime: &Runtime) -> Result<Vec<Prediction>> {
+        self.warn_if_stale(runtime.monitor());
+        self.predict_by(&self.decision(), data, runtime)
+    }
+
+    /// As [`Model::predict`], but one image after another, in memory that does not grow with their
+    /// number. The stream ends after its first error.
+    pub fn predictions(
+        &self,
+        data: &Dataset,
+        runtime: &Runtime,
+    ) -> impl Iterator<Item = Result<Prediction>> {
+        self.warn_if_stale(runtime.monitor());
+        let decision = self.decision();
+        let [fewest, most] = IMAGES_AHEAD;
+        let step = (PROBABILITIES_AHEAD / self.classes.len()).clamp(fewest, most);
+        let mut ready = Vec::new().into_iter();
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            if ready.len() == 0 && next < data.len() {
+                let rows: Vec<usize> = (next..data.len()).take(step).collect();
+                let progress = PartProgress::runtime(runtime, next, data.len());
+                match self.predict_by(&decision, &data.subset(&rows), &progress) {
+                    Ok(predictions) => ready = predictions.into_iter(),
+                    Err(error) => {
+                        next = data.len();
+                        return Some(Err(error));
+                    }
+                }
+                next += rows.len();
+            }
+            ready.next().map(Ok)
+        })
+    }
+
+    fn predict_by(
+        &self,
+        decision: &Decision<'_>,
+        data: &Dataset,
+        runtime: &Runtime,
+    ) -> Result<Vec<Prediction>> {
+        let mut predictions = Vec::with_capacity(data.len());
+        self.describe(data, None, runtime, |batch| {
+            let rows = (0..batch.discriminant.rows().len()).into_par_iter();
+            predictions.par_extend(
+                rows.with_min_len(16)
+                    .map(|row| decision.predict(&batch, row)),
+            );
+        })?;
+        Ok(predictions)
+    }
+}
+
+/// Reports the progress through some of the images as progress through all of them.
+struct PartProgress {
+    outer: Runtime,
+    first: usize,
+    total: usize,
+    /// A backbone and its head each count the same images, and only the first count is passed on.
+    counted: AtomicUsize,
+}
+
+impl PartProgress {
+    /// `outer`, for the images from `first` on, of `total` in all.
+    fn runtime(outer: &Runtime, first: usize, total: usize) -> Runtime {
+        let monitor = Self {
+            outer: outer.clone(),
+            first,
+            total,
+            counted: AtomicUsize::new(0),
+        };
+        outer.clone().with_monitor(Arc::new(monitor))
+    }
+}
+
+impl Monitor for PartProgress {
+    fn event(&self, event: Event<'_>) {
+        let Event::Progress { unit, done, .. } = event else {
+            return self.outer.monitor().event(event);
+        };
+        let done = done as usize;
+        if done > self.counted.fetch_max(done, Ordering::Relaxed) {
+            self.outer.monitor().event(Event::Progress {
+                task: "predicting",
+                unit,
+                done: (self.first + done) as u64,
+                total: self.total as u64,
+            });
+        }
+    }
+
+    fn should_stop(&self) -> bool {
+        self.outer.monitor().should_stop()
+    }
+}
