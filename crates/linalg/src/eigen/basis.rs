@@ -13,8 +13,10 @@ const LANES: usize = 8;
 /// the size of a usual level-2 cache.
 const VECTORS: usize = 4;
 const STRIP_COLUMNS: usize = VECTORS * LANES;
-/// Enough to repay fetching a strip, while the rotations take no more room than half a strip.
-const SWEEPS_AT_ONCE: usize = 8;
+/// Enough to repay fetching a strip from memory. Their rotations take as much room as two strips.
+const SWEEPS_AT_ONCE: usize = 32;
+/// With a row more for each sweep, a window is 24 KiB, which fits a level-1 cache.
+const WINDOW_ROWS: usize = 64;
 
 /// One row of a strip, aligned to cache lines.
 #[derive(Clone, Copy, Default)]
@@ -109,20 +111,34 @@ fn reflect_strip<S: Simd>(simd: S, strip: &mut [StripRow], reflections: &Matrix)
     }
 }
 
+/// All sweeps pass over one window of rows before any goes on. Each stays a row behind the sweep
+/// before it, so every row still takes its rotations in order.
 #[inline(always)]
 fn rotate_strip<S: Simd>(simd: S, strip: &mut [StripRow], sweeps: &[Sweep]) {
-    for Sweep { first, rotations } in sweeps {
-        let rows = &mut strip[*first..=first + rotations.len()];
-        // The lower row of one rotation is the upper row of the next, so it stays in registers.
-        let mut upper = rows[0].0;
-        for (i, &Rotation { cos, sin }) in rotations.iter().enumerate() {
-            for (k, upper) in upper.iter_mut().enumerate() {
-                let a = f64x8::load_array(simd, *upper);
-                let b = f64x8::load_array(simd, rows[i + 1].0[k]);
-                rows[i].0[k] = a.mul_add(cos, b * sin).to_array();
-                *upper = a.mul_add(-sin, b * cos).to_array();
+    for window in (0..strip.len() + sweeps.len()).step_by(WINDOW_ROWS) {
+        for (lag, Sweep { first, rotations }) in sweeps.iter().enumerate() {
+            let start = window.saturating_sub(first + lag);
+            let end = (window + WINDOW_ROWS).saturating_sub(first + lag);
+            let end = end.min(rotations.len());
+            if start < end {
+                rotate_rows(simd, &mut strip[first + start..], &rotations[start..end]);
             }
         }
-        rows[rotations.len()].0 = upper;
     }
+}
+
+#[inline(always)]
+fn rotate_rows<S: Simd>(simd: S, rows: &mut [StripRow], rotations: &[Rotation]) {
+    let rows = &mut rows[..=rotations.len()];
+    // The lower row of one rotation is the upper row of the next, so it stays in registers.
+    let mut upper = rows[0].0;
+    for (i, &Rotation { cos, sin }) in rotations.iter().enumerate() {
+        for (k, upper) in upper.iter_mut().enumerate() {
+            let a = f64x8::load_array(simd, *upper);
+            let b = f64x8::load_array(simd, rows[i + 1].0[k]);
+            rows[i].0[k] = a.mul_add(cos, b * sin).to_array();
+            *upper = a.mul_add(-sin, b * cos).to_array();
+        }
+    }
+    rows[rotations.len()].0 = upper;
 }
