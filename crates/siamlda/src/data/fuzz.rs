@@ -1,16 +1,18 @@
-//! A seeded mutation fuzzer for the readers' tests.
+//! A seeded property test for the readers: a damaged file is read or refused, and never panics.
 //!
-//! Each target runs for a second, or for `SIAMLDA_FUZZ_SECONDS`. `SIAMLDA_FUZZ_SEED` chooses other inputs. Run it under
-//! `ulimit -v` to turn a runaway allocation into a failure.
+//! Every run tries the same inputs. `SIAMLDA_FUZZ_CASES` asks for more of them, and
+//! `SIAMLDA_FUZZ_SEED` for others. The targets in `fuzz/` search further, guided by coverage.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::time::{Duration, Instant};
 
 use crate::base::rng::Rng;
 
-/// An input this slow has found a loop or an allocation that its size does not justify.
-const TOO_SLOW: Duration = Duration::from_secs(20);
-const FEWEST_ROUNDS: usize = 50;
+const CASES: u64 = 500;
+const MAX_MUTATIONS: usize = 3;
+/// Headers and footers decide the most, so half of the changes fall this near to an end.
+const END_BYTES: usize = 160;
+const MAX_SPAN_BYTES: usize = 16;
+const MAX_REPEATS: usize = 40;
 const EDGE_NUMBERS: [u64; 10] = [
     0,
     1,
@@ -25,99 +27,95 @@ const EDGE_NUMBERS: [u64; 10] = [
 ];
 const PUNCTUATION: &[u8] = b"\0\n\r\t \"',;|\\/()[]{}:-.";
 
-/// Gives `read` mutations of `seeds`, which are valid files, and fails if it panics or stalls. `read` returns whether
-/// it accepted the input.
+/// Gives `read` mutations of `seeds`, which are valid files, and fails if it panics. `read` returns
+/// whether it accepted the input.
 pub(crate) fn fuzz(name: &str, seeds: &[Vec<u8>], mut read: impl FnMut(&[u8]) -> bool) {
-    let setting = |variable| {
-        std::env::var(variable)
-            .ok()
-            .map(|text| text.parse::<u64>().expect(variable))
-    };
-    let (seconds, seed) = (
-        setting("SIAMLDA_FUZZ_SECONDS").unwrap_or(1),
-        setting("SIAMLDA_FUZZ_SEED").unwrap_or(0),
-    );
+    let cases = setting("SIAMLDA_FUZZ_CASES").unwrap_or(CASES) as usize;
+    let seed = setting("SIAMLDA_FUZZ_SEED").unwrap_or(0);
     for (index, input) in seeds.iter().enumerate() {
         assert!(
             read(input),
-            "{name}: seed {index} is refused as it is, so its mutations would test little"
+            "{name}: file {index} is refused as it is, so its mutations would test little"
         );
     }
-    let (started, mut rounds, mut refused) = (Instant::now(), 0, 0);
-    while rounds < FEWEST_ROUNDS || started.elapsed().as_secs() < seconds {
-        let mut rng = Rng::new(seed, name).at(rounds);
+
+    let mut any_refused = false;
+    for case in 0..cases {
+        let mut rng = Rng::new(seed, name).at(case);
         let mut input = seeds[rng.below(seeds.len())].clone();
-        (0..=rng.below(3)).for_each(|_| mutate(&mut input, &mut rng));
-        let before = Instant::now();
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| read(&input)));
-        if outcome.is_err() || before.elapsed() > TOO_SLOW {
-            let path = std::env::temp_dir().join(format!("siamlda-fuzz-{name}-{seed}-{rounds}"));
+        for _ in 0..=rng.below(MAX_MUTATIONS) {
+            mutate(&mut input, &mut rng);
+        }
+        let Ok(accepted) = panic::catch_unwind(AssertUnwindSafe(|| read(&input))) else {
+            let path = std::env::temp_dir().join(format!("siamlda-fuzz-{name}-{seed}-{case}"));
             std::fs::write(&path, &input).unwrap();
             panic!(
-                "{name}: round {rounds} of seed {seed} panicked or stalled; the input is {}",
+                "{name}: case {case} of seed {seed} panicked; the input is {}",
                 path.display()
             );
-        }
-        refused += usize::from(matches!(outcome, Ok(false)));
-        rounds += 1;
+        };
+        any_refused |= !accepted;
     }
-    println!("{name}: {rounds} inputs, {refused} refused");
-    assert!(
-        refused > 0,
-        "{name}: none of {rounds} damaged inputs was refused"
-    );
+    assert!(any_refused, "{name}: no damaged input was refused");
+}
+
+fn setting(variable: &str) -> Option<u64> {
+    let text = std::env::var(variable).ok()?;
+    Some(text.parse().expect(variable))
 }
 
 fn mutate(input: &mut Vec<u8>, rng: &mut Rng) {
     if input.is_empty() {
-        return input.push(rng.next_u64() as u8);
+        input.push(rng.next_u64() as u8);
+        return;
     }
-    // Headers and footers decide the most, so half of the changes go there.
+    let end_bytes = input.len().min(END_BYTES);
     let at = match rng.below(8) {
-        0..=2 => rng.below(input.len().min(160)),
-        3 => input.len() - 1 - rng.below(input.len().min(160)),
+        0..=2 => rng.below(end_bytes),
+        3 => input.len() - 1 - rng.below(end_bytes),
         _ => rng.below(input.len()),
     };
-    let end = input.len().min(at + 1 + rng.below(16));
+    let span = at..input.len().min(at + 1 + rng.below(MAX_SPAN_BYTES));
     let number = EDGE_NUMBERS[rng.below(EDGE_NUMBERS.len())];
     match rng.below(9) {
         0 => input[at] ^= 1 << rng.below(8),
         1 => input[at] = rng.next_u64() as u8,
         2 => input[at] = PUNCTUATION[rng.below(PUNCTUATION.len())],
-        3 => overwrite(input, at & !3, &(number as u32).to_be_bytes()),
+        // An aligned big-endian size, as in an IDX header.
+        3 => overwrite(input, at / 4 * 4, &(number as u32).to_be_bytes()),
+        // A little-endian size of 2, 4 or 8 bytes.
         4 => overwrite(input, at, &number.to_le_bytes()[..2 << rng.below(3)]),
         5 => replace_digits(input, at, number),
         6 => input.truncate(at),
-        7 => drop(input.drain(at..end)),
-        _ => drop(input.splice(at..at, input[at..end].repeat(1 + rng.below(40)))),
+        7 => drop(input.drain(span)),
+        _ => {
+            let repeated = input[span].repeat(1 + rng.below(MAX_REPEATS));
+            input.splice(at..at, repeated);
+        }
     }
 }
 
 fn overwrite(input: &mut [u8], at: usize, bytes: &[u8]) {
-    input[at..]
-        .iter_mut()
-        .zip(bytes)
-        .for_each(|(slot, byte)| *slot = *byte);
+    for (slot, byte) in input[at..].iter_mut().zip(bytes) {
+        *slot = *byte;
+    }
 }
 
-/// Changes the next number in a text header. Spaces that pad the header make room, so its stated length stays true.
+/// Changes the next number in a text header. Spaces that pad the header make room, so its stated
+/// length stays true.
 fn replace_digits(input: &mut Vec<u8>, from: usize, number: u64) {
-    let Some(start) = (from..input.len()).find(|&index| input[index].is_ascii_digit()) else {
+    let is_digit = |&index: &usize| input[index].is_ascii_digit();
+    let Some(start) = (from..input.len()).find(is_digit) else {
         return;
     };
-    let (digits, text) = (
-        input[start..]
-            .iter()
-            .take_while(|byte| byte.is_ascii_digit())
-            .count(),
-        number.to_string(),
-    );
+    let digits = (start..input.len()).take_while(is_digit).count();
+    let text = number.to_string();
     input.splice(start..start + digits, text.bytes());
+
     let grown = text.len().saturating_sub(digits);
-    if let Some(padding) = input[start..]
-        .windows(grown + 1)
-        .position(|run| run.iter().all(|&byte| byte == b' '))
-    {
-        input.drain(start + padding..start + padding + grown);
+    let is_blank = |run: &[u8]| run.iter().all(|&byte| byte == b' ');
+    if let Some(offset) = input[start..].windows(grown + 1).position(is_blank) {
+        let padding = start + offset;
+        input.drain(padding..padding + grown);
     }
 }

@@ -4,7 +4,7 @@ use zip::CompressionMethod;
 
 use super::*;
 
-fn npy_in_order(descr: &str, shape: &str, fortran_order: &str, data: &[u8]) -> Vec<u8> {
+pub(super) fn npy_in_order(descr: &str, shape: &str, fortran_order: &str, data: &[u8]) -> Vec<u8> {
     let header =
         format!("{{'descr': '{descr}', 'fortran_order': {fortran_order}, 'shape': ({shape}), }}");
     [
@@ -44,16 +44,16 @@ fn open_unlabelled(bytes: Vec<u8>, scratch: &Scratch) -> Dataset {
 
 #[test]
 fn every_order_of_axes_gives_the_same_image() {
-    let (count, height, width, channels) = (2, 5, 6, 3);
+    let sizes @ [_, height, width, channels] = [2, 5, 6, 3];
     let value = |[n, y, x, c]: [usize; 4]| (((n * height + y) * width + x) * channels + c) as u8;
     // `axes` lists the roles from slowest to fastest in the file.
     let stored = |axes: [usize; 4]| -> Vec<u8> {
-        let sizes = [count, height, width, channels];
         let position = |mut flat: usize| {
             let mut position = [0; 4];
-            axes.iter().rev().for_each(|&axis| {
-                (position[axis], flat) = (flat % sizes[axis], flat / sizes[axis])
-            });
+            for &axis in axes.iter().rev() {
+                position[axis] = flat % sizes[axis];
+                flat /= sizes[axis];
+            }
             position
         };
         (0..180).map(|flat| value(position(flat))).collect()
@@ -109,6 +109,17 @@ fn vectors_of_any_number_type_become_floats() {
 }
 
 #[test]
+fn later_versions_of_the_format_state_the_header_length_in_four_bytes() {
+    let scratch = Scratch::new();
+    for version in [2, 3] {
+        let mut bytes = npy("|u1", "1, 1, 2", &[7, 9]);
+        bytes[6] = version;
+        bytes.splice(10..10, [0, 0]);
+        assert_eq!(bytes_of(&open_unlabelled(bytes, &scratch), 0), [7, 9]);
+    }
+}
+
+#[test]
 fn labels_are_found_beside_an_array() {
     let data = npy("|u1", "2, 1", &[1, 2]);
     for (data_name, labels_name, content) in [
@@ -147,10 +158,8 @@ fn an_archive_gives_splits_groups_and_class_names() {
     let scratch = Scratch::new();
     for method in [CompressionMethod::Stored, CompressionMethod::Deflated] {
         let data = open(scratch.write("set.npz", npz(method, &arrays)));
-        assert_eq!(
-            (labels(&data), data.label(1)),
-            (vec!["a", "z", "a"], Some(0))
-        );
+        assert_eq!(labels(&data), ["a", "z", "a"]);
+        assert_eq!(data.label(1), Some(0));
         assert_eq!(
             splits(&data),
             [Some(Split::Train), Some(Split::Train), Some(Split::Test)]
@@ -177,6 +186,9 @@ fn wrong_arrays_are_refused_by_name() {
         (npy("<f4", "3, 2", &[0; 23]), "cut off"),
         (npy("|O", "3,", &[]), "never loaded"),
         (npy("<c8", "1, 1", &[0; 8]), "<c8"),
+        (npy("<M8[ns]", "1,", &[0; 8]), "<M8[ns]"),
+        (npy("|f4", "1, 1", &[0; 4]), "malformed"),
+        (npy("<f4", "", &[0; 4]), "a single value"),
         (npy("|u1", "1, 1, 1, 1, 1", &[0]), "5 axes"),
         (b"label,feature\n1,2".to_vec(), "not a NumPy array"),
     ] {

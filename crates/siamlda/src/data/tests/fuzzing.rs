@@ -1,6 +1,6 @@
 use zip::CompressionMethod;
 
-use super::arrays::{npy, npz, text_npy};
+use super::arrays::{npy, npy_in_order, npz, text_npy};
 use super::benchmarks::{gzip, idx};
 use super::*;
 use crate::data::fuzz::fuzz;
@@ -8,21 +8,17 @@ use crate::data::fuzz::fuzz;
 /// Fuzzes the file `target` among intact `companions`, and reads every image of whatever opens.
 fn fuzz_file(target: &str, seeds: &[Vec<u8>], companions: &[(&str, &[u8])]) {
     let scratch = Scratch::new();
-    companions
-        .iter()
-        .for_each(|(name, bytes)| _ = scratch.write(name, bytes));
+    for (name, bytes) in companions {
+        scratch.write(name, bytes);
+    }
     fuzz(target, seeds, |bytes| {
         let path = scratch.write(target, bytes);
-        let spec = if target.ends_with(".csv") {
-            &path
-        } else {
-            scratch.root()
-        };
-        // A manifest's images are not read, since a changed path may name any file.
-        let is_read = |data: Dataset| {
-            target.ends_with(".csv") || (0..data.len()).all(|index| data.image(index).is_ok())
-        };
-        Dataset::open(spec, &Silent).is_ok_and(is_read)
+        if target.ends_with(".csv") {
+            // A manifest's images are not read, since a changed path may name any file.
+            return Dataset::open(path, &Silent).is_ok();
+        }
+        Dataset::open(scratch.root(), &Silent)
+            .is_ok_and(|data| (0..data.len()).all(|index| data.image(index).is_ok()))
     });
 }
 
@@ -77,12 +73,10 @@ fn stl_labels() {
 
 #[test]
 fn npy_data() {
-    let column_major =
-        String::from_utf8_lossy(&npy("<i2", "2, 3, 2", &[1; 24])[1..]).replace("False", "True ");
     let seeds = [
         npy("|u1", "2, 2, 2, 3", &[1; 24]),
         npy("<f4", "2, 3", &[1; 24]),
-        [&[0x93], column_major.as_bytes()].concat(),
+        npy_in_order("<i2", "2, 3, 2", "True", &[1; 24]),
     ];
     fuzz_file("x.npy", &seeds, &[("y.npy", &text_npy("ab"))]);
 }
@@ -111,7 +105,9 @@ fn npz_archive() {
 
 #[test]
 fn manifest() {
-    let text = "Title\r\n\r\npath;label;split;group\r\nimg\\1.png;\"猫;\"\"x\"\"\";train;p1\r\nimg/2.png;b;test;p2\r\n";
+    let text = "Title\r\n\r\npath;label;split;group\r\n\
+                img\\1.png;\"猫;\"\"x\"\"\";train;p1\r\n\
+                img/2.png;b;test;p2\r\n";
     let utf16 = format!("\u{feff}{text}")
         .encode_utf16()
         .flat_map(u16::to_le_bytes)

@@ -1,0 +1,6 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(
+    init: siamlda_fuzz::allow_caught_panics(),
+    |bytes: &[u8]| _ = siamlda_fuzz::readers::idx(bytes)
+);
