@@ -1,5 +1,34 @@
+import re
+
 import pytest
 from support import CLASSES, SMALL_NETWORK, command, write_folder
+
+# No installation can supply a graphics card, so a test that needs one may always be skipped.
+NEEDS_A_GPU = re.compile(r"\b(CUDA|MPS|GPU)\b")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--forbid-skips", action="store_true", help="fail what is skipped, unless it needs a GPU")
+
+
+def fail_if_skipped(report, config):
+    if config.getoption("forbid_skips") and report.skipped and not hasattr(report, "wasxfail"):
+        file, line, reason = report.longrepr
+        if not NEEDS_A_GPU.search(reason):
+            report.outcome = "failed"
+            report.longrepr = f"{file}:{line}: {reason} (a failure because of --forbid-skips)"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Sees a whole file that is skipped."""
+    return fail_if_skipped((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return fail_if_skipped((yield), item.config)
 
 
 @pytest.fixture(scope="session")
