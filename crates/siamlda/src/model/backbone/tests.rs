@@ -22,7 +22,14 @@ impl Monitor for Warnings {
     }
 }
 
-/// Irregular values from a formula that is easy to repeat in PyTorch, which gave the expected features below.
+/// Features from torchvision and transformers, written by `tools/backbone_oracle.py`.
+fn oracle(case: &str) -> Vec<f32> {
+    let cases: BTreeMap<&str, Vec<f32>> =
+        serde_json::from_str(include_str!("oracle.json")).unwrap();
+    cases[case].clone()
+}
+
+/// Irregular values, from a formula that `tools/backbone_oracle.py` repeats.
 fn pattern(name: &str, shape: &[usize]) -> Vec<f32> {
     let seed: u64 = name
         .bytes()
@@ -58,7 +65,8 @@ fn tiny_resnet() -> Shapes {
     layer("conv1", "bn1", 4, 3, 7);
     for (stage, block) in (1..=4).flat_map(|stage| [(stage, 0), (stage, 1)]) {
         let part = |part| format!("layer{stage}.{block}.{part}");
-        let (outputs, widens) = (stage + 3, stage > 1 && block == 0);
+        let outputs = stage + 3;
+        let widens = stage > 1 && block == 0;
         layer(
             &part("conv1"),
             &part("bn1"),
@@ -140,9 +148,11 @@ fn safetensors(shapes: &Shapes) -> Vec<u8> {
     safetensors::serialize(views, None).unwrap()
 }
 
-/// Opens a file with this content, or the folder around it if it is `model.safetensors`. Also gives the warnings.
+/// Opens a file with this content, or the folder around it if it is `model.safetensors`. Also gives
+/// the warnings.
 fn open(name: &str, content: &[u8], size: Option<(usize, usize)>) -> Result<(Backbone, String)> {
-    let (folder, warnings) = (tempfile::tempdir().unwrap(), Warnings::default());
+    let folder = tempfile::tempdir().unwrap();
+    let warnings = Warnings::default();
     files::write(&folder.path().join(name), content)?;
     let spec = if name == hub::WEIGHTS_FILE {
         folder.path().into()
@@ -190,48 +200,19 @@ fn a_resnet_matches_torchvision() {
         *backbone.info(),
         BackboneInfo::new("resnet18".into(), (70, 45), 3, 7)
     );
-    let expected = [
-        [
-            4.42527, 48.51889, 55.12116, 62.37064, 3.76392, 50.19949, 8.44486,
-        ],
-        [
-            6.3943, 56.49226, 67.85978, 74.81753, 4.3721, 57.04518, 11.23299,
-        ],
-    ];
-    assert_close(
-        &backbone
-            .features(&pattern("images", &[2, 70, 45, 3]), 1)
-            .unwrap(),
-        expected.as_flattened(),
-    );
+    let images = pattern("images", &[2, 70, 45, 3]);
+    let features = backbone.features(&images, 1).unwrap();
+    assert_close(&features, &oracle("resnet 70x45"));
 }
 
 #[test]
 fn dinov2_matches_transformers_at_its_own_size_and_another() {
-    for ((height, width), expected, warning) in [
-        (
-            (12, 12),
-            [
-                1.37056, -1.27434, -0.23176, -0.69566, 1.56112, -1.26802, 0.22787, -1.43663,
-            ],
-            None,
-        ),
-        (
-            (9, 20),
-            [
-                1.73696, -1.23427, 0.17953, -1.14324, 1.41501, -1.24563, -0.42506, -1.11553,
-            ],
-            Some("left 8x20"),
-        ),
-    ] {
+    for (height, width, warning) in [(12, 12, None), (9, 20, Some("left 8x20"))] {
         let (backbone, warnings) = open_weights(&tiny_dinov2(), (height, width)).unwrap();
-        let features = backbone
-            .features(&pattern("images", &[2, height, width, 3]), 2)
-            .unwrap();
-        assert_close(
-            &features.into_iter().step_by(32).collect::<Vec<_>>(),
-            &expected,
-        );
+        let images = pattern("images", &[2, height, width, 3]);
+        let features = backbone.features(&images, 2).unwrap();
+        let sample: Vec<f32> = features.into_iter().step_by(32).collect();
+        assert_close(&sample, &oracle(&format!("dinov2 {height}x{width}")));
         assert!(
             warning.map_or(warnings.is_empty(), |warning| warnings.contains(warning)),
             "{warnings}"
@@ -318,7 +299,8 @@ fn impossible_sizes_are_refused() {
 
 #[test]
 fn any_onnx_output_becomes_one_vector_an_image_at_any_batch_size() {
-    // Three images of two pixels. The first has the red values 0 and 3, green 1 and 4, and blue 2 and 5.
+    // Three images of two pixels. The first has the red values 0 and 3, green 1 and 4, and
+    // blue 2 and 5.
     let images: Vec<_> = (0..18).map(|value| value as f32).collect();
     let planes = [0.0, 3.0, 1.0, 4.0, 2.0, 5.0];
     let cases: [(Body, &[f32]); 5] = [
@@ -454,7 +436,8 @@ fn bad_images_and_damaged_parts_are_errors() {
         "net.onnx: gave features that are not finite",
     );
 
-    let (info, onnx) = (|| backbone.info().clone(), || backbone.onnx().to_vec());
+    let info = || backbone.info().clone();
+    let onnx = || backbone.onnx().to_vec();
     assert_refused(
         Backbone::from_parts(BackboneInfo { width: 3, ..info() }, onnx()),
         "damaged",

@@ -1,0 +1,88 @@
+"""Writes the features that the backbone tests expect, as torchvision and transformers compute them.
+
+    pip install torchvision transformers
+    python tools/backbone_oracle.py
+
+The networks are tiny, and their weights and images come from a formula that the tests repeat.
+"""
+
+import json
+import math
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torchvision.models.resnet import BasicBlock, resnet18
+from transformers import Dinov2Config, Dinov2Model
+
+OUTPUT = Path(__file__).parents[1] / "crates/siamlda/src/model/backbone/oracle.json"
+IMAGES = 2
+# Of DINOv2's features, every 32nd is kept.
+FEATURE_STEP = 32
+
+
+def pattern(name: str, shape: Sequence[int]) -> Tensor:
+    """Irregular values, in a range that suits the tensor's role."""
+    seed = sum(byte * place for place, byte in enumerate(name.encode(), start=1))
+    i = torch.arange(seed, seed + math.prod(shape))
+    values = ((i * i * 31 + i * 17) % 1009 / 504 - 1).reshape(*shape)
+    if len(shape) == 1:
+        return 1 + values / 2 if name.endswith(("weight", "running_var")) else values / 2
+    if name.endswith("weight"):
+        return values * 2 / math.sqrt(math.prod(shape[1:]))
+    return values
+
+
+def patterned(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: pattern(name, old.shape) if old.is_floating_point() else old for name, old in tensors.items()}
+
+
+def images(height: int, width: int) -> Tensor:
+    return pattern("images", [IMAGES, height, width, 3]).permute(0, 3, 1, 2)
+
+
+def tiny_resnet() -> nn.Module:
+    """ResNet-18 with 4, 5, 6 and 7 channels, and without its classifier."""
+    network: nn.Module = resnet18()
+    network.conv1 = nn.Conv2d(3, 4, 7, stride=2, padding=3, bias=False)
+    network.bn1 = nn.BatchNorm2d(4)
+    network.layer1 = nn.Sequential(BasicBlock(4, 4), BasicBlock(4, 4))
+    for stage, width in [(2, 5), (3, 6), (4, 7)]:
+        shortcut = nn.Sequential(nn.Conv2d(width - 1, width, 1, stride=2, bias=False), nn.BatchNorm2d(width))
+        first = BasicBlock(width - 1, width, stride=2, downsample=shortcut)
+        setattr(network, f"layer{stage}", nn.Sequential(first, BasicBlock(width, width)))
+    network.fc = nn.Identity()
+    network.load_state_dict(patterned(network.state_dict()))
+    return network.eval()
+
+
+def tiny_dinov2() -> nn.Module:
+    """Two layers with two heads, made for 3 × 3 patches of 4 pixels."""
+    config = Dinov2Config(
+        hidden_size=128, num_hidden_layers=2, num_attention_heads=2, mlp_ratio=2, image_size=12, patch_size=4
+    )
+    # The values depend on the tensors' names in a file, which are not always their names in memory.
+    with tempfile.TemporaryDirectory() as folder:
+        Dinov2Model(config).save_pretrained(folder)
+        weights = Path(folder) / "model.safetensors"
+        save_file(patterned(load_file(weights)), weights, metadata={"format": "pt"})
+        network: nn.Module = Dinov2Model.from_pretrained(folder)
+    return network.eval()
+
+
+@torch.no_grad()
+def main() -> None:
+    features = {"resnet 70x45": tiny_resnet()(images(70, 45)).flatten()}
+    dinov2 = tiny_dinov2()
+    for height, width in [(12, 12), (9, 20)]:
+        class_tokens = dinov2(images(height, width)).pooler_output
+        features[f"dinov2 {height}x{width}"] = class_tokens.flatten()[::FEATURE_STEP]
+    rounded = {name: [round(value, 5) for value in values.tolist()] for name, values in features.items()}
+    OUTPUT.write_text(json.dumps(rounded, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
