@@ -1,4 +1,5 @@
-//! Data sets of NumPy arrays, which are matched by their names: `x_train` with `y_train`, `images` with `labels`.
+//! Data sets of NumPy arrays, which are matched by their names: `x_train` with `y_train`, `images`
+//! with `labels`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,8 @@ use crate::data::problems::examples;
 use crate::data::{Dataset, Split};
 use crate::{Error, Result};
 
-/// What an array is for. When a name has words of two roles, as `X.labels` does, the later role wins.
+/// What an array is for. When a name has words of two roles, as `X.labels` does, the later role
+/// wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     Unknown,
@@ -48,15 +50,15 @@ struct Entry {
 impl Entry {
     fn new(path: &Path, key: Option<String>) -> Self {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let name = match key.as_deref() {
+        let mut name = match key.as_deref() {
             // What numpy.savez calls arguments without keywords.
             Some("arr_0") => "x".to_owned(),
             Some("arr_1") => "y".to_owned(),
             other => other.unwrap_or(&stem).to_lowercase(),
         };
-        let name = ["class_names", "label_names", "target_names"]
-            .iter()
-            .fold(name, |name, long| name.replace(long, "classes"));
+        for long in ["class_names", "label_names", "target_names"] {
+            name = name.replace(long, "classes");
+        }
         let mut entry = Self {
             path: path.to_owned(),
             key,
@@ -64,10 +66,8 @@ impl Entry {
             split: None,
             subject: Vec::new(),
         };
-        for word in name
-            .split(|letter: char| !letter.is_alphanumeric())
-            .flat_map(separate)
-        {
+        let words = name.split(|letter: char| !letter.is_alphanumeric());
+        for word in words.flat_map(separate) {
             match (Role::from_word(word), Split::from_word(word)) {
                 (Some(role), _) => entry.role = entry.role.max(role),
                 (_, Some(split)) => entry.split = Some(split),
@@ -78,20 +78,15 @@ impl Entry {
     }
 
     fn name(&self) -> String {
-        self.key.clone().unwrap_or_else(|| {
-            self.path
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned()
-        })
+        let file_name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        self.key.clone().unwrap_or_else(|| file_name.into_owned())
     }
 
     fn open(&self) -> Result<Npy> {
-        self.key.as_ref().map_or_else(
-            || Npy::open(&self.path),
-            |key| Npy::open_member(&self.path, key),
-        )
+        match &self.key {
+            Some(key) => Npy::open_member(&self.path, key),
+            None => Npy::open(&self.path),
+        }
     }
 }
 
@@ -114,13 +109,8 @@ pub(super) fn open(root: &Path, files: &[PathBuf]) -> Result<Dataset> {
     if let [only] = loose[..] {
         parts.push(open_part(&Entry::new(only, None), &neighbours(only))?);
     } else if !loose.is_empty() {
-        parts.extend(open_parts(
-            root,
-            &loose
-                .iter()
-                .map(|path| Entry::new(path, None))
-                .collect::<Vec<_>>(),
-        )?);
+        let entries: Vec<Entry> = loose.iter().map(|path| Entry::new(path, None)).collect();
+        parts.extend(open_parts(root, &entries)?);
     }
     for path in &archives {
         let entries: Vec<Entry> = Npy::keys(path)?
@@ -146,6 +136,7 @@ pub(super) fn open(root: &Path, files: &[PathBuf]) -> Result<Dataset> {
     Ok(Dataset::concat(&parts))
 }
 
+/// The other visible `.npy` files of the same folder.
 fn neighbours(path: &Path) -> Vec<Entry> {
     let folder = path
         .parent()
@@ -176,17 +167,18 @@ fn open_parts(root: &Path, entries: &[Entry]) -> Result<Vec<Dataset>> {
             .filter(|entry| entry.role == role)
             .collect::<Vec<_>>()
     };
-    let mut data = Some(with_role(Role::Data))
-        .filter(|data| !data.is_empty())
-        .unwrap_or_else(|| with_role(Role::Unknown));
+    let mut data = with_role(Role::Data);
+    if data.is_empty() {
+        data = with_role(Role::Unknown);
+    }
     data.sort_by_key(|entry| entry.split);
     let is_one_a_split = data
         .windows(2)
         .all(|pair| pair[0].split.is_some() && pair[0].split != pair[1].split);
     ensure!(
         !data.is_empty() && is_one_a_split,
-        "{}: cannot tell which array holds the images or features, among [{}]; name it x and its labels y, or \
-         x_train, y_train and so on",
+        "{}: cannot tell which array holds the images or features, among [{}]; name it x and its \
+         labels y, or x_train, y_train and so on",
         root.display(),
         examples(&entries.iter().map(Entry::name).collect::<Vec<_>>())
     );
@@ -203,10 +195,8 @@ fn open_part(entry: &Entry, others: &[Entry]) -> Result<Dataset> {
     }
     if let Some(labels) = companion(entry, Role::Labels, others)? {
         let class_names = companion(entry, Role::ClassNames, others)?;
-        let (rows, class_names) = (
-            labels.names()?,
-            class_names.map(|array| array.names()).transpose()?,
-        );
+        let rows = labels.names()?;
+        let class_names = class_names.map(|array| array.names()).transpose()?;
         data = name_classes(&rows, class_names)
             .and_then(|named| data.labelled(named))
             .map_err(about(&labels))?;
@@ -240,11 +230,13 @@ fn companion(entry: &Entry, role: Role, others: &[Entry]) -> Result<Option<Npy>>
         .filter(belongs)
         .collect();
     if let [first, second, ..] = found[..] {
-        let (data, first, second) = (entry.name(), first.name(), second.name());
-        return Err(Error::file(
-            &entry.path,
-            format_args!("both {first} and {second} could belong to {data}; keep one"),
-        ));
+        let message = format!(
+            "both {} and {} could belong to {}; keep one",
+            first.name(),
+            second.name(),
+            entry.name()
+        );
+        return Err(Error::file(&entry.path, message));
     }
     found.pop().map(Entry::open).transpose()
 }

@@ -1,4 +1,4 @@
-//! Parquet in Hugging Face's layout: a column of encoded images, and class names in the file's metadata.
+//! Parquet in Hugging Face's layout: a column of encoded images, and class names in the metadata.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -50,8 +50,9 @@ pub(super) fn open(shards: &[PathBuf]) -> Result<Dataset> {
 
 fn open_shard(path: &Path, file: File, unpacked: Arc<RwLock<Store>>) -> Result<Dataset> {
     let reader = Reader::new(file).map_err(damaged)?;
-    let columns = reader.metadata().file_metadata().schema_descr().columns();
-    let (mut groups, mut count) = (Vec::new(), 0);
+    let columns = columns(&reader);
+    let mut groups = Vec::new();
+    let mut count = 0;
     for group in reader.metadata().row_groups() {
         let rows = check_count(u64::try_from(group.num_rows()).map_err(damaged)?)?;
         groups.push(RowGroup {
@@ -76,26 +77,10 @@ fn open_shard(path: &Path, file: File, unpacked: Arc<RwLock<Store>>) -> Result<D
             .iter()
             .position(|column| is_flat(column) && column.path().parts() == [name])
     };
-    let class_labels = || {
-        features
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, feature)| feature["names"].is_array())
-    };
-    let only_class_label = class_labels()
-        .next()
-        .filter(|_| class_labels().count() == 1)
-        .map(|(name, _)| name.as_str());
-    if let Some(column) = LABEL_COLUMNS
-        .into_iter()
-        .chain(only_class_label)
-        .find_map(named)
-    {
-        data = data.labelled(labels(
-            &read_as_text(&reader, column)?,
-            &features[columns[column].name()],
-        )?)?;
+    let mut label_names = LABEL_COLUMNS.into_iter().chain(only_class_label(&features));
+    if let Some(column) = label_names.find_map(named) {
+        let cells = read_as_text(&reader, column)?;
+        data = data.labelled(labels(&cells, &features[columns[column].name()])?)?;
     }
     if let Some(column) = named("group") {
         data = data.with_groups(&read_as_text(&reader, column)?)?;
@@ -108,6 +93,10 @@ fn open_shard(path: &Path, file: File, unpacked: Arc<RwLock<Store>>) -> Result<D
         data = data.with_splits(|row| splits.get(row).copied());
     }
     Ok(data)
+}
+
+fn columns(reader: &Reader) -> &[ColumnDescPtr] {
+    reader.metadata().file_metadata().schema_descr().columns()
 }
 
 fn is_flat(column: &ColumnDescPtr) -> bool {
@@ -146,17 +135,19 @@ fn image_column(columns: &[ColumnDescPtr]) -> Result<usize> {
 
 /// What the `datasets` library noted about each column, or null.
 fn features(reader: &Reader) -> Value {
-    let mut entries = reader
-        .metadata()
-        .file_metadata()
-        .key_value_metadata()
-        .into_iter()
-        .flatten();
-    let text = entries
-        .find(|entry| entry.key == "huggingface")
-        .and_then(|entry| entry.value.as_deref());
-    serde_json::from_str::<Value>(text.unwrap_or("")).unwrap_or_default()["info"]["features"]
-        .clone()
+    let entries = reader.metadata().file_metadata().key_value_metadata();
+    let entry = entries.and_then(|all| all.iter().find(|entry| entry.key == "huggingface"));
+    let text = entry.and_then(|entry| entry.value.as_deref()).unwrap_or("");
+    let notes: Value = serde_json::from_str(text).unwrap_or_default();
+    notes["info"]["features"].clone()
+}
+
+/// The column that has class names, if there is just one.
+fn only_class_label(features: &Value) -> Option<&str> {
+    let columns = features.as_object()?.iter();
+    let mut class_labels = columns.filter(|(_, feature)| feature["names"].is_array());
+    let (name, _) = class_labels.next()?;
+    class_labels.next().is_none().then_some(name)
 }
 
 fn labels(cells: &[String], feature: &Value) -> Result<Labels> {
@@ -183,12 +174,11 @@ fn labels(cells: &[String], feature: &Value) -> Result<Labels> {
         return Labels::from_names(cells);
     };
     let mut labels = Labels::from_numbers(&numbers, 0, &names)?;
-    labels
-        .rows
-        .iter_mut()
-        .zip(cells)
-        .filter(|(_, cell)| is_missing(cell))
-        .for_each(|(label, _)| *label = None);
+    for (label, cell) in labels.rows.iter_mut().zip(cells) {
+        if is_missing(cell) {
+            *label = None;
+        }
+    }
     Ok(labels)
 }
 
@@ -205,12 +195,9 @@ fn read_as_text(reader: &Reader, column: usize) -> Result<Vec<String>> {
             check_count(cells.len() as u64).map(drop)
         })
     }
-    let description = reader
-        .metadata()
-        .file_metadata()
-        .schema_descr()
-        .column(column);
-    let (level, mut cells) = (description.max_def_level(), Vec::new());
+    let description = &columns(reader)[column];
+    let level = description.max_def_level();
+    let mut cells = Vec::new();
     for group in 0..reader.num_row_groups() {
         match column_reader(reader, group, column)? {
             ColumnReader::BoolColumnReader(values) => {
@@ -247,14 +234,16 @@ fn column_reader(reader: &Reader, group: usize, column: usize) -> Result<ColumnR
         })
 }
 
-/// Visits each row of a column without lists. A row is null unless its definition level is `present_level`.
+/// Visits each row of a column without lists. A row is null unless its definition level is
+/// `present_level`.
 fn for_each_value<T: DataType>(
     mut reader: ColumnReaderImpl<T>,
     present_level: i16,
     mut visit: impl FnMut(Option<&T::T>) -> Result<()>,
 ) -> Result<()> {
     loop {
-        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        let mut levels = Vec::new();
+        let mut values = Vec::new();
         let (rows, ..) = reader
             .read_records(ROWS_AT_ONCE, Some(&mut levels), None, &mut values)
             .map_err(damaged)?;
@@ -278,7 +267,8 @@ struct RowGroup {
     spans: OnceLock<Result<Vec<Span>>>,
 }
 
-/// Compressed pages cannot be read by offset, so a row group's images are copied to a store when one is first needed.
+/// Compressed pages cannot be read by offset, so a row group's images are copied to a store when
+/// one is first needed.
 struct Shard {
     path: PathBuf,
     column: usize,
@@ -290,20 +280,14 @@ struct Shard {
 impl Shard {
     fn unpack(&self, group: usize) -> Result<Vec<Span>> {
         // A reader of its own, because clones of one file share a cursor.
-        let reader =
-            Reader::new(File::open(&self.path).map_err(|cause| Error::io(&self.path, cause))?)
-                .map_err(damaged)?;
+        let file = File::open(&self.path).map_err(|cause| Error::io(&self.path, cause))?;
+        let reader = Reader::new(file).map_err(damaged)?;
         let ColumnReader::ByteArrayColumnReader(images) =
             column_reader(&reader, group, self.column)?
         else {
             return Err(damaged("it changed while being read"));
         };
-        let level = reader
-            .metadata()
-            .file_metadata()
-            .schema_descr()
-            .column(self.column)
-            .max_def_level();
+        let level = columns(&reader)[self.column].max_def_level();
         let mut spans = Vec::new();
         for_each_value(images, level, |image| {
             ensure!(
@@ -333,12 +317,8 @@ impl Shard {
                 "has no image; embed the files' bytes, since a path alone is not followed",
             ));
         };
-        Ok(self
-            .unpacked
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .read(offset, len)?
-            .into_owned())
+        let store = self.unpacked.read().unwrap_or_else(PoisonError::into_inner);
+        Ok(store.read(offset, len)?.into_owned())
     }
 }
 

@@ -13,12 +13,13 @@ fn shard(row_groups: &[&[(Option<u8>, i64)]]) -> Vec<u8> {
     let schema =
         "message schema { optional group img { optional binary bytes; } required int64 label; }";
     let schema = Arc::new(parquet::schema::parser::parse_message_type(schema).unwrap());
-    let features = r#"{"info": {"features": {"label": {"names": ["zebra", "ant", "unused"], "_type": "ClassLabel"}}}}"#;
+    let label = serde_json::json!({"names": ["zebra", "ant", "unused"], "_type": "ClassLabel"});
+    let features = serde_json::json!({"info": {"features": {"label": label}}});
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_key_value_metadata(Some(vec![KeyValue::new(
             "huggingface".into(),
-            features.to_owned(),
+            features.to_string(),
         )]));
     let mut file =
         SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build())).unwrap();
@@ -84,7 +85,8 @@ fn shards_give_images_splits_and_class_names() {
 
 #[test]
 fn a_wrong_shard_is_refused_by_name() {
-    let (scratch, whole) = (Scratch::new(), shard(&[&[(Some(1), 7)]]));
+    let scratch = Scratch::new();
+    let whole = shard(&[&[(Some(1), 7)]]);
     assert_mentions(
         &refusal(scratch.write("a.parquet", &whole)),
         &["a.parquet", "row 0 has the label 7"],
