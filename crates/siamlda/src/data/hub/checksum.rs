@@ -1,7 +1,7 @@
 //! Comparing a file with its published checksum.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use sha2::Digest;
@@ -18,11 +18,16 @@ pub(super) enum Checksum<'a> {
 impl Checksum<'_> {
     /// Says how the file's checksum differs from this one, if it does.
     pub(super) fn mismatch(self, path: &Path) -> Result<Option<String>> {
+        let failed = |cause| Error::io(path, cause);
+        let file = File::open(path).map_err(failed)?;
+        self.mismatch_in(file).map_err(failed)
+    }
+
+    pub(super) fn mismatch_in(self, content: impl Read) -> io::Result<Option<String>> {
         let (algorithm, expected, found) = match self {
-            Self::Md5(expected) => ("MD5", expected, digest::<md5::Md5>(path)),
-            Self::Sha256(expected) => ("SHA-256", expected, digest::<sha2::Sha256>(path)),
+            Self::Md5(expected) => ("MD5", expected, digest::<md5::Md5>(content)?),
+            Self::Sha256(expected) => ("SHA-256", expected, digest::<sha2::Sha256>(content)?),
         };
-        let found = found.map_err(|cause| Error::io(path, cause))?;
         if found == expected {
             return Ok(None);
         }
@@ -44,8 +49,8 @@ impl Checksum<'_> {
     }
 }
 
-fn digest<D: Digest>(path: &Path) -> io::Result<String> {
-    let mut reader = BufReader::with_capacity(1 << 16, File::open(path)?);
+fn digest<D: Digest>(content: impl Read) -> io::Result<String> {
+    let mut reader = BufReader::with_capacity(1 << 16, content);
     let mut hasher = D::new();
     loop {
         let chunk = reader.fill_buf()?;

@@ -4,6 +4,12 @@ mod archive;
 mod catalogue;
 mod checksum;
 mod download;
+mod environment;
+mod failure;
+mod hugging_face;
+mod partial;
+mod proxy;
+mod request;
 #[cfg(test)]
 mod test_server;
 #[cfg(test)]
@@ -16,7 +22,9 @@ use std::path::{Path, PathBuf};
 use crate::{Error, ErrorKind, Monitor, Result};
 use catalogue::{DATASETS, Dataset};
 pub(crate) use catalogue::{DINOV2_SMALL, Pretrained, RESNET18};
-use download::Client;
+use download::{Client, Source};
+use environment::Environment;
+use hugging_face::HuggingFace;
 
 /// The name of the file in a model's repository that holds its weights.
 pub(crate) const WEIGHTS_FILE: &str = "model.safetensors";
@@ -53,19 +61,21 @@ pub(crate) fn weights(model: &Pretrained, monitor: &dyn Monitor) -> Result<PathB
 struct Hub {
     cache: PathBuf,
     data_mirror: Option<String>,
-    model_endpoint: String,
+    hugging_face: HuggingFace,
     client: Client,
 }
 
 impl Hub {
     fn from_env() -> Self {
-        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        Self::new(cache_dir(), &Environment::of_process())
+    }
+
+    fn new(cache: PathBuf, environment: &Environment) -> Self {
         Self {
-            cache: cache_dir(),
-            data_mirror: variable("SIAMLDA_DATA_MIRROR"),
-            model_endpoint: variable("HF_ENDPOINT")
-                .unwrap_or_else(|| "https://huggingface.co".into()),
-            client: Client::from_env(),
+            cache,
+            data_mirror: environment.text("SIAMLDA_DATA_MIRROR"),
+            hugging_face: HuggingFace::new(environment),
+            client: Client::new(environment),
         }
     }
 
@@ -109,68 +119,70 @@ impl Hub {
         folder: &Path,
         monitor: &dyn Monitor,
     ) -> Result<Vec<PathBuf>> {
-        let base = self
-            .data_mirror
-            .as_deref()
-            .unwrap_or(dataset.base_url)
-            .replace("{name}", dataset.name);
+        let base = self.data_mirror.as_deref().unwrap_or(dataset.base_url);
+        let base = base.replace("{name}", dataset.name);
         let url = |name: &str| format!("{}/{name}", base.trim_end_matches('/'));
-        let missing: Vec<_> = dataset
-            .files
-            .iter()
-            .filter(|(name, _)| !folder.join(name).is_file())
-            .collect();
-        for (index, &&(name, checksum)) in missing.iter().enumerate() {
-            self.client
-                .download(&url(name), checksum, &folder.join(name), monitor)
-                .map_err(|error| {
-                    let urls = missing[index..].iter().map(|(name, _)| url(name)).collect();
-                    with_manual_steps(error, urls, folder, "SIAMLDA_DATA_MIRROR")
-                })?;
+        let mut missing = dataset.files.to_vec();
+        missing.retain(|(name, _)| !folder.join(name).is_file());
+        for (index, &(name, checksum)) in missing.iter().enumerate() {
+            let source = Source {
+                url: &url(name),
+                checksum,
+                token: None,
+            };
+            if let Err(error) = self.client.download(&source, &folder.join(name), monitor) {
+                let urls: Vec<_> = missing[index..].iter().map(|(name, _)| url(name)).collect();
+                let cure = "Try again, set SIAMLDA_DATA_MIRROR to a mirror";
+                return Err(with_manual_steps(error, cure, &urls, folder));
+            }
         }
         Ok(missing.iter().map(|(name, _)| folder.join(name)).collect())
     }
 
+    /// Looks in our cache, then in Hugging Face's, and only then on the network.
     fn weights(&self, model: &Pretrained, monitor: &dyn Monitor) -> Result<PathBuf> {
-        let Pretrained {
-            repository,
-            revision,
-            checksum,
-        } = *model;
-        let folder = self
-            .cache
-            .join("models")
-            .join(repository.rsplit('/').next().unwrap_or(repository));
+        let name = model.repository.rsplit('/').next().unwrap_or_default();
+        let folder = self.cache.join("models").join(name);
         let path = folder.join(WEIGHTS_FILE);
         if path.is_file() {
-            checksum.verify(&path)?;
-        } else {
-            let url = format!(
-                "{}/{repository}/resolve/{revision}/{WEIGHTS_FILE}",
-                self.model_endpoint.trim_end_matches('/')
+            model.checksum.verify(&path)?;
+            return Ok(path);
+        }
+        if let Some(path) = self.hugging_face.cached_weights(model) {
+            return Ok(path);
+        }
+
+        let url = self.hugging_face.url(model);
+        if self.hugging_face.is_offline {
+            let reason = format!(
+                "{} is in no cache, and HF_HUB_OFFLINE is set",
+                model.repository
             );
-            let downloaded = self.client.download(&url, checksum, &path, monitor);
-            downloaded
-                .map_err(|error| with_manual_steps(error, vec![url], &folder, "HF_ENDPOINT"))?;
+            let error = Error::new(ErrorKind::Io, reason);
+            return Err(with_manual_steps(error, "Unset it", &[url], &folder));
+        }
+        let source = Source {
+            url: &url,
+            checksum: model.checksum,
+            token: self.hugging_face.token.as_deref(),
+        };
+        if let Err(error) = self.client.download(&source, &path, monitor) {
+            let cure = "Try again, set HF_ENDPOINT to a mirror";
+            return Err(with_manual_steps(error, cure, &[url], &folder));
         }
         Ok(path)
     }
 }
 
-fn with_manual_steps(
-    error: Error,
-    urls: Vec<String>,
-    folder: &Path,
-    mirror_variable: &str,
-) -> Error {
+/// Adds `cure` to a failure, and then how to do without the network.
+fn with_manual_steps(error: Error, cure: &str, urls: &[String], folder: &Path) -> Error {
     if error.kind() == ErrorKind::Interrupted {
         return error;
     }
-    let folder = folder.display();
-    let urls = urls.join("\n  ");
-    let cure = format!(
-        "Try again, set {mirror_variable} to a mirror, or fetch these yourself and put them in"
+    let message = format!(
+        "{error}\n{cure}, or fetch these yourself and put them in {}:\n  {}",
+        folder.display(),
+        urls.join("\n  ")
     );
-    let message = format!("{error}\n{cure} {folder}:\n  {urls}");
     Error::new(error.kind(), message).caused_by(error)
 }

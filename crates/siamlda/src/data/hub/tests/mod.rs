@@ -1,3 +1,6 @@
+mod hugging_face;
+mod network;
+
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -39,13 +42,34 @@ impl Setup {
     fn new(file: &[u8], script: &[Reply]) -> Self {
         let server = Server::start(file, script);
         let cache = tempfile::tempdir().unwrap();
-        let hub = Hub {
-            cache: cache.path().into(),
-            data_mirror: Some(server.url()),
-            model_endpoint: server.url() + "/",
-            client: Client::new(None, Duration::from_secs(20), Duration::ZERO),
-        };
+        let hub = Self::hub(&server, &cache, &[]);
         Self { server, hub, cache }
+    }
+
+    /// The same server and cache, in a run that has these environment variables.
+    fn with(self, variables: &[(&str, &str)]) -> Self {
+        let hub = Self::hub(&self.server, &self.cache, variables);
+        Self { hub, ..self }
+    }
+
+    /// Every source is the test's own server, and the home folder is the test's own too.
+    fn hub(server: &Server, cache: &TempDir, variables: &[(&str, &str)]) -> Hub {
+        let url = server.url() + "/";
+        let own = [
+            ("SIAMLDA_DATA_MIRROR", url.as_str()),
+            ("HF_ENDPOINT", url.as_str()),
+            ("HOME", cache.path().to_str().unwrap()),
+        ];
+        let environment = Environment::new(own.iter().chain(variables).copied());
+        let mut hub = Hub::new(cache.path().into(), &environment);
+        hub.client.first_pause = Duration::ZERO;
+        hub
+    }
+
+    /// The message with which the download of `ONE_FILE` fails.
+    fn failure(&self) -> String {
+        let error = self.hub.dataset(&ONE_FILE, &Silent).unwrap_err();
+        error.to_string()
     }
 
     fn folder(&self) -> PathBuf {
@@ -163,7 +187,13 @@ fn a_download_reports_progress_and_is_cached() {
 fn a_flaky_server_is_tried_again() {
     let setup = Setup::new(
         TEXT,
-        &[Status(503), HangUp, Status(429), Redirect("/moved"), Honest],
+        &[
+            Status(503),
+            HangUp,
+            Status(429),
+            Redirect("/moved".into()),
+            Honest,
+        ],
     );
     assert_eq!(
         setup.requests_until_success(),
@@ -193,7 +223,7 @@ fn a_server_without_ranges_starts_over() {
 #[test]
 fn a_stalled_body_times_out_and_resumes() {
     let mut setup = Setup::new(TEXT, &[StallAfter(7), Honest]);
-    setup.hub.client = Client::new(None, Duration::from_secs(1), Duration::ZERO);
+    setup.hub.client.requester.timeout = Duration::from_secs(1);
     assert_eq!(
         setup.requests_until_success().last().unwrap(),
         "/a.gz from 7"
@@ -203,11 +233,7 @@ fn a_stalled_body_times_out_and_resumes() {
 #[test]
 fn a_wrong_checksum_leaves_nothing_behind() {
     let setup = Setup::new(b"<html>Please log in</html>", &[Honest]);
-    let message = setup
-        .hub
-        .dataset(&ONE_FILE, &Silent)
-        .unwrap_err()
-        .to_string();
+    let message = setup.failure();
     assert!(message.contains("not the published c3fcd3d7"), "{message}");
     assert_eq!(
         (setup.server.requests().len(), setup.cached_files().len()),
@@ -218,14 +244,7 @@ fn a_wrong_checksum_leaves_nothing_behind() {
 #[test]
 fn a_missing_file_is_not_asked_for_twice() {
     let setup = Setup::new(TEXT, &[Status(404)]);
-    assert!(
-        setup
-            .hub
-            .dataset(&ONE_FILE, &Silent)
-            .unwrap_err()
-            .to_string()
-            .contains("HTTP 404")
-    );
+    assert!(setup.failure().contains("HTTP 404"));
     assert_eq!(setup.server.requests().len(), 1);
 }
 
@@ -263,32 +282,11 @@ fn only_missing_files_come_from_a_mirror_with_a_folder_for_each_data_set() {
 }
 
 #[test]
-fn requests_go_through_the_proxy() {
-    let mut setup = Setup::new(TEXT, &[Honest]);
-    let proxy = Server::start(b"", &[Status(403)]);
-    let address = ureq::Proxy::new(&proxy.url()).unwrap();
-    setup.hub.client = Client::new(Some(address), Duration::from_secs(20), Duration::ZERO);
-    assert!(
-        setup
-            .hub
-            .dataset(&ONE_FILE, &Silent)
-            .unwrap_err()
-            .to_string()
-            .contains("403")
-    );
-    assert!(setup.server.requests().is_empty() && !proxy.requests().is_empty());
-}
-
-#[test]
 fn a_failed_tls_handshake_is_an_error() {
     let mut setup = Setup::new(TEXT, &[HangUp]);
     setup.hub.data_mirror = Some(setup.server.url().replace("http", "https"));
-    setup.hub.client = Client::new(None, Duration::from_millis(200), Duration::ZERO);
-    let message = setup
-        .hub
-        .dataset(&ONE_FILE, &Silent)
-        .unwrap_err()
-        .to_string();
+    setup.hub.client.requester.timeout = Duration::from_millis(200);
+    let message = setup.failure();
     assert!(
         message.starts_with("cannot download https://127.0.0.1"),
         "{message}"
@@ -296,7 +294,7 @@ fn a_failed_tls_handshake_is_an_error() {
 }
 
 #[test]
-fn stopping_leaves_no_partial_file() {
+fn stopping_before_the_first_byte_leaves_no_partial_file() {
     let archive = tar_gz(&["x.bin", "y.bin"]);
     for (task, left) in [("downloading", &[][..]), ("unpacking", &["toy.tar.gz"])] {
         let setup = Setup::new(&archive, &[Honest]);
