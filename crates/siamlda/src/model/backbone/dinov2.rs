@@ -21,6 +21,29 @@ const MAX_PATCHES: usize = 64 * 64;
 const PROJECTION: &str = "embeddings.patch_embeddings.projection";
 const POSITIONS: &str = "embeddings.position_embeddings";
 
+/// What an attention layer's four linear layers are called, inside `encoder.layer.N.attention`.
+struct AttentionNames {
+    query: &'static str,
+    key: &'static str,
+    value: &'static str,
+    output: &'static str,
+}
+
+/// In the published files.
+const ORIGINAL_NAMES: AttentionNames = AttentionNames {
+    query: "attention.query",
+    key: "attention.key",
+    value: "attention.value",
+    output: "output.dense",
+};
+/// In the `state_dict()` of transformers 5.27.
+const PROJ_NAMES: AttentionNames = AttentionNames {
+    query: "q_proj",
+    key: "k_proj",
+    value: "v_proj",
+    output: "o_proj",
+};
+
 pub(super) fn recognises(weights: &Weights) -> bool {
     weights.contains("embeddings.cls_token")
         && weights.contains("encoder.layer.0.layer_scale1.lambda1")
@@ -46,7 +69,13 @@ pub(super) fn build(
     };
     let info = BackboneInfo::new(name.into(), size, 3, width);
 
+    let names = if weights.contains("encoder.layer.0.attention.q_proj.weight") {
+        PROJ_NAMES
+    } else {
+        ORIGINAL_NAMES
+    };
     let mut net = Builder {
+        names,
         graph: Graph::new(OPSET),
         weights,
         width,
@@ -100,6 +129,7 @@ fn patch_grid(
 struct Builder<'a> {
     graph: Graph,
     weights: Weights<'a>,
+    names: AttentionNames,
     width: usize,
     /// For each image, the class token included.
     tokens: usize,
@@ -141,9 +171,10 @@ impl Builder<'_> {
         let width = self.width;
         let part = |part: &str| format!("{name}.{part}");
         let normed = self.layer_norm(input, &part("norm1"))?;
-        let attended = self.attention(normed, &part("attention.attention"))?;
+        let attended = self.attention(normed, &part("attention"))?;
         let scale = self.weights.take(&part("layer_scale1.lambda1"), &[width])?;
-        let update = self.linear(attended, &part("attention.output.dense"), width, &scale)?;
+        let projection = format!("{name}.attention.{}", self.names.output);
+        let update = self.linear(attended, &projection, width, &scale)?;
         let input = self.graph.node("Add", &[update, input], &[]);
 
         let normed = self.layer_norm(input, &part("norm2"))?;
@@ -160,6 +191,9 @@ impl Builder<'_> {
         let width = self.width;
         let heads = (width / HEAD_WIDTH) as i64;
         let by_head = [-1, self.tokens as i64, heads, HEAD_WIDTH as i64];
+        let AttentionNames {
+            query, key, value, ..
+        } = self.names;
         let mut project = |part, factor, order: [i64; 4]| -> Result<Value> {
             let name = format!("{name}.{part}");
             let projected = self.linear(input, &name, width, &vec![factor; width])?;
@@ -168,9 +202,9 @@ impl Builder<'_> {
         };
         // Queries and values become images × heads × tokens × head width, and keys the transpose.
         let scale = (HEAD_WIDTH as f32).sqrt().recip();
-        let queries = project("query", scale, [0, 2, 1, 3])?;
-        let keys = project("key", 1.0, [0, 2, 3, 1])?;
-        let values = project("value", 1.0, [0, 2, 1, 3])?;
+        let queries = project(query, scale, [0, 2, 1, 3])?;
+        let keys = project(key, 1.0, [0, 2, 3, 1])?;
+        let values = project(value, 1.0, [0, 2, 1, 3])?;
         let scores = self.graph.node("MatMul", &[queries, keys], &[]);
         let attention = self.graph.node("Softmax", &[scores], &[("axis", Int(-1))]);
         let attended = self.graph.node("MatMul", &[attention, values], &[]);
@@ -203,5 +237,64 @@ impl Builder<'_> {
         let inputs = [input, gain, shift];
         let epsilon = [("epsilon", Float(LAYER_NORM_EPSILON))];
         Ok(self.graph.node("LayerNormalization", &inputs, &epsilon))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use safetensors::Dtype;
+    use safetensors::tensor::TensorView;
+
+    use super::*;
+    use crate::Silent;
+
+    /// The graph of a one-layer network, in which the nth tensor is filled with n.
+    fn graph(attention_names: [&str; 4]) -> Result<Vec<u8>> {
+        let part = |part: &str| format!("encoder.layer.0.{part}");
+        let mut layers = vec![
+            (PROJECTION.into(), vec![64, 3, 4, 4]),
+            ("layernorm".into(), vec![64]),
+        ];
+        layers.extend(["norm1", "norm2"].map(|name| (part(name), vec![64])));
+        layers.extend(["mlp.fc1", "mlp.fc2"].map(|name| (part(name), vec![64, 64])));
+        for name in attention_names {
+            layers.push((part(&format!("attention.{name}")), vec![64, 64]));
+        }
+        let mut shapes = vec![
+            ("embeddings.cls_token".into(), vec![1, 1, 64]),
+            (POSITIONS.into(), vec![1, 2, 64]),
+            (part("layer_scale1.lambda1"), vec![64]),
+            (part("layer_scale2.lambda1"), vec![64]),
+        ];
+        for (name, shape) in layers {
+            shapes.push((format!("{name}.weight"), shape));
+            shapes.push((format!("{name}.bias"), vec![64]));
+        }
+        let mut contents = Vec::new();
+        for (index, (_, shape)) in shapes.iter().enumerate() {
+            contents.push((index as f32).to_le_bytes().repeat(shape.iter().product()));
+        }
+        let mut tensors = Vec::new();
+        for ((name, shape), bytes) in shapes.into_iter().zip(&contents) {
+            tensors.push((name, TensorView::new(Dtype::F32, shape, bytes).unwrap()));
+        }
+        let file = safetensors::serialize(tensors, None).unwrap();
+        let (_, onnx) = build(Weights::new(&file)?, (4, 4), &Silent)?;
+        Ok(onnx)
+    }
+
+    #[test]
+    fn old_and_new_names_of_attention_tensors_give_one_graph() {
+        let old = [
+            "attention.query",
+            "attention.key",
+            "attention.value",
+            "output.dense",
+        ];
+        let old = graph(old).unwrap();
+        assert!(graph(["q_proj", "k_proj", "v_proj", "o_proj"]).unwrap() == old);
+        assert!(graph(["k_proj", "q_proj", "v_proj", "o_proj"]).unwrap() != old);
+        let mixed = graph(["q_proj", "k_proj", "v_proj", "output.dense"]);
+        assert!(mixed.unwrap_err().to_string().contains("o_proj"));
     }
 }
