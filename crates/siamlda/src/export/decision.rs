@@ -22,14 +22,18 @@ fn squared_distances(
     space: Space,
 ) -> Value {
     let decision = model.decision();
+    let classes = model.classes().len();
     let means = decision.means.get(space);
     // Differences rather than a matrix product, which would lose small distances to cancellation.
     let rows = graph.reshape(*descriptors.get(space), &[0, 1, -1]);
-    let means = graph.floats(&[model.classes().len(), means.dim()], means.values());
+    let means = graph.floats(&[classes, means.dim()], means.values());
     let differences = graph.node("Sub", &[rows, means], &[]);
-    let squares = graph.reduce("ReduceSumSquare", differences, &[2], false);
+    // Not `ReduceSumSquare`: OpenCV 4 skips it, squaring and all, if the descriptor is one number.
+    let squares = graph.node("Mul", &[differences, differences], &[]);
+    let sums = graph.reduce("ReduceSum", squares, &[2]);
+    let sums = graph.reshape(sums, &[-1, classes as i64]);
     let scales = decision.scales.iter().map(|&scale| scale.into());
-    with_constant(graph, "Mul", squares, scales)
+    with_constant(graph, "Mul", sums, scales)
 }
 
 /// A class's logit is `log prior − a × log(1 + d² / 2b)`: a Student's t around its mean.
@@ -45,20 +49,28 @@ fn add_class_outputs(graph: &mut Graph, model: &Model, squares: Value) {
     let probabilities = graph.node("Softmax", &[logits], &[over_classes]);
     let classes = model.classes().len();
     graph.output("probabilities", probabilities, Element::F32, &[classes]);
-    let drop_axis = ("keepdims", Attribute::Int(0));
-    let class = graph.node("ArgMax", &[logits], &[over_classes, drop_axis]);
+    let keep_axis = ("keepdims", Attribute::Int(1));
+    let class = graph.node("ArgMax", &[logits], &[over_classes, keep_axis]);
+    let class = column_to_vector(graph, class);
     graph.output("class_index", class, Element::I64, &[]);
 }
 
 /// The unknown score is the distance to the nearest class.
 fn add_unknown_outputs(graph: &mut Graph, model: &Model, squares: Value) {
-    let nearest = graph.reduce("ReduceMin", squares, &[1], false);
-    let score = graph.node("Sqrt", &[nearest], &[]);
+    let nearest = graph.reduce("ReduceMin", squares, &[1]);
+    let scores = graph.node("Sqrt", &[nearest], &[]);
+    let score = column_to_vector(graph, scores);
     graph.output("unknown_score", score, Element::F32, &[]);
     if let Some(threshold) = model.decision().threshold {
-        let is_unknown = with_constant(graph, "Greater", score, [threshold]);
+        let is_unknown = with_constant(graph, "Greater", scores, [threshold]);
+        let is_unknown = column_to_vector(graph, is_unknown);
         graph.output("is_unknown", is_unknown, Element::Bool, &[]);
     }
+}
+
+/// From batch × 1 to batch. OpenCV 4 cannot compute on a tensor of one axis, so this comes last.
+fn column_to_vector(graph: &mut Graph, column: Value) -> Value {
+    graph.reshape(column, &[-1])
 }
 
 /// Applies `operator` to `input` and one number, or one for each class.

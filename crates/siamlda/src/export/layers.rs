@@ -100,5 +100,6 @@ fn append_mirrored(graph: &mut Graph, images: Value, width: usize) -> Value {
 /// From (2 · batch) × dim to batch × dim.
 fn mean_of_views(graph: &mut Graph, rows: Value, dim: usize) -> Value {
     let views = graph.reshape(rows, &[2, -1, dim as i64]);
-    graph.reduce("ReduceMean", views, &[0], false)
+    let mean = graph.reduce("ReduceMean", views, &[0]);
+    graph.reshape(mean, &[-1, dim as i64])
 }

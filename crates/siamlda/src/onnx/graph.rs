@@ -218,7 +218,7 @@ fn oldest_ir_version(opset: i64) -> i64 {
 }
 
 impl Attribute<'_> {
-    fn to_proto(self, name: &str) -> proto::Attribute {
+    pub(super) fn to_proto(self, name: &str) -> proto::Attribute {
         let named = proto::Attribute {
             name: Some(name.into()),
             ..Default::default()

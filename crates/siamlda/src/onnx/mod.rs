@@ -1,5 +1,6 @@
 //! Reading, running and writing ONNX models.
 
+mod defaults;
 mod external;
 mod graph;
 mod model;

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use prost::Message;
 
+use super::defaults::write_defaults;
 use super::external::ExternalData;
 use super::graph::{Element, MAX_MODEL_BYTES};
 use super::proto;
@@ -27,7 +28,7 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    /// Reads a file, and takes in any weights that it keeps in files beside it.
+    /// Reads a user's file, with any weights that it keeps in files beside it.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let metadata = fs::metadata(path).map_err(|cause| Error::io(path, cause))?;
         let Some(spare_bytes) = (MAX_MODEL_BYTES as u64).checked_sub(metadata.len()) else {
@@ -40,6 +41,7 @@ impl Model {
             spare_bytes,
         };
         external.embed_in(&mut model.graph).map_err(name_file)?;
+        write_defaults(&mut model.graph);
         Ok(model)
     }
 

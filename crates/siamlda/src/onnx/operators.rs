@@ -52,15 +52,12 @@ impl Graph {
         self.node("Conv", &[input, weight, bias], &attributes)
     }
 
-    /// Applies `ReduceSum`, `ReduceMin` or one of their kin.
-    pub(crate) fn reduce(
-        &mut self,
-        operator: &str,
-        input: Value,
-        axes: &[i64],
-        keep_axes: bool,
-    ) -> Value {
-        let keep = ("keepdims", Attribute::Int(keep_axes.into()));
+    /// Applies `ReduceSum`, `ReduceMin` or one of their kin. The axes stay, with a size of one.
+    ///
+    /// Drop them with a reshape. After `keepdims=0`, OpenVINO can give wrong products with a
+    /// vector, and OpenCV 4 can fail to load the model.
+    pub(crate) fn reduce(&mut self, operator: &str, input: Value, axes: &[i64]) -> Value {
+        let keep = ("keepdims", Attribute::Int(1));
         let axes_are_an_input_since = if operator == "ReduceSum" { 13 } else { 18 };
         if self.opset >= axes_are_an_input_since {
             let axes = self.ints(&[axes.len()], axes);

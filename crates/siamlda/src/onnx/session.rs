@@ -31,6 +31,7 @@ impl Session {
     pub(crate) fn load(onnx: Vec<u8>) -> Result<Self> {
         // rten's optimiser always runs on rten's global pool, whose threads are gone after a fork.
         // So it stays off, and the graphs that we build use the fused operators directly.
+        // `docs/backbones.md` says what that costs.
         let mut options = ModelOptions::with_all_ops();
         options.enable_optimization(false);
         let model = catch_panic(|| options.load(onnx)).map_err(|cause| {

@@ -74,7 +74,7 @@ fn reductions_give_their_axes_as_the_opset_demands() {
     ] {
         let mut graph = Graph::new(opset);
         let x = graph.input("x", Element::F32, &[2]);
-        let y = graph.reduce(operator, x, &[1], true);
+        let y = graph.reduce(operator, x, &[1]);
         graph.output("y", y, Element::F32, &[1]);
         assert_eq!(graph.graph.node[0].input.len(), inputs);
         assert_eq!(run(graph.into_bytes().unwrap(), &[5.0, 3.0]), [expected]);
@@ -260,5 +260,71 @@ fn weights_beside_the_model_are_taken_in() {
             message.contains("net.onnx: ") && message.contains(reason),
             "{message}"
         );
+    }
+}
+
+/// Reads, as from a user's file, a model that does `body` to the image [[1, 2, 3], [4, 5, 6]].
+fn output_of(body: impl Fn(&mut Graph, Value) -> Value) -> Vec<f32> {
+    let mut graph = Graph::new(13);
+    let image = graph.input("image", Element::F32, &[1, 2, 3]);
+    let output = body(&mut graph, image);
+    graph.output("output", output, Element::F32, &[]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, graph.into_bytes().unwrap()).unwrap();
+
+    let session = Session::load(Model::read(file.path()).unwrap().to_bytes()).unwrap();
+    let image = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
+    let output = session.run([1, 1, 2, 3], &image, &ThreadPool::new(1));
+    output.unwrap().values
+}
+
+#[test]
+fn a_convolution_may_leave_out_any_attribute() {
+    use Attribute::{Ints, Text};
+    let check = |operator, attributes: &[(&str, Attribute)], expected: &[f32]| {
+        let found = output_of(|graph, image| {
+            let ones = graph.floats(&[1, 1, 2, 2], &[1.0; 4]);
+            graph.node(operator, &[image, ones], attributes)
+        });
+        assert_eq!(found, expected, "{operator} with {attributes:?}");
+    };
+    check("Conv", &[], &[12.0, 16.0]);
+    check("Conv", &[("strides", Ints(&[1, 2]))], &[12.0]);
+    check("Conv", &[("dilations", Ints(&[1, 2]))], &[14.0]);
+    check("Conv", &[("pads", Ints(&[0, 1, 0, 0]))], &[5.0, 12.0, 16.0]);
+    check("Conv", &[("auto_pad", Text("VALID"))], &[12.0, 16.0]);
+    let same = [12.0, 16.0, 9.0, 9.0, 11.0, 6.0];
+    check("Conv", &[("auto_pad", Text("SAME_UPPER"))], &same);
+    let spread = [
+        [1.0, 3.0, 5.0, 3.0],
+        [5.0, 12.0, 16.0, 9.0],
+        [4.0, 9.0, 11.0, 6.0],
+    ];
+    check("ConvTranspose", &[], spread.as_flattened());
+}
+
+#[test]
+fn a_bare_convolution_may_have_one_axis_or_a_computed_weight() {
+    let along_one_axis = output_of(|graph, image| {
+        let line = graph.reshape(image, &[1, 1, 6]);
+        let ones = graph.floats(&[1, 1, 5], &[1.0; 5]);
+        let ones = graph.node("Identity", &[ones], &[]);
+        graph.node("Conv", &[line, ones], &[])
+    });
+    assert_eq!(along_one_axis, [15.0, 20.0]);
+    let computed = output_of(|graph, image| {
+        let ones = graph.floats(&[4], &[1.0; 4]);
+        let ones = graph.reshape(ones, &[1, 1, 2, 2]);
+        graph.node("Conv", &[image, ones], &[])
+    });
+    assert_eq!(computed, [12.0, 16.0]);
+}
+
+#[test]
+fn a_pooling_may_leave_out_its_strides() {
+    let window = [("kernel_shape", Attribute::Ints(&[2, 2]))];
+    for (operator, expected) in [("MaxPool", [5.0, 6.0]), ("AveragePool", [3.0, 4.0])] {
+        let found = output_of(|graph, image| graph.node(operator, &[image], &window));
+        assert_eq!(found, expected);
     }
 }

@@ -37,13 +37,7 @@ pub(super) fn wrap(
             "{name} has a fixed input size, so images are resized to {height}x{width}"
         ));
     }
-    if model.has_node("Resize", "mode", "cubic") {
-        monitor.warn(format!(
-            "{name} has a cubic Resize, which runs as a linear one here, so its features will \
-             differ a little from other runtimes'; if it resizes a position table, store the \
-             resized table in the network instead"
-        ));
-    }
+    warn_of_approximations(&model, name, monitor);
     let trial = try_out(&model, [channels, height, width])?;
 
     let (pooling, dim) = match trial.output_shape[..] {
@@ -66,6 +60,31 @@ pub(super) fn wrap(
     };
     let features = graph.reshape(pooled, &[-1, dim as i64]);
     info.finish(graph, features)
+}
+
+/// rten runs these otherwise than ONNX defines them, and says nothing.
+fn warn_of_approximations(model: &Model, name: &str, monitor: &dyn Monitor) {
+    if model.has_node("Resize", "mode", "cubic") {
+        monitor.warn(format!(
+            "{name} has a cubic Resize, which runs as a linear one here, so its features will \
+             differ a little from other runtimes'; if it resizes a position table, store the \
+             resized table in the network instead"
+        ));
+    }
+    let pads_at_the_start = |operator| model.has_node(operator, "auto_pad", "SAME_LOWER");
+    let windowed = [
+        "Conv",
+        "ConvInteger",
+        "ConvTranspose",
+        "MaxPool",
+        "AveragePool",
+    ];
+    if windowed.into_iter().any(pads_at_the_start) {
+        monitor.warn(format!(
+            "{name} has auto_pad=SAME_LOWER, which runs as SAME_UPPER here, so its features may \
+             differ from other runtimes'; export it with explicit pads instead"
+        ));
+    }
 }
 
 /// Channels, height and width: what the model fixes, or else what was asked for.
