@@ -2,5 +2,5 @@
 
 libfuzzer_sys::fuzz_target!(
     init: siamlda_fuzz::allow_caught_panics(),
-    |bytes: &[u8]| _ = siamlda_fuzz::readers::settings(bytes)
+    |bytes: &[u8]| drop(siamlda_fuzz::readers::settings(bytes))
 );
