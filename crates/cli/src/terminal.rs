@@ -1,6 +1,6 @@
-//! Progress, notes and warnings on standard error, and Ctrl-C.
+//! Progress, notes and warnings on standard error, and text that is safe to show.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -17,7 +17,63 @@ static STOP: AtomicBool = AtomicBool::new(false);
 
 /// Writes a line to standard error. Nobody may be reading it, which is no reason to stop.
 pub(crate) fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+/// `text` with its control characters spelled out, so that a file's name cannot move the cursor or
+/// give the terminal orders. Line ends and tabs stay. The spelling is JSON's, so JSON stays valid.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders_text || (character.is_control() && !matches!(character, '\n' | '\t')) {
+            shown += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// Standard output for tables: exact in a file or a pipe, and [`printable`] on a terminal.
+#[allow(dead_code)]
+pub(crate) fn stdout() -> Box<dyn Write> {
+    if io::stdout().is_terminal() {
+        Box::new(PrintableLines::new(io::stdout()))
+    } else {
+        Box::new(io::stdout())
+    }
+}
+
+/// Passes on whole lines only, because a write may end in the middle of a character.
+struct PrintableLines<W> {
+    out: W,
+    line: Vec<u8>,
+}
+
+impl<W> PrintableLines<W> {
+    fn new(out: W) -> Self {
+        let line = Vec::new();
+        Self { out, line }
+    }
+}
+
+impl<W: Write> Write for PrintableLines<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for part in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.line.extend(part);
+            if part.ends_with(b"\n") {
+                let shown = printable(&String::from_utf8_lossy(&self.line));
+                self.line.clear();
+                self.out.write_all(shown.as_bytes())?;
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
 }
 
 /// From now on the first Ctrl-C asks the work to save and stop, and a second one ends the process.
@@ -102,4 +158,19 @@ fn bar(name: &str, unit: &str, done: u64, total: u64) -> ProgressBar {
         .with_position(done);
     bar.reset_eta();
     bar
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out_even_when_a_write_divides_one() {
+        let mut shown = PrintableLines::new(Vec::new());
+        for byte in "a\x1b[2J\r\u{9b}\u{202e}猫\tb\n".bytes() {
+            shown.write_all(&[byte]).unwrap();
+        }
+        let expected = "a\\u001b[2J\\u000d\\u009b\\u202e猫\tb\n";
+        assert_eq!(String::from_utf8(shown.out).unwrap(), expected);
+    }
 }

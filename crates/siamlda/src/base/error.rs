@@ -28,9 +28,9 @@ pub enum ErrorKind {
 
 /// A failure, with a message for the user that names the file, the cause and the cure.
 ///
-/// A message names an option as a keyword argument, such as `` `img_size=` `` or `` `force=True`
-/// ``. The command line shows these as its flags. The message is complete by itself; `source` has
-/// the underlying error, for programs.
+/// A message names an option as a keyword argument, such as `` `img_size=` `` or
+/// `` `force=True` ``. The command line shows these as its flags. The message is complete by
+/// itself; `source` has the underlying error, for programs.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -68,6 +68,11 @@ impl Error {
     /// The content of `path` cannot be used, for a reason in our own words.
     pub(crate) fn file(path: &Path, reason: impl Display) -> Self {
         Self::invalid(reason).about(path.display())
+    }
+
+    /// Writing to `path` would destroy something.
+    pub(crate) fn exists(path: &Path, reason: impl Display) -> Self {
+        Self::new(ErrorKind::Exists, reason).about(path.display())
     }
 
     /// A parser or another library refused its input, and its words will do.

@@ -14,9 +14,11 @@ impl From<&str> for Cell {
     /// Text that a spreadsheet would run as a formula gets an apostrophe before it. A label such as
     /// `-1` is left alone.
     fn from(text: &str) -> Self {
-        let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
+        // Text that looks guarded already is guarded again, so that reading it back is exact.
+        let bare = text.trim_start_matches('\'');
+        let is_number = bare.parse::<f64>().is_ok_and(f64::is_finite);
         let is_formula =
-            text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+            bare.starts_with(['\t', '\r']) || bare.trim_start().starts_with(['=', '+', '-', '@']);
         Self(if is_formula && !is_number {
             format!("'{text}")
         } else {
@@ -93,7 +95,7 @@ mod tests {
     #[test]
     fn names_stay_text_and_numbers_stay_numbers() {
         let mut out = Vec::new();
-        let names = ["<b>x", "=1+1", "a,\"b\"", "猫", "-1", " @x"];
+        let names = ["<b>x", "=1+1", "a,\"b\"", "猫", "-1", " @x", "'=x", "'tis"];
         Table::write(&mut out, &["name", "score"], |table| {
             names
                 .iter()
@@ -101,7 +103,7 @@ mod tests {
         })
         .unwrap();
         let expected = "name,score\n<b>x,-0.5\n'=1+1,-0.5\n\"a,\"\"b\"\"\",-0.5\n\
-                        猫,-0.5\n-1,-0.5\n' @x,-0.5\n";
+                        猫,-0.5\n-1,-0.5\n' @x,-0.5\n''=x,-0.5\n'tis,-0.5\n";
         assert_eq!(String::from_utf8(out).unwrap(), expected);
     }
 }

@@ -141,11 +141,6 @@ impl RunFolder {
     }
 
     fn remove(&self, name: &str) -> Result<()> {
-        let path = self.path.join(name);
-        if path.exists() {
-            fs::remove_file(&path).map_err(|cause| Error::io(&path, cause))
-        } else {
-            Ok(())
-        }
+        files::remove(&self.path.join(name))
     }
 }

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::Trained;
 use super::folder::{CONFIG, HISTORY, KL_MATRIX, METRICS, PROJECTION, REPORT, RunFolder, SPLIT};
-use crate::base::files;
 use crate::base::table::{Cell, Table};
+use crate::base::{Claim, Output, files};
 use crate::data::{Dataset, Split};
-use crate::model::{Evaluation, Model};
+use crate::model::{Evaluation, MODEL_FILE, Model};
 use crate::net::Runtime;
 use crate::report;
 use crate::report::{Context, Examined, HistoryRow};
@@ -103,10 +103,7 @@ impl RunFolder {
             &self.path.join(REPORT),
             self.report(job, trained, data, evaluation, runtime)?,
         )?;
-        files::write(
-            &self.path.join(METRICS),
-            serde_json::to_string_pretty(trained).map_err(Error::refused)? + "\n",
-        )?;
+        files::write_json(&self.path.join(METRICS), trained)?;
         self.close()
     }
 
@@ -223,4 +220,35 @@ fn as_written(cell: &str) -> &str {
     cell.strip_prefix('\'')
         .filter(|&text| Cell::from(text) == Cell::from(cell))
         .unwrap_or(cell)
+}
+
+impl Output {
+    /// As [`Output::reading`], for a model file or the run folder that holds one.
+    pub fn reading_model(self, path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref();
+        self.reading([path, &path.join(MODEL_FILE)])
+    }
+}
+
+impl Claim {
+    /// Fails if the claimed file holds one of the images of `data`.
+    pub fn spare(&self, data: &Dataset) -> Result<()> {
+        if !self.path().is_file() {
+            return Ok(());
+        }
+        let mut previous = String::new();
+        for index in 0..data.len() {
+            let name = data.name(index);
+            // An array's rows are named `file#row`.
+            let file = match name.rsplit_once('#') {
+                Some((file, row)) if row.parse::<usize>().is_ok() => file,
+                _ => &name,
+            };
+            if file != previous {
+                self.refuse_input(Path::new(file))?;
+                file.clone_into(&mut previous);
+            }
+        }
+        Ok(())
+    }
 }
