@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use siamlda::{Dataset, Event, Model, Precision, Runtime, Split};
+use siamlda::{DataOptions, Dataset, Event, Grouping, Model, Precision, Runtime, Split};
 
 use crate::terminal::Terminal;
 
@@ -30,6 +30,65 @@ impl Compute {
     }
 }
 
+const READING: &str = "Reading the data";
+
+/// How data is read.
+#[derive(Args, Default)]
+pub(crate) struct Reading {
+    /// Images that a split keeps together: those of one folder, or those whose paths give one
+    /// match. `none` also lets near-duplicates be divided
+    #[arg(long, help_heading = READING, value_name = "REGEX|folder|none")]
+    group: Option<Grouping>,
+    /// Leave out the files and folders that match, such as '*_thumb.jpg'; may be repeated
+    #[arg(long, help_heading = READING, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// The column of a table that names each image
+    #[arg(long, help_heading = READING, value_name = "NAME")]
+    path_column: Option<String>,
+    /// The column of a table that has the labels
+    #[arg(long, help_heading = READING, value_name = "NAME")]
+    label_column: Option<String>,
+    /// Make a path of each name in a table, such as 'train/{}.jpg'
+    #[arg(long, help_heading = READING, value_name = "PATTERN")]
+    path_pattern: Option<String>,
+    /// Take a folder as it is: look for no masks, table of labels or unusual names of splits
+    #[arg(long, help_heading = READING)]
+    no_guess: bool,
+}
+
+impl Reading {
+    pub(crate) fn options(&self) -> DataOptions {
+        let mut options = DataOptions::default();
+        options.group = self.group.clone().unwrap_or_default();
+        options.exclude = self.exclude.clone();
+        options.path_column = self.path_column.clone();
+        options.label_column = self.label_column.clone();
+        options.path_pattern = self.path_pattern.clone();
+        options.no_guess = self.no_guess;
+        options
+    }
+
+    /// Opens labelled data.
+    pub(crate) fn open(&self, path: &Path, runtime: &Runtime) -> Result<Dataset> {
+        Ok(Dataset::open_with(
+            path,
+            &self.options(),
+            runtime.monitor(),
+        )?)
+    }
+
+    /// Opens labelled data and takes one split of it, as [`pick_split`] does.
+    pub(crate) fn open_split(
+        &self,
+        path: &Path,
+        asked: Option<Split>,
+        usual: &[Split],
+        runtime: &Runtime,
+    ) -> Result<Dataset> {
+        pick_split(&self.open(path, runtime)?, path, asked, usual, runtime)
+    }
+}
+
 /// Images that need no labels.
 #[derive(Args)]
 pub(crate) struct Inputs {
@@ -38,24 +97,26 @@ pub(crate) struct Inputs {
     inputs: Vec<PathBuf>,
     #[command(flatten)]
     bad: BadFiles,
+    #[command(flatten)]
+    pub reading: Reading,
 }
 
 impl Inputs {
     pub(crate) fn open(&self, runtime: &Runtime) -> Result<Dataset> {
-        let data = Dataset::open_inputs(&self.inputs, runtime.monitor())?;
+        let options = self.reading.options();
+        let data = Dataset::open_inputs_with(&self.inputs, &options, runtime.monitor())?;
         self.bad.check(&data, runtime)
     }
 }
 
-/// Opens labelled data and takes one split of it, as [`pick_split`] does.
+/// [`Reading::open_split`] without options.
 pub(crate) fn open_split(
     path: &Path,
     asked: Option<Split>,
     usual: &[Split],
     runtime: &Runtime,
 ) -> Result<Dataset> {
-    let data = Dataset::open(path, runtime.monitor())?;
-    pick_split(&data, path, asked, usual, runtime)
+    Reading::default().open_split(path, asked, usual, runtime)
 }
 
 /// The split that was asked for, or else the first of the `usual` ones that `data` has, or else all

@@ -80,6 +80,63 @@ impl Labels {
     }
 }
 
+/// `1` for `1.0` or `1,00`, as pandas and spreadsheets write whole numbers. `None` for other text.
+pub(super) fn whole_number(text: &str) -> Option<&str> {
+    let (whole, zeros) = text.split_once(['.', ',']).unwrap_or((text, "0"));
+    let digits = whole.strip_prefix('-').unwrap_or(whole);
+    let is_integer = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    // Three zeros may be a thousand.
+    (is_integer && matches!(zeros, "0" | "00")).then_some(whole)
+}
+
+/// A class's name without what a trip through a table changes: spaces at its ends, and `.0`.
+pub(super) fn plain_spelling(name: &str) -> &str {
+    whole_number(name.trim()).unwrap_or(name.trim())
+}
+
+/// Whether this is how pandas, R, SQL or a spreadsheet writes a missing value.
+pub(super) fn means_missing(text: &str) -> bool {
+    ["NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"].contains(&text)
+}
+
+/// The cells of a column of names. If it holds only whole numbers, they lose their `.0`, and the
+/// words for a missing value become empty.
+pub(super) fn without_float_spelling<'a>(cells: &[&'a str]) -> Vec<&'a str> {
+    let plain = |&cell: &&'a str| {
+        if cell.is_empty() || means_missing(cell) {
+            Some("")
+        } else {
+            whole_number(cell)
+        }
+    };
+    let numbers: Option<Vec<&str>> = cells.iter().map(plain).collect();
+    numbers.unwrap_or_else(|| cells.to_vec())
+}
+
+/// The position in `known` of each of `names`: of the same name, or else of the only one with the
+/// same [`plain_spelling`].
+pub(super) fn positions_in(names: &[String], known: &[String]) -> Vec<Option<usize>> {
+    let exact: HashMap<&String, usize> = known.iter().zip(0..).collect();
+    let mut plain: HashMap<&str, Option<usize>> = HashMap::new();
+    for (position, name) in known.iter().enumerate() {
+        let entry = plain.entry(plain_spelling(name));
+        entry
+            .and_modify(|shared| *shared = None)
+            .or_insert(Some(position));
+    }
+    // Where `names` has both `1` and `1.0`, they are two classes, and neither stands for the other.
+    let mut spellings = HashMap::new();
+    for name in names {
+        *spellings.entry(plain_spelling(name)).or_insert(0) += 1;
+    }
+    let position = |name: &String| match exact.get(name) {
+        Some(&position) => Some(position),
+        None if spellings[plain_spelling(name)] == 1 => *plain.get(plain_spelling(name))?,
+        None => None,
+    };
+    names.iter().map(position).collect()
+}
+
 /// macOS spells `é` in a folder's name as two characters, where a keyboard types one.
 fn composed(name: &str) -> Cow<'_, str> {
     if is_nfc(name) {

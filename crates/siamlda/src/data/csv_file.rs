@@ -1,12 +1,10 @@
 //! Tables with named columns, as spreadsheets save them.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use csv::{ReaderBuilder, StringRecord};
 
+use super::table_paths;
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::{Error, Result};
@@ -18,24 +16,35 @@ const MOST_ROWS_BEFORE_HEADER: usize = 50;
 
 /// A column to look for. Letter case, spaces and punctuation in the header do not matter.
 #[derive(Clone, Copy)]
-pub(crate) struct Column {
+pub(crate) struct Column<'a> {
     /// In lower case without punctuation, best first.
-    names: &'static [&'static str],
+    names: &'a [&'a str],
     required: bool,
+    /// The option by which a user names another column.
+    option: Option<&'a str>,
 }
 
-impl Column {
-    pub(crate) const fn required(names: &'static [&'static str]) -> Self {
+impl<'a> Column<'a> {
+    pub(crate) const fn required(names: &'a [&'a str]) -> Self {
         Self {
             names,
             required: true,
+            option: None,
         }
     }
 
-    pub(crate) const fn optional(names: &'static [&'static str]) -> Self {
+    pub(crate) const fn optional(names: &'a [&'a str]) -> Self {
         Self {
             names,
             required: false,
+            option: None,
+        }
+    }
+
+    pub(super) const fn named_by(self, option: &'a str) -> Self {
+        Self {
+            option: Some(option),
+            ..self
         }
     }
 
@@ -59,8 +68,11 @@ pub(crate) struct CsvFile<const N: usize> {
     pub(crate) rows: Vec<Row<N>>,
     /// Whether the header has each column.
     pub(crate) has: [bool; N],
+    /// The name of every column of the file, as it is written.
+    pub(super) header: Vec<String>,
+    /// Where in `header` each column was found.
+    positions: [Option<usize>; N],
     path: PathBuf,
-    listings: RefCell<HashMap<PathBuf, Listing>>,
 }
 
 pub(crate) struct Row<const N: usize> {
@@ -70,13 +82,10 @@ pub(crate) struct Row<const N: usize> {
     pub(crate) cells: [String; N],
 }
 
-/// A folder's names by their lower case. A name is `None` where two share it.
-type Listing = HashMap<String, Option<PathBuf>>;
-
 impl<const N: usize> CsvFile<N> {
     /// Reads UTF-8 or UTF-16 with any of the usual separators. The header is the first row with
     /// every required column.
-    pub(crate) fn read(path: &Path, columns: [Column; N]) -> Result<Self> {
+    pub(crate) fn read(path: &Path, columns: [Column<'_>; N]) -> Result<Self> {
         let size = path
             .metadata()
             .map_err(|cause| Error::io(path, cause))?
@@ -90,13 +99,7 @@ impl<const N: usize> CsvFile<N> {
         let text = files::read_text(path)?
             .replace("\r\n", "\n")
             .replace('\r', "\n");
-        let (has, rows) = parse(&text, &columns).map_err(|error| error.about(path.display()))?;
-        Ok(Self {
-            rows,
-            has,
-            path: path.to_owned(),
-            listings: RefCell::default(),
-        })
+        Self::parse(path, &text, &columns).map_err(|error| error.about(path.display()))
     }
 
     /// An error about one row.
@@ -104,186 +107,180 @@ impl<const N: usize> CsvFile<N> {
         Error::file(&self.path, format_args!("line {}: {cause}", row.line))
     }
 
-    /// The file that a cell names: relative to the table, or failing that to the working folder. A
-    /// table from Windows may have `\` and another letter case. If nothing exists, this is the path
-    /// to report as missing.
+    /// The file that each row names in a column, or the path to report as missing. Paths are
+    /// relative to the table, or else all to the working folder. One that could name two files is
+    /// an error.
+    pub(crate) fn paths(&self, column: usize) -> Result<Vec<PathBuf>> {
+        self.locate(&self.column(column))
+    }
+
+    /// The file that one cell names, without the checks of [`Self::paths`].
     pub(crate) fn resolve(&self, cell: &str) -> PathBuf {
-        let folder = self.path.parent().unwrap_or(Path::new(""));
-        let portable = PathBuf::from(cell.replace('\\', "/"));
-        let expected = folder.join(&portable);
-        let exact = [&expected, &folder.join(cell), &portable]
-            .into_iter()
-            .find(|path| path.exists())
-            .cloned();
-        exact
-            .or_else(|| self.in_any_case(folder, &portable))
-            .unwrap_or(expected)
+        let found = self.locate(&[cell]).ok().and_then(|mut paths| paths.pop());
+        found.unwrap_or_else(|| self.folder().join(cell))
     }
 
-    fn in_any_case(&self, folder: &Path, relative: &Path) -> Option<PathBuf> {
-        let mut listings = self.listings.borrow_mut();
-        relative
-            .components()
-            .try_fold(folder.to_owned(), |folder, component| match component {
-                Component::Normal(name) if !folder.join(name).exists() => {
-                    let listing = listings
-                        .entry(folder.clone())
-                        .or_insert_with(|| list(&folder));
-                    Some(
-                        folder.join(
-                            listing
-                                .get(&name.to_string_lossy().to_lowercase())?
-                                .as_ref()?,
-                        ),
-                    )
-                }
-                other => Some(folder.join(other)),
-            })
-    }
-}
-
-fn list(folder: &Path) -> Listing {
-    let mut listing = Listing::new();
-    let folder = if folder.as_os_str().is_empty() {
-        Path::new(".")
-    } else {
-        folder
-    };
-    for name in fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.file_name())
-    {
-        let key = name.to_string_lossy().to_lowercase();
-        listing
-            .entry(key)
-            .and_modify(|shared| *shared = None)
-            .or_insert(Some(name.into()));
-    }
-    listing
-}
-
-fn parse<const N: usize>(text: &str, columns: &[Column; N]) -> Result<([bool; N], Vec<Row<N>>)> {
-    ensure!(
-        !text.contains('\0'),
-        "is not UTF-8 text; save it as CSV in UTF-8"
-    );
-    let Header {
-        separator,
-        line: header_line,
-        names,
-    } = find_header(text, columns)?;
-    let mut positions = [None; N];
-    for (position, column) in positions.iter_mut().zip(columns) {
-        let found = column.matches(&names);
-        ensure!(
-            found.len() < 2,
-            "line {header_line}: {} columns are named '{}'; keep one",
-            found.len(),
-            names[found[0]]
-        );
-        *position = found.first().copied();
+    /// As [`Self::paths`], for one path a row that was made from the cells.
+    pub(super) fn locate(&self, cells: &[impl AsRef<str>]) -> Result<Vec<PathBuf>> {
+        table_paths::locate(self.folder(), Path::new(""), cells)
+            .map_err(|ambiguity| self.error(&self.rows[ambiguity.row], ambiguity.reason))
     }
 
-    let mut rows = Vec::new();
-    for (line, record) in records(text, separator).filter(|(line, _)| *line > header_line) {
-        let cells = positions
-            .map(|position| clean(position.and_then(|index| record.get(index)).unwrap_or("")));
-        // Tables that were pasted together repeat their header.
-        let repeats_header = record.len() == names.len()
-            && record
-                .iter()
-                .zip(&names)
-                .all(|(cell, name)| plain(cell) == *name);
-        if repeats_header || record.iter().all(|cell| clean(cell).is_empty()) {
-            continue;
-        }
-        ensure!(
-            record
-                .iter()
-                .skip(names.len())
-                .all(|cell| clean(cell).is_empty()),
-            "line {line} has {} cells but the header has {}; put quotes around a cell that \
-             contains '{}'",
-            record.len(),
-            names.len(),
-            char::from(separator).escape_default()
-        );
-        ensure!(
-            !cells.iter().any(|cell| cell.contains('\n')),
-            "line {line}: a cell runs over several lines; look for a quote that is not closed"
-        );
-        if let Some((_, column)) = cells
+    pub(super) fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub(super) fn column(&self, column: usize) -> Vec<&str> {
+        self.rows
             .iter()
-            .zip(columns)
-            .find(|(cell, column)| column.required && cell.is_empty())
-        {
-            return Err(Error::invalid(format_args!(
-                "line {line} has no '{}'; fill it in or remove the row",
-                column.names[0]
-            )));
-        }
-        rows.push(Row { line, cells });
+            .map(|row| row.cells[column].as_str())
+            .collect()
     }
-    ensure!(
-        !rows.is_empty(),
-        "has no rows below its header on line {header_line}"
-    );
-    Ok((positions.map(|position| position.is_some()), rows))
+
+    /// What the file calls a column, or nothing if it lacks it.
+    pub(super) fn name_of(&self, column: usize) -> &str {
+        self.positions[column].map_or("", |position| &self.header[position])
+    }
+
+    fn parse(path: &Path, text: &str, columns: &[Column<'_>; N]) -> Result<Self> {
+        ensure!(
+            !text.contains('\0'),
+            "is not UTF-8 text; save it as CSV in UTF-8"
+        );
+        let header = find_header(text, columns)?;
+        let mut positions = [None; N];
+        for (position, column) in positions.iter_mut().zip(columns) {
+            let found = column.matches(&header.names);
+            ensure!(
+                found.len() < 2,
+                "line {}: {} columns are named '{}'; keep one",
+                header.line,
+                found.len(),
+                header.names[found[0]]
+            );
+            *position = found.first().copied();
+        }
+
+        let mut rows = Vec::new();
+        for (line, record) in records(text, header.separator) {
+            // Tables that were pasted together repeat their header.
+            if line <= header.line || header.is_repeated_by(&record) || is_blank(record.iter()) {
+                continue;
+            }
+            ensure!(
+                is_blank(record.iter().skip(header.names.len())),
+                "line {line} has {} cells but the header has {}; put quotes around a cell that \
+                 contains '{}'",
+                record.len(),
+                header.names.len(),
+                char::from(header.separator).escape_default()
+            );
+            // In any column, an open quote swallows the rows after it.
+            let is_swallowing = |cell: &str| {
+                let separators = |line: &str| line.matches(char::from(header.separator)).count();
+                let mut later_lines = cell.lines().skip(1);
+                later_lines.any(|line| separators(line) + 1 >= header.names.len())
+            };
+            let cell_at = |position: Option<usize>| position.and_then(|at| record.get(at));
+            let cells = positions.map(|position| clean(cell_at(position).unwrap_or("")));
+            ensure!(
+                !cells.iter().any(|cell| cell.contains('\n')) && !record.iter().any(is_swallowing),
+                "line {line}: a cell runs over several lines; look for a quote that is not closed"
+            );
+            for (cell, column) in cells.iter().zip(columns) {
+                ensure!(
+                    !(column.required && cell.is_empty()),
+                    "line {line} has no '{}'; fill it in or remove the row",
+                    column.names[0]
+                );
+            }
+            rows.push(Row { line, cells });
+        }
+        ensure!(
+            !rows.is_empty(),
+            "has no rows below its header on line {}",
+            header.line
+        );
+        Ok(Self {
+            rows,
+            has: positions.map(|position| position.is_some()),
+            header: header.record.iter().map(clean).collect(),
+            positions,
+            path: path.to_owned(),
+        })
+    }
 }
 
 struct Header {
     separator: u8,
     line: usize,
+    record: StringRecord,
+    /// The cells in [`plain`] form.
     names: Vec<String>,
+}
+
+impl Header {
+    fn has(&self, column: &Column<'_>) -> bool {
+        !column.matches(&self.names).is_empty()
+    }
+
+    fn is_repeated_by(&self, record: &StringRecord) -> bool {
+        let mut pairs = record.iter().zip(&self.names);
+        record.len() == self.names.len() && pairs.all(|(cell, name)| plain(cell) == *name)
+    }
 }
 
 /// Of the rows with every required column, under any separator, the first with the most wanted
 /// columns.
-fn find_header(text: &str, columns: &[Column]) -> Result<Header> {
-    let candidates = SEPARATORS.into_iter().flat_map(|separator| {
-        let rows = records(text, separator).take(MOST_ROWS_BEFORE_HEADER + 1);
-        rows.map(move |(line, record)| Header {
-            separator,
-            line,
-            names: record.iter().map(plain).collect(),
-        })
-    });
-    let has = |header: &Header, column: &Column| !column.matches(&header.names).is_empty();
-    let complete = candidates.filter(|header| {
-        columns
-            .iter()
-            .all(|column| !column.required || has(header, column))
-    });
-    let missing = |header: &Header| columns.iter().filter(|column| !has(header, column)).count();
-    complete
-        .min_by_key(|header| (missing(header), header.line))
-        .ok_or_else(|| {
-            let names = |required: bool| {
-                let chosen = columns.iter().filter(|column| column.required == required);
-                chosen
-                    .map(|column| column.names[0])
-                    .collect::<Vec<_>>()
-                    .join(",")
-            };
-            let optional = if names(false).is_empty() {
-                String::new()
-            } else {
-                format!(", and may name {}", names(false))
-            };
-            let first: String = text
-                .lines()
-                .find(|line| !line.trim().is_empty())
-                .unwrap_or("")
-                .chars()
-                .take(80)
-                .collect();
-            Error::invalid(format_args!(
-                "has no header row; one must name {}{optional}. It starts with {first:?}",
-                names(true)
-            ))
-        })
+fn find_header(text: &str, columns: &[Column<'_>]) -> Result<Header> {
+    let mut candidates = Vec::new();
+    for separator in SEPARATORS {
+        for (line, record) in records(text, separator).take(MOST_ROWS_BEFORE_HEADER + 1) {
+            let names = record.iter().map(plain).collect();
+            candidates.push(Header {
+                separator,
+                line,
+                record,
+                names,
+            });
+        }
+    }
+    candidates.retain(|header| columns.iter().all(|it| !it.required || header.has(it)));
+    let missing = |header: &Header| columns.iter().filter(|it| !header.has(it)).count();
+    let best = candidates
+        .into_iter()
+        .min_by_key(|header| (missing(header), header.line));
+    best.ok_or_else(|| no_header(text, columns))
+}
+
+fn no_header(text: &str, columns: &[Column<'_>]) -> Error {
+    const SHOWN_LETTERS: usize = 200;
+    let names = |required: bool| {
+        let chosen = columns.iter().filter(|column| column.required == required);
+        chosen
+            .map(|column| column.names[0])
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    let mut message = format!("has no header row; one must name {}", names(true));
+    if !names(false).is_empty() {
+        message += &format!(", and may name {}", names(false));
+    }
+    let first_line = text
+        .lines()
+        .find(|line| !line.trim().is_empty())
+        .unwrap_or("");
+    let start: String = first_line.chars().take(SHOWN_LETTERS).collect();
+    message += &format!(". It starts with {start:?}");
+    let options: Vec<&str> = columns
+        .iter()
+        .rev()
+        .filter_map(|column| column.option)
+        .collect();
+    if !options.is_empty() {
+        message += &format!(". Name other columns with {}", options.join(" and "));
+    }
+    Error::invalid(message)
 }
 
 /// Each record, with the line on which it starts.
@@ -296,17 +293,18 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringReco
     // Valid UTF-8 in memory, with rows of any length, leaves the reader nothing to fail on.
     reader.into_records().flatten().map(move |record| {
         // The reader's position is before the empty lines that it skipped.
-        let (line, byte) = record.position().map_or((1, 0), |start| {
-            (start.line() as usize, start.byte() as usize)
-        });
-        (
-            line + text.as_bytes()[byte..]
-                .iter()
-                .take_while(|&&byte| byte == b'\n')
-                .count(),
-            record,
-        )
+        let start = record.position();
+        let line = start.map_or(1, |start| start.line() as usize);
+        let byte = start.map_or(0, |start| start.byte() as usize);
+        let skipped = text.as_bytes()[byte..]
+            .iter()
+            .take_while(|&&byte| byte == b'\n');
+        (line + skipped.count(), record)
     })
+}
+
+fn is_blank<'a>(mut cells: impl Iterator<Item = &'a str>) -> bool {
+    cells.all(|cell| clean(cell).is_empty())
 }
 
 fn clean(cell: &str) -> String {
@@ -317,13 +315,25 @@ fn clean(cell: &str) -> String {
     let inner = trimmed
         .strip_prefix('"')
         .and_then(|rest| rest.strip_suffix('"'));
-    inner
-        .filter(|inner| cell.starts_with(' ') && !inner.contains('"'))
-        .unwrap_or(trimmed)
-        .to_owned()
+    let inner = inner.filter(|inner| cell.starts_with(' ') && !inner.contains('"'));
+    unguarded(inner.unwrap_or(trimmed)).to_owned()
 }
 
-fn plain(name: &str) -> String {
+/// A cell's text, without the apostrophe that [`crate::base::Cell`] puts before what a spreadsheet
+/// would run.
+pub(crate) fn unguarded(cell: &str) -> &str {
+    let bare = cell.trim_start_matches('\'');
+    let is_number = bare.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_formula =
+        bare.starts_with(['\t', '\r']) || bare.trim_start().starts_with(['=', '+', '-', '@']);
+    match cell.strip_prefix('\'') {
+        Some(text) if is_formula && !is_number => text,
+        _ => cell,
+    }
+}
+
+/// The name of a column in lower case, without spaces and punctuation.
+pub(super) fn plain(name: &str) -> String {
     name.chars()
         .filter(|letter| letter.is_alphanumeric())
         .flat_map(char::to_lowercase)

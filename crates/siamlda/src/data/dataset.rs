@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Split;
-use super::classes::{Labels, natural_order};
+use super::classes::{Labels, natural_order, positions_in};
+use super::remarks::Remarks;
 use super::source::{Source, Vectors};
 use crate::base::error::ensure;
-use crate::data::image::{Image, check_shape, stable_hash};
+use crate::data::image::{Image, check_shape};
 use crate::{Error, Result};
 
 /// Images or feature vectors, usually labelled.
@@ -22,7 +23,12 @@ pub struct Dataset {
     sources: Arc<[Arc<dyn Source>]>,
     items: Arc<[Item]>,
     classes: Arc<[String]>,
+    /// The names of the groups, including some that a subset has no image of.
+    groups: Arc<[String]>,
+    /// Whether the user wants no groups at all, not even of near-duplicates.
+    ungrouped: bool,
     origin: Arc<str>,
+    remarks: Arc<Remarks>,
     benchmark: Option<&'static str>,
 }
 
@@ -31,8 +37,7 @@ struct Item {
     source: u32,
     row: u32,
     label: Option<u32>,
-    /// A hash of the group's name, so that groups still match when data sets are joined.
-    group: Option<u64>,
+    group: Option<u32>,
     split: Option<Split>,
 }
 
@@ -56,7 +61,9 @@ impl Dataset {
             values.len()
         );
         if let Some(index) = values.iter().position(|value| !value.is_finite()) {
-            let (row, column, value) = (index / dim, index % dim, values[index]);
+            let row = index / dim;
+            let column = index % dim;
+            let value = values[index];
             return Err(Error::invalid(format_args!(
                 "row {row}, column {column} is {value}; replace it with a number"
             )));
@@ -81,10 +88,13 @@ impl Dataset {
             groups.len(),
             self.len()
         );
-        Ok(self.edited(|index, item| {
-            let name = groups[index].as_ref();
-            item.group = (!name.is_empty()).then(|| stable_hash(&[name.as_bytes()]));
-        }))
+        let mut names = Names::default();
+        let number = |name: &str| (!name.is_empty()).then(|| names.number(name));
+        let numbers: Vec<Option<u32>> = groups.iter().map(AsRef::as_ref).map(number).collect();
+        Ok(Self {
+            groups: names.list.into(),
+            ..self.edited(|index, item| item.group = numbers[index])
+        })
     }
 
     /// The number of images.
@@ -106,6 +116,16 @@ impl Dataset {
     /// The position in [`Self::classes`] of an image's class, if it has one.
     pub fn label(&self, index: usize) -> Option<usize> {
         self.items[index].label.map(|label| label as usize)
+    }
+
+    /// A number that is the same for all images of one group, here and in any subset.
+    pub fn group(&self, index: usize) -> Option<usize> {
+        self.items[index].group.map(|group| group as usize)
+    }
+
+    /// The name of an image's group, if it has one.
+    pub fn group_name(&self, index: usize) -> Option<&str> {
+        Some(&self.groups[self.group(index)?])
     }
 
     /// An image's path, or `file#row` with rows counted from 0.
@@ -147,9 +167,17 @@ impl Dataset {
         !self.sources.is_empty() && self.sources.iter().all(|source| source.is_vectors())
     }
 
-    /// Each image's position in another list of classes, matched by name.
+    /// This data set's classes that are not among `known`, such as a model's. `1.0` is `1`, and
+    /// spaces at the ends of a name do not count, unless that would be ambiguous.
+    pub fn unseen_classes(&self, known: &[String]) -> Vec<String> {
+        let found = self.classes.iter().zip(positions_in(&self.classes, known));
+        let unseen = found.filter(|(_, position)| position.is_none());
+        unseen.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Each image's position in another list of classes, matched as in [`Self::unseen_classes`].
     pub(crate) fn labels_in(&self, classes: &[String]) -> Vec<Option<usize>> {
-        let positions = self.class_positions(classes);
+        let positions = positions_in(&self.classes, classes);
         self.items
             .iter()
             .map(|item| positions[item.label? as usize])
@@ -159,20 +187,26 @@ impl Dataset {
     /// Joins data sets end to end. Classes and groups are matched by name.
     pub(crate) fn concat(parts: &[Self]) -> Self {
         let classes = merged_classes(parts);
-        let (mut sources, mut items) = (Vec::new(), Vec::new());
+        let mut groups = Names::default();
+        let mut remarks = Remarks::default();
+        let mut sources = Vec::new();
+        let mut items = Vec::new();
         for part in parts {
-            let (first_source, positions) = (sources.len() as u32, part.class_positions(&classes));
-            sources.extend(part.sources.iter().cloned());
+            let first_source = sources.len() as u32;
+            let new_label = positions_in(&part.classes, &classes);
+            let new_group: Vec<u32> = part.groups.iter().map(|name| groups.number(name)).collect();
             items.extend(part.items.iter().map(|item| {
                 Item {
                     source: first_source + item.source,
                     label: item
                         .label
-                        .and_then(|label| positions[label as usize])
-                        .map(|label| label as u32),
+                        .and_then(|old| Some(new_label[old as usize]? as u32)),
+                    group: item.group.map(|old| new_group[old as usize]),
                     ..*item
                 }
             }));
+            sources.extend(part.sources.iter().cloned());
+            remarks.extend(&part.remarks);
         }
         let mut origins: Vec<&str> = parts.iter().map(|part| &*part.origin).collect();
         origins.dedup();
@@ -181,6 +215,9 @@ impl Dataset {
             sources: sources.into(),
             items: items.into(),
             classes: classes.into(),
+            groups: groups.list.into(),
+            ungrouped: parts.iter().any(|part| part.ungrouped),
+            remarks: remarks.into(),
             origin: origins.join("; ").into(),
             benchmark: benchmark.filter(|_| parts.iter().all(|part| part.benchmark == benchmark)),
         }
@@ -200,18 +237,21 @@ impl Dataset {
         self.items[index].split
     }
 
-    /// A number that is the same for all images of one group.
-    pub(crate) fn group(&self, index: usize) -> Option<u64> {
-        self.items[index].group
+    /// What was guessed and passed over when the data was opened.
+    pub(super) fn remarks(&self) -> &Remarks {
+        &self.remarks
+    }
+
+    pub(super) fn is_ungrouped(&self) -> bool {
+        self.ungrouped
     }
 
     /// The number of images in each class.
     pub(crate) fn class_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.classes.len()];
-        self.items
-            .iter()
-            .filter_map(|item| item.label)
-            .for_each(|label| counts[label as usize] += 1);
+        for label in self.items.iter().filter_map(|item| item.label) {
+            counts[label as usize] += 1;
+        }
         counts
     }
 
@@ -229,7 +269,10 @@ impl Dataset {
             sources: [source].into(),
             items,
             classes: [].into(),
+            groups: [].into(),
+            ungrouped: false,
             origin: "".into(),
+            remarks: Arc::default(),
             benchmark: None,
         }
     }
@@ -249,7 +292,7 @@ impl Dataset {
         })
     }
 
-    pub(super) fn with_splits(self, split_of: impl Fn(usize) -> Option<Split>) -> Self {
+    pub(crate) fn with_splits(self, split_of: impl Fn(usize) -> Option<Split>) -> Self {
         self.edited(|index, item| item.split = split_of(index))
     }
 
@@ -257,6 +300,20 @@ impl Dataset {
         Self {
             origin: origin.as_ref().into(),
             ..self
+        }
+    }
+
+    pub(super) fn with_remarks(self, remarks: Remarks) -> Self {
+        Self {
+            remarks: remarks.into(),
+            ..self
+        }
+    }
+
+    pub(super) fn without_groups(self) -> Self {
+        Self {
+            ungrouped: true,
+            ..self.edited(|_, item| item.group = None)
         }
     }
 
@@ -273,9 +330,14 @@ impl Dataset {
         if present.len() == self.classes.len() {
             return self;
         }
-        let labels = self.labels_in(&present);
+        let positions: HashMap<&String, u32> = present.iter().zip(0..).collect();
+        let new_label: Vec<Option<u32>> = self
+            .classes
+            .iter()
+            .map(|name| positions.get(name).copied())
+            .collect();
         let relabelled =
-            self.edited(|index, item| item.label = labels[index].map(|label| label as u32));
+            self.edited(|_, item| item.label = item.label.and_then(|old| new_label[old as usize]));
         Self {
             classes: present.into(),
             ..relabelled
@@ -283,19 +345,29 @@ impl Dataset {
     }
 
     fn edited(mut self, edit: impl Fn(usize, &mut Item)) -> Self {
-        Arc::make_mut(&mut self.items)
-            .iter_mut()
-            .enumerate()
-            .for_each(|(index, item)| edit(index, item));
+        for (index, item) in Arc::make_mut(&mut self.items).iter_mut().enumerate() {
+            edit(index, item);
+        }
         self
     }
+}
 
-    fn class_positions(&self, classes: &[String]) -> Vec<Option<usize>> {
-        let positions: HashMap<&String, usize> = classes.iter().zip(0..).collect();
-        self.classes
-            .iter()
-            .map(|name| positions.get(name).copied())
-            .collect()
+/// Numbers names in order of appearance.
+#[derive(Default)]
+struct Names {
+    list: Vec<String>,
+    numbers: HashMap<String, u32>,
+}
+
+impl Names {
+    fn number(&mut self, name: &str) -> u32 {
+        if let Some(&number) = self.numbers.get(name) {
+            return number;
+        }
+        let number = self.list.len() as u32;
+        self.list.push(name.to_owned());
+        self.numbers.insert(name.to_owned(), number);
+        number
     }
 }
 

@@ -1,8 +1,7 @@
 //! Setting a part of the data aside, in proportion for each class and without dividing a group.
 
-use std::collections::{BTreeMap, HashMap};
-
 use super::Dataset;
+use super::units::{Unit, class_sizes, units_of};
 use crate::base::rng::Rng;
 
 /// A class of this size gives up an image even when its share rounds to none.
@@ -37,42 +36,6 @@ pub(crate) fn hold_out(data: &Dataset, fraction: f64, seed: u64) -> (Vec<usize>,
     (0..data.len()).partition(|&index| !tally.is_held[index])
 }
 
-/// Images that go to the same side: a group, or one image that has none.
-#[derive(Default)]
-struct Unit {
-    images: Vec<usize>,
-    /// Classes and their counts.
-    classes: Vec<(usize, usize)>,
-}
-
-/// Images without a label count as one more class.
-fn class_of(data: &Dataset, index: usize) -> usize {
-    data.label(index).unwrap_or(data.classes().len())
-}
-
-fn units_of(data: &Dataset) -> Vec<Unit> {
-    let mut units: Vec<Unit> = Vec::new();
-    let mut unit_of_group = HashMap::new();
-    for index in 0..data.len() {
-        let next = units.len();
-        let unit = data
-            .group(index)
-            .map_or(next, |group| *unit_of_group.entry(group).or_insert(next));
-        if unit == next {
-            units.push(Unit::default());
-        }
-        units[unit].images.push(index);
-    }
-    for unit in &mut units {
-        let mut counts = BTreeMap::new();
-        for &index in &unit.images {
-            *counts.entry(class_of(data, index)).or_insert(0) += 1;
-        }
-        unit.classes = counts.into_iter().collect();
-    }
-    units
-}
-
 /// For each class: its size, the number to hold out, and the number held so far.
 struct Tally {
     sizes: Vec<usize>,
@@ -85,10 +48,7 @@ struct Tally {
 
 impl Tally {
     fn new(data: &Dataset, fraction: f64) -> Self {
-        let mut sizes = vec![0; data.classes().len() + 1];
-        for index in 0..data.len() {
-            sizes[class_of(data, index)] += 1;
-        }
+        let sizes = class_sizes(data);
         let target = |&size: &usize| {
             let least = usize::from(fraction > 0.0 && size >= ALWAYS_HELD_FROM);
             ((fraction * size as f64).round() as usize).max(least)

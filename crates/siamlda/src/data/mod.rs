@@ -4,17 +4,27 @@
 mod classes;
 mod csv_file;
 mod dataset;
+mod disjoint_sets;
+mod exclusions;
 mod fit;
+mod folds;
 mod formats;
 #[cfg(test)]
 pub(crate) mod fuzz;
+mod groups;
 mod hold_out;
 pub(crate) mod hub;
 pub(crate) mod image;
+mod inspection;
 mod limits;
+mod names;
+mod near_duplicates;
 mod open;
+mod opener;
+mod options;
 mod parallel;
 mod problems;
+mod remarks;
 mod rows;
 mod samples;
 mod sheet;
@@ -22,14 +32,17 @@ mod source;
 mod split;
 mod store;
 mod survey;
+mod table_paths;
 #[cfg(test)]
 mod tests;
+mod units;
 
 pub use self::image::{Image, ImageSize};
 pub(crate) use csv_file::{Column, CsvFile};
 pub use dataset::Dataset;
 pub(crate) use fit::fit_preprocess;
 pub(crate) use hold_out::hold_out;
+pub use options::{DataOptions, Grouping};
 pub(crate) use rows::Rows;
 pub(crate) use samples::Samples;
 pub use split::Split;

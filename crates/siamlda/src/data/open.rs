@@ -2,10 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Dataset;
 use super::formats::{self, idx};
 use super::limits::check_count;
-use super::problems::examples;
+use super::names::{counted, examples};
+use super::opener::Opener;
+use super::problems::names_of;
+use super::remarks::Kind;
+use super::{DataOptions, Dataset, Survey};
 use crate::base::error::ensure;
 use crate::data::hub;
 use crate::{Error, ErrorKind, Monitor, Result};
@@ -21,52 +24,97 @@ impl Dataset {
     /// `cifar10` and `stl10` are downloaded once. `builtin:NAME` forces the name. Images without a
     /// label are left out, with a warning.
     pub fn open(spec: impl AsRef<Path>, monitor: &dyn Monitor) -> Result<Self> {
-        let spec = spec.as_ref();
-        let data = open_any(spec, monitor)?;
-        let (labelled, unlabelled): (Vec<usize>, Vec<usize>) =
-            (0..data.len()).partition(|&index| data.label(index).is_some());
-        if labelled.is_empty() {
-            return Err(Error::file(
-                spec,
-                format_args!("has no labels; {}", formats::how_to_label(spec)),
-            ));
-        }
-        if !unlabelled.is_empty() {
-            let names: Vec<String> = unlabelled.iter().map(|&index| data.name(index)).collect();
-            monitor.warn(format!(
-                "left out, for want of a label: {}",
-                examples(&names)
-            ));
-        }
-        Ok(data.subset(&labelled))
+        Self::open_with(spec, &DataOptions::default(), monitor)
+    }
+
+    /// As [`Self::open`], with options. The monitor hears what was guessed, and what was passed
+    /// over.
+    pub fn open_with(
+        spec: impl AsRef<Path>,
+        options: &DataOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let data = open_labelled(spec.as_ref(), options, monitor)?;
+        data.remarks().announce(monitor);
+        Ok(data)
+    }
+
+    /// [`Self::open_with`] and then [`Self::survey`], except that guesses and warnings are in the
+    /// survey only.
+    pub fn check(
+        spec: impl AsRef<Path>,
+        options: &DataOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<(Self, Survey)> {
+        let data = open_labelled(spec.as_ref(), options, monitor)?;
+        let survey = data.survey(monitor)?;
+        Ok((data, survey))
     }
 
     /// Opens image files, folders, and anything that [`Self::open`] takes, in the order given.
     /// Labels are optional.
     pub fn open_inputs(inputs: &[PathBuf], monitor: &dyn Monitor) -> Result<Self> {
+        Self::open_inputs_with(inputs, &DataOptions::default(), monitor)
+    }
+
+    /// As [`Self::open_inputs`], with options.
+    pub fn open_inputs_with(
+        inputs: &[PathBuf],
+        options: &DataOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
         ensure!(
             !inputs.is_empty(),
             "no input was given; name image files, a folder or a data set"
         );
+        let mut opener = Opener::new(options, false, monitor)?;
         let is_image = |path: &PathBuf| formats::is_single_image(path);
         let mut parts = Vec::new();
         for run in inputs.chunk_by(|left, right| is_image(left) && is_image(right)) {
-            parts.push(if is_image(&run[0]) {
-                Self::from_paths(run.to_vec())
+            if is_image(&run[0]) {
+                let mut paths = run.to_vec();
+                paths.retain(|path| !opener.exclusions.leave_out(Path::new(""), path));
+                parts.push(Self::from_paths(paths));
             } else {
-                open_any(&run[0], monitor)?
-            });
+                parts.push(open_any(&run[0], &mut opener)?);
+            }
         }
-        Ok(Self::concat(&parts).without_empty_classes())
+        let data = opener.finish(Self::concat(&parts).without_empty_classes());
+        ensure!(!data.is_empty(), "`exclude=` leaves no image");
+        data.remarks().announce(monitor);
+        Ok(data)
     }
 }
 
-fn open_any(spec: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
+fn open_labelled(spec: &Path, options: &DataOptions, monitor: &dyn Monitor) -> Result<Dataset> {
+    let mut opener = Opener::new(options, true, monitor)?;
+    let data = open_any(spec, &mut opener)?;
+    let (labelled, unlabelled): (Vec<usize>, Vec<usize>) =
+        (0..data.len()).partition(|&index| data.label(index).is_some());
+    if labelled.is_empty() {
+        // They may well explain it.
+        opener.remarks.announce(monitor);
+        let cure = formats::how_to_label(spec);
+        return Err(Error::file(spec, format_args!("has no labels; {cure}")));
+    }
+    if !unlabelled.is_empty() {
+        let names = names_of(&data, &unlabelled);
+        let count = counted(names.len(), "image");
+        let message = format!(
+            "left out {count}, for want of a label: {}",
+            examples(&names)
+        );
+        opener.remarks.problem(Kind::Unlabelled, message, names);
+    }
+    Ok(opener.finish(data.subset(&labelled)))
+}
+
+fn open_any(spec: &Path, opener: &mut Opener<'_>) -> Result<Dataset> {
     let text = spec.to_string_lossy();
     let data = match (text.strip_prefix(BUILTIN_PREFIX), spec.metadata()) {
-        (Some(name), _) => open_named(name, monitor)?,
-        (None, Ok(_)) => formats::open(spec, monitor)?,
-        (None, Err(_)) if known_name(&text).is_some() => open_named(&text, monitor)?,
+        (Some(name), _) => open_named(name, opener)?,
+        (None, Ok(_)) => formats::open(spec, opener)?,
+        (None, Err(_)) if known_name(&text).is_some() => open_named(&text, opener)?,
         (None, Err(cause))
             if cause.kind() == std::io::ErrorKind::NotFound && is_bare_word(&text) =>
         {
@@ -74,7 +122,7 @@ fn open_any(spec: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
                 "{text}: no such file or folder, and not one of the names {}",
                 NAMES.join(", ")
             );
-            return Err(Error::new(ErrorKind::NotFound, message));
+            return Err(Error::new(ErrorKind::NotFound, message).caused_by(cause));
         }
         (None, Err(cause)) => return Err(Error::io(spec, cause)),
     };
@@ -93,11 +141,12 @@ fn known_name(text: &str) -> Option<&'static str> {
     NAMES.into_iter().find(|name| plain(name) == plain(text))
 }
 
-fn open_named(name: &str, monitor: &dyn Monitor) -> Result<Dataset> {
+fn open_named(name: &str, opener: &mut Opener<'_>) -> Result<Dataset> {
     match known_name(name) {
-        Some("demo") => idx::demo(),
+        Some("demo") => formats::group_rows(idx::demo()?, opener),
         Some(name) => {
-            Ok(formats::open(&hub::dataset(name, monitor)?, monitor)?.with_benchmark(Some(name)))
+            let folder = hub::dataset(name, opener.monitor)?;
+            Ok(formats::open(&folder, opener)?.with_benchmark(Some(name)))
         }
         None => {
             let message = format!(

@@ -3,153 +3,102 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
-use serde::Serialize;
-
-use super::survey::Inspection;
+use super::classes::{means_missing, plain_spelling};
+use super::inspection::{Inspection, Inspections};
+use super::names::{counted, examples};
+use super::remarks::{Kind, Problem};
 use super::{Dataset, Split};
-use crate::Result;
-
-/// The most names that one message spells out.
-const EXAMPLES: usize = 5;
-
-#[derive(Clone, Debug, Serialize)]
-pub(super) struct Problem {
-    kind: Kind,
-    message: String,
-    /// The images concerned, where the fault is in particular ones.
-    paths: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Kind {
-    Unreadable,
-    TooFewToTrain,
-    DuplicatesAcrossSplits,
-    ConflictingLabels,
-    UnseenClasses,
-    SimilarClassNames,
-    GroupsAcrossSplits,
-    MixedDepths,
-    MixedChannels,
-}
-
-impl Problem {
-    fn new(kind: Kind, message: impl fmt::Display) -> Self {
-        Self {
-            kind,
-            message: message.to_string(),
-            paths: Vec::new(),
-        }
-    }
-
-    /// The other kinds become errors in the commands that they stop.
-    pub(super) fn is_warning(&self) -> bool {
-        !matches!(self.kind, Kind::Unreadable | Kind::TooFewToTrain)
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.message)
-    }
-}
 
 pub(super) struct Findings {
     pub(super) problems: Vec<Problem>,
     pub(super) duplicates_across_splits: Vec<Vec<String>>,
+    /// The validation and test images that have a near-duplicate in an earlier split.
+    pub(super) leaked: usize,
     pub(super) unseen_classes: Vec<String>,
 }
 
-pub(super) fn find(data: &Dataset, inspections: &[Result<Inspection>]) -> Findings {
-    let unreadable = |(index, image): (usize, &Result<Inspection>)| {
-        Some(Problem {
-            paths: vec![data.name(index)],
-            ..Problem::new(Kind::Unreadable, image.as_ref().err()?)
-        })
-    };
-    let mut problems: Vec<Problem> = inspections
-        .iter()
-        .enumerate()
-        .filter_map(unreadable)
-        .collect();
+/// `copies` are the sets of images with the same pixels, and each lies within one of
+/// `near_duplicates`.
+pub(super) fn find(
+    data: &Dataset,
+    inspections: &Inspections,
+    copies: &[Vec<usize>],
+    near_duplicates: &[Vec<usize>],
+) -> Findings {
+    let mut problems = Vec::new();
+    for (index, error) in inspections.errors() {
+        problems.push(Problem::new(Kind::Unreadable, error).in_files(vec![data.name(index)]));
+    }
     let train = data.split(Split::Train);
     problems.extend(too_few(train.as_ref().unwrap_or(data)));
 
-    let copies = copies(inspections);
-    let across_splits = differing(data, &copies, |index| data.split_of(index));
+    let across_splits = differing(data, copies, |index| data.split_of(index));
+    let fault = "in different splits, which flatters scores";
     problems.extend(about_copies(
         Kind::DuplicatesAcrossSplits,
-        "in different splits, which flatters scores",
+        fault,
         &across_splits,
     ));
-    let conflicting = differing(data, &copies, |index| data.label(index));
-    problems.extend(about_copies(
-        Kind::ConflictingLabels,
-        "with different labels",
-        &conflicting,
-    ));
+    let conflicting = differing(data, copies, |index| data.label(index));
+    let fault = "with different labels";
+    problems.extend(about_copies(Kind::ConflictingLabels, fault, &conflicting));
 
-    let unseen_classes = train.map_or(Vec::new(), |train| unseen_classes(data, &train));
+    let leaks = leaks(data, near_duplicates);
+    if leaks.len() > self::leaks(data, copies).len() {
+        problems.push(about_leaks(data, &leaks));
+    }
+    problems.extend(about_near_duplicates(data, near_duplicates));
+
+    let unseen_classes = train.map_or(Vec::new(), |train| data.unseen_classes(train.classes()));
     if !unseen_classes.is_empty() {
-        let message = format!(
-            "classes unseen in training, which cannot be predicted: {}",
-            examples(&unseen_classes)
-        );
+        let names = examples(&unseen_classes);
+        let message = format!("classes unseen in training, which cannot be predicted: {names}");
         problems.push(Problem::new(Kind::UnseenClasses, message));
     }
-    let others = [
-        similar_names(data),
-        groups_across_splits(data),
-        mixed_depths(data, inspections),
-        mixed_channels(data, inspections),
-    ];
-    problems.extend(others.into_iter().flatten());
+    problems.extend(similar_names(data));
+    problems.extend(missing_value_class(data));
+    problems.extend(groups_across_splits(data));
+    problems.extend(mixed_depths(data, inspections));
+    problems.extend(mixed_channels(data, inspections));
+    problems.extend(flattened_alpha(data, inspections));
     Findings {
         problems,
         duplicates_across_splits: across_splits,
+        leaked: leaks.len(),
         unseen_classes,
     }
 }
 
-/// The first few names, and how many more there are.
-pub(super) fn examples(names: &[String]) -> String {
-    match names.split_at_checked(EXAMPLES) {
-        Some((shown, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", shown.join(", "), rest.len())
-        }
-        _ => names.join(", "),
-    }
-}
-
 fn too_few(train: &Dataset) -> Option<Problem> {
-    let message = match train.classes() {
-        [] => return None,
-        [only] => format!("there is only one class, '{only}'; training needs two or more"),
-        _ if train.class_counts().iter().all(|&count| count == 1) => {
-            "every class has only one image; training needs classes with two or more".to_owned()
-        }
-        _ => return None,
+    let sizes = train.classes().iter().zip(train.class_counts());
+    let single: Vec<String> = sizes
+        .filter(|(_, size)| *size == 1)
+        .map(|(name, _)| name.clone())
+        .collect();
+    let (kind, message) = match train.classes() {
+        [only] => (
+            Kind::TooFewToTrain,
+            format!("there is only one class, '{only}'; training needs two or more"),
+        ),
+        _ if single.is_empty() => return None,
+        all if all.len() == single.len() => (
+            Kind::TooFewToTrain,
+            "every class has only one image; training needs classes with two or more".to_owned(),
+        ),
+        _ => (
+            Kind::SingleImageClasses,
+            format!(
+                "classes with only one image to train on, which are learnt poorly and cannot be \
+                 validated: {}",
+                examples(&single)
+            ),
+        ),
     };
-    Some(Problem::new(Kind::TooFewToTrain, message))
+    Some(Problem::new(kind, message))
 }
 
-/// The sets of two or more images with the same pixels, in order of appearance.
-fn copies(inspections: &[Result<Inspection>]) -> Vec<Vec<usize>> {
-    let mut sorted: Vec<(u64, usize)> = inspections
-        .iter()
-        .zip(0..)
-        .filter_map(|(image, index)| Some((image.as_ref().ok()?.fingerprint, index)))
-        .collect();
-    sorted.sort_unstable();
-    let runs = sorted
-        .chunk_by(|left, right| left.0 == right.0)
-        .filter(|run| run.len() > 1);
-    let mut sets: Vec<Vec<usize>> = runs
-        .map(|run| run.iter().map(|&(_, index)| index).collect())
-        .collect();
-    sets.sort_unstable();
-    sets
+pub(super) fn names_of(data: &Dataset, indices: &[usize]) -> Vec<String> {
+    indices.iter().map(|&index| data.name(index)).collect()
 }
 
 /// The names in each set whose members disagree on `property`.
@@ -159,38 +108,69 @@ fn differing<T: Ord>(
     property: impl Fn(usize) -> Option<T>,
 ) -> Vec<Vec<String>> {
     let differs = |set: &&Vec<usize>| {
-        set.iter()
-            .filter_map(|&index| property(index))
-            .collect::<BTreeSet<_>>()
-            .len()
-            > 1
+        let values: BTreeSet<T> = set.iter().filter_map(|&index| property(index)).collect();
+        values.len() > 1
     };
     sets.iter()
         .filter(differs)
-        .map(|set| set.iter().map(|&index| data.name(index)).collect())
+        .map(|set| names_of(data, set))
         .collect()
 }
 
 fn about_copies(kind: Kind, fault: &str, sets: &[Vec<String>]) -> Option<Problem> {
-    let (count, first) = (sets.len(), examples(sets.first()?));
-    let message = match count {
+    let first = examples(sets.first()?);
+    let message = match sets.len() {
         1 => format!("one image has duplicates {fault}: {first}"),
-        _ => format!("{count} images have duplicates {fault}; the first: {first}"),
+        count => format!("{count} images have duplicates {fault}; the first: {first}"),
     };
-    Some(Problem {
-        kind,
-        message,
-        paths: sets.concat(),
-    })
+    Some(Problem::new(kind, message).in_files(sets.concat()))
 }
 
-fn unseen_classes(data: &Dataset, train: &Dataset) -> Vec<String> {
-    let seen: BTreeSet<&String> = train.classes().iter().collect();
-    data.classes()
-        .iter()
-        .filter(|name| !seen.contains(name))
-        .cloned()
-        .collect()
+/// Each image of a set that has a member in an earlier split, with that member.
+fn leaks(data: &Dataset, sets: &[Vec<usize>]) -> Vec<[usize; 2]> {
+    let mut leaks = Vec::new();
+    for set in sets {
+        let with_splits = || set.iter().filter_map(|&at| Some((data.split_of(at)?, at)));
+        let Some((earliest, original)) = with_splits().min() else {
+            continue;
+        };
+        let later = with_splits().filter(|&(split, _)| split != earliest);
+        leaks.extend(later.map(|(_, index)| [index, original]));
+    }
+    leaks
+}
+
+fn about_leaks(data: &Dataset, leaks: &[[usize; 2]]) -> Problem {
+    let [image, original] = leaks[0].map(|index| data.name(index));
+    let scored = (0..data.len()).filter(|&index| data.split_of(index) > Some(Split::Train));
+    let message = format!(
+        "near-duplicates lie in different splits, which flatters scores: {} of the {} validation \
+         and test images, such as {image}, which is like {original}",
+        leaks.len(),
+        scored.count()
+    );
+    let paths = leaks.iter().map(|&[index, _]| data.name(index)).collect();
+    Problem::new(Kind::NearDuplicatesAcrossSplits, message).in_files(paths)
+}
+
+fn about_near_duplicates(data: &Dataset, sets: &[Vec<usize>]) -> Option<Problem> {
+    let first = examples(&names_of(data, sets.first()?));
+    let largest = sets.iter().map(Vec::len).max()?;
+    let paths = names_of(data, &sets.concat());
+    let consequence = if data.is_ungrouped() {
+        "With `group=none` a split may divide them, which flatters scores"
+    } else if data.benchmark().is_some() {
+        "Training takes a well-known benchmark as it is"
+    } else {
+        "Training and cross-validation keep each set on one side"
+    };
+    let message = format!(
+        "{} images are near-duplicates, in {} of up to {largest}; the first: {first}. \
+         {consequence}",
+        paths.len(),
+        counted(sets.len(), "set")
+    );
+    Some(Problem::new(Kind::NearDuplicates, message).in_files(paths))
 }
 
 /// Finds `Cat` beside `cat`, and `1` beside `1.0`. Single letters may well be classes in both
@@ -198,7 +178,7 @@ fn unseen_classes(data: &Dataset, train: &Dataset) -> Vec<String> {
 fn similar_names(data: &Dataset) -> Option<Problem> {
     let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for name in data.classes() {
-        let plain = name.trim().trim_end_matches(".0");
+        let plain = plain_spelling(name);
         let key = if plain.chars().count() > 1 {
             plain.to_lowercase()
         } else {
@@ -217,41 +197,44 @@ fn similar_names(data: &Dataset) -> Option<Problem> {
     (!clashes.is_empty()).then(|| Problem::new(Kind::SimilarClassNames, message))
 }
 
+fn missing_value_class(data: &Dataset) -> Option<Problem> {
+    let name = data.classes().iter().find(|name| means_missing(name))?;
+    let message =
+        format!("'{name}' is read as a class; if it means no label, leave the label empty");
+    Some(Problem::new(Kind::MissingValueClass, message))
+}
+
 fn groups_across_splits(data: &Dataset) -> Option<Problem> {
     let mut first_split = HashMap::new();
-    let mut divided = BTreeSet::new();
+    let mut seen = BTreeSet::new();
+    let mut divided = Vec::new();
     let mut paths = Vec::new();
     for index in 0..data.len() {
-        let (Some(group), Some(split)) = (data.group(index), data.split_of(index)) else {
+        let (Some(group), Some(split)) = (data.group_name(index), data.split_of(index)) else {
             continue;
         };
-        if *first_split.entry(group).or_insert(split) != split && divided.insert(group) {
+        let first = *first_split.entry(group).or_insert(split);
+        if first != split && seen.insert(group) {
+            divided.push(format!("'{group}' ({first} and {split})"));
             paths.push(data.name(index));
         }
     }
     let message = format!(
-        "groups lie in more than one split, which flatters scores: those of {}",
-        examples(&paths)
+        "groups lie in more than one split, which flatters scores: {}",
+        examples(&divided)
     );
-    (!paths.is_empty()).then_some(Problem {
-        kind: Kind::GroupsAcrossSplits,
-        message,
-        paths,
-    })
+    (!paths.is_empty()).then(|| Problem::new(Kind::GroupsAcrossSplits, message).in_files(paths))
 }
 
 /// Each value of `property`, with the first image that has it.
 fn first_of_each<T: Ord>(
-    inspections: &[Result<Inspection>],
+    inspections: &Inspections,
     property: impl Fn(&Inspection) -> T,
 ) -> BTreeMap<T, usize> {
-    let readable = inspections
-        .iter()
-        .enumerate()
-        .rev()
-        .filter_map(|(index, image)| Some((index, image.as_ref().ok()?)));
     let mut firsts = BTreeMap::new();
-    firsts.extend(readable.map(|(index, image)| (property(image), index)));
+    for (index, image) in inspections.readable() {
+        firsts.entry(property(image)).or_insert(index);
+    }
     firsts
 }
 
@@ -266,29 +249,34 @@ fn about_mixture<T: fmt::Display>(
         .map(|(value, &index)| format!("{value} in {}", data.name(index)))
         .collect();
     let paths = firsts.values().map(|&index| data.name(index)).collect();
-    Problem {
-        kind,
-        message: format!("{fault}: {}", examples(&listed)),
-        paths,
-    }
+    Problem::new(kind, format!("{fault}: {}", examples(&listed))).in_files(paths)
 }
 
-fn mixed_depths(data: &Dataset, inspections: &[Result<Inspection>]) -> Option<Problem> {
+fn mixed_depths(data: &Dataset, inspections: &Inspections) -> Option<Problem> {
     let firsts = first_of_each(inspections, |image| image.depth);
     let fault = "depths are mixed, and all are converted to the commonest";
     (firsts.len() > 1).then(|| about_mixture(Kind::MixedDepths, fault, data, &firsts))
 }
 
 /// Grey and colour convert into each other, but nothing else does.
-fn mixed_channels(data: &Dataset, inspections: &[Result<Inspection>]) -> Option<Problem> {
+fn mixed_channels(data: &Dataset, inspections: &Inspections) -> Option<Problem> {
     let firsts = first_of_each(inspections, |image| image.channels);
     let clash = firsts.len() > 1 && firsts.keys().any(|channels| !matches!(channels, 1 | 3));
-    clash.then(|| {
-        about_mixture(
-            Kind::MixedChannels,
-            "one model cannot take these numbers of channels",
-            data,
-            &firsts,
-        )
-    })
+    let fault = "one model cannot take these numbers of channels";
+    clash.then(|| about_mixture(Kind::MixedChannels, fault, data, &firsts))
+}
+
+fn flattened_alpha(data: &Dataset, inspections: &Inspections) -> Option<Problem> {
+    let flattened = inspections
+        .readable()
+        .filter(|(_, image)| image.lost_doubtful_alpha);
+    let paths: Vec<String> = flattened.map(|(index, _)| data.name(index)).collect();
+    let message = format!(
+        "the last channel of {}, such as {}, is marked as alpha, so it is removed and the image is \
+         laid over white. If it is a measurement, save it unmarked; in tifffile that is \
+         photometric='minisblack'",
+        counted(paths.len(), "TIFF file"),
+        paths.first()?
+    );
+    Some(Problem::new(Kind::AlphaFlattened, message).in_files(paths))
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::names::as_text;
 use crate::Result;
 use crate::data::image::Image;
 
@@ -29,7 +30,7 @@ impl Source for Vec<PathBuf> {
     }
 
     fn name(&self, row: usize) -> String {
-        self[row].display().to_string()
+        as_text(&self[row])
     }
 }
 

@@ -1,14 +1,18 @@
-//! One pass over a data set that decodes every image and sums up what it holds.
+//! A summary of what a data set holds, and of what is wrong with it.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::problems::{self, Problem};
-use super::{Dataset, Split, parallel};
+use super::inspection::{Inspections, Repeats};
+use super::names::printable;
+use super::problems::{self, names_of};
+use super::remarks::{Kind, Problem};
+use super::{Dataset, Split};
+use crate::base::error::ensure;
 use crate::data::image::Depth;
-use crate::{Error, Monitor, Result};
+use crate::{Monitor, Result};
 
 /// The most entries of a list that are shown to people. JSON has them all.
 const SHOWN_CLASSES: usize = 50;
@@ -29,8 +33,23 @@ pub struct Survey {
     depths: Counts,
     channels: Counts,
     duplicates_across_splits: Vec<Vec<String>>,
+    /// The number of images that have one.
+    near_duplicates: usize,
+    near_duplicates_across_splits: usize,
+    #[serde(rename = "near_duplicate_sets")]
+    near_duplicate_names: Vec<Vec<String>>,
+    /// The user's groups, joined with the sets of near-duplicates.
+    groups: usize,
     unseen_classes: Vec<String>,
+    guesses: Vec<String>,
+    /// Those that were found when the data was opened come first.
     problems: Vec<Problem>,
+    #[serde(skip)]
+    problems_from_opening: usize,
+    #[serde(skip)]
+    near_duplicate_sets: Vec<Vec<usize>>,
+    #[serde(skip)]
+    first_group: Option<String>,
     #[serde(skip)]
     is_vectors: bool,
     #[serde(skip)]
@@ -62,131 +81,138 @@ struct Spread {
     max: usize,
 }
 
-/// What is kept of a decoded image.
-#[derive(Clone, Copy)]
-pub(super) struct Inspection {
-    height: usize,
-    width: usize,
-    pub(super) channels: usize,
-    pub(super) depth: Depth,
-    pub(super) fingerprint: u64,
-}
-
 impl Dataset {
-    /// Decodes every image, in parallel. Unreadable images do not make this fail: the survey lists
-    /// them.
+    /// Decodes every image, in parallel, and looks for near-duplicates. Unreadable images do not
+    /// make this fail: the survey lists them.
     pub fn survey(&self, monitor: &dyn Monitor) -> Result<Survey> {
-        Ok(Survey::new(self, &self.inspect(monitor)?))
+        let inspections = Inspections::of(self, Repeats::NearDuplicates, monitor)?;
+        Survey::new(self, &inspections, monitor)
     }
 
     /// Checks that every image can be read. If some cannot, this fails with a list of them, or with
-    /// `skip_bad` warns and leaves them out. The survey is of the returned data set.
+    /// `skip_bad` warns and leaves them out. The survey is of the returned data set, and its only
+    /// near-duplicates are exact copies.
     pub fn without_bad(&self, skip_bad: bool, monitor: &dyn Monitor) -> Result<(Self, Survey)> {
-        let mut inspections = self.inspect(monitor)?;
-        let errors: Vec<String> = inspections
-            .iter()
-            .filter_map(|image| image.as_ref().err())
-            .map(Error::to_string)
-            .collect();
+        self.readable_part(skip_bad, Repeats::Copies, monitor)
+    }
+
+    /// As [`Self::without_bad`], and in the same pass looks for near-duplicates, as is needed
+    /// before a split is made.
+    ///
+    /// MNIST, Fashion-MNIST, CIFAR-10 and STL-10 are not searched, since their scores are compared
+    /// with published ones that take every image as it is.
+    pub fn screened(&self, skip_bad: bool, monitor: &dyn Monitor) -> Result<(Self, Survey)> {
+        let repeats = match self.benchmark() {
+            Some(_) => Repeats::Copies,
+            None => Repeats::NearDuplicates,
+        };
+        self.readable_part(skip_bad, repeats, monitor)
+    }
+
+    /// The number of these images that have a copy or near-duplicate in `other`. It decodes both.
+    pub fn near_duplicates_in(&self, other: &Self, monitor: &dyn Monitor) -> Result<usize> {
+        let both = Self::concat(&[self.clone(), other.clone()]);
+        let inspections = Inspections::of(&both, Repeats::NearDuplicates, monitor)?;
+        let mut count = 0;
+        for set in inspections.near_duplicates(&inspections.copies(), monitor)? {
+            let ours = set.partition_point(|&index| index < self.len());
+            if ours < set.len() {
+                count += ours;
+            }
+        }
+        Ok(count)
+    }
+
+    fn readable_part(
+        &self,
+        skip_bad: bool,
+        repeats: Repeats,
+        monitor: &dyn Monitor,
+    ) -> Result<(Self, Survey)> {
+        let mut inspections = Inspections::of(self, repeats, monitor)?;
+        let errors = inspections
+            .errors()
+            .map(|(_, error)| printable(&error.to_string()));
+        let errors: Vec<String> = errors.collect();
         if errors.is_empty() {
-            return Ok((self.clone(), Survey::new(self, &inspections)));
+            return Ok((self.clone(), Survey::new(self, &inspections, monitor)?));
         }
-        let (skipped, total, list) = (errors.len(), self.len(), errors.join("\n  "));
-        if skipped == total {
-            return Err(Error::invalid(format_args!(
-                "no image can be read:\n  {list}"
-            )));
-        }
-        if !skip_bad {
-            return Err(Error::invalid(format_args!(
-                "{skipped} of {total} images cannot be read:\n  {list}\nRepair or remove them, or \
-                 pass `skip_bad=True` to go on without them."
-            )));
-        }
+        let skipped = errors.len();
+        let total = self.len();
+        let list = errors.join("\n  ");
+        ensure!(skipped < total, "no image can be read:\n  {list}");
+        ensure!(
+            skip_bad,
+            "{skipped} of {total} images cannot be read:\n  {list}\nRepair or remove them, \
+             or pass `skip_bad=True` to go on without them."
+        );
         monitor.warn(format!(
             "skipped {skipped} of {total} images that cannot be read:\n  {list}"
         ));
-        let good = self.subset(
-            &(0..total)
-                .filter(|&index| inspections[index].is_ok())
-                .collect::<Vec<_>>(),
-        );
-        inspections.retain(Result::is_ok);
-        let survey = Survey {
-            skipped,
-            ..Survey::new(&good, &inspections)
-        };
-        Ok((good, survey))
-    }
-
-    fn inspect(&self, monitor: &dyn Monitor) -> Result<Vec<Result<Inspection>>> {
-        let inspect = |index| {
-            self.image(index).map(|image| Inspection {
-                height: image.height(),
-                width: image.width(),
-                channels: image.channels(),
-                depth: image.depth(),
-                fingerprint: image.fingerprint(),
-            })
-        };
-        let mut all = Vec::with_capacity(self.len());
-        parallel::in_order(
-            "checking",
-            self.len(),
-            8192,
-            monitor,
-            inspect,
-            |inspections| {
-                all.push(inspections);
-                Ok(())
-            },
-        )?;
-        Ok(all)
+        let readable: Vec<usize> = inspections.readable().map(|(index, _)| index).collect();
+        let good = self.subset(&readable);
+        inspections.drop_unreadable();
+        let survey = Survey::new(&good, &inspections, monitor)?;
+        Ok((good, Survey { skipped, ..survey }))
     }
 }
 
 impl Survey {
-    fn new(data: &Dataset, inspections: &[Result<Inspection>]) -> Self {
+    fn new(data: &Dataset, inspections: &Inspections, monitor: &dyn Monitor) -> Result<Self> {
         let summary = |split: Split| {
             let part = data.split(split)?;
-            Some((
-                split.to_string(),
-                SplitSummary {
-                    images: part.len(),
-                    classes: Counts::of_classes(&part),
-                },
-            ))
+            let summary = SplitSummary {
+                images: part.len(),
+                classes: Counts::of_classes(&part),
+            };
+            Some((split.to_string(), summary))
         };
-        let findings = problems::find(data, inspections);
-        Self {
+        let images = || inspections.readable().map(|(_, image)| image);
+        let copies = inspections.copies();
+        let sets = inspections.near_duplicates(&copies, monitor)?;
+        let findings = problems::find(data, inspections, &copies, &sets);
+        let remarks = data.remarks().clone();
+        Ok(Self {
             layout: data.origin(),
             images: data.len(),
-            unreadable: inspections.iter().filter(|image| image.is_err()).count(),
+            unreadable: inspections.errors().count(),
             skipped: 0,
             classes: Counts::of_classes(data),
             splits: Split::ALL.into_iter().filter_map(summary).collect(),
             sizes: Sizes::of(inspections),
-            depths: Counts::of(
-                inspections.iter().flatten().map(|image| image.depth),
-                Depth::to_string,
-            ),
-            channels: Counts::of(
-                inspections.iter().flatten().map(|image| image.channels),
-                usize::to_string,
-            ),
+            depths: Counts::of(images().map(|image| image.depth), Depth::to_string),
+            channels: Counts::of(images().map(|image| image.channels), usize::to_string),
             duplicates_across_splits: findings.duplicates_across_splits,
+            near_duplicates: sets.iter().map(Vec::len).sum(),
+            near_duplicates_across_splits: findings.leaked,
+            near_duplicate_names: sets.iter().map(|set| names_of(data, set)).collect(),
+            groups: data.group_count_with(&sets),
             unseen_classes: findings.unseen_classes,
-            problems: findings.problems,
+            guesses: remarks.guesses,
+            problems_from_opening: remarks.problems.len(),
+            problems: [remarks.problems, findings.problems].concat(),
+            near_duplicate_sets: sets,
+            first_group: (0..data.len())
+                .find_map(|at| data.group_name(at))
+                .map(printable),
             is_vectors: data.is_vectors(),
-            fingerprints: inspections
-                .iter()
-                .map(|image| {
-                    image
-                        .as_ref()
-                        .map_or(0, |inspections| inspections.fingerprint)
-                })
-                .collect(),
-        }
+            fingerprints: inspections.fingerprints(),
+        })
+    }
+
+    /// The sets of images that are copies or near-duplicates of one another, as indices.
+    pub fn near_duplicate_sets(&self) -> &[Vec<usize>] {
+        &self.near_duplicate_sets
+    }
+
+    /// The number of validation and test images that have a near-duplicate in an earlier split.
+    pub fn near_duplicates_across_splits(&self) -> usize {
+        self.near_duplicates_across_splits
+    }
+
+    /// What was assumed in reading the data, each with the way to have it otherwise.
+    pub fn guesses(&self) -> &[String] {
+        &self.guesses
     }
 
     /// The number of images that cannot be read.
@@ -211,11 +237,12 @@ impl Survey {
             .map_or((1, 1), |sizes| (sizes.height.median, sizes.width.median))
     }
 
-    /// The problems that do not stop a run but may spoil its result.
+    /// The problems that do not stop a run but may spoil its result, and that nothing else reports.
     pub(crate) fn warnings(&self) -> Vec<String> {
-        self.problems
+        let reported_elsewhere = [Kind::Unreadable, Kind::TooFewToTrain, Kind::NearDuplicates];
+        self.problems[self.problems_from_opening..]
             .iter()
-            .filter(|problem| problem.is_warning())
+            .filter(|problem| !reported_elsewhere.contains(&problem.kind))
             .map(Problem::to_string)
             .collect()
     }
@@ -223,16 +250,16 @@ impl Survey {
     fn write_classes(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Names come last, because nothing can align columns after letters of unknown width.
         write!(out, "\n{:>9}", "images")?;
-        self.splits
-            .iter()
-            .try_for_each(|(name, _)| write!(out, "{name:>9}"))?;
+        for (name, _) in &self.splits {
+            write!(out, "{name:>9}")?;
+        }
         writeln!(out, "  class")?;
         for (class, count) in self.classes.0.iter().take(SHOWN_CLASSES) {
             write!(out, "{count:>9}")?;
-            self.splits
-                .iter()
-                .try_for_each(|(_, split)| write!(out, "{:>9}", split.classes.get(class)))?;
-            writeln!(out, "  {}", class.replace(char::is_control, "\u{fffd}"))?;
+            for (_, split) in &self.splits {
+                write!(out, "{:>9}", split.classes.get(class))?;
+            }
+            writeln!(out, "  {}", printable(class))?;
         }
         match self.classes.0.len().saturating_sub(SHOWN_CLASSES) {
             0 => Ok(()),
@@ -243,14 +270,17 @@ impl Survey {
 
 impl fmt::Display for Survey {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "Layout    {}", self.layout)?;
-        writeln!(
-            out,
-            "{:<10}{}",
-            if self.is_vectors { "Vectors" } else { "Images" },
-            self.images
-        )?;
+        writeln!(out, "Layout    {}", printable(&self.layout))?;
+        let items = if self.is_vectors { "Vectors" } else { "Images" };
+        writeln!(out, "{items:<10}{}", self.images)?;
         writeln!(out, "Classes   {}", self.classes.0.len())?;
+        match &self.first_group {
+            Some(name) => writeln!(out, "Groups    {}, such as '{name}'", self.groups)?,
+            None if self.groups > 0 => {
+                writeln!(out, "Groups    {}, of near-duplicates", self.groups)?
+            }
+            None => {}
+        }
         if !self.splits.is_empty() {
             let splits = self
                 .splits
@@ -270,31 +300,35 @@ impl fmt::Display for Survey {
         if !self.classes.0.is_empty() {
             self.write_classes(out)?;
         }
+        if !self.guesses.is_empty() {
+            writeln!(out, "\nHow it was read")?;
+            for guess in &self.guesses {
+                writeln!(out, "  - {guess}")?;
+            }
+        }
         if self.problems.is_empty() {
             return write!(out, "\nNo problems found.");
         }
         write!(out, "\nProblems")?;
-        self.problems
-            .iter()
-            .try_for_each(|problem| write!(out, "\n  - {problem}"))
+        for problem in &self.problems {
+            write!(out, "\n  - {problem}")?;
+        }
+        Ok(())
     }
 }
 
 impl Counts {
     fn of_classes(data: &Dataset) -> Self {
-        Self(
-            data.classes()
-                .iter()
-                .cloned()
-                .zip(data.class_counts())
-                .collect(),
-        )
+        let names = data.classes().iter().cloned();
+        Self(names.zip(data.class_counts()).collect())
     }
 
     /// The commonest value comes first.
     fn of<T: Ord>(values: impl Iterator<Item = T>, name: impl Fn(&T) -> String) -> Self {
         let mut counts = BTreeMap::new();
-        values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
+        for value in values {
+            *counts.entry(value).or_insert(0) += 1;
+        }
         let mut counts: Vec<(String, usize)> = counts
             .iter()
             .map(|(value, count)| (name(value), *count))
@@ -326,12 +360,11 @@ impl fmt::Display for Counts {
 }
 
 impl Sizes {
-    fn of(inspections: &[Result<Inspection>]) -> Option<Self> {
+    fn of(inspections: &Inspections) -> Option<Self> {
         let sizes = || {
             inspections
-                .iter()
-                .flatten()
-                .map(|image| (image.height, image.width))
+                .readable()
+                .map(|(_, image)| (image.height, image.width))
         };
         let mut commonest = Counts::of(sizes(), |(height, width)| format!("{height}x{width}"));
         let distinct = commonest.0.len();

@@ -1,149 +1,144 @@
 //! Folders of image files.
 
-use std::ffi::OsStr;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use walkdir::WalkDir;
+use super::layout::{Layout, Rules};
+use super::listing::Listing;
+use super::{masks, tables_inside};
+use crate::Result;
+use crate::base::error::ensure;
+use crate::data::classes::Labels;
+use crate::data::names::{as_text, below, examples};
+use crate::data::opener::Opener;
+use crate::data::remarks::{Kind, Remarks};
+use crate::data::{Dataset, Grouping};
 
-use super::layout::Layout;
-use super::{extension, first_bytes};
-use crate::data::Dataset;
-use crate::data::classes::{Labels, natural_order};
-use crate::data::image::has_image_signature;
-use crate::data::problems::examples;
-use crate::{Error, ErrorKind, Monitor, Result};
-
-const IMAGE_EXTENSIONS: [&str; 15] = [
-    "png", "jpg", "jpeg", "jpe", "jfif", "tif", "tiff", "btf", "webp", "bmp", "pnm", "pbm", "pgm",
-    "ppm", "pam",
-];
-/// Images that a user would expect to count, so that passing over them deserves a warning.
-const UNSUPPORTED_EXTENSIONS: [&str; 17] = [
-    "gif", "heic", "heif", "avif", "jxl", "jp2", "dcm", "nii", "czi", "nd2", "lif", "fits", "exr",
-    "psd", "cr2", "nef", "dng",
-];
-/// What archivers, file servers and editors leave behind, besides names that start with a dot.
-const LITTER: [&str; 5] = [
-    "__MACOSX",
-    "__pycache__",
-    "@eaDir",
-    "$RECYCLE.BIN",
-    "System Volume Information",
-];
-
-/// The files under a folder, in natural order.
-#[derive(Default)]
-pub(super) struct Listing {
-    pub(super) images: Vec<PathBuf>,
-    pub(super) others: Vec<PathBuf>,
-}
-
-pub(super) fn list(root: &Path, monitor: &dyn Monitor) -> Result<Listing> {
-    let walk = WalkDir::new(root)
-        .follow_links(true)
-        .min_depth(1)
-        .sort_by(|left, right| {
-            natural_order(
-                &left.file_name().to_string_lossy(),
-                &right.file_name().to_string_lossy(),
-            )
-        });
-    let mut listing = Listing::default();
-    for (count, entry) in walk
-        .into_iter()
-        .filter_entry(|entry| !is_litter(entry.file_name()))
-        .enumerate()
-    {
-        if count % 1024 == 1023 && monitor.should_stop() {
-            return Err(Error::new(ErrorKind::Interrupted, "interrupted"));
-        }
-        let path = match entry {
-            Ok(entry) if entry.file_type().is_file() => entry.into_path(),
-            Ok(_) => continue,
-            Err(error) if error.loop_ancestor().is_some() => continue,
-            Err(error) => {
-                let path = error.path().unwrap_or(root).to_owned();
-                match error.into_io_error() {
-                    _ if path.file_name().is_some_and(is_litter) => continue,
-                    // A link to a missing image stays, to be reported with the other bad files.
-                    _ if path.is_symlink() && has_image_extension(&path) => path,
-                    Some(cause) => return Err(Error::io(&path, cause)),
-                    None => continue,
-                }
-            }
-        };
-        if is_image(&path) {
-            listing.images.push(path)
-        } else {
-            listing.others.push(path)
-        }
+pub(super) fn open(root: &Path, listing: Listing, opener: &mut Opener<'_>) -> Result<Dataset> {
+    listing.report_unread(&mut opener.remarks);
+    let mut images = listing.images;
+    if !opener.options.no_guess {
+        images = masks::remove(root, images, &mut opener.remarks);
     }
-    Ok(listing)
-}
-
-pub(super) fn open(root: &Path, listing: Listing, monitor: &dyn Monitor) -> Result<Dataset> {
-    let unsupported = listing
-        .others
-        .iter()
-        .filter(|path| is_unsupported_image(path));
-    let unsupported: Vec<String> = unsupported.map(|path| path.display().to_string()).collect();
-    if !unsupported.is_empty() {
-        monitor.warn(format!(
-            "passed over, until converted to PNG or TIFF: {}",
-            examples(&unsupported)
-        ));
+    let tree = Tree::of(root, &images);
+    let layout = find_layout(&tree, &images, root, opener);
+    let labels = Labels::from_names(tree.folder_of_image.iter().map(|&at| &layout.classes[at]));
+    let labels = labels.map_err(|error| error.about(root.display()))?;
+    let data = Dataset::from_source(images.clone())
+        .labelled(labels)?
+        .with_splits(|index| layout.splits[tree.folder_of_image[index]]);
+    if let Some(listed) = tables_inside::open(root, &listing.others, &images, &data, opener)? {
+        return Ok(listed);
     }
 
-    // The layout is found from the folders, of which there are far fewer than images.
-    let mut folders: Vec<Vec<String>> = Vec::new();
-    let mut folder_of_image = Vec::with_capacity(listing.images.len());
-    for run in listing
-        .images
-        .chunk_by(|left, right| left.parent() == right.parent())
-    {
-        let inside = run[0]
-            .parent()
-            .and_then(|folder| folder.strip_prefix(root).ok())
-            .unwrap_or(Path::new(""));
-        folder_of_image.extend(std::iter::repeat_n(folders.len(), run.len()));
-        folders.push(
-            inside
-                .iter()
-                .map(|name| name.to_string_lossy().into_owned())
-                .collect(),
+    check_encoding(root, &tree, &images, &mut opener.remarks)?;
+    for guess in &layout.guesses {
+        opener.remarks.guess(guess);
+    }
+    if layout.is_nested && opener.needs_labels && opener.options.group == Grouping::Auto {
+        opener.remarks.guess(
+            "each innermost folder is a class; if they are patients, plates or the like within a \
+             class, pass `group=folder`",
         );
     }
-    let layout = Layout::find(&folders);
-    let labels = Labels::from_names(
-        folder_of_image
-            .iter()
-            .map(|&folder| &layout.classes[folder]),
-    );
-    Ok(Dataset::from_source(listing.images)
-        .labelled(labels.map_err(|error| error.about(root.display()))?)?
-        .with_splits(|index| layout.splits[folder_of_image[index]])
-        .described(format!("{}: {}", root.display(), layout.description)))
+    let data = data.described(format!("{}: {}", as_text(root), layout.description));
+    if opener.options.group != Grouping::Folder {
+        return opener.group_by_path(data, |index| below(root, &images[index]));
+    }
+    let groups: Vec<&String> = tree
+        .folder_of_image
+        .iter()
+        .map(|&at| &layout.groups[at])
+        .collect();
+    opener.group(data, &groups, &below(root, &images[0]).join("/"))
 }
 
-pub(super) fn has_image_extension(path: &Path) -> bool {
-    IMAGE_EXTENSIONS.contains(&extension(path).as_str())
+/// The folders that hold images. The layout is found from these, which are far fewer than the
+/// images.
+pub(super) struct Tree {
+    /// The names that lead from the root to each folder. One may occur twice, around its
+    /// subfolders.
+    pub(super) folders: Vec<Vec<String>>,
+    pub(super) folder_of_image: Vec<usize>,
+    first_image: Vec<usize>,
 }
 
-pub(super) fn is_unsupported_image(path: &Path) -> bool {
-    UNSUPPORTED_EXTENSIONS.contains(&extension(path).as_str())
+impl Tree {
+    pub(super) fn of(root: &Path, images: &[PathBuf]) -> Self {
+        let mut folders = Vec::new();
+        let mut first_image = Vec::new();
+        let mut folder_of_image = Vec::with_capacity(images.len());
+        for run in images.chunk_by(|left, right| left.parent() == right.parent()) {
+            first_image.push(folder_of_image.len());
+            folder_of_image.extend(std::iter::repeat_n(folders.len(), run.len()));
+            folders.push(below(root, run[0].parent().unwrap_or(root)));
+        }
+        Self {
+            folders,
+            folder_of_image,
+            first_image,
+        }
+    }
 }
 
-pub(super) fn starts_as_image(path: &Path) -> bool {
-    path.is_file() && first_bytes(path, 16).is_ok_and(|start| has_image_signature(&start))
+/// A folder in which the pattern of groups matches is no part of the class, unless no classes would
+/// be left.
+fn find_layout(tree: &Tree, images: &[PathBuf], root: &Path, opener: &Opener<'_>) -> Layout {
+    let rules = Rules {
+        guess_splits: !opener.options.no_guess,
+        innermost_is_group: opener.options.group == Grouping::Folder,
+    };
+    let mut without_groups = tree.folders.clone();
+    for (names, &image) in without_groups.iter_mut().zip(&tree.first_image) {
+        let path = below(root, &images[image]).join("/");
+        let Some(end) = opener.captured(&path).last().map(|span| span.end) else {
+            continue;
+        };
+        let level = path[..end].trim_end_matches('/').matches('/').count();
+        if level < names.len() {
+            names.remove(level);
+        }
+    }
+    if without_groups != tree.folders {
+        let layout = Layout::find(&without_groups, &tree.folders, rules);
+        if layout.has_several_classes() {
+            return layout;
+        }
+    }
+    Layout::find(&tree.folders, &tree.folders, rules)
 }
 
-/// Content decides only where the name says nothing: `a.png.bak` is no sample, but `frame.0001` may
-/// be.
-fn is_image(path: &Path) -> bool {
-    has_image_extension(path)
-        || !extension(path).starts_with(char::is_alphabetic) && starts_as_image(path)
-}
-
-fn is_litter(name: &OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(b".") || LITTER.iter().any(|litter| name == *litter)
+fn check_encoding(
+    root: &Path,
+    tree: &Tree,
+    images: &[PathBuf],
+    remarks: &mut Remarks,
+) -> Result<()> {
+    let mut by_text = HashMap::new();
+    let mut not_utf8 = Vec::new();
+    for (names, &image) in tree.folders.iter().zip(&tree.first_image) {
+        let folder = images[image].parent().unwrap_or(root);
+        let earlier = by_text.insert(names, folder);
+        ensure!(
+            earlier.is_none_or(|earlier| earlier == folder),
+            "two folders would both be called {}, since the name of one is not UTF-8; rename it",
+            as_text(folder)
+        );
+        if earlier.is_none()
+            && folder
+                .strip_prefix(root)
+                .is_ok_and(|it| it.to_str().is_none())
+        {
+            not_utf8.push(as_text(folder));
+        }
+    }
+    if !not_utf8.is_empty() {
+        let message = format!(
+            "names that are not UTF-8 are spelled by their bytes; for readable ones, rename the \
+             folders: {}",
+            examples(&not_utf8)
+        );
+        remarks.problem(Kind::NotUtf8, message, not_utf8);
+    }
+    Ok(())
 }

@@ -11,6 +11,8 @@ use super::{first_bytes, lowercase_name};
 use crate::base::error::ensure;
 use crate::data::classes::Labels;
 use crate::data::limits::check_count;
+use crate::data::names::as_text;
+use crate::data::remarks::{self, Remarks};
 use crate::data::store::{Store, cut_off, damaged, damaged_by};
 use crate::data::{Dataset, Split};
 use crate::{Error, ErrorKind, Result};
@@ -48,7 +50,16 @@ pub(super) fn is_images(name: &str) -> bool {
         && (name.ends_with("ubyte") || name.ends_with(".idx"))
 }
 
-pub(super) fn open(image_files: &[PathBuf]) -> Result<Dataset> {
+pub(super) fn open(image_files: &[PathBuf], remarks: &mut Remarks) -> Result<Dataset> {
+    // Turning them here would change the answers of models that were trained on them.
+    if let Some(path) = image_files
+        .iter()
+        .find(|path| lowercase_name(path).contains("emnist"))
+    {
+        let message = "EMNIST's files hold every image transposed, and are read as they are; \
+                       transpose other images before you give them to a model of these";
+        remarks.problem(remarks::Kind::Transposed, message, vec![as_text(path)]);
+    }
     // torchvision keeps each file both packed and unpacked.
     let is_spare = |path: &Path| {
         lowercase_name(path).ends_with(".gz") && image_files.contains(&path.with_extension(""))

@@ -2,28 +2,47 @@
 
 use std::collections::BTreeSet;
 
+use super::split_folders;
 use crate::data::Split;
 
 /// Folder names that say what the files are rather than what they show.
 const CONTAINER_NAMES: [&str; 4] = ["images", "image", "imgs", "img"];
 
-/// For each folder that holds images: its split, and its class or an empty name.
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    /// Whether names such as `seg_train` may be splits, beside the plain `train`.
+    pub(super) guess_splits: bool,
+    pub(super) innermost_is_group: bool,
+}
+
+/// For each folder that holds images: its split, and its class and group or empty names.
 pub(super) struct Layout {
     pub(super) splits: Vec<Option<Split>>,
     pub(super) classes: Vec<String>,
+    pub(super) groups: Vec<String>,
+    /// Whether a class's name has several levels.
+    pub(super) is_nested: bool,
     pub(super) description: String,
+    pub(super) guesses: Vec<String>,
 }
 
 impl Layout {
-    /// `folders` are the names that lead from the root to each folder with images.
-    pub(super) fn find(folders: &[Vec<String>]) -> Self {
+    /// `folders` are the names that lead from the root to each folder with images, less any that
+    /// are known to be groups. `shown` has them all.
+    pub(super) fn find(folders: &[Vec<String>], shown: &[Vec<String>], rules: Rules) -> Self {
         let mut paths: Vec<Vec<&str>> = folders
             .iter()
             .map(|names| names.iter().map(String::as_str).collect())
             .collect();
-        let splits = take_splits(&mut paths);
+        let (splits, guess) = split_folders::take(&mut paths, rules.guess_splits);
         drop_shared_start(&mut paths);
         drop_shared_end(&mut paths);
+        let mut groups = vec![String::new(); paths.len()];
+        for (path, group) in paths.iter_mut().zip(&mut groups) {
+            if rules.innermost_is_group && path.len() > 1 {
+                *group = path.remove(path.len() - 1).to_owned();
+            }
+        }
         let classes = merge_subfolders(&paths);
 
         let depth = classes.iter().map(|names| names.len()).max().unwrap_or(0);
@@ -32,104 +51,52 @@ impl Layout {
             1 => "one folder a class".to_owned(),
             _ => "nested folders, of which each innermost is a class".to_owned(),
         };
-        if let Some((folder, class)) = folders
-            .iter()
-            .zip(&classes)
-            .find(|(_, class)| depth > 0 && class.len() == depth)
-        {
-            description += &format!(" ({}/ is '{}')", folder.join("/"), class.join("/"));
+        let deepest = classes.iter().position(|class| class.len() == depth);
+        if let Some(example) = deepest.filter(|_| depth > 0) {
+            let [folder, class] = [shown[example].join("/"), classes[example].join("/")];
+            description += &format!(" ({folder}/ is '{class}')");
         }
-        let present: Vec<String> = splits
-            .iter()
-            .flatten()
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(Split::to_string)
-            .collect();
+        let present: BTreeSet<&Split> = splits.iter().flatten().collect();
         if !present.is_empty() {
-            description += &format!(", split into {}", present.join(", "));
+            let names: Vec<String> = present.into_iter().map(Split::to_string).collect();
+            description += &format!(", split into {}", names.join(", "));
         }
         Self {
             splits,
             classes: classes.iter().map(|names| names.join("/")).collect(),
+            groups,
+            is_nested: depth > 1,
             description,
+            guesses: guess.into_iter().collect(),
         }
     }
-}
 
-/// Finds the level of train, val and test folders and removes it. Folders outside every split lose
-/// their class.
-fn take_splits(paths: &mut [Vec<&str>]) -> Vec<Option<Split>> {
-    let deepest = paths.iter().map(Vec::len).max().unwrap_or(0);
-    let Some(level) = (0..deepest).find(|&level| is_split_level(paths, level)) else {
-        return vec![None; paths.len()];
-    };
-    let take = |path: &mut Vec<&str>| {
-        let split = path.get(level).and_then(|name| Split::from_word(name));
-        match split {
-            Some(_) => _ = path.remove(level),
-            None => path.clear(),
-        }
-        split
-    };
-    paths.iter_mut().map(take).collect()
-}
-
-/// A class may be called `train` or `valid`, so such a name alone is not enough.
-fn is_split_level(paths: &[Vec<&str>], level: usize) -> bool {
-    let split_of = |path: &Vec<&str>| path.get(level).and_then(|name| Split::from_word(name));
-    let (inside, outside): (Vec<&Vec<&str>>, Vec<_>) = paths
-        .iter()
-        .filter(|path| !path.is_empty())
-        .partition(|path| split_of(path).is_some());
-    if outside.is_empty() {
-        return !inside.is_empty();
+    pub(super) fn has_several_classes(&self) -> bool {
+        let named = self.classes.iter().filter(|class| !class.is_empty());
+        named.collect::<BTreeSet<_>>().len() > 1
     }
-    // Beside other folders, it takes a training folder with classes in it, and a second split or no
-    // rival.
-    let training = inside
-        .iter()
-        .filter(|path| split_of(path) == Some(Split::Train));
-    let training_classes: BTreeSet<&&str> =
-        training.filter_map(|path| path.get(level + 1)).collect();
-    let has_second_split = inside
-        .iter()
-        .any(|path| split_of(path) != Some(Split::Train));
-    training_classes.len() > 1
-        && (has_second_split || outside.iter().all(|path| path.len() <= level + 1))
 }
 
 /// Removes folders that wrap everything, as an unpacked archive often has.
 fn drop_shared_start(paths: &mut [Vec<&str>]) {
     loop {
-        let mut named = paths.iter().filter(|path| !path.is_empty());
-        let Some(first) = named
-            .clone()
-            .find(|path| path.len() > 1)
-            .map(|path| path[0])
-        else {
+        let named = || paths.iter().filter(|path| !path.is_empty());
+        let Some(first) = named().find(|path| path.len() > 1).map(|path| path[0]) else {
             return;
         };
-        let is_one_class = named
-            .clone()
-            .map(Vec::as_slice)
-            .collect::<BTreeSet<_>>()
-            .len()
-            == 1
-            && named
-                .clone()
-                .all(|path| path.len() == 2 && is_container(path[1]));
+        let distinct: BTreeSet<&Vec<&str>> = named().collect();
+        let is_one_class =
+            distinct.len() == 1 && named().all(|path| path.len() == 2 && is_container(path[1]));
         // With images of its own and one folder inside, a lone folder is a class rather than a
         // wrapper.
-        let inner: BTreeSet<&&str> = named.clone().filter_map(|path| path.get(1)).collect();
-        let is_class_with_extras = inner.len() == 1 && named.clone().any(|path| path.len() == 1);
-        if is_one_class || is_class_with_extras || !named.all(|path| path[0] == first) {
+        let inner: BTreeSet<&&str> = named().filter_map(|path| path.get(1)).collect();
+        let is_class_with_extras = inner.len() == 1 && named().any(|path| path.len() == 1);
+        if is_one_class || is_class_with_extras || !named().all(|path| path[0] == first) {
             return;
         }
-        paths
-            .iter_mut()
-            .filter(|path| !path.is_empty())
-            .for_each(|path| _ = path.remove(0));
+        for path in paths.iter_mut().filter(|path| !path.is_empty()) {
+            path.remove(0);
+        }
     }
 }
 
@@ -145,20 +112,19 @@ fn drop_shared_end(paths: &mut [Vec<&str>]) {
             break;
         };
         // This also strips `test/images/`, which has no class at all.
-        paths
-            .iter_mut()
-            .filter(|path| path.last() == Some(&shared))
-            .for_each(|path| path.truncate(path.len() - 1));
+        for path in paths.iter_mut() {
+            path.pop_if(|last| *last == shared);
+        }
     }
     if paths
         .iter()
         .all(|path| path.iter().all(|name| is_container(name)))
     {
-        paths.iter_mut().for_each(Vec::clear);
+        paths.fill(Vec::new());
     }
 }
 
-fn is_container(name: &str) -> bool {
+pub(super) fn is_container(name: &str) -> bool {
     CONTAINER_NAMES
         .iter()
         .any(|container| name.eq_ignore_ascii_case(container))

@@ -1,12 +1,17 @@
 //! Tables that list images with their labels, splits and groups.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::Result;
-use crate::data::csv_file::Row;
+use super::bare_ids;
+use crate::base::error::ensure;
+use crate::data::classes::without_float_spelling;
+use crate::data::csv_file::{Row, plain};
+use crate::data::names::{as_text, below};
+use crate::data::opener::Opener;
 use crate::data::{Column, CsvFile, Dataset, Split};
+use crate::{Error, Result};
 
-const PATH: &[&str] = &[
+const PATH_NAMES: &[&str] = &[
     "path",
     "filepath",
     "imagepath",
@@ -14,55 +19,165 @@ const PATH: &[&str] = &[
     "filename",
     "imagefile",
     "image",
+    "imagename",
+    "imgpath",
+    "imgname",
+    "img",
+    "imageid",
+    "imgid",
+    "id",
 ];
-const LABEL: &[&str] = &["label", "class", "classname", "labels", "category"];
-const SPLIT: Column = Column::optional(&["split"]);
-const GROUP: Column = Column::optional(&["group", "groupid"]);
+const LABEL_NAMES: &[&str] = &[
+    "label",
+    "class",
+    "classname",
+    "labels",
+    "category",
+    "target",
+];
+const SPLIT_COLUMN: Column<'_> = Column::optional(&["split"]);
+const GROUP_COLUMN: Column<'_> = Column::optional(&["group", "groupid"]);
 
-pub(super) fn open(path: &Path) -> Result<Dataset> {
-    let table = CsvFile::read(
+// The order in which the columns are asked for.
+const LABEL: usize = 0;
+const SPLIT: usize = 1;
+const GROUP: usize = 2;
+const PATH: usize = 3;
+
+pub(super) struct Manifest {
+    pub(super) data: Dataset,
+    /// The file of each image of `data`.
+    pub(super) paths: Vec<PathBuf>,
+}
+
+pub(super) fn open(path: &Path, opener: &mut Opener<'_>) -> Result<Manifest> {
+    let table = read(path, opener)?;
+    let paths = image_paths(&table, path, opener)?;
+    // Classes that came from folders called `1.0` and `2.0` keep those names.
+    let labels = table.column(LABEL);
+    let names_its_folder = |(label, path): (&&str, &PathBuf)| {
+        path.parent()
+            .is_some_and(|folder| !label.is_empty() && folder.ends_with(label))
+    };
+    let is_verbatim = labels.iter().zip(&paths).all(names_its_folder);
+    let data = annotate(
+        Dataset::from_paths(paths.clone()),
+        &table,
         path,
-        [
-            Column::optional(LABEL),
-            SPLIT,
-            GROUP,
-            Column::required(PATH),
-        ],
+        is_verbatim,
     )?;
-    let paths = table
-        .rows
-        .iter()
-        .map(|row| table.resolve(&row.cells[3]))
-        .collect();
-    annotate(Dataset::from_paths(paths), &table, path)
+
+    let mut kept = Vec::from_iter(0..paths.len());
+    kept.retain(|&row| !opener.exclusions.leave_out(table.folder(), &paths[row]));
+    let paths: Vec<PathBuf> = kept.iter().map(|&row| paths[row].clone()).collect();
+    let names_of = |index: usize| below(table.folder(), &paths[index]);
+    let data = opener.group_by_path(data.subset(&kept), names_of)?;
+    opener.read_a_table = true;
+    Ok(Manifest { data, paths })
 }
 
 /// Labels the rows of an array from a table with one row for each.
 pub(super) fn label_from(data: Dataset, path: &Path) -> Result<Dataset> {
-    annotate(
-        data,
-        &CsvFile::read(path, [Column::required(LABEL), SPLIT, GROUP])?,
+    let table = CsvFile::read(
         path,
-    )
+        [Column::required(LABEL_NAMES), SPLIT_COLUMN, GROUP_COLUMN],
+    )?;
+    annotate(data, &table, path, false)
 }
 
-/// The table's first three columns are the label, the split and the group.
-fn annotate<const N: usize>(data: Dataset, table: &CsvFile<N>, path: &Path) -> Result<Dataset> {
-    let column = |index: usize| {
-        table
-            .rows
-            .iter()
-            .map(|row| row.cells[index].as_str())
-            .collect::<Vec<_>>()
+fn read(path: &Path, opener: &mut Opener<'_>) -> Result<CsvFile<4>> {
+    let options = opener.options;
+    let given =
+        [&options.path_column, &options.label_column].map(|name| name.as_deref().map(plain));
+    let [given_path, given_label] = given.each_ref().map(Option::as_deref);
+    let path_names = if given_path.is_some() {
+        given_path.as_slice()
+    } else {
+        PATH_NAMES
     };
+    let label_names = if given_label.is_some() {
+        given_label.as_slice()
+    } else {
+        LABEL_NAMES
+    };
+    let columns = [
+        Column::optional(label_names).named_by("`label_column=`"),
+        SPLIT_COLUMN,
+        GROUP_COLUMN,
+        Column::required(path_names).named_by("`path_column=`"),
+    ];
+    let table = CsvFile::read(path, columns)?;
+    if !table.has[LABEL] && (opener.needs_labels || given_label.is_some()) {
+        let wanted = options.label_column.as_deref().unwrap_or("label");
+        let reason = format!(
+            "has no labels; it needs a column named {wanted}, but has {}. Name the columns to use \
+             with `path_column=` and `label_column=`",
+            table.header.join(", ")
+        );
+        return Err(Error::file(path, reason));
+    }
+    // Unlike the other names, this one often stands beside the real labels.
+    if given_label.is_none() && plain(table.name_of(LABEL)) == "target" {
+        opener.remarks.guess(format!(
+            "took the column '{}' of {} for the labels; name another with `label_column=`",
+            table.name_of(LABEL),
+            as_text(path)
+        ));
+    }
+    Ok(table)
+}
+
+fn image_paths(table: &CsvFile<4>, path: &Path, opener: &mut Opener<'_>) -> Result<Vec<PathBuf>> {
+    let cells = table.column(PATH);
+    if let Some(pattern) = &opener.options.path_pattern {
+        let ids = without_float_spelling(&cells);
+        return table.locate(&Vec::from_iter(
+            ids.iter().map(|id| pattern.replace("{}", id)),
+        ));
+    }
+    let paths = table.paths(PATH)?;
+    if paths.iter().any(|path| path.is_file()) {
+        return Ok(paths);
+    }
+    let is_row_of_array = |cell: &&str| {
+        cell.rsplit_once('#')
+            .is_some_and(|(_, row)| row.parse::<usize>().is_ok())
+    };
+    ensure!(
+        !cells.iter().all(is_row_of_array),
+        "{}: lists rows such as '{}', not image files; give the data that they are rows of",
+        path.display(),
+        cells[0]
+    );
+    if opener.options.no_guess {
+        return Ok(paths);
+    }
+    let Some(found) = bare_ids::find(table, path, &without_float_spelling(&cells), opener)? else {
+        return Ok(paths);
+    };
+    let or_missing = |(found, missing): (Option<PathBuf>, PathBuf)| found.unwrap_or(missing);
+    Ok(found.into_iter().zip(paths).map(or_missing).collect())
+}
+
+fn annotate<const N: usize>(
+    data: Dataset,
+    table: &CsvFile<N>,
+    path: &Path,
+    labels_are_verbatim: bool,
+) -> Result<Dataset> {
+    let mut labels = table.column(LABEL);
+    if !labels_are_verbatim {
+        labels = without_float_spelling(&labels);
+    }
+    let groups = without_float_spelling(&table.column(GROUP));
     let data = data
-        .with_labels(&column(0))
-        .and_then(|data| data.with_groups(&column(2)));
+        .with_labels(&labels)
+        .and_then(|data| data.with_groups(&groups));
     let data = data.map_err(|error| error.about(path.display()))?;
-    if table.rows.iter().all(|row| row.cells[1].is_empty()) {
+    if table.rows.iter().all(|row| row.cells[SPLIT].is_empty()) {
         return Ok(data);
     }
-    let split = |row: &Row<N>| match row.cells[1].as_str() {
+    let split = |row: &Row<N>| match row.cells[SPLIT].as_str() {
         "" => Err(table.error(
             row,
             "the split is empty; write train, val or test in every row, or in none",

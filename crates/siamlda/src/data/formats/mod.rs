@@ -1,24 +1,34 @@
 //! One file a format, and the choice between them.
 
 mod array;
+mod bare_ids;
 mod cifar;
 mod folder;
 pub(super) mod idx;
 mod layout;
+mod listing;
 mod manifest;
+mod masks;
 mod npy;
 mod numpy;
 mod parquet;
+mod shard_splits;
+mod split_folders;
 mod stl;
+mod tables_inside;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::problems::examples;
-use super::{Dataset, Split};
+use self::listing::Listing;
+use super::names::{as_text, below, counted, examples};
+use super::opener::Opener;
+use super::remarks::Kind;
+use super::{Dataset, Grouping, Split};
+use crate::base::error::ensure;
 use crate::base::files;
-use crate::{Error, Monitor, Result};
+use crate::{Error, Result};
 
 const EXPECTED: &str = "give a folder of class folders, a CSV manifest, .npy, .npz or Parquet \
                         files, or the binary files of MNIST, CIFAR-10 or STL-10";
@@ -60,26 +70,51 @@ impl Format {
     }
 
     /// Opens `files`, which are all that `root` holds in this format.
-    fn open(self, root: &Path, files: &[PathBuf]) -> Result<Dataset> {
+    fn open(self, root: &Path, files: &[PathBuf], opener: &mut Opener<'_>) -> Result<Dataset> {
         let (data, layout) = match self {
-            Self::Idx => (idx::open(files)?, "IDX files"),
+            Self::Idx => (idx::open(files, &mut opener.remarks)?, "IDX files"),
             Self::Cifar => (cifar::open(files)?, "CIFAR-10 binary files"),
             Self::Stl => (stl::open(files)?, "STL-10 binary files"),
             Self::Numpy => (numpy::open(root, files)?, "NumPy arrays"),
-            Self::Parquet => (parquet::open(files)?, "Parquet"),
-            Self::Manifest => (manifest::open(root)?, "a manifest"),
+            Self::Parquet => {
+                let label_column = opener.options.label_column.as_deref();
+                opener.read_a_table |= label_column.is_some();
+                (parquet::open(files, label_column)?, "Parquet")
+            }
+            Self::Manifest => (manifest::open(root, opener)?.data, "a manifest"),
         };
-        Ok(data.described(format!("{}: {layout}", root.display())))
+        let data = data.described(format!("{}: {layout}", as_text(root)));
+        if self == Self::Manifest {
+            Ok(data)
+        } else {
+            group_rows(data, opener)
+        }
     }
 }
 
+/// Applies the `group` option to the rows of arrays, whose only path is `file#row`.
+pub(super) fn group_rows(data: Dataset, opener: &mut Opener<'_>) -> Result<Dataset> {
+    ensure!(
+        opener.options.group != Grouping::Folder,
+        "{}: `group=folder` needs image files in folders; give these rows a column or array of \
+         groups",
+        data.origin()
+    );
+    let file_and_row = |index| {
+        vec![as_text(
+            Path::new(&data.name(index)).file_name().unwrap_or_default(),
+        )]
+    };
+    opener.group_by_path(data.clone(), file_and_row)
+}
+
 /// Opens a file or folder that exists. Labels are optional.
-pub(super) fn open(path: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
+pub(super) fn open(path: &Path, opener: &mut Opener<'_>) -> Result<Dataset> {
     if path.is_dir() {
-        return open_folder(path, monitor);
+        return open_folder(path, opener);
     }
     match Format::of(path) {
-        Some(format) => format.open(path, &[path.to_owned()]),
+        Some(format) => format.open(path, &[path.to_owned()], opener),
         None if is_single_image(path) => Ok(Dataset::from_paths(vec![path.to_owned()])),
         None => Err(Error::file(
             path,
@@ -93,7 +128,7 @@ pub(super) fn open(path: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
 pub(super) fn is_single_image(path: &Path) -> bool {
     !path.is_dir()
         && Format::of(path).is_none()
-        && (folder::has_image_extension(path) || folder::starts_as_image(path))
+        && (listing::has_image_extension(path) || listing::starts_as_image(path))
 }
 
 /// The cure for data without labels.
@@ -104,7 +139,9 @@ pub(super) fn how_to_label(path: &Path) -> &'static str {
             "save them as y beside x in a .npz, or as NAME.labels.npy or NAME.labels.csv beside \
              NAME.npy"
         }
-        Some(Format::Parquet | Format::Manifest) => "it needs a column named label",
+        Some(Format::Parquet | Format::Manifest) => {
+            "it needs a column named label, or the name of another in `label_column=`"
+        }
         _ => {
             "put each class's images in a folder named after the class, or give a CSV file with \
              columns path,label"
@@ -112,38 +149,50 @@ pub(super) fn how_to_label(path: &Path) -> &'static str {
     }
 }
 
-fn open_folder(root: &Path, monitor: &dyn Monitor) -> Result<Dataset> {
-    let listing = folder::list(root, monitor)?;
-    let containers = listing
+fn open_folder(root: &Path, opener: &mut Opener<'_>) -> Result<Dataset> {
+    let listing = Listing::of(root, opener)?;
+    let beside_images = !listing.images.is_empty();
+    let mut containers: Vec<(Format, &PathBuf)> = listing
         .others
         .iter()
-        .filter_map(|path| Some((Format::of(path)?, path)));
-    let containers: Vec<(Format, &PathBuf)> = containers
-        .filter(|(format, path)| format.stands_for(root, path, !listing.images.is_empty()))
+        .filter_map(|path| Some((Format::of(path)?, path)))
+        .filter(|(format, path)| format.stands_for(root, path, beside_images))
         .collect();
-    let Some(&(format, first)) = containers.first() else {
-        return match listing.images.is_empty() {
-            false => folder::open(root, listing, monitor),
-            true => Err(nothing_found(root, &listing.others)),
-        };
-    };
-    if let Some((_, other)) = containers
-        .iter()
-        .find(|(kind, path)| *kind != format || home(*kind, path) != home(format, first))
-    {
-        let (first, other) = (first.display(), other.display());
-        return Err(Error::file(
-            root,
-            format_args!("holds more than one data set ({first} and {other}); name one"),
-        ));
+    if !opener.options.no_guess {
+        let shards = containers
+            .iter()
+            .filter(|(format, _)| *format == Format::Parquet);
+        let shards: Vec<&PathBuf> = shards.map(|&(_, path)| path).collect();
+        let others = shard_splits::of_other_splits(&shards, &mut opener.remarks);
+        containers.retain(|(_, path)| !others.contains(path));
     }
-    format.open(
-        root,
-        &containers
-            .into_iter()
-            .map(|(_, path)| path.clone())
-            .collect::<Vec<_>>(),
-    )
+    let Some(&(format, first)) = containers.first() else {
+        if !beside_images {
+            return Err(nothing_found(root, &listing, opener));
+        }
+        return folder::open(root, listing, opener);
+    };
+    for &(kind, other) in &containers {
+        ensure!(
+            kind == format && home(kind, other) == home(format, first),
+            "{}: holds more than one data set ({} and {}); name one",
+            root.display(),
+            first.display(),
+            other.display()
+        );
+    }
+    if beside_images {
+        let names: Vec<String> = listing.images.iter().map(as_text).collect();
+        let message = format!(
+            "the data is {}, so {} beside it went unread: {}",
+            as_text(first),
+            counted(names.len(), "image file"),
+            examples(&names)
+        );
+        opener.remarks.problem(Kind::NotRead, message, names);
+    }
+    let files: Vec<PathBuf> = containers.iter().map(|&(_, path)| path.clone()).collect();
+    format.open(root, &files, opener)
 }
 
 /// The folder that the files of one data set share. Parquet shards may sit one level down, in a
@@ -159,30 +208,27 @@ fn home(format: Format, path: &Path) -> Option<&Path> {
     }
 }
 
-fn nothing_found(root: &Path, others: &[PathBuf]) -> Error {
-    let Some(first) = others.first() else {
+fn nothing_found(root: &Path, listing: &Listing, opener: &Opener<'_>) -> Error {
+    if listing.excluded > 0 {
+        let patterns = opener.options.exclude.join(", ");
+        return Error::file(root, format_args!("`exclude=` leaves no image: {patterns}"));
+    }
+    if listing.others.is_empty() {
         return Error::file(root, format_args!("is empty; {EXPECTED}"));
-    };
-    let names: Vec<String> = others
-        .iter()
-        .map(|path| {
-            path.strip_prefix(root)
-                .unwrap_or(path)
-                .display()
-                .to_string()
-        })
+    }
+    let files = listing.others.iter();
+    let names: Vec<String> = files
+        .clone()
+        .map(|path| below(root, path).join("/"))
         .collect();
-    let advice = others
-        .iter()
+    let advice = files
         .map(|path| advice(path))
-        .find(|advice| *advice != EXPECTED)
-        .unwrap_or(advice(first));
+        .find(|&advice| advice != EXPECTED);
+    let names = examples(&names);
+    let advice = advice.unwrap_or(EXPECTED);
     Error::file(
         root,
-        format_args!(
-            "holds no images that can be read, only {}; {advice}",
-            examples(&names)
-        ),
+        format_args!("holds no images that can be read, only {names}; {advice}"),
     )
 }
 
@@ -202,7 +248,10 @@ fn advice(path: &Path) -> &'static str {
         _ if name.contains("labels") && name.contains("idx") => {
             "give the file of images, or the folder with both"
         }
-        _ if folder::is_unsupported_image(path) => "convert the images to PNG or TIFF",
+        _ if listing::has_unsupported_extension(path) => "convert the images to PNG or TIFF",
+        _ if listing::starts_as_image(path) => {
+            "give the images their usual extension, such as .png"
+        }
         _ => EXPECTED,
     }
 }
@@ -212,6 +261,11 @@ fn lowercase_name(path: &Path) -> String {
         .unwrap_or_default()
         .to_string_lossy()
         .to_lowercase()
+}
+
+/// The name without its extension.
+fn stem(path: &Path) -> String {
+    as_text(path.file_stem().unwrap_or_default())
 }
 
 fn extension(path: &Path) -> String {

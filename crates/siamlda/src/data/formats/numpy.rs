@@ -8,7 +8,7 @@ use super::npy::Npy;
 use super::{extension, manifest};
 use crate::base::error::ensure;
 use crate::data::classes::Labels;
-use crate::data::problems::examples;
+use crate::data::names::examples;
 use crate::data::{Dataset, Split};
 use crate::{Error, Result};
 

@@ -11,14 +11,14 @@ use ::parquet::file::reader::{FileReader, SerializedFileReader};
 use ::parquet::schema::types::ColumnDescPtr;
 use serde_json::Value;
 
-use super::lowercase_name;
+use super::shard_splits::split_of;
 use crate::base::error::ensure;
-use crate::data::classes::Labels;
+use crate::data::classes::{Labels, without_float_spelling};
 use crate::data::image::{Image, catch_panic};
 use crate::data::limits::check_count;
-use crate::data::problems::examples;
+use crate::data::names::{bytes_as_text, examples};
 use crate::data::source::Source;
-use crate::data::store::{Store, damaged};
+use crate::data::store::{Store, damaged, damaged_by};
 use crate::data::{Dataset, Split};
 use crate::{Error, Result};
 
@@ -28,19 +28,13 @@ const ROWS_AT_ONCE: usize = 256;
 
 type Reader = SerializedFileReader<File>;
 
-/// The split that a shard's name gives, or else its folder's.
-fn split_of(path: &Path) -> Option<Split> {
-    Split::within(&lowercase_name(path))
-        .or_else(|| Split::from_word(&lowercase_name(path.parent()?)))
-}
-
-pub(super) fn open(shards: &[PathBuf]) -> Result<Dataset> {
+pub(super) fn open(shards: &[PathBuf], label_column: Option<&str>) -> Result<Dataset> {
     let unpacked = Arc::new(RwLock::new(Store::for_unpacking()?));
     let mut shards: Vec<&PathBuf> = shards.iter().collect();
     shards.sort_by_key(|path| split_of(path));
     let open = |path: &&PathBuf| {
         let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
-        catch_panic(|| open_shard(path, file, unpacked.clone()))
+        catch_panic(|| open_shard(path, file, label_column, unpacked.clone()))
             .map_err(|error| error.about(path.display()))
     };
     Ok(Dataset::concat(
@@ -48,13 +42,18 @@ pub(super) fn open(shards: &[PathBuf]) -> Result<Dataset> {
     ))
 }
 
-fn open_shard(path: &Path, file: File, unpacked: Arc<RwLock<Store>>) -> Result<Dataset> {
-    let reader = Reader::new(file).map_err(damaged)?;
+fn open_shard(
+    path: &Path,
+    file: File,
+    label_column: Option<&str>,
+    unpacked: Arc<RwLock<Store>>,
+) -> Result<Dataset> {
+    let reader = Reader::new(file).map_err(damaged_by)?;
     let columns = columns(&reader);
     let mut groups = Vec::new();
     let mut count = 0;
     for group in reader.metadata().row_groups() {
-        let rows = check_count(u64::try_from(group.num_rows()).map_err(damaged)?)?;
+        let rows = check_count(u64::try_from(group.num_rows()).map_err(damaged_by)?)?;
         groups.push(RowGroup {
             first_row: count,
             rows,
@@ -77,8 +76,19 @@ fn open_shard(path: &Path, file: File, unpacked: Arc<RwLock<Store>>) -> Result<D
             .iter()
             .position(|column| is_flat(column) && column.path().parts() == [name])
     };
-    let mut label_names = LABEL_COLUMNS.into_iter().chain(only_class_label(&features));
-    if let Some(column) = label_names.find_map(named) {
+    let labels_at = match label_column {
+        Some(name) => Some(named(name).ok_or_else(|| {
+            let names = column_names(columns);
+            Error::invalid(format_args!(
+                "has no column '{name}' for `label_column=`, only {names}"
+            ))
+        })?),
+        None => LABEL_COLUMNS
+            .into_iter()
+            .chain(only_class_label(&features))
+            .find_map(named),
+    };
+    if let Some(column) = labels_at {
         let cells = read_as_text(&reader, column)?;
         data = data.labelled(labels(&cells, &features[columns[column].name()])?)?;
     }
@@ -97,6 +107,14 @@ fn open_shard(path: &Path, file: File, unpacked: Arc<RwLock<Store>>) -> Result<D
 
 fn columns(reader: &Reader) -> &[ColumnDescPtr] {
     reader.metadata().file_metadata().schema_descr().columns()
+}
+
+fn column_names(columns: &[ColumnDescPtr]) -> String {
+    let names: Vec<String> = columns
+        .iter()
+        .map(|column| column.path().string())
+        .collect();
+    examples(&names)
 }
 
 fn is_flat(column: &ColumnDescPtr) -> bool {
@@ -122,13 +140,9 @@ fn image_column(columns: &[ColumnDescPtr]) -> Result<usize> {
         .or(only)
         .copied()
         .ok_or_else(|| {
-            let names: Vec<String> = columns
-                .iter()
-                .map(|column| column.path().string())
-                .collect();
             Error::invalid(format_args!(
                 "needs a column of encoded images named 'image', but has {}",
-                examples(&names)
+                column_names(columns)
             ))
         })
 }
@@ -151,6 +165,7 @@ fn only_class_label(features: &Value) -> Option<&str> {
 }
 
 fn labels(cells: &[String], feature: &Value) -> Result<Labels> {
+    let cells = without_float_spelling(&Vec::from_iter(cells.iter().map(String::as_str)));
     let Some(names) = feature["names"].as_array() else {
         return Labels::from_names(cells);
     };
@@ -159,7 +174,7 @@ fn labels(cells: &[String], feature: &Value) -> Result<Labels> {
         .map(|name| name.as_str().map_or_else(|| name.to_string(), String::from))
         .collect();
     // A hidden test set has the label -1.
-    let is_missing = |cell: &String| cell.is_empty() || cell == "-1";
+    let is_missing = |cell: &str| cell.is_empty() || cell == "-1";
     let numbers: Option<Vec<i64>> = cells
         .iter()
         .map(|cell| {
@@ -209,13 +224,18 @@ fn read_as_text(reader: &Reader, column: usize) -> Result<Vec<String>> {
             ColumnReader::Int64ColumnReader(values) => {
                 append(values, level, &mut cells, i64::to_string)
             }
+            // pandas makes floats of integers once one is missing.
+            ColumnReader::FloatColumnReader(values) => {
+                append(values, level, &mut cells, f32::to_string)
+            }
+            ColumnReader::DoubleColumnReader(values) => {
+                append(values, level, &mut cells, f64::to_string)
+            }
             ColumnReader::ByteArrayColumnReader(values) => {
-                append(values, level, &mut cells, |text| {
-                    String::from_utf8_lossy(text.data()).into_owned()
-                })
+                append(values, level, &mut cells, |text| bytes_as_text(text.data()))
             }
             _ => Err(Error::invalid(format_args!(
-                "the column '{}' must hold integers or text",
+                "the column '{}' must hold numbers or text",
                 description.name()
             ))),
         }?;
@@ -231,6 +251,7 @@ fn column_reader(reader: &Reader, group: usize, column: usize) -> Result<ColumnR
             Error::invalid(format_args!(
                 "cannot be read ({cause}); write it again, with Snappy, Zstandard or gzip"
             ))
+            .caused_by(cause)
         })
 }
 
@@ -246,7 +267,7 @@ fn for_each_value<T: DataType>(
         let mut values = Vec::new();
         let (rows, ..) = reader
             .read_records(ROWS_AT_ONCE, Some(&mut levels), None, &mut values)
-            .map_err(damaged)?;
+            .map_err(damaged_by)?;
         if rows == 0 {
             return Ok(());
         }
@@ -281,7 +302,7 @@ impl Shard {
     fn unpack(&self, group: usize) -> Result<Vec<Span>> {
         // A reader of its own, because clones of one file share a cursor.
         let file = File::open(&self.path).map_err(|cause| Error::io(&self.path, cause))?;
-        let reader = Reader::new(file).map_err(damaged)?;
+        let reader = Reader::new(file).map_err(damaged_by)?;
         let ColumnReader::ByteArrayColumnReader(images) =
             column_reader(&reader, group, self.column)?
         else {

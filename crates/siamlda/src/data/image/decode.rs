@@ -11,7 +11,7 @@ use super::{Image, Pixels, check_shape, tiff};
 use crate::base::error::ensure;
 use crate::{Error, Result};
 
-const FORMATS: &str = "PNG, JPEG, TIFF, WebP, BMP or PNM";
+const FORMATS: &str = "PNG, JPEG, TIFF, WebP, GIF, BMP or PNM";
 
 /// Runs another library's parser, which may panic on a damaged file.
 pub(crate) fn catch_panic<T>(parse: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -25,7 +25,7 @@ pub(crate) fn has_image_signature(start: &[u8]) -> bool {
     tiff::is_tiff(start)
         || matches!(
             ::image::guess_format(start),
-            Ok(ImageFormat::Png | ImageFormat::Jpeg | ImageFormat::WebP)
+            Ok(ImageFormat::Png | ImageFormat::Jpeg | ImageFormat::WebP | ImageFormat::Gif)
         )
 }
 
@@ -44,14 +44,17 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
     if tiff::is_tiff(bytes) {
         return tiff::decode(bytes);
     }
+    if let Some(format) = foreign_format(bytes) {
+        return Err(Error::invalid(format_args!(
+            "is in the {format} format; convert it to {FORMATS}"
+        )));
+    }
     let format = ::image::guess_format(bytes)
         .map_err(|cause| Error::invalid(format!("is not a {FORMATS} image")).caused_by(cause))?;
     match format {
-        ImageFormat::Jpeg if !jpeg_is_complete(bytes) => {
-            return Err(damaged("the JPEG has no end marker"));
-        }
+        ImageFormat::Jpeg => check_jpeg(bytes)?,
         ImageFormat::Png => check_png_header(bytes)?,
-        ImageFormat::Jpeg | ImageFormat::WebP | ImageFormat::Bmp | ImageFormat::Pnm => {}
+        ImageFormat::WebP | ImageFormat::Gif | ImageFormat::Bmp | ImageFormat::Pnm => {}
         other => {
             return Err(Error::invalid(format_args!(
                 "is in the {other:?} format; convert it to {FORMATS}"
@@ -75,7 +78,35 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
         pixels = pixels.over_white(channels, false);
         channels -= 1;
     }
+    // Every GIF has a palette, so only its pixels tell whether it is grey.
+    let is_grey = |pixel: &[u8]| pixel.iter().all(|&value| value == pixel[0]);
+    if format == ImageFormat::Gif && pixels.as_bytes().chunks_exact(channels).all(is_grey) {
+        pixels = pixels.map_pixels(channels, 1, |colour, _, grey| grey[0] = colour[0]);
+        channels = 1;
+    }
     upright(height, width, channels, pixels, orientation)
+}
+
+/// Formats that often hide behind the extension of another, and that the decoder does not know.
+fn foreign_format(bytes: &[u8]) -> Option<&'static str> {
+    const SIGNATURES: [(usize, &[u8], &str); 7] = [
+        (4, b"ftyphei", "HEIC"),
+        (4, b"ftypmif1", "HEIF"),
+        (4, b"jP  ", "JPEG 2000"),
+        (0, b"\xff\x4f\xff\x51", "JPEG 2000"),
+        (4, b"JXL ", "JPEG XL"),
+        (0, b"\xff\x0a", "JPEG XL"),
+        (0, b"8BPS", "Photoshop"),
+    ];
+    let matches = |(offset, signature, _): &(usize, &[u8], &str)| {
+        bytes
+            .get(*offset..)
+            .is_some_and(|rest| rest.starts_with(signature))
+    };
+    SIGNATURES
+        .into_iter()
+        .find(matches)
+        .map(|(.., format)| format)
 }
 
 fn read_pixels(
@@ -122,29 +153,43 @@ fn check_png_header(bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// The JPEG decoder paints missing rows grey and reports success, so look for the end marker
-/// ourselves.
+/// Catches what the JPEG decoder misjudges. It paints missing rows grey and reports success, and it
+/// calls the kinds of JPEG that it lacks corrupt.
 ///
-/// The segments before the scan are stepped over, because an EXIF thumbnail has an end marker of
-/// its own.
-fn jpeg_is_complete(bytes: &[u8]) -> bool {
+/// The segments before the scan are stepped over, because an EXIF thumbnail has markers of its own.
+fn check_jpeg(bytes: &[u8]) -> Result<()> {
     const START_OF_SCAN: u8 = 0xda;
     const END_OF_IMAGE: &[u8] = b"\xff\xd9";
+    let cut_off = || damaged("the JPEG has no end marker");
     // After the start marker, each segment is a marker and then its own length.
     let mut position = 2;
     loop {
-        match bytes.get(position..position + 4) {
-            None => return false,
-            Some([0xff, START_OF_SCAN, ..]) => {
-                return bytes[position..]
-                    .windows(2)
-                    .rev()
-                    .any(|pair| pair == END_OF_IMAGE);
+        match *bytes.get(position..position + 5).ok_or_else(cut_off)? {
+            [0xff, START_OF_SCAN, ..] => {
+                let mut pairs = bytes[position..].windows(2).rev();
+                return if pairs.any(|pair| pair == END_OF_IMAGE) {
+                    Ok(())
+                } else {
+                    Err(cut_off())
+                };
             }
-            Some(&[0xff, 0xc0..=0xfe, high, low]) => {
-                position += 2 + usize::from(u16::from_be_bytes([high, low]))
+            [0xff, marker @ 0xc0..=0xfe, high, low, precision] => {
+                // The markers that start a frame say how it is coded.
+                let kind = match marker {
+                    0xc0..=0xc2 if precision == 12 => Some("a 12-bit"),
+                    0xc3 | 0xf7 => Some("a lossless"),
+                    0xc5..=0xc7 => Some("a hierarchical"),
+                    0xc9..=0xcb | 0xcd..=0xcf => Some("an arithmetic-coded"),
+                    _ => None,
+                };
+                if let Some(kind) = kind {
+                    let message =
+                        format!("is {kind} JPEG, which cannot be read; convert it to PNG");
+                    return Err(Error::invalid(message));
+                }
+                position += 2 + usize::from(u16::from_be_bytes([high, low]));
             }
-            Some(_) => position += 1,
+            _ => position += 1,
         }
     }
 }

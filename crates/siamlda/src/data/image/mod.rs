@@ -23,6 +23,7 @@ pub(crate) use limits::check_shape;
 pub(crate) use pixels::{Depth, Pixels};
 pub(crate) use preprocess::{Normaliser, Preprocess, Resize};
 
+use super::names::as_text;
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::{Error, Result};
@@ -31,12 +32,21 @@ use crate::{Error, Result};
 ///
 /// Values run row by row, with a pixel's channels side by side. A feature vector is an image of one
 /// pixel.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Image {
     height: usize,
     width: usize,
     channels: usize,
     pixels: Arc<Pixels>,
+    /// Whether the file had a channel that was taken for alpha, but may have been a measurement.
+    lost_doubtful_alpha: bool,
+}
+
+impl PartialEq for Image {
+    fn eq(&self, other: &Self) -> bool {
+        let shape = |image: &Self| [image.height, image.width, image.channels];
+        shape(self) == shape(other) && self.pixels == other.pixels
+    }
 }
 
 impl Image {
@@ -65,7 +75,7 @@ impl Image {
         Self::new(height, width, channels, Pixels::F32(values))
     }
 
-    /// Reads a PNG, JPEG, TIFF, WebP, BMP or PNM file, recognised by its content.
+    /// Reads a PNG, JPEG, TIFF, WebP, GIF, BMP or PNM file, recognised by its content.
     ///
     /// The image is turned upright, and anything transparent is laid over white. The pages of a
     /// TIFF stack become channels.
@@ -75,8 +85,8 @@ impl Image {
             .metadata()
             .map_err(|cause| Error::io(path, cause))?
             .len();
-        limits::check_file_size(size).map_err(|error| error.about(path.display()))?;
-        Self::decode(&files::read(path)?).map_err(|error| error.about(path.display()))
+        limits::check_file_size(size).map_err(|error| error.about(as_text(path)))?;
+        Self::decode(&files::read(path)?).map_err(|error| error.about(as_text(path)))
     }
 
     /// The number of rows.
@@ -118,6 +128,7 @@ impl Image {
             width,
             channels,
             pixels: Arc::new(pixels),
+            lost_doubtful_alpha: false,
         })
     }
 
@@ -134,6 +145,10 @@ impl Image {
         self.pixels.depth()
     }
 
+    pub(in crate::data) fn lost_doubtful_alpha(&self) -> bool {
+        self.lost_doubtful_alpha
+    }
+
     pub(crate) fn is_vector(&self) -> bool {
         (self.height, self.width, self.depth()) == (1, 1, Depth::F32)
     }
@@ -148,10 +163,9 @@ impl Image {
     /// The same height and width with other content, which the caller has sized.
     fn with_pixels(&self, channels: usize, pixels: Pixels) -> Self {
         Self {
-            height: self.height,
-            width: self.width,
             channels,
             pixels: Arc::new(pixels),
+            ..*self
         }
     }
 }

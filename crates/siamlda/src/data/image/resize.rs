@@ -36,8 +36,8 @@ impl Image {
         Ok(Self {
             height: to.0,
             width: to.1,
-            channels,
             pixels: Arc::new(pixels),
+            ..*self
         })
     }
 
@@ -58,8 +58,8 @@ impl Image {
         Self {
             height: frame.0,
             width: frame.1,
-            channels: self.channels,
             pixels: Arc::new(pixels),
+            ..*self
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Small pictures of what the network sees, for reports.
+//! Small pictures of what the network sees, for reports, and of the image itself, to compare it
+//! with others.
 
 use ::image::codecs::png::PngEncoder;
 use ::image::{ExtendedColorType, ImageEncoder};
@@ -47,5 +48,23 @@ impl Image {
             )
             .map_err(Error::refused)?;
         Ok(png)
+    }
+
+    /// The mean of the channels, stretched to `side` × `side`, from 0 to 255. Deeper images have no
+    /// fixed white, so their own brightest value serves.
+    pub(in crate::data) fn grey_thumbnail(&self, side: usize) -> Result<Vec<f32>> {
+        let small = self.stretched((side, side))?;
+        let [low, high] = match small.depth() {
+            Depth::U8 => [0.0, 1.0],
+            _ => small.pixels.extent(),
+        };
+        let black = f64::from(low.min(0.0));
+        let scale = 255.0 / (f64::from(high) - black).max(f64::MIN_POSITIVE.sqrt());
+        let grey = |pixel: usize| {
+            let channels = pixel * small.channels..(pixel + 1) * small.channels;
+            let sum: f64 = channels.map(|at| f64::from(small.pixels.unit(at))).sum();
+            (scale * (sum / small.channels as f64 - black)).clamp(0.0, 255.0) as f32
+        };
+        Ok((0..side * side).map(grey).collect())
     }
 }

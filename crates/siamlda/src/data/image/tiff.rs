@@ -75,13 +75,27 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
         .map_err(explain)?
         .with_limits(pixel_limits());
     let mut layers = Vec::new();
+    let mut lost_doubtful_alpha = false;
     for page in &pages {
         reader.seek_to_image(page.index).map_err(explain)?;
         let (pixels, channels) = read_page(&mut reader, page)?;
-        layers.push(to_viewed_colours(page, pixels, channels, pages.len() > 1)?);
+        let (pixels, channels) = to_viewed_colours(page, pixels, channels, pages.len() > 1)?;
+        let Some(kind) = alpha_kind(page, &pixels, channels) else {
+            layers.push((pixels, channels));
+            continue;
+        };
+        lost_doubtful_alpha |= !is_opaque(&pixels, channels);
+        layers.push((
+            pixels.over_white(channels, kind == PREMULTIPLIED_ALPHA),
+            channels - 1,
+        ));
     }
     let (pixels, channels) = stack(layers, height * width)?;
-    upright(height, width, channels, pixels, orientation)
+    let image = upright(height, width, channels, pixels, orientation)?;
+    Ok(Image {
+        lost_doubtful_alpha,
+        ..image
+    })
 }
 
 fn pixel_limits() -> Limits {
@@ -97,8 +111,8 @@ fn explain(error: TiffError) -> Error {
             "is a kind of TIFF that cannot be read ({cause}); save it with 8, 16 or 32 bits a \
              sample, and with LZW, Deflate or no compression"
         )),
-        TiffError::LimitsExceeded => damaged(format_args!(
-            "a part is over the limit of {} GiB",
+        TiffError::LimitsExceeded => Error::invalid(format_args!(
+            "claims to have a part that is over the limit of {} GiB",
             MAX_FILE_BYTES >> 30
         )),
         other => damaged(other),
@@ -277,7 +291,7 @@ fn unpack(packed: &[u8], bits: usize, row_samples: usize) -> Vec<u8> {
         .collect()
 }
 
-/// Converts palettes, inks and YCbCr to RGB, and removes alpha.
+/// Converts palettes, inks and YCbCr to RGB.
 fn to_viewed_colours(
     page: &Page,
     mut pixels: Pixels,
@@ -315,21 +329,22 @@ fn to_viewed_colours(
         }
         _ => {}
     }
-    // tifffile marks the last of any four channels as alpha, so beyond 8 bits one that is not
-    // opaque is a measurement.
-    let is_opaque = || {
-        (channels - 1..pixels.len())
-            .step_by(channels)
-            .all(|index| pixels.unit(index) == 1.0)
+    Ok((pixels, channels))
+}
+
+/// The kind of alpha in the last channel, if it is alpha. tifffile marks the last of any four
+/// channels so, and beyond 8 bits one that is not opaque is taken for a measurement.
+fn alpha_kind(page: &Page, pixels: &Pixels, channels: usize) -> Option<u16> {
+    let [kind @ (PREMULTIPLIED_ALPHA | STRAIGHT_ALPHA)] = page.extra_samples[..] else {
+        return None;
     };
-    let is_alpha = || matches!(channels, 2 | 4) && (pixels.depth() == Depth::U8 || is_opaque());
-    Ok(match page.extra_samples[..] {
-        [kind @ (PREMULTIPLIED_ALPHA | STRAIGHT_ALPHA)] if is_alpha() => (
-            pixels.over_white(channels, kind == PREMULTIPLIED_ALPHA),
-            channels - 1,
-        ),
-        _ => (pixels, channels),
-    })
+    let is_plausible = pixels.depth() == Depth::U8 || is_opaque(pixels, channels);
+    (matches!(channels, 2 | 4) && is_plausible).then_some(kind)
+}
+
+fn is_opaque(pixels: &Pixels, channels: usize) -> bool {
+    let mut alphas = (channels - 1..pixels.len()).step_by(channels);
+    alphas.all(|index| pixels.unit(index) == 1.0)
 }
 
 /// `indices` were widened to 8 bits. The palette lists every red, then every green, then every

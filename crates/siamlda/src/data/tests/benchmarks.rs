@@ -26,7 +26,7 @@ fn the_demo_is_balanced_named_and_clean() {
     assert_eq!(demo.split(Split::Train).unwrap().class_counts(), [500; 10]);
     assert_eq!(demo.split(Split::Test).unwrap().class_counts(), [100; 10]);
     assert!(demo.split(Split::Val).is_none());
-    let survey = demo.survey(&Silent).unwrap();
+    let survey = demo.screened(false, &Silent).unwrap().1;
     assert_eq!(
         (survey.typical_size(), survey.warnings()),
         ((28, 28), vec![])
@@ -156,4 +156,18 @@ fn stl_is_column_major_with_labels_from_one() {
     );
     scratch.write("train_y.bin", [1]);
     assert_mentions(&refusal(scratch.root()), &["train_y.bin has 1 labels"]);
+}
+
+#[test]
+fn emnist_is_said_to_be_transposed() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "emnist-digits-test-images-idx3-ubyte",
+        idx(&[1, 2, 3], &[9; 6]),
+    );
+    scratch.write("emnist-digits-test-labels-idx1-ubyte", idx(&[1], &[2]));
+    assert_mentions(
+        &checked(scratch.root(), &DataOptions::default()),
+        &["transposed"],
+    );
 }

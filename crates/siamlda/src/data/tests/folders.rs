@@ -20,7 +20,8 @@ fn litter_is_ignored_and_odd_names_are_read() {
         "notes/README",
         "features.npy",
         "list.csv",
-        "part2/a.gif",
+        "part2/a.HEIF",
+        "part10/scan.nii.gz",
     ] {
         scratch.write(name, "BM is not an image");
     }
@@ -30,8 +31,10 @@ fn litter_is_ignored_and_odd_names_are_read() {
         .without_bad(false, &Silent)
         .unwrap();
     assert_eq!(labels(&data), ["part2", "part10", "part10"]);
-    assert_eq!(serde_json::to_value(survey).unwrap()["problems"], json!([]));
-    assert_mentions(&listener.0.lock().unwrap(), &["a.gif"]);
+    let problems = &serde_json::to_value(survey).unwrap()["problems"];
+    let listed = |at: usize| problems[at]["paths"].as_array().unwrap().len();
+    assert_eq!([listed(0), listed(1)], [2, 1]);
+    assert_mentions(&listener.heard(), &["a.HEIF", "scan.nii.gz", "old.png.bak"]);
 }
 
 #[test]
@@ -75,19 +78,11 @@ fn classes_are_found_in_every_usual_layout() {
     ];
     for layout in layouts {
         let scratch = Scratch::new();
-        layout
-            .iter()
-            .for_each(|(folder, _)| _ = scratch.write(&format!("{folder}/1.png"), png(0)));
+        for (folder, _) in layout {
+            scratch.write(&format!("{folder}/1.png"), png(0));
+        }
         let data = Dataset::open_inputs(&[scratch.root().into()], &Silent).unwrap();
-        let split = |index| {
-            data.split_of(index)
-                .map_or(String::new(), |split| split.to_string())
-        };
-        let found: Vec<String> = labels(&data)
-            .iter()
-            .zip(0..)
-            .map(|(class, row)| format!("{}:{class}", split(row)))
-            .collect();
+        let found = places(&data);
         assert_eq!(
             found,
             layout
@@ -129,13 +124,14 @@ fn the_survey_shows_the_layout_unseen_classes_and_duplicates() {
         report["duplicates_across_splits"],
         json!([[data.name(1), data.name(4)]])
     );
-    assert_eq!(survey.warnings().len(), 2);
+    assert_eq!(survey.warnings().len(), 3);
     assert_mentions(
         &survey.to_string(),
         &[
             "one folder a class",
             "train (4), val (3)",
             "unseen in training",
+            "only one image to train on, which are learnt poorly and cannot be validated: a, c",
             "copy.png",
         ],
     );
@@ -229,8 +225,13 @@ fn links_are_followed_but_not_in_circles() {
     symlink(elsewhere.root(), scratch.root().join("b")).unwrap();
     symlink(scratch.root(), scratch.root().join("a/circle")).unwrap();
     symlink("nowhere", scratch.root().join("b/2.png")).unwrap();
+    symlink("nowhere", scratch.root().join("newest")).unwrap();
     let data = open(scratch.root());
     assert_eq!(labels(&data), ["a", "b", "b"]);
+    assert_mentions(
+        &data.survey(&Silent).unwrap().to_string(),
+        &["1 link", "newest"],
+    );
     assert_eq!(data.survey(&Silent).unwrap().unreadable(), 1);
 }
 
@@ -246,4 +247,40 @@ fn class_names_stay_text_on_the_contact_sheet() {
     let svg = std::fs::read_to_string(path).unwrap();
     assert_mentions(&svg, &[">&lt;b&gt;x&amp;<", ">=1+1<", ">a,\"b\"<", ">猫<"]);
     assert_eq!(svg.matches("data:image/png;base64,").count(), 4);
+}
+
+#[test]
+fn control_characters_do_not_reach_the_terminal() {
+    let data = Dataset::from_images((0..3).map(flat).collect());
+    let data = data.with_labels(&["a\u{1b}[2J", "b", "b"]).unwrap();
+    let survey = data
+        .with_groups(&["\u{7}"; 3])
+        .unwrap()
+        .survey(&Silent)
+        .unwrap();
+    assert!(!survey.to_string().contains(['\u{1b}', '\u{7}']));
+    assert_mentions(&survey.warnings().concat(), &["a\u{fffd}[2J"]);
+}
+
+// macOS refuses such names.
+#[cfg(target_os = "linux")]
+#[test]
+fn names_that_are_not_utf8_stay_apart_and_read_back() {
+    use std::os::unix::ffi::OsStrExt;
+    let scratch = Scratch::new();
+    for (name, shade) in [b"K\xe4fer", b"K\xf6fer"].into_iter().zip(0..) {
+        let folder = scratch.root().join(std::ffi::OsStr::from_bytes(name));
+        std::fs::create_dir(&folder).unwrap();
+        std::fs::write(folder.join("1.png"), png(shade)).unwrap();
+    }
+    let data = open(scratch.root());
+    assert_eq!(data.classes(), [r"K\xE4fer", r"K\xF6fer"]);
+    assert_mentions(&data.survey(&Silent).unwrap().to_string(), &["not UTF-8"]);
+
+    let elsewhere = Scratch::new();
+    let table = elsewhere.write("list.csv", format!("path,label\n{},x\n", data.name(1)));
+    assert_eq!(open(table).image(0).unwrap(), flat(1));
+
+    scratch.write(r"K\xE4fer/1.png", png(2));
+    assert_mentions(&refusal(scratch.root()), &["would both be called"]);
 }

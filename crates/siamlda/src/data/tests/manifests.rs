@@ -1,5 +1,4 @@
 use super::*;
-use crate::base::rng::Rng;
 use crate::data::{Column, CsvFile};
 
 const CLEAN: &str = "path,label\nimg/a.png,猫\nimg/b.png,\"a,\"\"b\"\"\"\n";
@@ -54,7 +53,11 @@ fn splits_and_groups_are_kept_and_checked() {
     assert!(data.group(0).is_some() && data.group(0) == data.group(1) && data.group(2).is_none());
     assert_mentions(
         &data.survey(&Silent).unwrap().warnings().concat(),
-        &["more than one split", "'Cat' and 'cat'"],
+        &[
+            "more than one split",
+            "'p1' (train and val)",
+            "'Cat' and 'cat'",
+        ],
     );
 }
 

@@ -3,15 +3,21 @@
 mod arrays;
 mod benchmarks;
 mod folders;
+mod folds;
 mod fuzzing;
+mod groups;
 mod manifests;
+mod near_duplicates;
 mod preparing;
+mod published;
 mod shards;
+mod tables;
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::{Dataset, Split};
+use super::{DataOptions, Dataset, Split};
+use crate::base::rng::Rng;
 use crate::data::image::{Image, Pixels, Preprocess};
 use crate::{Event, Monitor, Silent};
 
@@ -43,13 +49,19 @@ impl Scratch {
     }
 }
 
-/// Keeps the warnings.
+/// Keeps the notes and warnings.
 #[derive(Default)]
 struct Listener(Mutex<String>);
 
+impl Listener {
+    fn heard(&self) -> String {
+        self.0.lock().unwrap().clone()
+    }
+}
+
 impl Monitor for Listener {
     fn event(&self, event: Event<'_>) {
-        if let Event::Warning(text) = event {
+        if let Event::Note(text) | Event::Warning(text) = event {
             self.0.lock().unwrap().push_str(text);
         }
     }
@@ -73,6 +85,68 @@ fn open(path: impl AsRef<Path>) -> Dataset {
 #[track_caller]
 fn refusal(path: impl AsRef<Path>) -> String {
     Dataset::open(path, &Silent).unwrap_err().to_string()
+}
+
+#[track_caller]
+fn open_with(path: impl AsRef<Path>, options: &DataOptions) -> Dataset {
+    Dataset::open_with(path, options, &Silent).unwrap()
+}
+
+#[track_caller]
+fn refusal_with(path: impl AsRef<Path>, options: &DataOptions) -> String {
+    Dataset::open_with(path, options, &Silent)
+        .unwrap_err()
+        .to_string()
+}
+
+/// What `check` prints.
+#[track_caller]
+fn checked(path: impl AsRef<Path>, options: &DataOptions) -> String {
+    Dataset::check(path, options, &Silent)
+        .unwrap()
+        .1
+        .to_string()
+}
+
+fn grouped_by(text: &str) -> DataOptions {
+    DataOptions {
+        group: text.parse().unwrap(),
+        ..DataOptions::default()
+    }
+}
+
+fn no_guess() -> DataOptions {
+    DataOptions {
+        no_guess: true,
+        ..DataOptions::default()
+    }
+}
+
+/// A PNG of colour noise, which has as many colours as a photograph.
+fn photo(seed: usize) -> Vec<u8> {
+    let mut rng = Rng::new(0, "photo").at(seed);
+    let values = (0..8 * 8 * 3).map(|_| rng.below(256) as u8).collect();
+    let image = Image::from_u8(8, 8, 3, values).unwrap();
+    image.thumbnail_png(&Preprocess::unit(8, 8, 3), 8).unwrap()
+}
+
+/// Each image as `split:class`.
+fn places(data: &Dataset) -> Vec<String> {
+    let place = |(class, split): (&str, Option<Split>)| match split {
+        Some(split) => format!("{split}:{class}"),
+        None => format!(":{class}"),
+    };
+    labels(data)
+        .into_iter()
+        .zip(splits(data))
+        .map(place)
+        .collect()
+}
+
+fn group_names(data: &Dataset) -> Vec<&str> {
+    (0..data.len())
+        .map(|index| data.group_name(index).unwrap_or(""))
+        .collect()
 }
 
 #[track_caller]

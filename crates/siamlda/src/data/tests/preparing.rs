@@ -1,6 +1,5 @@
 use super::*;
 use crate::ErrorKind;
-use crate::base::rng::Rng;
 use crate::data::image::{Depth, Resize};
 use crate::data::store::Store;
 use crate::data::{Samples, fit_preprocess, hold_out};

@@ -96,3 +96,47 @@ fn a_wrong_shard_is_refused_by_name() {
         &["a.parquet", "cut off"],
     );
 }
+
+#[test]
+fn shards_of_other_splits_are_left_out_and_listed() {
+    let layouts: [(&[&str], &str); 3] = [
+        (
+            &[
+                "train-00000-of-00001",
+                "test-00000-of-00001",
+                "extra-00000-of-00001",
+            ],
+            "extra",
+        ),
+        (
+            &["train_1", "test", "test_blurred", "train_unlabelled-0-of-1"],
+            "test_blurred",
+        ),
+        (&["train/0000", "test/0000", "fog/0000"], "fog"),
+    ];
+    for (names, other) in layouts {
+        let scratch = Scratch::new();
+        for name in names {
+            scratch.write(&format!("{name}.parquet"), shard(&[&[(Some(1), 1)]]));
+        }
+        let listener = Listener::default();
+        let data = Dataset::open(scratch.root(), &listener).unwrap();
+        assert_eq!(splits(&data), [Some(Split::Train), Some(Split::Test)]);
+        assert_mentions(&listener.heard(), &["other splits", other]);
+    }
+}
+
+#[test]
+fn a_shard_names_its_columns_when_the_chosen_one_is_missing() {
+    let scratch = Scratch::new();
+    let path = scratch.write("a.parquet", shard(&[&[(Some(1), 1)]]));
+    let options = |name: &str| DataOptions {
+        label_column: Some(name.into()),
+        ..DataOptions::default()
+    };
+    assert_eq!(labels(&open_with(&path, &options("label"))), ["ant"]);
+    assert_mentions(
+        &refusal_with(&path, &options("breed")),
+        &["'breed'", "img.bytes, label"],
+    );
+}

@@ -226,7 +226,9 @@ fn hash_of(data: &Dataset, survey: &Survey) -> u64 {
     for at in 0..data.len() {
         let label = data.label(at);
         let split = data.split_of(at);
-        let group = data.group(at);
+        let group = data
+            .group_name(at)
+            .map(|name| stable_hash(&[name.as_bytes()]));
         annotations += &format!("{label:?}{split:?}{group:?}");
     }
     let pixel_hashes = bytemuck::cast_slice(survey.fingerprints());

@@ -186,7 +186,7 @@ fn bad_files_are_refused_with_the_cause() {
     assert_refused(&whole[..whole.len() - 5], "cut off");
     assert_refused(b"", "empty");
     assert_refused(b"<html>", "not a PNG, JPEG");
-    assert_refused(b"GIF89a", "convert it");
+    assert_refused(b"GIF89a", "cut off");
     assert_refused(&png(60_000, 60_000, 8, 0, &[], &[]), "limit of 128000000");
     assert_refused(b"P5 60000 60000 255 ", "limit of 128000000");
     assert!(Image::from_u8(2, 2, 1, vec![0; 3]).is_err());
@@ -208,4 +208,34 @@ fn the_fingerprint_is_pinned() {
         grey(2, 1, &[1, 2]).fingerprint(),
         grey(1, 2, &[1, 2]).fingerprint()
     );
+}
+
+#[test]
+fn a_gif_is_read_as_grey_or_colour() {
+    for (values, expected) in [
+        (
+            [9, 9, 9, 200, 200, 200],
+            Image::from_u8(1, 2, 1, vec![9, 200]),
+        ),
+        (
+            [9, 9, 9, 200, 0, 0],
+            Image::from_u8(1, 2, 3, vec![9, 9, 9, 200, 0, 0]),
+        ),
+    ] {
+        let mut file = Cursor::new(Vec::new());
+        let picture = RgbImage::from_raw(2, 1, values.to_vec()).unwrap();
+        picture.write_to(&mut file, ImageFormat::Gif).unwrap();
+        assert_eq!(Image::decode(file.get_ref()).unwrap(), expected.unwrap());
+    }
+}
+
+#[test]
+fn a_sound_file_of_another_kind_is_not_called_damaged() {
+    assert_refused(b"\0\0\0\x18ftypheic\0\0\0\0", "is in the HEIC format");
+    assert_refused(b"\0\0\0\x0cjP  \r\n\x87\n", "is in the JPEG 2000 format");
+    assert_refused(b"qoif\0\0\0\x01", "convert it");
+    let jpeg = |marker: u8, bits: u8| [0xff, 0xd8, 0xff, marker, 0, 11, bits, 0, 1, 0, 1];
+    assert_refused(&jpeg(0xc9, 8), "is an arithmetic-coded JPEG");
+    assert_refused(&jpeg(0xc3, 16), "is a lossless JPEG");
+    assert_refused(&jpeg(0xc1, 12), "is a 12-bit JPEG");
 }

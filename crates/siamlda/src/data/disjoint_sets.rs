@@ -1,0 +1,52 @@
+//! Union–find over the numbers below a count.
+
+pub(super) struct DisjointSets {
+    parents: Vec<usize>,
+    /// Up to date for roots only.
+    sizes: Vec<usize>,
+}
+
+impl DisjointSets {
+    /// Each number starts in a set of its own.
+    pub(super) fn new(count: usize) -> Self {
+        Self {
+            parents: (0..count).collect(),
+            sizes: vec![1; count],
+        }
+    }
+
+    /// The member that stands for the set of `member`.
+    pub(super) fn root(&self, mut member: usize) -> usize {
+        while self.parents[member] != member {
+            member = self.parents[member];
+        }
+        member
+    }
+
+    /// The size of the set of `member`.
+    pub(super) fn size(&self, member: usize) -> usize {
+        self.sizes[self.root(member)]
+    }
+
+    pub(super) fn join(&mut self, first: usize, second: usize) {
+        let mut roots = [first, second].map(|member| self.root(member));
+        // The smaller set goes under the larger, which keeps every path logarithmic.
+        roots.sort_by_key(|&root| self.sizes[root]);
+        let [smaller, larger] = roots;
+        if smaller != larger {
+            self.parents[smaller] = larger;
+            self.sizes[larger] += self.sizes[smaller];
+        }
+    }
+
+    /// The sets of two or more, each in ascending order, and in the order of their first members.
+    pub(super) fn with_several_members(&self) -> Vec<Vec<usize>> {
+        let mut members = vec![Vec::new(); self.parents.len()];
+        for member in (0..self.parents.len()).filter(|&member| self.size(member) > 1) {
+            members[self.root(member)].push(member);
+        }
+        members.retain(|set| !set.is_empty());
+        members.sort_unstable();
+        members
+    }
+}

@@ -1,0 +1,216 @@
+//! Groups: the images of one plate, patient or subject, which a split keeps on one side.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::disjoint_sets::DisjointSets;
+use super::names::{counted, examples};
+use super::{Dataset, Split, Survey};
+use crate::base::error::ensure;
+use crate::{Monitor, Result};
+
+/// The outcome of joining a data set's groups with its near-duplicates.
+struct Joined {
+    /// The name of each image's group, or an empty one.
+    names: Vec<String>,
+    /// The near-duplicates that now share a group, in the split that is trained on if there is one.
+    images: usize,
+    sets: usize,
+    /// The user's groups that have become one.
+    merged: Vec<String>,
+    /// The user's groups that share near-duplicates, but would be too large as one.
+    left_apart: BTreeSet<String>,
+}
+
+impl Dataset {
+    /// The number of groups. Images without one do not count.
+    pub fn group_count(&self) -> usize {
+        let groups = (0..self.len()).filter_map(|index| self.group(index));
+        groups.collect::<HashSet<_>>().len()
+    }
+
+    /// A number for each image that only its group shares, counted from 0 in order of appearance.
+    /// An image without a group has a number of its own.
+    pub fn group_numbers(&self) -> Vec<usize> {
+        let mut known = HashMap::new();
+        let mut next = 0;
+        let mut numbers = Vec::with_capacity(self.len());
+        for index in 0..self.len() {
+            let number = match self.group(index) {
+                Some(group) => *known.entry(group).or_insert(next),
+                None => next,
+            };
+            next += usize::from(number == next);
+            numbers.push(number);
+        }
+        numbers
+    }
+
+    /// The same images, with each set of near-duplicates in one group, and a note that says so.
+    ///
+    /// `survey` is of this data set, from [`Self::survey`] or [`Self::screened`]. Groups that share
+    /// near-duplicates become one. Nothing is joined across the source's own splits, in a
+    /// well-known benchmark, or if the data was opened with
+    /// [`Grouping::None`](super::Grouping::None).
+    pub fn grouped_by_near_duplicates(
+        &self,
+        survey: &Survey,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        ensure!(
+            survey.fingerprints().len() == self.len(),
+            "the survey is of another data set"
+        );
+        let sets = survey.near_duplicate_sets();
+        if sets.is_empty() || !self.groups_near_duplicates() {
+            return Ok(self.clone());
+        }
+        if self.classes_are_single_subjects(sets) {
+            monitor.warn(
+                "in most classes all images are near-duplicates of one another, so no split can \
+                 keep them apart, and a score says little about new subjects",
+            );
+            return Ok(self.clone());
+        }
+        let joined = self.join(sets);
+        if joined.sets > 0 {
+            monitor.note(format!(
+                "{} images are near-duplicates, in {}; each set counts as one group and is never \
+                 divided (`group=none` turns this off)",
+                joined.images,
+                counted(joined.sets, "set")
+            ));
+        }
+        if !joined.merged.is_empty() {
+            let names = examples(&joined.merged);
+            monitor.note(format!(
+                "groups that share near-duplicates count as one: {names}"
+            ));
+        }
+        if !joined.left_apart.is_empty() {
+            let names: Vec<String> = joined.left_apart.into_iter().collect();
+            monitor.warn(format!(
+                "groups share near-duplicates, which flatters scores, but as one group they would \
+                 hold most of the images: {}",
+                examples(&names)
+            ));
+        }
+        self.clone().with_groups(&joined.names)
+    }
+
+    fn groups_near_duplicates(&self) -> bool {
+        !self.is_ungrouped() && self.benchmark().is_none()
+    }
+
+    /// The number of groups after [`Self::grouped_by_near_duplicates`].
+    pub(super) fn group_count_with(&self, sets: &[Vec<usize>]) -> usize {
+        if sets.is_empty()
+            || !self.groups_near_duplicates()
+            || self.classes_are_single_subjects(sets)
+        {
+            return self.group_count();
+        }
+        let names = self.join(sets).names;
+        let named = names.iter().filter(|name| !name.is_empty());
+        named.collect::<HashSet<_>>().len()
+    }
+
+    /// Whether more than half of the classes lie wholly within one set, as drawn symbols may.
+    /// Grouping those would leave nothing to validate on.
+    fn classes_are_single_subjects(&self, sets: &[Vec<usize>]) -> bool {
+        let sizes = self.class_counts();
+        let mut swallowed = 0;
+        for set in sets {
+            let mut counts = HashMap::new();
+            for class in set.iter().filter_map(|&index| self.label(index)) {
+                *counts.entry(class).or_insert(0) += 1;
+            }
+            let whole = counts
+                .iter()
+                .filter(|&(&class, &count)| count == sizes[class]);
+            swallowed += whole.count();
+        }
+        2 * swallowed > sizes.len()
+    }
+
+    fn join(&self, sets: &[Vec<usize>]) -> Joined {
+        let mut groups = DisjointSets::new(self.len());
+        let mut first_of_group = HashMap::new();
+        let mut split_sizes = HashMap::new();
+        for index in 0..self.len() {
+            *split_sizes.entry(self.split_of(index)).or_insert(0) += 1;
+            if let Some(group) = self.group(index) {
+                groups.join(*first_of_group.entry(group).or_insert(index), index);
+            }
+        }
+        let mut joined = Joined {
+            names: vec![String::new(); self.len()],
+            images: 0,
+            sets: 0,
+            merged: Vec::new(),
+            left_apart: BTreeSet::new(),
+        };
+        let has_training_split = split_sizes.contains_key(&Some(Split::Train));
+        for shots in sets.iter().flat_map(|set| self.by_split(set)) {
+            let first = shots[0];
+            let split = self.split_of(first);
+            for &other in &shots[1..] {
+                let is_new = groups.root(first) != groups.root(other);
+                let is_majority =
+                    2 * (groups.size(first) + groups.size(other)) > split_sizes[&split];
+                // One stray copy in every plate must not make the whole set one group.
+                match [first, other].map(|index| self.group_name(index)) {
+                    [Some(left), Some(right)] if is_new && is_majority => {
+                        joined
+                            .left_apart
+                            .extend([left.to_owned(), right.to_owned()]);
+                    }
+                    _ => groups.join(first, other),
+                }
+            }
+            if !has_training_split || split == Some(Split::Train) {
+                joined.images += shots.len();
+                joined.sets += 1;
+            }
+        }
+        self.name_groups(&groups, &mut joined);
+        joined
+    }
+
+    /// The parts of a set that lie in one split and have two or more images.
+    fn by_split(&self, set: &[usize]) -> Vec<Vec<usize>> {
+        let mut sorted = set.to_vec();
+        sorted.sort_by_key(|&index| self.split_of(index));
+        let parts = sorted.chunk_by(|&left, &right| self.split_of(left) == self.split_of(right));
+        parts
+            .filter(|part| part.len() > 1)
+            .map(<[usize]>::to_vec)
+            .collect()
+    }
+
+    /// A group keeps the user's names for it, or else is named after its first image.
+    fn name_groups(&self, groups: &DisjointSets, joined: &mut Joined) {
+        /// A name is stored for every image, so it spells out no more of the user's names.
+        const SPELLED_OUT: usize = 4;
+        for (index, name) in joined.names.iter_mut().enumerate() {
+            *name = self.group_name(index).unwrap_or_default().to_owned();
+        }
+        for members in groups.with_several_members() {
+            let given: BTreeSet<&str> = members
+                .iter()
+                .filter_map(|&at| self.group_name(at))
+                .collect();
+            let given = Vec::from_iter(given);
+            let name = match given.len() {
+                0 => format!("like {}", self.name(members[0])),
+                1..=SPELLED_OUT => given.join(" + "),
+                count => format!("{} + {} others", given[0], count - 1),
+            };
+            for &index in &members {
+                joined.names[index].clone_from(&name);
+            }
+            if given.len() > 1 {
+                joined.merged.push(name);
+            }
+        }
+    }
+}
