@@ -246,6 +246,26 @@ fn a_good_class_passes_and_all_else_is_a_defect() {
     );
 }
 
+/// `tools/make_inspection_fixture.py` made the files.
+#[test]
+fn a_stored_model_with_a_good_class_gives_its_known_answers() {
+    let bench = Bench::empty();
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/inspection");
+    for name in ["model.safetensors", "queries.npy"] {
+        fs::copy(fixtures.join(name), bench.path(name)).unwrap();
+    }
+    let answers = csv::Reader::from_path(fixtures.join("predict.csv")).unwrap();
+    let expected: Vec<Row> = answers.into_deserialize().map(Result::unwrap).collect();
+    let actual = bench.csv("predict model.safetensors queries.npy --precision f32");
+    assert_eq!([actual.len(), expected.len()], [13; 2]);
+    for (actual, expected) in actual.iter().zip(&expected) {
+        for column in ["label", "is_unknown", "passed"] {
+            assert_eq!(actual[column], expected[column], "{expected:?}");
+        }
+    }
+    assert_eq!(bench.json("info model.safetensors")["escape_rate"], 0.02);
+}
+
 #[test]
 fn retrieval_can_be_left_out_or_sampled() {
     let bench = Bench::trained();

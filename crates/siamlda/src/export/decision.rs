@@ -1,17 +1,31 @@
 //! The rule of `model/decision.rs` as ONNX nodes. They mean the same in every operator set that a
 //! backbone may bring.
 
-use crate::model::{Both, Model, Space};
+use crate::model::{Both, Model, PassRule, Space};
 use crate::onnx::{Attribute, Element, Graph, Value};
+
+/// Added to a class's cost, it keeps that class from being the least.
+const OUT_OF_REACH: f64 = 1e30;
 
 pub(super) fn add_outputs(graph: &mut Graph, model: &Model, descriptors: &Both<Value>) {
     let decision = model.decision();
     let mut squares = squared_distances(graph, model, descriptors, decision.class_space);
-    add_class_outputs(graph, model, squares);
+    let log_likelihoods = log_likelihoods(graph, model, squares);
+    let log_priors = decision.log_priors.iter().copied();
+    let logits = with_constant(graph, "Add", log_likelihoods, log_priors);
+    add_class_outputs(graph, model, logits);
     if decision.unknown_space != decision.class_space {
         squares = squared_distances(graph, model, descriptors, decision.unknown_space);
     }
-    add_unknown_outputs(graph, model, squares);
+    let unknown_scores = add_unknown_outputs(graph, model, squares);
+    if let Some(rule) = decision.pass_rule {
+        let logits = if rule.uses_priors() {
+            logits
+        } else {
+            log_likelihoods
+        };
+        add_pass_outputs(graph, model, rule, logits, unknown_scores);
+    }
 }
 
 /// batch × classes: the squared distance to each class's mean, times that class's scale.
@@ -36,15 +50,15 @@ fn squared_distances(
     with_constant(graph, "Mul", sums, scales)
 }
 
-/// A class's logit is `log prior − a × log(1 + d² / 2b)`: a Student's t around its mean.
-fn add_class_outputs(graph: &mut Graph, model: &Model, squares: Value) {
-    let decision = model.decision();
-    let ratios = with_constant(graph, "Mul", squares, [0.5 / decision.posterior.b]);
+/// batch × classes: `−a × log(1 + d² / 2b)`, which is a Student's t around each class's mean.
+fn log_likelihoods(graph: &mut Graph, model: &Model, squares: Value) -> Value {
+    let posterior = model.decision().posterior;
+    let ratios = with_constant(graph, "Mul", squares, [0.5 / posterior.b]);
     let logarithms = log_one_plus(graph, ratios);
-    let log_likelihoods = with_constant(graph, "Mul", logarithms, [-decision.posterior.a]);
-    let log_priors = decision.log_priors.iter().copied();
-    let logits = with_constant(graph, "Add", log_likelihoods, log_priors);
+    with_constant(graph, "Mul", logarithms, [-posterior.a])
+}
 
+fn add_class_outputs(graph: &mut Graph, model: &Model, logits: Value) {
     let over_classes = ("axis", Attribute::Int(1));
     let probabilities = graph.node("Softmax", &[logits], &[over_classes]);
     let classes = model.classes().len();
@@ -55,8 +69,8 @@ fn add_class_outputs(graph: &mut Graph, model: &Model, squares: Value) {
     graph.output("class_index", class, Element::I64, &[]);
 }
 
-/// The unknown score is the distance to the nearest class.
-fn add_unknown_outputs(graph: &mut Graph, model: &Model, squares: Value) {
+/// The unknown score is the distance to the nearest class. Returns it as batch × 1.
+fn add_unknown_outputs(graph: &mut Graph, model: &Model, squares: Value) -> Value {
     let nearest = graph.reduce("ReduceMin", squares, &[1]);
     let scores = graph.node("Sqrt", &[nearest], &[]);
     let score = column_to_vector(graph, scores);
@@ -66,6 +80,37 @@ fn add_unknown_outputs(graph: &mut Graph, model: &Model, squares: Value) {
         let is_unknown = column_to_vector(graph, is_unknown);
         graph.output("is_unknown", is_unknown, Element::Bool, &[]);
     }
+    scores
+}
+
+/// The good score is the good class's logit less the largest of the others.
+fn add_pass_outputs(
+    graph: &mut Graph,
+    model: &Model,
+    rule: PassRule,
+    logits: Value,
+    unknown_scores: Value,
+) {
+    let at_good = |value: f64| {
+        let classes = 0..model.classes().len();
+        classes.map(move |class| if class == rule.good { value } else { 0.0 })
+    };
+    let only_good = with_constant(graph, "Mul", logits, at_good(1.0));
+    let good_logit = graph.reduce("ReduceSum", only_good, &[1]);
+    let costs = with_constant(graph, "Mul", logits, [-1.0]);
+    let other_costs = with_constant(graph, "Add", costs, at_good(OUT_OF_REACH));
+    let least_cost = graph.reduce("ReduceMin", other_costs, &[1]);
+    let scores = graph.node("Add", &[good_logit, least_cost], &[]);
+    let score = column_to_vector(graph, scores);
+    graph.output("good_score", score, Element::F32, &[]);
+
+    let mut passed = with_constant(graph, "Greater", scores, [rule.threshold]);
+    if let Some(threshold) = model.decision().threshold {
+        let is_known = with_constant(graph, "Less", unknown_scores, [threshold]);
+        passed = graph.node("And", &[passed, is_known], &[]);
+    }
+    let passed = column_to_vector(graph, passed);
+    graph.output("passed", passed, Element::Bool, &[]);
 }
 
 /// From batch × 1 to batch. OpenCV 4 cannot compute on a tensor of one axis, so this comes last.

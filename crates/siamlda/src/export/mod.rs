@@ -18,7 +18,7 @@ use crate::onnx::Element;
 impl Model {
     /// The content of an ONNX file that normalises, describes and classifies resized images.
     ///
-    /// It has the output `is_unknown` only if the model has a threshold.
+    /// It has the output `is_unknown` only if the model has a threshold, and `good_score` and `passed` only if it has a good class.
     pub fn export_onnx(&self) -> Result<Vec<u8>> {
         let (mut graph, descriptors) = layers::descriptors(self)?;
         for (name, space) in [
@@ -57,6 +57,13 @@ impl Model {
             ("resize", json!(preprocess.resize)),
             ("resize_rule", json!(preprocess.resize_rule())),
         ];
+        if let Some(rule) = self.decision().pass_rule {
+            entries.extend([
+                ("good_class", json!(self.classes[rule.good])),
+                ("pass_threshold", json!(rule.threshold)),
+                ("escape_rate", json!(rule.escape_rate)),
+            ]);
+        }
         if !preprocess.is_vectors() {
             let white = preprocess.depth.white();
             let colours = match preprocess.channels {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::decision::log_one_plus;
 use crate::base::rng::Rng;
 use crate::data::Dataset;
-use crate::model::Model;
+use crate::model::{Model, Rates};
 use crate::net::Precision;
 use crate::net::Runtime;
 use crate::onnx::{Element, Graph};
@@ -24,7 +24,7 @@ fn points() -> (Vec<f32>, Dataset) {
     (values, data.with_labels(&labels).unwrap())
 }
 
-fn run(onnx: Vec<u8>, vectors: &[f32], output: &str) -> Vec<f32> {
+fn run(onnx: Vec<u8>, vectors: &[f32], output: &str) -> rten::Value {
     let onnx = rten::ModelOptions::with_all_ops()
         .enable_optimization(false)
         .load(onnx)
@@ -36,12 +36,16 @@ fn run(onnx: Vec<u8>, vectors: &[f32], output: &str) -> Vec<f32> {
     let [found] = onnx
         .run_n(vec![(from, input.into())], [to], Some(options))
         .unwrap();
-    found.into_shape_vec::<f32, 2>().unwrap().1
+    found
+}
+
+fn matrix(value: rten::Value) -> Vec<f32> {
+    value.into_shape_vec::<f32, 2>().unwrap().1
 }
 
 fn assert_same_probabilities(model: &Model, runtime: &Runtime) {
     let (values, data) = points();
-    let found = run(model.export_onnx().unwrap(), &values, "probabilities");
+    let found = matrix(run(model.export_onnx().unwrap(), &values, "probabilities"));
     let expected: Vec<f32> = model
         .predict(&data, runtime)
         .unwrap()
@@ -82,13 +86,45 @@ fn priors_and_enrolled_classes_survive() {
 }
 
 #[test]
+fn the_decision_to_pass_survives_with_and_without_an_escape_rate() {
+    let runtime = Runtime::new(Some(1), Precision::F32).unwrap();
+    let mut settings = Settings::default();
+    settings.set("arch", "lda").unwrap();
+    let (values, data) = points();
+    let training = Training::new(&data.subset(&Vec::from_iter(0..30))).settings(settings);
+    let model = training.run(&runtime).unwrap().model;
+    let model = model.with_priors(&[9.0, 1.0, 3.0]).unwrap();
+    let model = model.with_good_class("1").unwrap();
+    for escape_rate in [None, Some(0.05)] {
+        let rates = Rates {
+            escape_rate,
+            false_reject_rate: 0.3,
+            ..Rates::default()
+        };
+        let model = model.calibrate(&data, rates, &runtime).unwrap();
+        let output = |name| run(model.export_onnx().unwrap(), &values, name);
+        let scores = output("good_score").into_shape_vec::<f32, 1>().unwrap().1;
+        let passed = output("passed").into_shape_vec::<i32, 1>().unwrap().1;
+        let expected = model.predict(&data, &runtime).unwrap();
+        for (row, native) in expected.iter().enumerate() {
+            assert!((scores[row] - native.good_score.unwrap()).abs() < 1e-3);
+            assert_eq!(Some(passed[row] == 1), native.passed);
+        }
+        // Some pass, and some fail only because they are unknown.
+        let threshold = model.info().pass_threshold.unwrap() as f32;
+        let above = scores.iter().filter(|&&score| score > threshold).count();
+        assert!((1..above).contains(&(passed.iter().sum::<i32>() as usize)));
+    }
+}
+
+#[test]
 fn the_logarithm_keeps_tiny_ratios() {
     let ratios = [1e-12_f32, 3e-7, 0.5, 1e20];
     let mut graph = Graph::new(13);
     let input = graph.input("vector", Element::F32, &[DIM]);
     let logarithm = log_one_plus(&mut graph, input);
     graph.output("logarithm", logarithm, Element::F32, &[DIM]);
-    let logarithms = run(graph.into_bytes().unwrap(), &ratios, "logarithm");
+    let logarithms = matrix(run(graph.into_bytes().unwrap(), &ratios, "logarithm"));
     for (found, ratio) in logarithms.into_iter().zip(ratios) {
         assert!(
             (found / ratio.ln_1p() - 1.0).abs() < 1e-6,

@@ -73,6 +73,7 @@ pub(super) struct Fit {
 
 /// Images that the model has not seen. A label may lie beyond its classes.
 struct HeldOut {
+    origin: String,
     descriptors: Both<Descriptors>,
     labels: Vec<usize>,
     groups: Option<Vec<usize>>,
@@ -144,9 +145,7 @@ impl Model {
         ensure!(!data.is_empty(), "there are no images to calibrate on");
         let held_out = self.held_out(data, runtime)?;
         let mut model = self.clone();
-        runtime
-            .install(|| model.recalibrate(&held_out, rates, runtime.monitor()))
-            .map_err(|error| error.about(data.origin()))?;
+        runtime.install(|| model.recalibrate(&held_out, rates, runtime.monitor()))?;
         Ok(model)
     }
 
@@ -171,6 +170,7 @@ impl Model {
             ));
         }
         Ok(HeldOut {
+            origin: data.origin(),
             descriptors: all.pick(&fresh),
             labels: fresh.iter().map(|&row| labels[row]).collect(),
             groups: groups_of(&data.subset(&fresh)),
@@ -184,6 +184,7 @@ impl Model {
         monitor: &dyn Monitor,
     ) -> Result<()> {
         let HeldOut {
+            origin,
             descriptors,
             labels,
             groups,
@@ -213,7 +214,7 @@ impl Model {
         } else {
             ensure!(
                 has_pairs,
-                "has none of the model's classes; `info` lists them"
+                "{origin}: has none of the model's classes; `info` lists them"
             );
             monitor
                 .warn("none of these classes is the model's, so only `verify` is calibrated again");

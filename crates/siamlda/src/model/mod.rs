@@ -27,6 +27,7 @@ use std::sync::Arc;
 
 pub(crate) use self::calibration::Calibration;
 pub use self::calibration::Rates;
+pub(crate) use self::decision::PassRule;
 pub use self::descriptors::Descriptors;
 pub(crate) use self::encoder::{Encoder, Whitening, encode};
 pub use self::evaluate::EvalOptions;
