@@ -102,21 +102,15 @@ pub(crate) struct Inputs {
 }
 
 impl Inputs {
+    pub(crate) fn paths(&self) -> &[PathBuf] {
+        &self.inputs
+    }
+
     pub(crate) fn open(&self, runtime: &Runtime) -> Result<Dataset> {
         let options = self.reading.options();
         let data = Dataset::open_inputs_with(&self.inputs, &options, runtime.monitor())?;
         self.bad.check(&data, runtime)
     }
-}
-
-/// [`Reading::open_split`] without options.
-pub(crate) fn open_split(
-    path: &Path,
-    asked: Option<Split>,
-    usual: &[Split],
-    runtime: &Runtime,
-) -> Result<Dataset> {
-    Reading::default().open_split(path, asked, usual, runtime)
 }
 
 /// The split that was asked for, or else the first of the `usual` ones that `data` has, or else all

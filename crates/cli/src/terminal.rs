@@ -36,7 +36,6 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// Standard output for tables: exact in a file or a pipe, and [`printable`] on a terminal.
-#[allow(dead_code)]
 pub(crate) fn stdout() -> Box<dyn Write> {
     if io::stdout().is_terminal() {
         Box::new(PrintableLines::new(io::stdout()))

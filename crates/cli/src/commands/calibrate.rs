@@ -2,9 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Model, Rates, Runtime, Space, Split, Task};
+use siamlda::{Model, Output, Rates, Runtime, Space, Split, Task};
 
-use crate::options::{BadFiles, Overwrite, Priors, open_split, rate};
+use super::eval::checked_and_grouped;
+use crate::options::{BadFiles, Overwrite, Priors, Reading, rate};
 use crate::terminal::say;
 
 #[derive(Args)]
@@ -44,11 +45,15 @@ pub(crate) struct Calibrate {
     bad: BadFiles,
     #[command(flatten)]
     overwrite: Overwrite,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Calibrate {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        self.overwrite.check(&self.out)?;
+        // The output may be the model itself, which is therefore read only once it is claimed.
+        let output = Output::new(&self.out).force(self.overwrite.force);
+        let claim = output.reading([&self.data]).claim(runtime.monitor())?;
         let mut model = self.priors.apply(Model::load(&self.model)?)?;
         if let Some(space) = self.unknown_space {
             model = model.with_space(Task::Unknowns, space);
@@ -56,13 +61,16 @@ impl Calibrate {
         if let Some(good) = &self.good {
             model = model.with_good_class(good)?;
         }
-        let data = open_split(&self.data, self.split, &[Split::Val, Split::Test], runtime)?;
-        let data = self.bad.check(&data, runtime)?;
+        let data =
+            self.reading
+                .open_split(&self.data, self.split, &[Split::Val, Split::Test], runtime)?;
+        claim.spare(&data)?;
+        let data = checked_and_grouped(&data, &self.bad, runtime)?;
         let mut rates = Rates::default();
         rates.false_reject_rate = self.false_reject_rate;
         rates.false_accept_rate = self.false_accept_rate;
         rates.escape_rate = self.escape_rate;
-        model.calibrate(&data, rates, runtime)?.save(&self.out)?;
+        model.calibrate(&data, rates, runtime)?.save(claim.path())?;
         say(&format!("wrote {}", self.out.display()));
         Ok(())
     }

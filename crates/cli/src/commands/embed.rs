@@ -1,8 +1,9 @@
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Model, Runtime, Space, Table};
+use siamlda::{Dataset, Model, Output, Runtime, Space, Staged, Table};
 
 use crate::options::{Inputs, Overwrite};
 use crate::terminal::say;
@@ -26,20 +27,26 @@ pub(crate) struct Embed {
 impl Embed {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         let names = self.out.with_extension("paths.csv");
-        [&self.out, &names]
-            .into_iter()
-            .try_for_each(|path| self.overwrite.check(path))?;
-        let (model, data) = (Model::load(&self.model)?, self.inputs.open(runtime)?);
+        let claim = |path: &Path| {
+            Output::new(path)
+                .force(self.overwrite.force)
+                .reading_model(&self.model)
+                .reading(self.inputs.paths())
+                .claim(runtime.monitor())
+        };
+        let array_file = claim(&self.out)?;
+        let names_file = claim(&names)?;
+        let model = Model::load(&self.model)?;
+        let data = self.inputs.open(runtime)?;
+        array_file.spare(&data)?;
+        names_file.spare(&data)?;
+
         let descriptors = model.embed(&data, self.space, runtime)?;
-        descriptors.save_npy(&self.out)?;
-        Table::save(&names, &["path", "label"], |table| {
-            let label = |index| {
-                data.label(index)
-                    .map(|label| data.classes()[label].as_str())
-            };
-            (0..data.len())
-                .try_for_each(|index| table.row([data.name(index).into(), label(index).into()]))
-        })?;
+        // New descriptors beside old names would be wrong without a sign of it.
+        Staged::commit_together([
+            array_file.stage(|out| descriptors.write_npy(out))?,
+            names_file.stage(|out| write_names(out, &data))?,
+        ])?;
         say(&format!(
             "wrote {}×{} descriptors to {}, and {}",
             data.len(),
@@ -49,4 +56,16 @@ impl Embed {
         ));
         Ok(())
     }
+}
+
+fn write_names(out: &mut dyn Write, data: &Dataset) -> io::Result<()> {
+    Table::write(out, &["path", "label"], |table| {
+        for index in 0..data.len() {
+            let label = data
+                .label(index)
+                .map(|label| data.classes()[label].as_str());
+            table.row([data.name(index).into(), label.into()])?;
+        }
+        Ok(())
+    })
 }

@@ -2,9 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Model, Runtime, Space, Split, Task};
+use siamlda::{Model, Output, Runtime, Space, Split, Task};
 
-use crate::options::{BadFiles, Overwrite, open_split};
+use crate::options::{BadFiles, Overwrite, Reading};
 use crate::terminal::say;
 
 #[derive(Args)]
@@ -34,18 +34,23 @@ pub(crate) struct Enroll {
     bad: BadFiles,
     #[command(flatten)]
     overwrite: Overwrite,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Enroll {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        self.overwrite.check(&self.out)?;
+        // The output may be the model itself, which is therefore read only once it is claimed.
+        let output = Output::new(&self.out).force(self.overwrite.force);
+        let claim = output.reading(&self.data).claim(runtime.monitor())?;
         let old = Model::load(&self.model)?;
         let mut model = old.remove_classes(&self.remove)?;
         if let Some(path) = &self.data {
-            let data = self.bad.check(
-                &open_split(path, self.split, &[Split::Train], runtime)?,
-                runtime,
-            )?;
+            let data = self
+                .reading
+                .open_split(path, self.split, &[Split::Train], runtime)?;
+            claim.spare(&data)?;
+            let data = self.bad.check(&data, runtime)?;
             model = model.enroll(&data, self.replace, runtime)?;
         }
         if let Some(space) = self.space {
@@ -57,7 +62,7 @@ impl Enroll {
                  name one with `calibrate --good`"
             ));
         }
-        model.save(&self.out)?;
+        model.save(claim.path())?;
         say(&format!(
             "wrote {}, with {} classes in the {} space; its calibration is stale until you run \
              `calibrate`",

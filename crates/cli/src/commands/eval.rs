@@ -3,9 +3,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{EvalOptions, Model, Runtime, Space, Split};
+use siamlda::{Dataset, EvalOptions, Model, Runtime, Space, Split};
 
-use crate::options::{BadFiles, Format, Priors, open_split, print_line};
+use crate::options::{BadFiles, Format, Priors, Reading, print_line};
 
 #[derive(Args)]
 pub(crate) struct Eval {
@@ -39,6 +39,8 @@ pub(crate) struct Eval {
     bad: BadFiles,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Eval {
@@ -47,8 +49,10 @@ impl Eval {
         if let Some(good) = &self.good {
             model = model.with_good_class(good)?;
         }
-        let data = open_split(&self.data, self.split, &[Split::Test], runtime)?;
-        let data = self.bad.check(&data, runtime)?;
+        let data = self
+            .reading
+            .open_split(&self.data, self.split, &[Split::Test], runtime)?;
+        let data = checked_and_grouped(&data, &self.bad, runtime)?;
         let mut options = EvalOptions::default();
         options.space = self.space;
         options.retrieval = !self.no_retrieval;
@@ -56,7 +60,9 @@ impl Eval {
             options.max_queries = count.get();
         }
         if let Some(path) = &self.gallery {
-            let gallery = open_split(path, None, &[Split::Train], runtime)?;
+            let gallery = self
+                .reading
+                .open_split(path, None, &[Split::Train], runtime)?;
             options.gallery = Some(self.bad.check(&gallery, runtime)?);
         }
         let metrics = model.evaluate_with_options(&data, &options, runtime)?;
@@ -66,4 +72,15 @@ impl Eval {
             print_line(format_args!("{metrics:#}"))
         }
     }
+}
+
+/// As [`BadFiles::check`], but repeated shots also become groups, since they are worth less to an
+/// interval than so many different things would be.
+pub(super) fn checked_and_grouped(
+    data: &Dataset,
+    bad: &BadFiles,
+    runtime: &Runtime,
+) -> Result<Dataset> {
+    let (data, survey) = data.screened(bad.skip_bad, runtime.monitor())?;
+    Ok(data.grouped_by_near_duplicates(&survey, runtime.monitor())?)
 }

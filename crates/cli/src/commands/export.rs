@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Model, Runtime};
+use siamlda::{Model, Output, Runtime};
 
 use crate::options::Overwrite;
 use crate::terminal::say;
@@ -19,10 +19,11 @@ pub(crate) struct Export {
 }
 
 impl Export {
-    pub(super) fn run(&self, _: &Runtime) -> Result<()> {
-        self.overwrite.check(&self.out)?;
+    pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
+        let output = Output::new(&self.out).force(self.overwrite.force);
+        let claim = output.reading_model(&self.model).claim(runtime.monitor())?;
         let model = Model::load(&self.model)?;
-        model.save_onnx(&self.out)?;
+        model.save_onnx(claim.path())?;
         let info = model.info();
         if info.unknown_threshold.is_none() {
             say(

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use siamlda::{Model, Runtime, Space};
+use siamlda::{Model, Output, Runtime, Space};
 
 use crate::options::{Inputs, Overwrite};
 use crate::terminal::say;
@@ -30,17 +30,25 @@ pub(crate) struct Index {
 impl Index {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         let out = self.out.display();
+        ensure!(
+            self.add || self.overwrite.force || !self.out.is_file(),
+            "{out}: already exists; use --add, or replace it with --force"
+        );
+        let mut output = Output::new(&self.out)
+            .force(self.add || self.overwrite.force)
+            .reading(self.inputs.paths());
+        if !self.add {
+            output = output.reading_model(&self.model);
+        }
+        // The old index is read under the claim, so that two commands that add take turns.
+        let claim = output.claim(runtime.monitor())?;
         let mut index = if self.add {
             self.existing()?
         } else {
-            ensure!(
-                self.overwrite.force || !self.out.is_file(),
-                "{out}: already exists; use --add, or replace it with --force"
-            );
-            self.overwrite.check(&self.out)?;
             siamlda::Index::new(&Model::load(&self.model)?, self.space.unwrap_or_default())
         };
         let data = self.inputs.open(runtime)?;
+        claim.spare(&data)?;
         let present: HashSet<&str> = (0..index.len()).filter_map(|row| index.name(row)).collect();
         let new: Vec<usize> = (0..data.len())
             .filter(|&row| !present.contains(data.name(row).as_str()))
@@ -52,7 +60,7 @@ impl Index {
             ));
         }
         index.add(&data.subset(&new), runtime)?;
-        index.save(&self.out)?;
+        index.save(claim.path())?;
         say(&format!(
             "added {} images to {out}, which now has {}",
             new.len(),

@@ -1,16 +1,14 @@
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
 use siamlda::{Cell, Event, Model, Monitor, Prediction, Runtime, Space, Table, Task};
 
 use crate::options::{Inputs, Priors, rate};
-use crate::terminal::say;
-
-static IS_ON_SCREEN: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
+use crate::terminal::{say, stdout};
 
 #[derive(Args)]
 pub(crate) struct Predict {
@@ -47,7 +45,7 @@ impl Predict {
         // An error in the first images leaves the output empty, without even a header.
         let first = predictions.next().transpose()?;
         let mut failure = None;
-        Table::write(&mut io::stdout(), &header, |table| {
+        Table::write(&mut stdout(), &header, |table| {
             for (index, prediction) in first.map(Ok).into_iter().chain(predictions).enumerate() {
                 match prediction {
                     Ok(prediction) => self.write(table, &model, &data.name(index), &prediction)?,
@@ -69,8 +67,8 @@ impl Predict {
     ) -> io::Result<()> {
         for class in prediction.top(self.top_k.get()) {
             let mut cells = vec![
-                name_cell(path),
-                name_cell(&model.classes()[class]),
+                path.into(),
+                model.classes()[class].as_str().into(),
                 prediction.probabilities[class].into(),
                 prediction.distances[class].into(),
                 prediction.is_unknown.into(),
@@ -100,16 +98,6 @@ impl Predict {
     }
 }
 
-/// A user's name for a table on standard output. On a screen it must not move the cursor, while a
-/// file or a pipe gets it unchanged.
-pub(super) fn name_cell(name: &str) -> Cell {
-    if *IS_ON_SCREEN {
-        name.replace(char::is_control, "\u{fffd}").into()
-    } else {
-        name.into()
-    }
-}
-
 /// A progress bar would draw over the rows as they come.
 fn without_bar_on_screen(runtime: &Runtime) -> Runtime {
     struct WithoutProgress(Runtime);
@@ -126,7 +114,7 @@ fn without_bar_on_screen(runtime: &Runtime) -> Runtime {
         }
     }
 
-    if !*IS_ON_SCREEN {
+    if !io::stdout().is_terminal() {
         return runtime.clone();
     }
     let monitor = WithoutProgress(runtime.clone());

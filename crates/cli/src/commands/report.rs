@@ -2,9 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Dataset, Model, Runtime, Split};
+use siamlda::{Dataset, Model, Output, Runtime, Split};
 
-use crate::options::{BadFiles, Overwrite, open_split, pick_split};
+use super::eval::checked_and_grouped;
+use crate::options::{BadFiles, Overwrite, Reading, pick_split};
 use crate::terminal::say;
 
 #[derive(Args)]
@@ -30,29 +31,41 @@ pub(crate) struct Report {
     bad: BadFiles,
     #[command(flatten)]
     overwrite: Overwrite,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Report {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        self.overwrite.check(&self.out)?;
+        let claim = Output::new(&self.out)
+            .force(self.overwrite.force)
+            .reading_model(&self.model)
+            .reading([&self.data])
+            .reading(&self.train)
+            .claim(runtime.monitor())?;
         let mut model = Model::load(&self.model)?;
         if let Some(good) = &self.good {
             model = model.with_good_class(good)?;
         }
-        let all = Dataset::open(&self.data, runtime.monitor())?;
+        let all = self.reading.open(&self.data, runtime)?;
+        claim.spare(&all)?;
         let data = pick_split(&all, &self.data, self.split, &[Split::Test], runtime)?;
-        let data = self.bad.check(&data, runtime)?;
+        let data = checked_and_grouped(&data, &self.bad, runtime)?;
         let run = self.model.is_dir().then_some(self.model.as_path());
-        let training = match &self.train {
-            Some(path) => Some(open_split(path, None, &[Split::Train], runtime)?),
+        let mut training = match &self.train {
+            Some(path) => Some(
+                self.reading
+                    .open_split(path, None, &[Split::Train], runtime)?,
+            ),
             None => run
                 .and_then(Dataset::trained_in)
                 .or_else(|| all.split(Split::Train)),
         };
-        let training = training
-            .map(|training| self.bad.check(&training, runtime))
-            .transpose()?;
-        model.save_report(&self.out, &data, training.as_ref(), run, runtime)?;
+        if let Some(images) = &mut training {
+            claim.spare(images)?;
+            *images = self.bad.check(images, runtime)?;
+        }
+        model.save_report(claim.path(), &data, training.as_ref(), run, runtime)?;
         say(&format!("wrote {}", self.out.display()));
         Ok(())
     }

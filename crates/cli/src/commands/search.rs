@@ -1,4 +1,3 @@
-use std::io;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -6,8 +5,8 @@ use anyhow::Result;
 use clap::Args;
 use siamlda::{Index, Runtime, Table};
 
-use super::predict::name_cell;
 use crate::options::Inputs;
+use crate::terminal::stdout;
 
 #[derive(Args)]
 pub(crate) struct Search {
@@ -26,14 +25,14 @@ impl Search {
         let queries = self.inputs.open(runtime)?;
         let found = index.search(&queries, self.top_k.get(), runtime)?;
         let header = ["query", "rank", "path", "label", "distance"];
-        Table::write(&mut io::stdout(), &header, |table| {
+        Table::write(&mut stdout(), &header, |table| {
             for (query, neighbours) in found.iter().enumerate() {
                 for (rank, neighbour) in (1_usize..).zip(neighbours) {
                     table.row([
-                        name_cell(&queries.name(query)),
+                        queries.name(query).into(),
                         rank.into(),
-                        index.name(neighbour.index).map(name_cell).into(),
-                        index.label(neighbour.index).map(name_cell).into(),
+                        index.name(neighbour.index).into(),
+                        index.label(neighbour.index).into(),
                         neighbour.distance.into(),
                     ])?;
                 }

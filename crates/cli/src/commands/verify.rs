@@ -1,13 +1,11 @@
-use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use siamlda::{Dataset, Model, PairMetrics, Pairs, Runtime, Space, Table, Task};
 
-use super::predict::name_cell;
-use crate::options::{BadFiles, print_line};
-use crate::terminal::say;
+use crate::options::{BadFiles, Reading, print_line};
+use crate::terminal::{say, stdout};
 
 #[derive(Args)]
 pub(crate) struct Verify {
@@ -29,6 +27,8 @@ pub(crate) struct Verify {
     json: bool,
     #[command(flatten)]
     bad: BadFiles,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Verify {
@@ -44,6 +44,11 @@ impl Verify {
             .same()
             .map(|same| PairMetrics::new(&distances, same))
             .transpose()?;
+        // Tables for a contrastive loss often write 0 for the same class.
+        let auroc = metrics.as_ref().and_then(|metrics| metrics.auroc);
+        if self.pairs.is_some() && auroc.is_some_and(|auroc| auroc < 0.5) {
+            say("warning: the pairs marked as the same lie further apart; 1 must mean the same");
+        }
         if self.json {
             let metrics = metrics.context(
                 "--json scores labelled pairs; give --pairs a table with a column 'same'",
@@ -51,11 +56,11 @@ impl Verify {
             return print_line(serde_json::to_string_pretty(&metrics)?);
         }
         let header = ["a", "b", "distance", "probability", "same"];
-        Table::write(&mut io::stdout(), &header, |table| {
+        Table::write(&mut stdout(), &header, |table| {
             for ([a, b], result) in pairs.names().zip(results) {
                 table.row([
-                    name_cell(&a),
-                    name_cell(&b),
+                    a.into(),
+                    b.into(),
                     result.distance.into(),
                     result.probability.into(),
                     result.same.into(),
@@ -75,10 +80,9 @@ impl Verify {
             return Ok(Pairs::read(table, self.bad.skip_bad, monitor)?);
         }
         let (a, b) = self.sides.split_at(1);
-        let pairs = Pairs::new(
-            &Dataset::open_inputs(a, monitor)?,
-            &Dataset::open_inputs(b, monitor)?,
-        )?;
+        let options = self.reading.options();
+        let open = |side| Dataset::open_inputs_with(side, &options, monitor);
+        let pairs = Pairs::new(&open(a)?, &open(b)?)?;
         Ok(pairs.without_bad(self.bad.skip_bad, monitor)?)
     }
 }

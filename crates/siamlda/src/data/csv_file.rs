@@ -114,12 +114,6 @@ impl<const N: usize> CsvFile<N> {
         self.locate(&self.column(column))
     }
 
-    /// The file that one cell names, without the checks of [`Self::paths`].
-    pub(crate) fn resolve(&self, cell: &str) -> PathBuf {
-        let found = self.locate(&[cell]).ok().and_then(|mut paths| paths.pop());
-        found.unwrap_or_else(|| self.folder().join(cell))
-    }
-
     /// As [`Self::paths`], for one path a row that was made from the cells.
     pub(super) fn locate(&self, cells: &[impl AsRef<str>]) -> Result<Vec<PathBuf>> {
         table_paths::locate(self.folder(), Path::new(""), cells)

@@ -253,13 +253,5 @@ pub(super) fn match_classes(known: &[String], data: &Dataset) -> Result<(Vec<Str
 
 /// A number for the group of each image, if any has a group.
 pub(super) fn groups_of(data: &Dataset) -> Option<Vec<usize>> {
-    let mut first_rows = std::collections::HashMap::new();
-    let mut numbers = Vec::with_capacity(data.len());
-    for row in 0..data.len() {
-        numbers.push(match data.group(row) {
-            Some(group) => *first_rows.entry(group).or_insert(row),
-            None => row,
-        });
-    }
-    (!first_rows.is_empty()).then_some(numbers)
+    (data.group_count() > 0).then(|| data.group_numbers())
 }

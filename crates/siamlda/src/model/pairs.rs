@@ -1,6 +1,5 @@
 //! Pairs of images to verify, from two data sets or from a table.
 
-use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
@@ -63,15 +62,16 @@ impl Pairs {
         let mut place_of = HashMap::new();
         let mut rows = Vec::new();
         let mut same = Vec::new();
-        for row in &table.rows {
-            let [a, b, word] = &row.cells;
-            for cell in [a, b] {
-                if let Entry::Vacant(place) = place_of.entry(cell) {
-                    place.insert(paths.len());
-                    paths.push(table.resolve(cell));
+        let sides = table.paths(0)?.into_iter().zip(table.paths(1)?);
+        for (row, (a, b)) in table.rows.iter().zip(sides) {
+            let [_, _, word] = &row.cells;
+            for path in [&a, &b] {
+                if !place_of.contains_key(path) {
+                    place_of.insert(path.clone(), paths.len());
+                    paths.push(path.clone());
                 }
             }
-            rows.push([place_of[a], place_of[b]]);
+            rows.push([place_of[&a], place_of[&b]]);
             if labelled {
                 let cause = format_args!(
                     "'same' is {word:?}; write true or false in every row, or in none"
