@@ -104,11 +104,14 @@ fn add_pass_outputs(
     let score = column_to_vector(graph, scores);
     graph.output("good_score", score, Element::F32, &[]);
 
-    let mut passed = with_constant(graph, "Greater", scores, [rule.threshold]);
+    // OpenCV 4 has no `And`, so the smaller of the two margins decides.
+    let mut margin = with_constant(graph, "Sub", scores, [rule.threshold]);
     if let Some(threshold) = model.decision().threshold {
-        let is_known = with_constant(graph, "Less", unknown_scores, [threshold]);
-        passed = graph.node("And", &[passed, is_known], &[]);
+        let excess = with_constant(graph, "Sub", unknown_scores, [threshold]);
+        let known_margin = with_constant(graph, "Mul", excess, [-1.0]);
+        margin = graph.node("Min", &[margin, known_margin], &[]);
     }
+    let passed = with_constant(graph, "Greater", margin, [0.0]);
     let passed = column_to_vector(graph, passed);
     graph.output("passed", passed, Element::Bool, &[]);
 }
