@@ -53,7 +53,7 @@ def measure(binary: str, classes: int, training_rows: int, scored_rows: int) -> 
         training = vectors(folder / "train.npz", classes, training_rows, seed=1)
         scored = vectors(folder / "scored.npz", classes, scored_rows, seed=2)
         return [
-            cost(binary, "train", training, "--epochs=1", "--out", run),
+            cost(binary, "train", training, "--epochs=1", f"--dim={DIM}", "--out", run),
             cost(binary, "eval", run, scored, "--json"),
             cost(binary, "eval", run, scored, "--json", "--no-retrieval"),
             cost(binary, "predict", run, scored),

@@ -18,7 +18,8 @@ use crate::onnx::Element;
 impl Model {
     /// The content of an ONNX file that normalises, describes and classifies resized images.
     ///
-    /// It has the output `is_unknown` only if the model has a threshold, and `good_score` and `passed` only if it has a good class.
+    /// It has the output `is_unknown` only if the model has a threshold, and `good_score` and
+    /// `passed` only if it has a good class.
     pub fn export_onnx(&self) -> Result<Vec<u8>> {
         let (mut graph, descriptors) = layers::descriptors(self)?;
         for (name, space) in [

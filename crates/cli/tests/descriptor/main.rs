@@ -1,5 +1,8 @@
 //! Unknowns, enrolling, search, verification and reports, through the real binary.
 
+mod inspection;
+mod outputs;
+
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -182,91 +185,6 @@ fn calibration_says_when_its_images_will_not_do() {
 }
 
 #[test]
-fn a_good_class_passes_and_all_else_is_a_defect() {
-    let bench = Bench::trained();
-    bench.draw("more", &[("a", 0), ("b", 1)], 30);
-    bench.draw("line", &[("a", 0), ("b", 1), ("c", 2)], 10);
-    fs::rename(bench.path("line/a/0.png"), bench.path("line/b/missed.png")).unwrap();
-    assert!(!bench.csv("predict run line")[0].contains_key("passed"));
-    assert!(bench.json("eval run line").get("inspection").is_none());
-    for (flags, expected) in [
-        ("--escape-rate 0.05", "name it with --good"),
-        ("--good z", "no class \"z\""),
-        ("--good a --escape-rate 0.01", "there are 30; add 69 more"),
-    ] {
-        bench.says(
-            1,
-            &format!("calibrate run more --out model {flags}"),
-            expected,
-        );
-    }
-    assert!(!bench.path("model").exists());
-
-    let flags = "--good a --escape-rate 0.05 --false-reject-rate 0.02";
-    bench.says(
-        0,
-        &format!("calibrate run more --out model {flags}"),
-        "the real escape rate is",
-    );
-    assert!(
-        bench
-            .run("info model")
-            .contains("for an escape rate of 0.05")
-    );
-    let rows = bench.csv("predict model line");
-    for row in &rows {
-        let should_pass = row["label"] == "a" && row["is_unknown"] == "false";
-        assert_eq!(row["passed"], should_pass.to_string());
-    }
-    assert_eq!(share(&rows[20..], "passed", "false"), 1.0);
-    for words in ["eval model line", "eval run line --good a"] {
-        let scores = &bench.json(words)["inspection"];
-        let counts = ["escapes", "defective_count", "good_count"].map(|key| &scores[key]);
-        assert_eq!(counts, [1, 21, 9], "{words}");
-    }
-    assert!(bench.run("eval model line").contains("1 of 21 defective"));
-    bench.run("report model line --out page.html");
-    let page = fs::read_to_string(bench.path("page.html")).unwrap();
-    let (_, escapes) = page.split_once("id=\"escapes\"").unwrap();
-    assert!(
-        escapes
-            .split_once("</section>")
-            .unwrap()
-            .0
-            .contains("missed.png")
-    );
-
-    bench.draw("new", &[("c", 2)], 2);
-    bench.run("enroll model new --out three");
-    bench.says(0, "predict three line", "more defects may pass");
-    bench.says(
-        0,
-        "enroll three --remove a --out two",
-        "no longer the good class",
-    );
-}
-
-/// `tools/make_inspection_fixture.py` made the files.
-#[test]
-fn a_stored_model_with_a_good_class_gives_its_known_answers() {
-    let bench = Bench::empty();
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/inspection");
-    for name in ["model.safetensors", "queries.npy"] {
-        fs::copy(fixtures.join(name), bench.path(name)).unwrap();
-    }
-    let answers = csv::Reader::from_path(fixtures.join("predict.csv")).unwrap();
-    let expected: Vec<Row> = answers.into_deserialize().map(Result::unwrap).collect();
-    let actual = bench.csv("predict model.safetensors queries.npy --precision f32");
-    assert_eq!([actual.len(), expected.len()], [13; 2]);
-    for (actual, expected) in actual.iter().zip(&expected) {
-        for column in ["label", "is_unknown", "passed"] {
-            assert_eq!(actual[column], expected[column], "{expected:?}");
-        }
-    }
-    assert_eq!(bench.json("info model.safetensors")["escape_rate"], 0.02);
-}
-
-#[test]
 fn retrieval_can_be_left_out_or_sampled() {
     let bench = Bench::trained();
     let without = bench.json("eval run train --no-retrieval");
@@ -405,71 +323,6 @@ fn an_index_carries_its_model_and_grows() {
 }
 
 #[test]
-fn commands_that_add_to_one_index_at_once_lose_nothing() {
-    let bench = Bench::trained();
-    bench.run("index run train --out index");
-    let folders = ["w", "x", "y", "z"];
-    for folder in folders {
-        bench.draw(folder, &[("c", 2)], 50);
-    }
-    std::thread::scope(|scope| {
-        for folder in folders {
-            let bench = &bench;
-            scope.spawn(move || bench.run(&format!("index run {folder} --out index --add")));
-        }
-    });
-    assert_eq!(
-        bench.csv("search index w/c/0.png --top-k 999").len(),
-        80 + 200
-    );
-}
-
-#[test]
-fn no_command_replaces_its_own_input_but_a_model_is_updated_in_place() {
-    let bench = Bench::trained();
-    bench.draw("new", &[("c", 2)], 30);
-    fs::write(bench.path("x.paths.csv"), "path,label\nnew/c/0.png,c\n").unwrap();
-    let model = "run/model.safetensors";
-    for (words, out, input) in [
-        ("export run", model, model),
-        ("index run new", "run/../run/model.safetensors", model),
-        ("embed run new", model, model),
-        ("embed run x.paths.csv", "x.npy", "x.paths.csv"),
-        ("index run x.paths.csv", "x.paths.csv", "x.paths.csv"),
-        ("report run new", model, model),
-        ("report run train --train new", "new/c/1.png", "new/c/1.png"),
-        ("enroll run new", "new/c/1.png", "new/c/1.png"),
-        ("calibrate run x.paths.csv", "x.paths.csv", "x.paths.csv"),
-    ] {
-        let before = fs::read(bench.path(input)).unwrap();
-        bench.says(
-            1,
-            &format!("{words} --out {out} --force"),
-            "is also an input",
-        );
-        assert_eq!(fs::read(bench.path(input)).unwrap(), before, "{words}");
-    }
-    bench.run(&format!("enroll run new --out {model} --force"));
-    bench.run(&format!("calibrate {model} train --out {model} --force"));
-    let info = bench.json("info run");
-    assert_eq!(
-        [&info["enrolled"], &info["stale"]],
-        [&json!(["c"]), &json!(false)]
-    );
-}
-
-#[cfg(unix)]
-#[test]
-fn embed_keeps_the_old_descriptors_if_their_names_cannot_be_written() {
-    let bench = Bench::trained();
-    fs::write(bench.path("x.npy"), "old").unwrap();
-    // The link leads into a file, where nothing can be written.
-    std::os::unix::fs::symlink("x.npy/names", bench.path("x.paths.csv")).unwrap();
-    bench.says(1, "embed run train --out x.npy --force", "x.paths.csv");
-    assert_eq!(fs::read(bench.path("x.npy")).unwrap(), b"old");
-}
-
-#[test]
 fn pairs_of_unseen_classes_are_verified() {
     let bench = Bench::trained();
     bench.draw("new", &[("c", 2), ("d", 3)], 2);
@@ -568,11 +421,10 @@ fn awkward_class_names_stay_text() {
     bench.draw("images", &[("0", 0), ("1", 1), ("2", 2), ("3", 3)], 12);
     let mut manifest = csv::Writer::from_path(bench.path("list.csv")).unwrap();
     manifest.write_record(["path", "label"]).unwrap();
-    (0..48).for_each(|at| {
-        manifest
-            .write_record([&format!("images/{}/{}.png", at % 4, at / 4), names[at % 4]])
-            .unwrap()
-    });
+    for at in 0..48 {
+        let path = format!("images/{}/{}.png", at % 4, at / 4);
+        manifest.write_record([&path, names[at % 4]]).unwrap();
+    }
     manifest.flush().unwrap();
     bench.run("train list.csv --arch lda --augment none --out run");
     bench.run("index run list.csv --out index");
@@ -625,7 +477,7 @@ fn a_report_finds_the_run_and_shows_a_wrong_label() {
 #[test]
 fn a_cut_off_index_is_refused_by_name() {
     let bench = Bench::empty();
-    let whole = include_bytes!("fixtures/index-v1.safetensors");
+    let whole = include_bytes!("../fixtures/index-v1.safetensors");
     fs::write(bench.path("short"), &whole[..whole.len() - 1]).unwrap();
     bench.says(1, "search short anything.png", "short: is cut off");
 }
