@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use numpy::{PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
-use siamlda::external::{self, Engine, Share, State};
+use siamlda::external::{self, Share, State};
 use siamlda::{Error, ErrorKind, KlLoss, LossValue};
 
 use crate::compute::{Compute, json, quickly};
@@ -63,8 +63,7 @@ impl Session {
 
     fn train(&mut self, learner: &Bound<'_, PyAny>, compute: Compute) -> PyResult<()> {
         let py = learner.py();
-        let engine = Engine::new(&compute.runtime()?);
-        let mut learner = PythonLearner::new(learner, self.0.input(), engine)?;
+        let mut learner = PythonLearner::new(learner, self.0.input())?;
         let trained = compute.run(py, |runtime| self.0.train(&mut learner, runtime));
         learner.raised.map_or(trained, Err)
     }
@@ -126,9 +125,7 @@ impl TrainCommand {
 
     /// Completes the run, and returns what the command prints of it.
     fn finish(&self, py: Python<'_>, session: &mut Session, compute: Compute) -> PyResult<String> {
-        let trained = compute.run(py, |runtime| {
-            session.0.finish(Engine::new(runtime), runtime)
-        })?;
+        let trained = compute.run(py, |runtime| session.0.finish(runtime))?;
         Ok(self.0.summary(&trained))
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
-use siamlda::external::{Batch, Engine, Learner, Share, State};
+use siamlda::external::{Batch, Learner, Share, State};
 use siamlda::{Error, ErrorKind, Result};
 
 use crate::data::{array, values};
@@ -14,13 +14,12 @@ pub struct PythonLearner {
     share: Share,
     /// The height, width and channels of an image.
     input: [usize; 3],
-    pub engine: Engine,
     /// The exception that ended the loop, to raise again once the loop has returned.
     pub raised: Option<PyErr>,
 }
 
 impl PythonLearner {
-    pub fn new(object: &Bound<'_, PyAny>, input: [usize; 3], engine: Engine) -> PyResult<Self> {
+    pub fn new(object: &Bound<'_, PyAny>, input: [usize; 3]) -> PyResult<Self> {
         let share = Share {
             rank: object.getattr("rank")?.extract()?,
             world: object.getattr("world")?.extract()?,
@@ -29,7 +28,6 @@ impl PythonLearner {
             object: object.clone().unbind(),
             share,
             input,
-            engine,
             raised: None,
         })
     }
@@ -87,10 +85,6 @@ impl Learner for PythonLearner {
                 average,
             })
         })
-    }
-
-    fn engine(&mut self) -> &mut Engine {
-        &mut self.engine
     }
 
     fn share(&self) -> Share {

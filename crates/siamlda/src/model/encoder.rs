@@ -3,17 +3,14 @@
 use std::sync::Mutex;
 
 use rayon::prelude::*;
-use siamlda_kernels::{Products, View};
+use siamlda_kernels::{Kernels, Products, View};
 
 use super::{Both, Descriptors};
 use crate::Result;
 use crate::data::image::mirror;
-use crate::net::{Engine, Mode, Network, Runtime};
+use crate::net::{Network, Runner, Runtime};
 use crate::stats::lda::Projection;
 
-/// Enough pixels to keep a thread busy, and few enough that a layer's output stays in its share of
-/// the L3 cache.
-const PIXELS_FOR_A_THREAD: usize = 1 << 16;
 const MOST_IMAGES_IN_BATCH: usize = 1024;
 
 /// Writes input `index`, preprocessed, to the buffer.
@@ -30,7 +27,7 @@ impl Whitening {
         self.axes.len() / self.centre.len()
     }
 
-    pub(crate) fn apply(&self, engine: &mut Engine, mut features: Vec<f32>) -> Vec<f32> {
+    pub(crate) fn apply(&self, kernels: &mut dyn Kernels, mut features: Vec<f32>) -> Vec<f32> {
         let width = self.centre.len();
         let rows = features.len() / width;
         for row in features.chunks_mut(width) {
@@ -40,7 +37,7 @@ impl Whitening {
         }
         let mut out = vec![0.0; rows * self.dim()];
         let axes = View::new(&self.axes, self.dim(), width).transpose();
-        engine.kernels.matmul(
+        kernels.matmul(
             View::new(&features, rows, width),
             axes,
             Products::F32,
@@ -67,7 +64,7 @@ pub(crate) struct Encoder {
     pub whitening: Whitening,
     /// An engine that has the filters packed, and the name of its kernels. Packing costs more than
     /// one image does.
-    idle: Mutex<Option<(&'static str, Engine)>>,
+    idle: Mutex<Option<(&'static str, Box<dyn Runner>)>>,
 }
 
 impl Encoder {
@@ -94,37 +91,36 @@ impl Encoder {
             whitening,
             ..
         } = self;
-        let mut engine = self.loaded_engine(runtime);
-        let result = encode(
-            &mut engine,
-            network,
-            *mirror_view,
-            count,
-            read,
-            |engine, batch| {
-                let features = whitening.apply(engine, batch.features);
-                let descriptors = Both {
-                    discriminant: Descriptors::new(network.outputs(), batch.outputs),
-                    features: Descriptors::new(whitening.dim(), features),
-                };
-                take(batch.first, descriptors)
-            },
-        );
-        if let Ok(mut idle) = self.idle.try_lock() {
-            *idle = Some((runtime.kernels(), engine));
+        let mut runner = self.loaded_runner(runtime)?;
+        let describe = |kernels: &mut dyn Kernels, batch: Encoded| {
+            let features = whitening.apply(kernels, batch.features);
+            let descriptors = Both {
+                discriminant: Descriptors::new(network.outputs(), batch.outputs),
+                features: Descriptors::new(whitening.dim(), features),
+            };
+            take(batch.first, descriptors)
+        };
+        let result = encode(&mut *runner, network, *mirror_view, count, read, describe);
+        // A model must not hold on to a device's memory.
+        if runtime.device().is_none()
+            && let Ok(mut idle) = self.idle.try_lock()
+        {
+            *idle = Some((runtime.kernels(), runner));
         }
         result
     }
 
-    fn loaded_engine(&self, runtime: &Runtime) -> Engine {
-        match self.idle.try_lock().ok().and_then(|mut idle| idle.take()) {
-            Some((kernels, engine)) if kernels == runtime.kernels() => engine,
-            _ => {
-                let mut engine = Engine::new(runtime);
-                engine.load(&self.network);
-                engine
-            }
+    fn loaded_runner(&self, runtime: &Runtime) -> Result<Box<dyn Runner>> {
+        let idle = self.idle.try_lock().ok().and_then(|mut idle| idle.take());
+        if let Some((kernels, runner)) = idle
+            && kernels == runtime.kernels()
+            && runtime.device().is_none()
+        {
+            return Ok(runner);
         }
+        let mut runner = runtime.runner();
+        runner.load(&self.network)?;
+        Ok(runner)
     }
 }
 
@@ -137,18 +133,17 @@ pub(crate) struct Encoded {
     pub features: Vec<f32>,
 }
 
-/// Runs a loaded engine over `count` inputs, and hands over each batch.
+/// Runs a loaded network over `count` inputs, and hands over each batch.
 pub(crate) fn encode(
-    engine: &mut Engine,
+    runner: &mut dyn Runner,
     network: &Network,
     mirror_view: bool,
     count: usize,
     read: Read<'_>,
-    mut take: impl FnMut(&mut Engine, Encoded) -> Result<()>,
+    mut take: impl FnMut(&mut dyn Kernels, Encoded) -> Result<()>,
 ) -> Result<()> {
     let [height, width, _] = network.input;
-    let pixels_in_batch = PIXELS_FOR_A_THREAD * rayon::current_num_threads().min(16);
-    let batch_size = (pixels_in_batch / (height * width)).clamp(1, MOST_IMAGES_IN_BATCH);
+    let batch_size = (runner.pixels_in_batch() / (height * width)).clamp(1, MOST_IMAGES_IN_BATCH);
     let mut pixels = Vec::new();
     for first in (0..count).step_by(batch_size) {
         pixels.resize(batch_size.min(count - first) * network.input_len(), 0.0);
@@ -157,21 +152,19 @@ pub(crate) fn encode(
         let results: Vec<_> = images.map(|(nth, out)| read(first + nth, out)).collect();
         results.into_iter().collect::<Result<()>>()?;
 
-        let mut outputs = engine.forward(network, &pixels, &Mode::Infer).to_vec();
-        let mut features = engine.features(network, &pixels).to_vec();
+        let mut inferred = runner.infer(network, &pixels)?;
         if mirror_view {
             mirror(&mut pixels, network.input);
-            average_into(&mut outputs, engine.forward(network, &pixels, &Mode::Infer));
-            average_into(&mut features, engine.features(network, &pixels));
+            let mirrored = runner.infer(network, &pixels)?;
+            average_into(&mut inferred.outputs, &mirrored.outputs);
+            average_into(&mut inferred.features, &mirrored.features);
         }
-        take(
-            engine,
-            Encoded {
-                first,
-                outputs,
-                features,
-            },
-        )?;
+        let batch = Encoded {
+            first,
+            outputs: inferred.outputs,
+            features: inferred.features,
+        };
+        take(runner.kernels(), batch)?;
     }
     Ok(())
 }

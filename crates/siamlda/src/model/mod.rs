@@ -29,7 +29,7 @@ pub(crate) use self::calibration::Calibration;
 pub use self::calibration::Rates;
 pub(crate) use self::decision::PassRule;
 pub use self::descriptors::Descriptors;
-pub(crate) use self::encoder::{Encoder, Whitening, encode};
+pub(crate) use self::encoder::{Encoded, Encoder, Whitening, encode};
 pub use self::evaluate::EvalOptions;
 pub(crate) use self::evaluate::Evaluation;
 pub(crate) use self::file::MODEL_FILE;

@@ -38,11 +38,6 @@ impl CpuLearner {
             dropout_streams: Rng::new(seed, "dropout"),
         })
     }
-
-    /// Frees the weights and the optimiser's state, and keeps the engine with its buffers.
-    pub(crate) fn into_engine(self) -> Engine {
-        self.engine
-    }
 }
 
 impl Learner for CpuLearner {
@@ -91,7 +86,7 @@ impl Learner for CpuLearner {
         })
     }
 
-    fn engine(&mut self) -> &mut Engine {
-        &mut self.engine
+    fn engine(&mut self) -> Option<&mut Engine> {
+        Some(&mut self.engine)
     }
 }

@@ -72,8 +72,11 @@ pub trait Learner: Send {
     /// All that a checkpoint needs.
     fn state(&mut self) -> Result<State<'_>>;
 
-    /// The engine that validates. A learner that has one lends it, so that its buffers serve twice.
-    fn engine(&mut self) -> &mut Engine;
+    /// The CPU engine, if the learner runs on one. It also validates, so that its buffers serve
+    /// twice.
+    fn engine(&mut self) -> Option<&mut Engine> {
+        None
+    }
 
     /// The part of each batch that [`Self::forward`] wants.
     fn share(&self) -> Share {

@@ -2,6 +2,7 @@
 
 mod architecture;
 mod cpu_learner;
+mod device;
 mod engine;
 mod graph;
 mod init;
@@ -9,6 +10,7 @@ mod learner;
 mod muon;
 mod network;
 mod optimizer;
+mod runner;
 mod runtime;
 mod slot;
 
@@ -19,12 +21,14 @@ pub(crate) use graph::{Activation, Conv, Linear, Node, NodeId, Op, Pooling};
 pub(crate) use network::Network;
 pub use optimizer::OptimizerKind;
 pub(crate) use optimizer::UpdateRule;
+pub(crate) use runner::Runner;
 pub use runtime::{Precision, Runtime};
 #[cfg(test)]
 pub(crate) use {optimizer::norm, slot::Role};
 
-/// What a learner outside this crate needs. `run::external` hands it out.
+/// What a device outside this crate needs. `run::external` hands it out.
 pub(crate) mod shared {
+    pub use super::device::*;
     pub use super::engine::Engine;
     pub use super::learner::*;
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use siamlda_kernels::Backend;
 
+use super::Device;
 use crate::base::error::ensure;
 use crate::{Error, ErrorKind, Monitor, Result, Silent};
 
@@ -51,6 +52,7 @@ impl FromStr for Precision {
 pub struct Runtime {
     pool: Arc<rayon::ThreadPool>,
     backend: Backend,
+    device: Option<Arc<dyn Device>>,
     monitor: Arc<dyn Monitor + Send>,
 }
 
@@ -77,6 +79,7 @@ impl Runtime {
         Ok(Self {
             pool: Arc::new(pool),
             backend,
+            device: None,
             monitor: Arc::new(Silent),
         })
     }
@@ -85,6 +88,16 @@ impl Runtime {
     #[must_use]
     pub fn with_monitor(self, monitor: Arc<dyn Monitor + Send>) -> Self {
         Self { monitor, ..self }
+    }
+
+    /// Runs every network on `device`. Internal: no stable interface.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_device(self, device: Arc<dyn Device>) -> Self {
+        Self {
+            device: Some(device),
+            ..self
+        }
     }
 
     /// The monitor, for calls that take one directly.
@@ -111,7 +124,12 @@ impl Runtime {
         self.backend
     }
 
-    /// The same threads and kernels, with nobody watching.
+    /// Where networks run, unless that is on our own kernels.
+    pub(crate) fn device(&self) -> Option<&Arc<dyn Device>> {
+        self.device.as_ref()
+    }
+
+    /// The same threads, kernels and device, with nobody watching.
     pub(crate) fn silenced(&self) -> Self {
         self.clone().with_monitor(Arc::new(Silent))
     }

@@ -12,26 +12,10 @@ use crate::Result;
 use crate::base::files;
 use crate::data::{Dataset, Samples};
 use crate::model::{Frozen, Model, Space};
+use crate::net::Runtime;
 pub use crate::net::shared::*;
-use crate::net::{Network, Node, NodeId, Runtime};
 use crate::train::settings::{Augment, Facts, Recipe, Settings};
 use crate::train::{Job, Learned, Splits};
-
-/// A network's graph, for another framework to build.
-#[derive(Serialize)]
-pub struct Layout<'a> {
-    nodes: &'a [Node],
-    features_node: NodeId,
-}
-
-impl<'a> Layout<'a> {
-    pub(super) fn of(network: &'a Network) -> Self {
-        Self {
-            nodes: &network.nodes,
-            features_node: network.features_node,
-        }
-    }
-}
 
 /// A model's layers, with the normalisation before them.
 #[derive(Serialize)]
@@ -127,9 +111,7 @@ pub fn refit(
         history: Vec::new(),
         diverged: None,
     };
-    Ok(job
-        .conclude(learned, &mut Engine::new(runtime), runtime)?
-        .model)
+    Ok(job.conclude(learned, runtime)?.model)
 }
 
 /// Writes a file as the library does: an old one stays whole until the new one is complete.

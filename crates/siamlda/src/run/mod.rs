@@ -125,9 +125,10 @@ impl Training {
         runtime.install(|| {
             let mut session = Session::lead(self, runtime)?;
             let state = session.restore(runtime)?;
-            let mut learner = session.cpu_learner(state, runtime)?;
-            session.train(&mut learner, runtime)?;
-            session.finish(learner.into_engine(), runtime)
+            let mut learner = session.learner(state, runtime)?;
+            session.train(&mut *learner, runtime)?;
+            drop(learner);
+            session.finish(runtime)
         })
     }
 

@@ -2,11 +2,10 @@
 
 use serde::Serialize;
 
-use super::external::Layout;
 use super::folder::RunFolder;
 use super::{Trained, Training};
 use crate::base::error::ensure;
-use crate::net::{Batch, CpuLearner, Engine, Learner, Runtime, Share, State, UpdateRule};
+use crate::net::{Batch, Blueprint, Learner, Runtime, Share, State};
 use crate::stats::loss::LossValue;
 use crate::train::{
     Batches, Checkpoints, Epoch, Job, Learned, Outcome, Progress, Trainer, initial_state,
@@ -28,10 +27,8 @@ pub struct Session {
 /// What a learner is built from, and what a process needs in order to follow the leader.
 #[derive(Serialize)]
 pub struct Plan<'a> {
-    layout: Layout<'a>,
-    update_rule: &'a UpdateRule,
-    seed: u64,
-    batch_size: usize,
+    #[serde(flatten)]
+    blueprint: Blueprint<'a>,
     /// Every setting, resolved, as TOML.
     settings: String,
     /// A hash of the training images and their labels.
@@ -115,18 +112,15 @@ impl Session {
     pub fn plan(&self) -> Plan<'_> {
         let recipe = &self.job.recipe;
         Plan {
-            layout: Layout::of(&recipe.network),
-            update_rule: &recipe.update_rule,
-            seed: recipe.seed,
-            batch_size: recipe.batch_size(),
+            blueprint: recipe.blueprint(),
             settings: recipe.settings.to_toml(),
             data: self.job.splits.fingerprint(),
             first_step: self.progress.step,
         }
     }
 
-    pub(super) fn cpu_learner(&self, state: State<'_>, runtime: &Runtime) -> Result<CpuLearner> {
-        self.job.recipe.cpu_learner(state, runtime)
+    pub(super) fn learner(&self, state: State<'_>, runtime: &Runtime) -> Result<Box<dyn Learner>> {
+        self.job.recipe.learner(state, runtime)
     }
 
     /// Takes the remaining steps. A divergence is reported by [`Self::finish`], which first keeps
@@ -152,12 +146,12 @@ impl Session {
     }
 
     /// Fits, calibrates and scores the model, and completes the run folder.
-    pub fn finish(&mut self, engine: Engine, runtime: &Runtime) -> Result<Trained> {
-        self.try_to_finish(engine, runtime)
+    pub fn finish(&mut self, runtime: &Runtime) -> Result<Trained> {
+        self.try_to_finish(runtime)
             .map_err(|error| self.explain(error))
     }
 
-    fn try_to_finish(&mut self, mut engine: Engine, runtime: &Runtime) -> Result<Trained> {
+    fn try_to_finish(&mut self, runtime: &Runtime) -> Result<Trained> {
         let learned = self
             .learned
             .take()
@@ -167,8 +161,7 @@ impl Session {
             history,
             validation,
             diverged,
-        } = self.job.conclude(learned, &mut engine, runtime)?;
-        drop(engine);
+        } = self.job.conclude(learned, runtime)?;
         if let Some(error) = diverged {
             let Some(folder) = &self.folder else {
                 return Err(error);

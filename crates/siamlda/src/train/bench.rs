@@ -11,7 +11,7 @@ use crate::base::error::ensure;
 use crate::base::rng::Rng;
 use crate::data::{Dataset, Image, ImageSize};
 use crate::model::encode;
-use crate::net::{Architecture, CpuLearner, Learner, Network, NodeId, Runtime};
+use crate::net::{Architecture, CpuLearner, Network, NodeId, Runtime};
 
 const CLASSES: usize = 10;
 const USUAL_INPUT: [usize; 3] = [32, 32, 3];
@@ -146,7 +146,9 @@ fn time_steps(job: &Job, seconds: f64, runtime: &Runtime) -> Result<(f64, usize,
     let mut trainer = Trainer::new(&job.recipe, &rows, &mut learner, Progress::default());
     // The first step allocates the buffers.
     trainer.step()?;
-    trainer.learner.engine().clock.start();
+    if let Some(engine) = trainer.learner.engine() {
+        engine.clock.start();
+    }
     let (time, steps) = median_time(seconds, runtime, || trainer.step())?;
     Ok((time, steps, learner))
 }
@@ -177,7 +179,7 @@ impl Job {
     pub(crate) fn measure_rate(&self, runtime: &Runtime) -> Result<f64> {
         let recipe = &self.recipe;
         let rows = self.training_rows();
-        let mut learner = recipe.cpu_learner(initial_state(recipe, &rows)?, runtime)?;
+        let mut learner = recipe.learner(initial_state(recipe, &rows)?, runtime)?;
         let mut batches = Batches::new(recipe, &rows.labels, 0, learner.share());
         let differentiate = || {
             let batch = batches.advance(&rows)?;

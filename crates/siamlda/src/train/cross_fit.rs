@@ -54,13 +54,14 @@ impl Job {
         runtime: &Runtime,
     ) -> Result<Both<Descriptors>> {
         let recipe = &self.recipe;
-        let mut learner = recipe.cpu_learner(initial_state(recipe, train)?, runtime)?;
+        let mut learner = recipe.learner(initial_state(recipe, train)?, runtime)?;
         let learned =
-            Trainer::new(recipe, train, &mut learner, Progress::default()).run(runtime)?;
+            Trainer::new(recipe, train, &mut *learner, Progress::default()).run(runtime)?;
+        drop(learner);
         if let Some(error) = learned.diverged {
             return Err(error);
         }
-        let other = self.fitted_model(&mut learner.engine, learned.network, train, runtime)?;
+        let other = self.fitted_model(learned.network, train, runtime)?;
         let own = describe(&other, unseen, runtime)?;
 
         let mut moved = model.no_descriptors();

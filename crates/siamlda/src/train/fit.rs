@@ -1,14 +1,16 @@
 //! The steps after training: batch norm's statistics, then LDA, folded into the last layer.
 
+use siamlda_kernels::Kernels;
 use siamlda_linalg::Matrix;
 
 use super::batch::read_all;
 use super::settings::Recipe;
+use crate::Result;
 use crate::data::Rows;
-use crate::model::{Both, Descriptors, Encoder, Whitening, encode};
-use crate::net::{Conv, Engine, Mode, Network};
-use crate::stats::lda::{Projection, Scatter, half_squared_distances, whitener};
-use crate::{Monitor, Result};
+use crate::model::{Both, Descriptors, Encoded, Encoder, Whitening, encode};
+use crate::net::{Conv, Network, Runner, Runtime};
+use crate::stats::lda::{Projection, Scatter, whitener};
+use crate::stats::neighbours::nearest;
 
 /// Beyond these numbers of images the statistics hardly change.
 const BATCH_NORM_IMAGES: usize = 4000;
@@ -19,8 +21,6 @@ const LDA_IMAGES_PER_CLASS: usize = 20;
 const FEATURES_SHRINKAGE: f64 = 0.5;
 /// Wider features are first projected at random, since whitening costs the cube of the width.
 const WIDEST_FEATURES: usize = 2048;
-/// Images whose distances to all classes are held at once. There may be very many classes.
-const ROWS_IN_BLOCK: usize = 256;
 
 /// What a model takes from its training images.
 pub(crate) struct Fitted {
@@ -32,15 +32,16 @@ pub(crate) struct Fitted {
 
 /// Every class from 0 to the largest label must have a row in `train`.
 pub(crate) fn fit(
-    engine: &mut Engine,
     network: Network,
     recipe: &Recipe,
     train: &Rows<'_>,
-    monitor: &dyn Monitor,
+    runtime: &Runtime,
 ) -> Result<Fitted> {
     let classes = train.labels.iter().max().map_or(0, |last| last + 1);
     let train = train.mixed(LDA_IMAGES.max(LDA_IMAGES_PER_CLASS * classes));
-    let network = with_statistics(engine, network, recipe, &train.mixed(BATCH_NORM_IMAGES))?;
+    let mut runner = runtime.runner();
+    let sample = train.mixed(BATCH_NORM_IMAGES);
+    let network = with_statistics(&mut *runner, network, recipe, &sample)?;
     let width = network.features();
     let narrowing = (width > WIDEST_FEATURES)
         .then(|| Whitening::from(Projection::random(width, WIDEST_FEATURES / 2)));
@@ -48,26 +49,25 @@ pub(crate) fn fit(
     let mut outputs = Vec::new();
     let mut features = Vec::new();
     let read = |index, out: &mut [f32]| train.read(index, out);
+    let collect = |kernels: &mut dyn Kernels, batch: Encoded| {
+        outputs.extend(batch.outputs);
+        features.extend(match &narrowing {
+            Some(narrowing) => narrowing.apply(kernels, batch.features),
+            None => batch.features,
+        });
+        let done = outputs.len() / network.outputs();
+        let monitor = runtime.monitor();
+        monitor.progress("fitting LDA", "images", done, train.len())
+    };
     encode(
-        engine,
+        &mut *runner,
         &network,
         recipe.mirror_view,
         train.len(),
         &read,
-        |engine, batch| {
-            outputs.extend(batch.outputs);
-            features.extend(match &narrowing {
-                Some(narrowing) => narrowing.apply(engine, batch.features),
-                None => batch.features,
-            });
-            monitor.progress(
-                "fitting LDA",
-                "images",
-                outputs.len() / network.outputs(),
-                train.len(),
-            )
-        },
+        collect,
     )?;
+    drop(runner);
 
     let outputs = Scatter::from_f32(&outputs, network.outputs(), &train.labels);
     let (discriminants, eigenvalues) = outputs.discriminants(shrinkage(&outputs), recipe.dim)?;
@@ -103,46 +103,36 @@ fn projected_means(scatter: &Scatter, projection: &Projection) -> Descriptors {
 
 /// The accuracy on `validation` of a rough fit to `train`, without the mirrored view.
 pub(super) fn quick_accuracy(
-    engine: &mut Engine,
+    runner: &mut dyn Runner,
     network: Network,
     recipe: &Recipe,
     train: &Rows<'_>,
     validation: &Rows<'_>,
 ) -> Result<f64> {
-    let network = with_statistics(engine, network, recipe, &train.mixed(recipe.batch_size()))?;
-    let scatter = Scatter::new(outputs_of(engine, &network, train)?, &train.labels);
+    let network = with_statistics(runner, network, recipe, &train.mixed(recipe.batch_size()))?;
+    let scatter = Scatter::new(outputs_of(runner, &network, train)?, &train.labels);
     let (Projection { axes, .. }, _) = scatter.discriminants(shrinkage(&scatter), recipe.dim)?;
     let uncentred = |class, axis| scatter.means[(class, axis)] + scatter.centre[axis];
     let means = Matrix::from_fn(scatter.classes.len(), scatter.dim(), uncentred);
     let means = means.mul_transpose(&axes);
-    let descriptors = outputs_of(engine, &network, validation)?.mul_transpose(&axes);
+    let descriptors = outputs_of(runner, &network, validation)?.mul_transpose(&axes);
 
+    let found = nearest(&means.to_f32(), &descriptors.to_f32(), axes.rows(), 1);
     let mut right = 0;
-    let blocks = descriptors.values().chunks(ROWS_IN_BLOCK * axes.rows());
-    for (block, labels) in blocks.zip(validation.labels.chunks(ROWS_IN_BLOCK)) {
-        let block = Matrix::new(labels.len(), axes.rows(), block.to_vec());
-        let distances = half_squared_distances(&block, &means);
-        for (row, &label) in distances.values().chunks(means.rows()).zip(labels) {
-            let nearest = (0..row.len()).min_by(|&a, &b| row[a].total_cmp(&row[b]));
-            right += usize::from(nearest.is_some_and(|class| scatter.classes[class] == label));
-        }
+    for (neighbours, &label) in found.iter().zip(&validation.labels) {
+        let class = neighbours.first().map(|mean| scatter.classes[mean.index]);
+        right += usize::from(class == Some(label));
     }
     Ok(right as f64 / validation.len() as f64)
 }
 
-fn outputs_of(engine: &mut Engine, network: &Network, rows: &Rows<'_>) -> Result<Matrix> {
+fn outputs_of(runner: &mut dyn Runner, network: &Network, rows: &Rows<'_>) -> Result<Matrix> {
     let mut outputs = Vec::new();
-    encode(
-        engine,
-        network,
-        false,
-        rows.len(),
-        &|index, out| rows.read(index, out),
-        |_, batch| {
-            outputs.extend(batch.outputs);
-            Ok(())
-        },
-    )?;
+    let read = |index, out: &mut [f32]| rows.read(index, out);
+    encode(runner, network, false, rows.len(), &read, |_, batch| {
+        outputs.extend(batch.outputs);
+        Ok(())
+    })?;
     Ok(Matrix::from_f32(rows.len(), network.outputs(), &outputs))
 }
 
@@ -172,14 +162,14 @@ fn widened(whitening: Projection, narrowing: &Matrix) -> Result<Projection> {
 }
 
 /// `network` with batch norm's statistics measured on clean, class-mixed batches. It is left loaded
-/// in the engine.
+/// in the runner.
 fn with_statistics(
-    engine: &mut Engine,
+    runner: &mut dyn Runner,
     mut network: Network,
     recipe: &Recipe,
     rows: &Rows<'_>,
 ) -> Result<Network> {
-    engine.load(&network);
+    runner.load(&network)?;
     if network.is_head() {
         return Ok(network);
     }
@@ -191,9 +181,8 @@ fn with_statistics(
         // Batches take every nth row, so all have the same mix of classes.
         let members: Vec<usize> = (batch..rows.len()).step_by(batches).collect();
         let pixels = read_all(rows, &members, network.input_len())?;
-        engine.forward(&network, &pixels, &Mode::Measure);
+        let moments = runner.measure(&network, &pixels)?;
         let share = members.len() as f64 / rows.len() as f64;
-        let moments = network.convs().flat_map(|(id, _)| engine.moments(id));
         for (total, [mean, variance]) in totals.iter_mut().flatten().zip(moments) {
             total[0] += share * mean;
             total[1] += share * (variance + mean * mean);
@@ -207,5 +196,7 @@ fn with_statistics(
             conv.norm.variance.of_mut(&mut weights)[channel] = variance as f32;
         }
     }
-    Ok(Network { weights, ..network })
+    network.weights = weights;
+    runner.load(&network)?;
+    Ok(network)
 }

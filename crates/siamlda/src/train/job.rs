@@ -8,7 +8,7 @@ use super::{Epoch, Learned, Splits, memory};
 use crate::data::image::{Preprocess, Resize};
 use crate::data::{Dataset, ImageSize, Rows, Samples, fit_preprocess};
 use crate::model::{Both, Calibration, Descriptors, Evaluation, Frozen, Model};
-use crate::net::{Engine, Network, Runtime};
+use crate::net::{Network, Runtime};
 use crate::{Error, Monitor, Result};
 
 /// With fewer images a class than this, a pretrained backbone often beats training from scratch.
@@ -118,18 +118,13 @@ impl Job {
     }
 
     /// Makes the model of what the loop learned. After a divergence it is not calibrated.
-    pub(crate) fn conclude(
-        &self,
-        learned: Learned,
-        engine: &mut Engine,
-        runtime: &Runtime,
-    ) -> Result<Outcome> {
+    pub(crate) fn conclude(&self, learned: Learned, runtime: &Runtime) -> Result<Outcome> {
         let Learned {
             network,
             history,
             diverged,
         } = learned;
-        let fitted = self.fitted_model(engine, network, &self.training_rows(), runtime);
+        let fitted = self.fitted_model(network, &self.training_rows(), runtime);
         if let Some(error) = diverged {
             // If not even the last good weights give a model, the divergence is still the cause.
             let Ok(model) = fitted else { return Err(error) };
@@ -153,7 +148,6 @@ impl Job {
     /// An uncalibrated model, with its statistics and LDA fitted to `train`.
     pub(super) fn fitted_model(
         &self,
-        engine: &mut Engine,
         network: Network,
         train: &Rows<'_>,
         runtime: &Runtime,
@@ -163,7 +157,7 @@ impl Job {
             means,
             scatter,
             eigenvalues,
-        } = fit(engine, network, &self.recipe, train, runtime.monitor())?;
+        } = fit(network, &self.recipe, train, runtime)?;
         let mut training_images = self.splits.fingerprints.clone();
         training_images.sort_unstable();
         Ok(Model {

@@ -3,7 +3,7 @@
 use super::settings::Recipe;
 use crate::Result;
 use crate::data::Rows;
-use crate::net::{CpuLearner, Engine, OptimizerKind, Runtime, State};
+use crate::net::{Blueprint, CpuLearner, Engine, Layout, Learner, OptimizerKind, Runtime, State};
 
 /// Enough pixels to estimate the covariance of small patches.
 const WHITENING_PIXELS: usize = 500_000;
@@ -29,6 +29,24 @@ pub(crate) fn initial_state(recipe: &Recipe, train: &Rows<'_>) -> Result<State<'
 }
 
 impl Recipe {
+    /// A learner on the runtime's device, or else on our own kernels.
+    pub(crate) fn learner(&self, state: State<'_>, runtime: &Runtime) -> Result<Box<dyn Learner>> {
+        match runtime.device() {
+            // Without a step to take, there is nothing to send there.
+            Some(device) if self.steps() > 0 => device.learner(&self.blueprint(), state),
+            _ => Ok(Box::new(self.cpu_learner(state, runtime)?)),
+        }
+    }
+
+    pub(crate) fn blueprint(&self) -> Blueprint<'_> {
+        Blueprint {
+            layout: Layout::of(&self.network),
+            update_rule: &self.update_rule,
+            seed: self.seed,
+            batch_size: self.batch_size(),
+        }
+    }
+
     pub(crate) fn cpu_learner(&self, state: State<'_>, runtime: &Runtime) -> Result<CpuLearner> {
         CpuLearner::new(
             &self.network,

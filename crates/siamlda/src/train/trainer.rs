@@ -10,7 +10,7 @@ use super::settings::Recipe;
 use super::{Batches, Checkpoints, Epoch, Progress, duration_in_words};
 use crate::base::error::ensure;
 use crate::data::Rows;
-use crate::net::{Learner, Network, Runtime};
+use crate::net::{Learner, Network, Runner, Runtime};
 use crate::stats::loss::LossValue;
 use crate::{Error, ErrorKind, Event, Monitor, Result};
 
@@ -111,7 +111,7 @@ impl<'a> Trainer<'a> {
                 .step
                 .is_multiple_of(self.recipe.steps_per_epoch)
             {
-                self.close_epoch(monitor)?;
+                self.close_epoch(runtime)?;
             }
             reporter.report(self.progress.step, self.collapsed, monitor);
 
@@ -133,7 +133,9 @@ impl<'a> Trainer<'a> {
     pub(super) fn step(&mut self) -> Result<()> {
         let step = self.progress.step;
         let batch = self.batches.advance(self.train)?;
-        self.learner.engine().clock.lap(None, "sampling");
+        if let Some(engine) = self.learner.engine() {
+            engine.clock.lap(None, "sampling");
+        }
         let (outputs, labels) = self.learner.forward(step, batch)?;
         let mut descriptors = outputs.chunks(self.recipe.network.outputs());
         let first = descriptors.next();
@@ -154,7 +156,7 @@ impl<'a> Trainer<'a> {
         Ok(())
     }
 
-    fn close_epoch(&mut self, monitor: &dyn Monitor) -> Result<()> {
+    fn close_epoch(&mut self, runtime: &Runtime) -> Result<()> {
         let recipe = self.recipe;
         let epoch = self.progress.step / recipe.steps_per_epoch;
         // Counted back from the end, so that the last epoch is shown.
@@ -164,7 +166,7 @@ impl<'a> Trainer<'a> {
             epoch,
             loss: std::mem::take(&mut self.progress.loss) / recipe.steps_per_epoch as f64,
             validation_accuracy: if is_shown {
-                self.validate(interval)?
+                self.validate(interval, runtime)?
             } else {
                 None
             },
@@ -172,7 +174,7 @@ impl<'a> Trainer<'a> {
             seconds: self.progress.seconds,
         };
         if is_shown {
-            monitor.note(line.describe(recipe.epochs));
+            runtime.monitor().note(line.describe(recipe.epochs));
         }
         self.progress.history.push(line);
         match self.checkpoints {
@@ -182,7 +184,7 @@ impl<'a> Trainer<'a> {
     }
 
     /// The samples are sized so that this costs about a twentieth of the last `epochs` of training.
-    fn validate(&mut self, epochs: usize) -> Result<Option<f64>> {
+    fn validate(&mut self, epochs: usize, runtime: &Runtime) -> Result<Option<f64>> {
         let Some(validation) = self.validation else {
             return Ok(None);
         };
@@ -191,19 +193,17 @@ impl<'a> Trainer<'a> {
         let train = self.train.mixed((trained / 40).max(200).max(4 * classes));
         let validation = validation.mixed((trained / 10).max(500));
         let weights = self.learner.weights()?.into_owned();
-        let accuracy = self
-            .recipe
-            .network
-            .with_weights(weights)
-            .and_then(|network| {
-                quick_accuracy(
-                    self.learner.engine(),
-                    network,
-                    self.recipe,
-                    &train,
-                    &validation,
-                )
-            });
+        let mut own_runner;
+        let runner: &mut dyn Runner = match self.learner.engine() {
+            Some(engine) => engine,
+            None => {
+                own_runner = runtime.runner();
+                &mut *own_runner
+            }
+        };
+        let network = self.recipe.network.with_weights(weights);
+        let accuracy = network
+            .and_then(|network| quick_accuracy(runner, network, self.recipe, &train, &validation));
         match accuracy {
             // Descriptors that are all alike have no accuracy, but training may yet recover.
             Err(error) if error.kind() == ErrorKind::Diverged => Ok(None),
