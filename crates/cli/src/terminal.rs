@@ -1,8 +1,9 @@
 //! Progress, notes and warnings on standard error, and text that is safe to show.
 
+pub(crate) mod signals;
+
 use std::io::{self, IsTerminal, Write};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
@@ -12,8 +13,6 @@ use crate::wording::with_flags;
 
 /// A task that ends sooner gets no bar.
 const BAR_DELAY: Duration = Duration::from_millis(200);
-
-static STOP: AtomicBool = AtomicBool::new(false);
 
 /// Writes a line to standard error. Nobody may be reading it, which is no reason to stop.
 pub(crate) fn say(line: &str) {
@@ -75,16 +74,6 @@ impl<W: Write> Write for PrintableLines<W> {
     }
 }
 
-/// From now on the first Ctrl-C asks the work to save and stop, and a second one ends the process.
-pub(crate) fn stop_gently_on_ctrl_c() {
-    // Without a handler Ctrl-C still ends the process, and the last checkpoint stands.
-    let _ = ctrlc::set_handler(|| {
-        if STOP.swap(true, Ordering::Relaxed) {
-            std::process::exit(130);
-        }
-    });
-}
-
 struct Task {
     name: String,
     started: Instant,
@@ -98,44 +87,55 @@ pub(crate) struct Terminal {
 
 impl Monitor for Terminal {
     fn event(&self, event: Event<'_>) {
-        let Ok(mut current) = self.task.lock() else {
-            return;
-        };
-        let line = match event {
+        match event {
             Event::Progress {
                 task,
                 unit,
                 done,
                 total,
                 ..
-            } => {
-                current.take_if(|current| current.name != task || done >= total);
-                if done < total {
-                    let task = current.get_or_insert_with(|| Task {
-                        name: task.into(),
-                        started: Instant::now(),
-                        bar: None,
-                    });
-                    if task.started.elapsed() > BAR_DELAY {
-                        task.bar
-                            .get_or_insert_with(|| bar(&task.name, unit, done, total))
-                            .set_position(done);
-                    }
-                }
-                return;
-            }
-            Event::Note(note) => with_flags(note),
-            Event::Warning(warning) => format!("warning: {}", with_flags(warning)),
-            _ => return,
-        };
-        match current.as_ref().and_then(|task| task.bar.as_ref()) {
-            Some(bar) => bar.suspend(|| say(&line)),
-            None => say(&line),
+            } => self.show_progress(task, unit, done, total),
+            Event::Note(note) => self.show_line(&with_flags(note)),
+            Event::Warning(warning) => self.show_line(&format!("warning: {}", with_flags(warning))),
+            _ => {}
         }
     }
 
     fn should_stop(&self) -> bool {
-        STOP.load(Ordering::Relaxed)
+        signals::asked_to_stop()
+    }
+}
+
+impl Terminal {
+    fn show_progress(&self, name: &str, unit: &str, done: u64, total: u64) {
+        let Ok(mut current) = self.task.lock() else {
+            return;
+        };
+        if done >= total {
+            *current = None;
+            return;
+        }
+        current.take_if(|task| task.name != name);
+        let task = current.get_or_insert_with(|| Task {
+            name: name.into(),
+            started: Instant::now(),
+            bar: None,
+        });
+        if task.started.elapsed() > BAR_DELAY {
+            let bar = task.bar.get_or_insert_with(|| bar(name, unit, done, total));
+            bar.set_position(done);
+        }
+    }
+
+    /// Writes above the bar, if there is one.
+    fn show_line(&self, line: &str) {
+        let Ok(current) = self.task.lock() else {
+            return;
+        };
+        match current.as_ref().and_then(|task| task.bar.as_ref()) {
+            Some(bar) => bar.suspend(|| say(line)),
+            None => say(line),
+        }
     }
 }
 
@@ -146,7 +146,7 @@ fn bar(name: &str, unit: &str, done: u64, total: u64) -> ProgressBar {
     } else {
         format!("{{rate}} {unit}/s")
     };
-    let template = format!("{name} {{wide_bar}} {{percent:>3}}%  {rate}  {{eta}} left");
+    let template = format!("{{prefix}} {{wide_bar}} {{percent:>3}}%  {rate}  {{eta}} left");
     let whole_rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
         write!(out, "{:.0}", state.per_sec()).unwrap_or(())
     };
@@ -154,6 +154,7 @@ fn bar(name: &str, unit: &str, done: u64, total: u64) -> ProgressBar {
         ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(total)
         .with_style(style.with_key("rate", whole_rate))
+        .with_prefix(printable(name))
         .with_position(done);
     bar.reset_eta();
     bar

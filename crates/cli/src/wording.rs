@@ -3,11 +3,11 @@
 use clap::CommandFactory;
 
 use crate::Cli;
+use crate::terminal::printable;
 
 /// Writes each option that the library names as a keyword argument as its flag: `` `img_size=` ``
-/// becomes
-/// `--img-size`, `` `augment=none` `` becomes `--augment none`, and `` `force=True` `` becomes
-/// `--force`.
+/// becomes `--img-size`, `` `augment=none` `` becomes `--augment none`, and `` `force=True` ``
+/// becomes `--force`. Control characters are spelled out, so the result is safe to print.
 pub fn with_flags(message: &str) -> String {
     let mut written = String::new();
     let mut rest = message;
@@ -25,7 +25,7 @@ pub fn with_flags(message: &str) -> String {
             }
         }
     }
-    written + rest
+    printable(&(written + rest))
 }
 
 /// `None` unless some command has such a flag.

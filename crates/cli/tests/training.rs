@@ -1,86 +1,11 @@
 //! The binary, driven as a user would: training, its run folder, its failures, and sweeps.
 
+mod desk;
+
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
-use std::time::Duration;
+use std::process::Stdio;
 
-use serde_json::Value;
-
-const BINARY: &str = env!("CARGO_BIN_EXE_siamlda");
-
-/// A working folder with `parts/`: three classes of noisy images, each with its own bright band.
-struct Desk(tempfile::TempDir);
-
-impl Desk {
-    fn new() -> Self {
-        let desk = Self(tempfile::tempdir().unwrap());
-        let mut state = 1_u32;
-        for (band, class) in ["bolt", "nut", "washer"].into_iter().enumerate() {
-            fs::create_dir_all(desk.path("parts").join(class)).unwrap();
-            for index in 0..40 {
-                let image = image::GrayImage::from_fn(12, 12, |_, y| {
-                    state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-                    image::Luma([(state >> 26) as u8 + 150 * u8::from(y as usize / 4 == band)])
-                });
-                image
-                    .save(desk.path(&format!("parts/{class}/{index}.png")))
-                    .unwrap();
-            }
-        }
-        desk
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(BINARY);
-        command
-            .args(line.split(' '))
-            .current_dir(self.0.path())
-            .env("SIAMLDA_CACHE", self.path("cache"));
-        command
-    }
-
-    fn run(&self, line: &str) -> Output {
-        self.command(line).output().unwrap()
-    }
-
-    fn ok(&self, line: &str) -> String {
-        let output = self.run(line);
-        assert!(
-            output.status.success(),
-            "{line}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    fn json(&self, line: &str) -> Value {
-        serde_json::from_str(&self.ok(line)).unwrap()
-    }
-
-    fn fails(&self, line: &str, status: i32, parts: &[&str]) {
-        let output = self.run(line);
-        let message = String::from_utf8_lossy(&output.stderr);
-        assert_eq!(output.status.code(), Some(status), "{line}: {message}");
-        assert!(
-            parts.iter().all(|part| message.contains(part)),
-            "{line}: {message}"
-        );
-    }
-
-    fn text(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap()
-    }
-
-    fn same_model(&self, first: &str, second: &str) -> bool {
-        let read = |run: &str| fs::read(self.path(run).join("model.safetensors")).unwrap();
-        read(first) == read(second)
-    }
-}
+use crate::desk::Desk;
 
 #[test]
 fn a_folder_becomes_a_model_that_every_command_reads() {
@@ -219,118 +144,10 @@ fn data_beyond_the_memory_budget_trains_to_the_same_model() {
     assert!(desk.path("cache").exists() && desk.same_model("memory", "disk"));
 }
 
-const LONG_RUN: &str = "train parts --epochs 60 --batch-size 12 --dropout 0.1 --resume --out";
-
-fn wait_until(what: &str, done: impl Fn() -> bool) {
-    let happened =
-        (0..600_000).any(|_| done() || (std::thread::sleep(Duration::from_micros(100)), false).1);
-    assert!(happened, "waited in vain for {what}");
-}
-
-fn is_writing(folder: &Path) -> bool {
-    let partial = |entry: fs::DirEntry| {
-        entry
-            .file_name()
-            .to_string_lossy()
-            .starts_with(".siamlda-partial")
-    };
-    fs::read_dir(folder).is_ok_and(|entries| entries.flatten().any(partial))
-}
-
-#[test]
-fn a_run_killed_at_twenty_moments_ends_with_the_same_weights() {
-    let desk = Desk::new();
-    desk.ok(&format!("{LONG_RUN} straight"));
-    let (folder, mut killed_mid_write) = (desk.path("killed"), 0);
-    let saved = || {
-        fs::metadata(folder.join("checkpoint.safetensors"))
-            .and_then(|file| file.modified())
-            .ok()
-    };
-    for round in 0..20_u64 {
-        let (before, line) = (
-            saved(),
-            format!("{LONG_RUN} killed --set checkpoint_seconds=0"),
-        );
-        let mut child = desk
-            .command(&line)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        // Every fifth kill comes during start-up, and every second of the others aims at a write.
-        if round % 5 != 0 {
-            wait_until("a checkpoint", || saved() != before);
-        }
-        std::thread::sleep(Duration::from_micros(round * 7919 % 20_000));
-        if round % 5 != 0 && round % 2 == 1 {
-            wait_until("a write", || is_writing(&folder));
-        }
-        child.kill().unwrap();
-        assert!(
-            !child.wait().unwrap().success(),
-            "the run ended before kill {round}"
-        );
-        killed_mid_write += usize::from(round % 5 != 0 && is_writing(&folder));
-    }
-    assert!(killed_mid_write > 0);
-    desk.fails(
-        &format!("{LONG_RUN} killed --set checkpoint_seconds=30"),
-        0,
-        &["resuming at step"],
-    );
-    assert!(desk.same_model("straight", "killed") && !is_writing(&folder));
-}
-
-#[cfg(unix)]
-#[test]
-fn ctrl_c_saves_and_a_failed_write_loses_nothing() {
-    let desk = Desk::new();
-    desk.ok(&format!("{LONG_RUN} straight"));
-    let child = desk
-        .command(&format!("{LONG_RUN} run"))
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    wait_until("an epoch", || desk.path("run/history.csv").exists());
-    assert!(
-        Command::new("sh")
-            .arg("-c")
-            .arg(format!("kill -INT {}", child.id()))
-            .status()
-            .unwrap()
-            .success()
-    );
-    let output = child.wait_with_output().unwrap();
-    assert!(
-        output.status.code() == Some(130)
-            && String::from_utf8_lossy(&output.stderr).contains("add --resume")
-    );
-
-    // A limit on file size fails a write halfway, as a full disk does, and needs no privileges.
-    let checkpoint = fs::read(desk.path("run/checkpoint.safetensors")).unwrap();
-    let script = format!(
-        "trap '' XFSZ; ulimit -f 40; exec \"$0\" {LONG_RUN} run --set checkpoint_seconds=0"
-    );
-    let output = Command::new("sh")
-        .args(["-c", &script, BINARY])
-        .current_dir(desk.path(""))
-        .output()
-        .unwrap();
-    assert!(
-        output.status.code() == Some(1)
-            && String::from_utf8_lossy(&output.stderr).contains("checkpoint.safetensors: ")
-    );
-    assert!(checkpoint == fs::read(desk.path("run/checkpoint.safetensors")).unwrap());
-
-    desk.ok(&format!("{LONG_RUN} run"));
-    assert!(desk.same_model("straight", "run"));
-}
-
 #[test]
 fn a_sweep_shards_resumes_and_chooses_on_validation() {
     let desk = Desk::new();
-    let grid = "seeds = [0, 1]\n[base]\nepochs = 6\noptimizer = \"sgd\"\n\
+    let grid = "seeds = [0, 1]\n[base]\narch = \"tiny.toml\"\nepochs = 6\noptimizer = \"sgd\"\n\
                 [grid]\nlr = [1e30, 0.01]\nbatch_size = [12, 24]";
     fs::write(desk.path("grid.toml"), grid).unwrap();
     desk.fails(
@@ -370,7 +187,7 @@ fn a_sweep_shards_resumes_and_chooses_on_validation() {
     assert_eq!(desk.text("sweep/results.csv").lines().count(), 9);
     assert!(desk.text("sweep/heat_map.svg").contains("batch_size=24"));
     desk.fails(
-        "sweep parts --out table4 --preset mnist --lr 0.01 --estimate",
+        "sweep parts --out table4 --preset mnist --arch tiny.toml --lr 0.01 --estimate",
         0,
         &["12 runs to train"],
     );

@@ -4,6 +4,7 @@ mod bench;
 mod calibrate;
 mod check;
 mod completions;
+mod cv;
 mod embed;
 mod enroll;
 mod eval;
@@ -48,6 +49,8 @@ pub(crate) enum Command {
     Report(report::Report),
     /// Write a model as ONNX
     Export(export::Export),
+    /// Score a recipe by cross-validation, on every image
+    Cv(cv::Cv),
     /// Train a grid of settings over seeds, and tabulate it
     Sweep(sweep::Sweep),
     /// Describe a model
@@ -73,6 +76,7 @@ impl Command {
             Self::Verify(command) => command.run(runtime),
             Self::Report(command) => command.run(runtime),
             Self::Export(command) => command.run(runtime),
+            Self::Cv(command) => command.run(runtime),
             Self::Sweep(command) => command.run(runtime),
             Self::Info(command) => command.run(),
             Self::Bench(command) => command.run(runtime),

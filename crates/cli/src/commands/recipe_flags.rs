@@ -1,4 +1,4 @@
-//! The flags that say how to train, shared by `train`, `sweep` and `bench`. The library lists them.
+//! The flags that say how to train, shared by the commands that do. The library lists them.
 
 use std::path::PathBuf;
 
@@ -15,6 +15,10 @@ pub(super) struct RecipeFlags {
 }
 
 impl RecipeFlags {
+    pub(super) fn config(&self) -> Option<&PathBuf> {
+        self.config.as_ref()
+    }
+
     pub(super) fn settings(&self) -> Result<Settings> {
         match &self.config {
             Some(path) => Ok(self.given.clone().or(&Settings::read(path)?)),

@@ -2,11 +2,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use siamlda::{Dataset, Grid, Runtime};
+use siamlda::{Grid, Runtime};
 
 use super::recipe_flags::RecipeFlags;
-use crate::options::{BadFiles, Overwrite, print_line};
-use crate::terminal::say;
+use crate::options::{BadFiles, Overwrite, Reading, print_line};
+use crate::terminal::{say, signals};
 
 #[derive(Args)]
 pub(crate) struct Sweep {
@@ -35,6 +35,8 @@ pub(crate) struct Sweep {
     bad: BadFiles,
     #[command(flatten)]
     recipe: RecipeFlags,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 fn shard(text: &str) -> Result<(usize, usize)> {
@@ -46,22 +48,20 @@ fn shard(text: &str) -> Result<(usize, usize)> {
 
 impl Sweep {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
+        signals::stop_gently();
         let settings = self.recipe.settings()?;
-        let mut grid = match (&self.grid, settings.preset) {
+        let grid = match (&self.grid, settings.preset) {
             (Some(path), _) => Grid::read(path)?,
             (None, Some(preset)) => Grid::paper(preset),
             (None, None) => bail!("there is no grid; give --preset or --grid"),
-        }
-        .overridden(&settings);
+        };
+        let mut grid = grid.overridden(&settings);
         if let Some(count) = self.seeds {
             grid = grid.seeds(0..count);
         }
-        let sweep = siamlda::Sweep::new(
-            &Dataset::open(&self.data, runtime.monitor())?,
-            grid,
-            &self.out,
-        );
-        let sweep = sweep
+        let data = self.reading.open(&self.data, runtime)?;
+        let sweep = siamlda::Sweep::new(&data, grid, &self.out)
+            .reading([&self.data])
             .shard(self.shard.0, self.shard.1)
             .force(self.overwrite.force)
             .skip_bad(self.bad.skip_bad);

@@ -2,11 +2,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Dataset, Runtime, Trained, Training};
+use siamlda::{Dataset, Metrics, Runtime, Trained, Training};
 
 use super::recipe_flags::RecipeFlags;
-use crate::options::{BadFiles, Overwrite, print_line};
-use crate::terminal;
+use crate::options::{BadFiles, Overwrite, Reading, print_line};
+use crate::terminal::{printable, signals};
 
 #[derive(Args)]
 pub struct Train {
@@ -27,11 +27,13 @@ pub struct Train {
     bad: BadFiles,
     #[command(flatten)]
     recipe: RecipeFlags,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Train {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        terminal::stop_gently_on_ctrl_c();
+        signals::stop_gently();
         let trained = self.training(runtime)?.run(runtime)?;
         print_line(self.summary(&trained))
     }
@@ -39,14 +41,21 @@ impl Train {
     /// Opens the data, and returns the run that the flags describe.
     pub fn training(&self, runtime: &Runtime) -> Result<Training> {
         let settings = self.recipe.settings()?;
-        let training = Training::new(&Dataset::open(&self.data, runtime.monitor())?)
+        let folder = self.folder();
+        let mut options = self.reading.options();
+        options.no_guess |= self.resume && Training::stopped_before_guessing(&folder);
+        let open = |path: &Path| Dataset::open_with(path, &options, runtime.monitor());
+        let training = Training::new(&open(&self.data)?)
             .settings(settings)
-            .folder(self.folder())
+            .folder(folder)
+            .reading([&self.data])
+            .reading(&self.val)
+            .reading(self.recipe.config())
             .resume(self.resume)
             .force(self.overwrite.force)
             .skip_bad(self.bad.skip_bad);
         Ok(match &self.val {
-            Some(path) => training.validation(&Dataset::open(path, runtime.monitor())?),
+            Some(path) => training.validation(&open(path)?),
             None => training,
         })
     }
@@ -55,29 +64,16 @@ impl Train {
     pub fn summary(&self, trained: &Trained) -> String {
         let mut lines = Vec::new();
         for (name, metrics) in [("validation", &trained.validation), ("test", &trained.test)] {
-            let Some(metrics) = metrics else { continue };
-            let Some(accuracy) = metrics.accuracy else {
-                continue;
-            };
-            let Some([low, high]) = metrics.accuracy_interval else {
-                continue;
-            };
-            let count = metrics.count - metrics.unseen_count;
-            lines.push(format!(
-                "{name} accuracy {accuracy:.4} (95%: {low:.4} to {high:.4}) on {count} images"
-            ));
+            lines.extend(metrics.as_ref().and_then(|metrics| score(name, metrics)));
         }
-        let folder = self.folder();
-        lines.push(format!(
-            "model:  {}",
-            folder.join("model.safetensors").display()
-        ));
-        lines.push(format!(
-            "figure: {}",
-            folder.join("projection.svg").display()
-        ));
-        lines.push(format!("report: {}", folder.join("report.html").display()));
-        lines.join("\n")
+        for (name, file) in [
+            ("model: ", "model.safetensors"),
+            ("figure:", "projection.svg"),
+            ("report:", "report.html"),
+        ] {
+            lines.push(format!("{name} {}", self.folder().join(file).display()));
+        }
+        printable(&lines.join("\n"))
     }
 
     fn folder(&self) -> PathBuf {
@@ -85,6 +81,22 @@ impl Train {
             .clone()
             .unwrap_or_else(|| default_folder(&self.data))
     }
+}
+
+/// The accuracy, beside what guessing would give and how it was measured.
+fn score(name: &str, metrics: &Metrics) -> Option<String> {
+    let mut text = format!("{name} accuracy {:.4}", metrics.accuracy?);
+    if let Some([low, high]) = metrics.accuracy_interval {
+        text += &format!(" (95%: {low:.4} to {high:.4})");
+    }
+    text += &format!(" on {} images", metrics.count - metrics.unseen_count);
+    if let Some(majority) = metrics.majority_accuracy {
+        text += &format!("\n  always naming the majority class: {majority:.4}");
+    }
+    if let Some(method) = &metrics.method {
+        text += &format!("\n  method: {method}");
+    }
+    Some(text)
 }
 
 fn default_folder(data: &Path) -> PathBuf {

@@ -84,7 +84,7 @@ impl Output {
             _lock: Some(self.lock(monitor)?),
         };
         for input in &self.inputs {
-            claim.refuse_input(input)?;
+            files::ensure_distinct(&self.path, input)?;
         }
         if !self.force && self.path.exists() {
             let reason = "already exists; replace it with `force=True`";
@@ -140,14 +140,5 @@ impl Claim {
     /// Writes the new content without replacing the file yet, for [`Staged::commit_together`].
     pub fn stage(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Staged> {
         Staged::write(&self.path, fill)
-    }
-
-    pub(crate) fn refuse_input(&self, input: &Path) -> Result<()> {
-        ensure!(
-            !files::are_the_same(&self.path, input),
-            "{}: is also an input, which would be lost; choose another `out=`",
-            self.path.display()
-        );
-        Ok(())
     }
 }

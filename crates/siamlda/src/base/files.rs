@@ -4,6 +4,9 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use serde::Serialize;
+
+use super::error::ensure;
 use super::staged::Staged;
 use crate::{Error, Result};
 
@@ -47,11 +50,13 @@ pub(crate) fn write_with(
 }
 
 /// Writes `value` as indented JSON.
-pub(crate) fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
-    write_with(path, |out| {
-        serde_json::to_writer_pretty(&mut *out, value)?;
-        writeln!(out)
-    })
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write_with(path, |out| fill_with_json(out, value))
+}
+
+pub(crate) fn fill_with_json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
 }
 
 /// Removes a file, if it is there.
@@ -70,10 +75,15 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
     }
 }
 
-/// Whether both paths lead to one file that exists, however they are spelled.
-pub(crate) fn are_the_same(left: &Path, right: &Path) -> bool {
-    match (left.canonicalize(), right.canonicalize()) {
-        (Ok(left), Ok(right)) => left == right,
-        _ => false,
-    }
+/// Fails if both paths lead to one file that exists, however they are spelled.
+pub(crate) fn ensure_distinct(output: &Path, input: &Path) -> Result<()> {
+    let Ok(target) = output.canonicalize() else {
+        return Ok(());
+    };
+    ensure!(
+        input.canonicalize().ok() != Some(target),
+        "{}: is also an input, which would be lost; choose another `out=`",
+        output.display()
+    );
+    Ok(())
 }

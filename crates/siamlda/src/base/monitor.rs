@@ -6,8 +6,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// `done` of `total` units of a task are finished. The last event of a task has `done ==
-    /// total`.
+    /// `done` of `total` units of a task are finished. In a task's last event they are equal.
     #[non_exhaustive]
     Progress {
         /// What is being done, such as "training".

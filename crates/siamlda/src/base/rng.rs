@@ -11,14 +11,17 @@ pub(crate) struct Rng(u64);
 impl Rng {
     /// The stream for one purpose, such as "split" or "dropout".
     pub(crate) fn new(seed: u64, purpose: &str) -> Self {
-        purpose
-            .bytes()
-            .fold(Self(seed), |rng, byte| rng.at(byte.into()))
+        let mut rng = Self(seed);
+        for byte in purpose.bytes() {
+            rng = rng.at(byte.into());
+        }
+        rng
     }
 
     /// An independent stream for one step, image or layer.
     pub(crate) fn at(&self, position: usize) -> Self {
-        Self(Self(self.clone().next_u64() ^ position as u64).next_u64())
+        let mut mixed = Self(self.clone().next_u64() ^ position as u64);
+        Self(mixed.next_u64())
     }
 
     pub(crate) fn next_u64(&mut self) -> u64 {
@@ -43,9 +46,11 @@ impl Rng {
         (2.0 * self.unit() - 1.0) * limit
     }
 
-    /// Standard normal.
+    /// Standard normal, by the Box–Muller transform.
     pub(crate) fn normal(&mut self) -> f32 {
-        (-2.0 * (1.0 - self.unit()).ln()).sqrt() * (std::f32::consts::TAU * self.unit()).cos()
+        let radius = (-2.0 * (1.0 - self.unit()).ln()).sqrt();
+        let angle = std::f32::consts::TAU * self.unit();
+        radius * angle.cos()
     }
 
     pub(crate) fn shuffle<T>(&mut self, items: &mut [T]) {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bytemuck::Pod;
 use safetensors::tensor::{Metadata, TensorView};
-use safetensors::{Dtype, SafeTensors};
+use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,8 @@ use crate::base::files;
 use crate::{Error, Result};
 
 const KEY: &str = "siamlda";
+/// A safetensors file starts with the length of its header, as a u64.
+const LENGTH_BYTES: usize = 8;
 const _: () = assert!(
     cfg!(target_endian = "little"),
     "tensors are stored as they lie in memory"
@@ -87,22 +89,15 @@ impl<'a> Reader<'a> {
     ) -> Result<(Self, Content)> {
         let Format { kind, version } = format;
         let (length, metadata) =
-            SafeTensors::read_metadata(bytes).map_err(|cause| match bytes {
-                [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] if bytes.get(8) != Some(&b'{') => {
-                    pickle_refusal(kind)
-                }
-                _ => Error::invalid(format_args!(
-                    "is cut off or is not a siamlda {kind} ({cause})"
-                )),
-            })?;
-        let header = metadata
-            .metadata()
-            .as_ref()
-            .and_then(|entries| entries.get(KEY));
-        let header = header.ok_or_else(|| {
-            Error::invalid(format_args!("holds tensors, but is not a siamlda {kind}"))
-        })?;
-        let damaged = |cause| Error::invalid(format_args!("has a damaged header ({cause})"));
+            SafeTensors::read_metadata(bytes).map_err(|cause| refusal(bytes, kind, cause))?;
+        let entries = metadata.metadata().as_ref();
+        let Some(header) = entries.and_then(|entries| entries.get(KEY)) else {
+            let message = format!("holds tensors, but is not a siamlda {kind}");
+            return Err(Error::invalid(message));
+        };
+        let damaged = |cause: serde_json::Error| {
+            Error::invalid(format_args!("has a damaged header ({cause})")).caused_by(cause)
+        };
         let envelope: Envelope<serde_json::Value> =
             serde_json::from_str(header).map_err(damaged)?;
         ensure!(
@@ -116,13 +111,8 @@ impl<'a> Reader<'a> {
             envelope.format_version
         );
         let content = serde_json::from_value(envelope.content).map_err(damaged)?;
-        Ok((
-            Self {
-                metadata,
-                data: &bytes[8 + length..],
-            },
-            content,
-        ))
+        let data = &bytes[LENGTH_BYTES + length..];
+        Ok((Self { metadata, data }, content))
     }
 
     /// The bytes of a tensor that must have this type, and this shape if one is given.
@@ -147,11 +137,8 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn values<T: Element>(&self, name: &str, shape: Option<&[usize]>) -> Result<Vec<T>> {
-        Ok(self
-            .bytes::<T>(name, shape)?
-            .chunks_exact(size_of::<T>())
-            .map(bytemuck::pod_read_unaligned)
-            .collect())
+        let values = self.bytes::<T>(name, shape)?.chunks_exact(size_of::<T>());
+        Ok(values.map(bytemuck::pod_read_unaligned).collect())
     }
 
     /// Appends an f32 tensor whose values must all be finite.
@@ -165,13 +152,8 @@ impl<'a> Reader<'a> {
         if start == 0 {
             siamlda_kernels::ask_for_huge_pages(out);
         }
-        out.extend(
-            self.bytes::<f32>(name, Some(shape))?
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&bytes| f32::from_le_bytes(bytes)),
-        );
+        let (values, _) = self.bytes::<f32>(name, Some(shape))?.as_chunks();
+        out.extend(values.iter().map(|&bytes| f32::from_le_bytes(bytes)));
         // A fold without an early exit is vectorised.
         let finite = out[start..]
             .iter()
@@ -185,8 +167,8 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn finite(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
         let mut values = Vec::new();
-        self.append_finite(name, shape, &mut values)
-            .map(|()| values)
+        self.append_finite(name, shape, &mut values)?;
+        Ok(values)
     }
 }
 
@@ -195,9 +177,18 @@ pub(crate) fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Re
     parse(&files::read(path)?).map_err(|error| error.about(path.display()))
 }
 
-fn pickle_refusal(kind: &str) -> Error {
-    Error::invalid(format_args!(
-        "is a pickle or PyTorch file, which can run code and is never opened; give a \
-         siamlda {kind} (.safetensors)"
-    ))
+/// Why `bytes` are no safetensors file.
+fn refusal(bytes: &[u8], kind: &str, cause: SafeTensorError) -> Error {
+    // PyTorch saves a zip archive, and a bare pickle starts with its protocol.
+    let starts_like_a_pickle = matches!(bytes, [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..]);
+    let has_our_header = bytes.get(LENGTH_BYTES) == Some(&b'{');
+    let message = if starts_like_a_pickle && !has_our_header {
+        format!(
+            "is a pickle or PyTorch file, which can run code and is never opened; give a siamlda \
+             {kind} (.safetensors)"
+        )
+    } else {
+        format!("is cut off or is not a siamlda {kind} ({cause})")
+    };
+    Error::invalid(message).caused_by(cause)
 }

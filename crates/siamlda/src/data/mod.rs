@@ -38,7 +38,7 @@ mod tests;
 mod units;
 
 pub use self::image::{Image, ImageSize};
-pub(crate) use csv_file::{Column, CsvFile};
+pub(crate) use csv_file::{Column, CsvFile, unguarded};
 pub use dataset::Dataset;
 pub(crate) use fit::fit_preprocess;
 pub(crate) use hold_out::hold_out;

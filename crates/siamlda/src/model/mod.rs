@@ -12,7 +12,6 @@ mod frozen;
 mod infer;
 mod info;
 mod inspection;
-#[allow(dead_code)]
 mod out_of_fold;
 mod outputs;
 mod pairs;
@@ -35,7 +34,6 @@ pub(crate) use self::evaluate::Evaluation;
 pub(crate) use self::file::MODEL_FILE;
 pub(crate) use self::frozen::Frozen;
 pub use self::info::ModelInfo;
-#[allow(unused_imports)]
 pub(crate) use self::out_of_fold::OutOfFold;
 pub(crate) use self::outputs::Outputs;
 pub use self::pairs::Pairs;

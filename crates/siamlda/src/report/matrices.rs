@@ -17,7 +17,6 @@ pub(super) struct Views {
 
 /// How far apart the scored classes lie. If too few images were scored to measure that, it shows
 /// the training images' classes.
-#[allow(dead_code)]
 pub(crate) fn kl_figure(model: &Model, metrics: &Metrics) -> String {
     if let Some(views) = kl_views(metrics) {
         return views.whole;

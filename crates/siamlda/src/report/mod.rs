@@ -18,8 +18,6 @@ mod tests;
 pub(crate) use compose::{Context, Examined, training_sample};
 pub(crate) use heat_map::heat_map_svg;
 pub(crate) use input::{HistoryRow, Mistake, Picture, Point, Report};
-#[allow(unused_imports)]
-pub(crate) use matrices::{kl_figure, kl_matrix_svg};
-#[allow(unused_imports)]
+pub(crate) use matrices::kl_figure;
 pub(crate) use projection::{projection_figure, projection_svg};
 pub(crate) use selection::sample_rows;

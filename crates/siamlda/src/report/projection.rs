@@ -19,7 +19,6 @@ const HISTOGRAM_BINS: usize = 60;
 const TOP: f64 = 48.0;
 
 /// The scored images. Of out-of-fold scores, only the first fold's share a space.
-#[allow(dead_code)]
 pub(crate) fn projection_figure(evaluation: &Evaluation) -> String {
     let rows = &evaluation.outputs.spaces()[0];
     let descriptors = evaluation.outputs.descriptors.pick(rows);

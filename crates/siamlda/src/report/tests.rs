@@ -2,6 +2,7 @@ use std::io::Cursor;
 
 use image::{GrayImage, ImageFormat, Luma};
 
+use super::matrices::kl_matrix_svg;
 use super::page::html;
 use super::selection::{likely_wrong_labels, worst_errors};
 use super::*;

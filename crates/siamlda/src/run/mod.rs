@@ -1,25 +1,31 @@
 //! Training from start to finish: what the command line and Python call.
 
+mod cross_validation;
 #[doc(hidden)]
 pub mod external;
 mod folder;
+mod inputs;
 mod outputs;
+mod quiet;
 mod session;
+mod split_file;
 mod sweep;
 
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+pub use self::cross_validation::{CrossValidated, CrossValidation, FoldPrediction};
+use self::folder::{CHECKPOINT, Intent, REPLACEMENT, SPLIT};
 use self::session::Session;
 pub use self::sweep::{Grid, Sweep, Swept};
 use crate::Result;
 use crate::data::Dataset;
-use crate::model::Model;
+use crate::model::{MODEL_FILE, Model};
 use crate::net::Runtime;
 use crate::stats::eval::Metrics;
 use crate::train::settings::Settings;
-use crate::train::{Epoch, Job};
+use crate::train::{Epoch, Job, Screened, Splits};
 
 /// A training run, before it starts.
 ///
@@ -43,9 +49,13 @@ pub struct Training {
     validation: Option<Dataset>,
     settings: Settings,
     folder: Option<PathBuf>,
-    resume: bool,
-    force: bool,
+    inputs: Vec<PathBuf>,
+    intent: Intent,
     skip_bad: bool,
+    /// `data`, if a sweep or a cross-validation has already checked it.
+    screened: Option<Screened>,
+    /// Whether the folder is only for stopping and resuming, and gets no results.
+    checkpoints_only: bool,
 }
 
 /// The result of a run.
@@ -63,8 +73,8 @@ pub struct Trained {
     pub history: Vec<Epoch>,
     /// The time of the training loop.
     pub training_seconds: f64,
-    /// The scores on the held-out images. These had no part in choosing the weights, but they
-    /// calibrated the probabilities.
+    /// The scores on images that were held out, from this model or each from the head of its fold;
+    /// their `method` says which. They also calibrated the probabilities.
     pub validation: Option<Metrics>,
     /// The scores on the data's test split, if it has one.
     pub test: Option<Metrics>,
@@ -78,9 +88,11 @@ impl Training {
             validation: None,
             settings: Settings::default(),
             folder: None,
-            resume: false,
-            force: false,
+            inputs: Vec::new(),
+            intent: Intent::default(),
             skip_bad: false,
+            screened: None,
+            checkpoints_only: false,
         }
     }
 
@@ -105,14 +117,23 @@ impl Training {
         }
     }
 
-    /// Goes on with the run in the folder, to the same weights as if it had never stopped.
-    pub fn resume(self, resume: bool) -> Self {
-        Self { resume, ..self }
+    /// Names files that the data or the settings came from. The run fails rather than replace one.
+    pub fn reading(mut self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        let inputs = inputs.into_iter().map(|input| input.as_ref().into());
+        self.inputs.extend(inputs);
+        self
     }
 
-    /// Replaces a run that is already in the folder.
-    pub fn force(self, force: bool) -> Self {
-        Self { force, ..self }
+    /// Goes on with the run in the folder, to the same weights as if it had never stopped.
+    pub fn resume(mut self, resume: bool) -> Self {
+        self.intent.resume = resume;
+        self
+    }
+
+    /// Replaces a run that is already in the folder, once the new one is whole.
+    pub fn force(mut self, force: bool) -> Self {
+        self.intent.force = force;
+        self
     }
 
     /// Leaves unreadable images out, where they would otherwise stop the run before it starts.
@@ -132,13 +153,57 @@ impl Training {
         })
     }
 
-    fn prepare(&self, settings: &Settings, runtime: &Runtime) -> Result<Job> {
-        Job::prepare(
-            &self.data,
-            self.validation.as_ref(),
-            settings,
-            self.skip_bad,
-            runtime,
-        )
+    /// Whether `folder` has a stopped run of version 0.1, which read its data as
+    /// [`DataOptions::no_guess`](crate::DataOptions::no_guess) does.
+    #[doc(hidden)]
+    pub fn stopped_before_guessing(folder: &Path) -> bool {
+        folder.join(CHECKPOINT).exists()
+            && !folder.join(REPLACEMENT).exists()
+            && split_file::is_of_the_first_version(&folder.join(SPLIT))
+    }
+
+    fn screened(images: Screened) -> Self {
+        let mut training = Self::new(&images.data);
+        training.screened = Some(images);
+        training
+    }
+
+    /// Keeps a checkpoint at `path`, even of the finished run, and goes on from any that is there.
+    fn checkpoints_only(self, path: PathBuf) -> Self {
+        Self {
+            checkpoints_only: true,
+            ..self.folder(path).resume(true)
+        }
+    }
+
+    /// The files that the run reads, as far as they are known.
+    fn all_inputs(&self) -> Vec<PathBuf> {
+        let mut inputs = self.inputs.clone();
+        inputs.extend(self.settings.arch.as_ref().map(PathBuf::from));
+        if let Some(backbone) = &self.settings.backbone {
+            inputs.push(Path::new(backbone).join(MODEL_FILE));
+        }
+        inputs
+    }
+
+    /// `began_with` is the fingerprint of the training images of a run that is under way.
+    fn prepare(
+        &self,
+        settings: &Settings,
+        began_with: Option<u64>,
+        runtime: &Runtime,
+    ) -> Result<Job> {
+        let monitor = runtime.monitor();
+        let given = settings.with_preset();
+        given.validate()?;
+        let screened = match &self.screened {
+            Some(screened) => screened.clone(),
+            None => Screened::new(&self.data, self.validation.as_ref(), self.skip_bad, monitor)?,
+        };
+        let splits = match began_with {
+            Some(fingerprint) => Splits::matching(fingerprint, &screened, &given, monitor)?,
+            None => Splits::of(&screened, &given)?,
+        };
+        Job::load(splits, given, runtime)
     }
 }

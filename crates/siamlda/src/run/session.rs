@@ -19,6 +19,7 @@ use crate::{Error, ErrorKind, Result};
 pub struct Session {
     job: Job,
     folder: Option<RunFolder>,
+    checkpoints_only: bool,
     leads: bool,
     progress: Progress,
     learned: Option<Learned>,
@@ -39,24 +40,30 @@ pub struct Plan<'a> {
 impl Session {
     /// Claims the folder, loads the data, and records the settings and the split.
     pub fn lead(training: &Training, runtime: &Runtime) -> Result<Self> {
-        let mut folder = match &training.folder {
-            Some(path) => Some(RunFolder::open(path, training.resume, training.force)?),
+        let intent = training.intent;
+        let folder = match &training.folder {
+            Some(path) => Some(RunFolder::claim(path, intent, &training.all_inputs())?),
             None => None,
         };
         let settings = match &folder {
             Some(folder) => folder.settings(&training.settings)?,
-            None if training.resume => {
+            None if intent.resume => {
                 return Err(Error::invalid("there is no run folder to resume from"));
             }
             None => training.settings.clone(),
         };
-        let job = training.prepare(&settings, runtime)?;
-        if let Some(folder) = &mut folder {
+        let began_with = match folder.as_ref().and_then(RunFolder::checkpoint_to_resume) {
+            Some(checkpoint) => Some(Checkpoints::data_of(&checkpoint)?),
+            None => None,
+        };
+        let job = training.prepare(&settings, began_with, runtime)?;
+        if let Some(folder) = &folder {
             folder.begin(&job)?;
         }
         Ok(Self {
             job,
             folder,
+            checkpoints_only: training.checkpoints_only,
             leads: true,
             progress: Progress::default(),
             learned: None,
@@ -72,7 +79,7 @@ impl Session {
         runtime: &Runtime,
     ) -> Result<Self> {
         let settings = toml::from_str(settings).map_err(Error::refused)?;
-        let job = training.prepare(&settings, runtime)?;
+        let job = training.prepare(&settings, Some(data), runtime)?;
         ensure!(
             job.splits.fingerprint() == data,
             "this process has other images or labels than the first; give all the same"
@@ -84,6 +91,7 @@ impl Session {
         Ok(Self {
             job,
             folder: None,
+            checkpoints_only: false,
             leads: false,
             progress,
             learned: None,
@@ -136,7 +144,10 @@ impl Session {
                 let checkpoints = Checkpoints {
                     path: &folder.checkpoint(),
                     data: self.job.splits.fingerprint(),
-                    on_epoch: &|history: &[Epoch]| folder.write_history(history),
+                    on_epoch: &|history: &[Epoch]| {
+                        folder.write_history(history, runtime.monitor());
+                        Ok(())
+                    },
                 };
                 trainer.with_checkpoints(checkpoints).run(runtime)
             }
@@ -147,8 +158,11 @@ impl Session {
 
     /// Fits, calibrates and scores the model, and completes the run folder.
     pub fn finish(&mut self, runtime: &Runtime) -> Result<Trained> {
-        self.try_to_finish(runtime)
-            .map_err(|error| self.explain(error))
+        let trained = self.try_to_finish(runtime);
+        let trained = trained.map_err(|error| self.explain(error));
+        // The folder is free again, though Python may keep the session.
+        self.folder = None;
+        trained
     }
 
     fn try_to_finish(&mut self, runtime: &Runtime) -> Result<Trained> {
@@ -162,15 +176,16 @@ impl Session {
             validation,
             diverged,
         } = self.job.conclude(learned, runtime)?;
+        let folder = self.folder_for_results();
         if let Some(error) = diverged {
-            let Some(folder) = &self.folder else {
+            let Some(folder) = folder else {
                 return Err(error);
             };
-            let path = folder.save_last_good(&model)?;
+            let path = folder.give_up(&model)?;
             let kept = format!("The last good weights are in {}", path.display());
             return Err(error.followed_by(kept));
         }
-        if let Some(folder) = &self.folder {
+        if let Some(folder) = folder {
             folder.save_model(&model)?;
         }
         let splits = &self.job.splits;
@@ -188,7 +203,7 @@ impl Session {
                 .map(|(_, scored)| scored.metrics.clone()),
             test: test.as_ref().map(|(_, scored)| scored.metrics.clone()),
         };
-        if let Some(folder) = &self.folder {
+        if let Some(folder) = folder {
             let (data, evaluation) = match test.or(validation) {
                 Some(held_out) => held_out,
                 None => (
@@ -201,15 +216,24 @@ impl Session {
         Ok(trained)
     }
 
+    fn folder_for_results(&self) -> Option<&RunFolder> {
+        self.folder.as_ref().filter(|_| !self.checkpoints_only)
+    }
+
     /// Adds to an error that the run is not lost, where that is so.
     fn explain(&self, error: Error) -> Error {
         let can_go_on = matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Io);
-        match &self.folder {
+        match self.folder_for_results() {
             Some(folder) if can_go_on && folder.checkpoint().exists() => {
                 let path = folder.path.display();
-                error.followed_by(format!(
-                    "The run is saved in {path}; add `resume=True` to go on"
-                ))
+                error.followed_by(if folder.is_a_replacement() {
+                    format!(
+                        "The new run is saved, and {path} still has the old one; give \
+                         `resume=True` in place of `force=True` to go on"
+                    )
+                } else {
+                    format!("The run is saved in {path}; add `resume=True` to go on")
+                })
             }
             _ => error,
         }

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::Recipe;
+use super::settings::{Recipe, Settings};
 use super::{Epoch, Progress};
-use crate::Result;
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::base::tensor_file::{self, Format, Reader, Writer};
 use crate::net::{Runtime, State};
+use crate::{Error, Result};
 
 const FORMAT: Format = Format {
     kind: "checkpoint",
@@ -23,6 +23,39 @@ struct Header {
     steps: usize,
     kernels: String,
     progress: Progress,
+    /// Every setting, as TOML. Version 0.1 did not store them.
+    #[serde(default)]
+    settings: Option<String>,
+}
+
+impl Header {
+    fn check(&self, data: u64, recipe: &Recipe) -> Result<()> {
+        const RESTORE: &str = "restore config.toml, or start again with `force=True`";
+        // First, because another seed also draws other training images.
+        if let Some(text) = &self.settings {
+            let began: Settings = toml::from_str(text).map_err(Error::refused)?;
+            let lost = began.first_not_in(&recipe.settings);
+            let added = recipe.settings.first_not_in(&began);
+            let change = match (lost, added) {
+                (Some(lost), _) => Some(format!("with {lost}, which config.toml no longer has")),
+                (None, Some(added)) => Some(format!("without {added}, which config.toml now has")),
+                (None, None) => None,
+            };
+            if let Some(change) = change {
+                return Err(Error::invalid(format_args!("was made {change}; {RESTORE}")));
+            }
+        }
+        ensure!(
+            self.data == data,
+            "was made from other images or labels; give the same data, or start again with \
+             `force=True`"
+        );
+        ensure!(
+            self.steps == recipe.steps() && self.progress.step <= self.steps,
+            "was made with other settings; {RESTORE}"
+        );
+        Ok(())
+    }
 }
 
 /// Where a run keeps its checkpoint and its history.
@@ -57,8 +90,17 @@ impl Checkpoints<'_> {
             steps: recipe.steps(),
             kernels: runtime.kernels().into(),
             progress: progress.clone(),
+            settings: Some(recipe.settings.to_toml()),
         };
         files::write(self.path, file.finish(FORMAT, &header)?)
+    }
+
+    /// The hash of the data that the checkpoint at `path` was made from.
+    pub(crate) fn data_of(path: &Path) -> Result<u64> {
+        tensor_file::load(path, |bytes| {
+            let (_, header): (_, Header) = Reader::open(bytes, FORMAT)?;
+            Ok(header.data)
+        })
     }
 
     /// Reads the checkpoint at `path`, which must be of this recipe and of the data with this hash.
@@ -70,16 +112,7 @@ impl Checkpoints<'_> {
     ) -> Result<(State<'static>, Progress)> {
         tensor_file::load(path, |bytes| {
             let (file, header): (_, Header) = Reader::open(bytes, FORMAT)?;
-            ensure!(
-                header.data == data,
-                "was made from other images or labels; give the same data, or start again with \
-                 `force=True`"
-            );
-            ensure!(
-                header.steps == recipe.steps() && header.progress.step <= header.steps,
-                "was made with other settings; restore config.toml, or start again with \
-                 `force=True`"
-            );
+            header.check(data, recipe)?;
             if header.kernels != runtime.kernels() {
                 runtime.monitor().warn(format!(
                     "the run began on {} kernels and goes on with {}, which round differently",

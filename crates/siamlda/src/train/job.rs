@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::cross_fit::folds_of;
 use super::fit::{Fitted, fit};
 use super::settings::{Facts, Recipe, Settings};
 use super::{Epoch, Learned, Splits, memory};
@@ -43,11 +44,15 @@ impl Job {
         skip_bad: bool,
         runtime: &Runtime,
     ) -> Result<Self> {
-        let monitor = runtime.monitor();
         let given = settings.with_preset();
         given.validate()?;
-        let splits = Splits::new(data, validation, &given, skip_bad, monitor)?;
-        monitor.note(splits.describe());
+        let splits = Splits::new(data, validation, &given, skip_bad, runtime.monitor())?;
+        Self::load(splits, given, runtime)
+    }
+
+    /// Loads the images, and makes the recipe. `given` has its preset, and is valid.
+    pub(crate) fn load(splits: Splits, given: Settings, runtime: &Runtime) -> Result<Self> {
+        let monitor = runtime.monitor();
         let frozen = match &given.backbone {
             Some(name) => Some(Frozen::open(name, given.img_size, &splits.train, runtime)?),
             None => None,
@@ -64,11 +69,12 @@ impl Job {
             classes: splits.train.classes().len(),
             input: [preprocess.height, preprocess.width, preprocess.channels],
             vectors: preprocess.is_vectors(),
-            benchmark: data.benchmark().map(String::from),
-            image_size: (!data.is_vectors()).then_some(size),
+            benchmark: splits.train.benchmark().map(String::from),
+            image_size: (!splits.train.is_vectors()).then_some(size),
             held_out_share: splits.held_out_share,
         };
         let recipe = Recipe::new(given, &facts)?;
+        monitor.note(splits.describe(folds_of(&splits, &recipe).as_ref()));
         memory::check(&recipe, runtime.backend())?;
 
         let validation = match &splits.validation {
@@ -180,34 +186,31 @@ impl Job {
         model: &mut Model,
         runtime: &Runtime,
     ) -> Result<Option<(Dataset, Evaluation)>> {
-        let held_out = match (&self.splits.validation, &self.validation) {
-            (Some(data), Some(samples)) => Some((
-                data.clone(),
-                describe(model, &Rows::all(samples, &[]), runtime)?,
-            )),
-            _ if self.recipe.network.is_head() => self.cross_fit(model, runtime)?,
-            _ => None,
-        };
-        let mut of_known_classes = model.no_descriptors();
-        let mut labels = Vec::new();
-        if let Some((data, descriptors)) = &held_out {
-            for (row, label) in data.labels_in(&model.classes).into_iter().enumerate() {
-                let Some(label) = label else { continue };
-                of_known_classes
-                    .discriminant
-                    .extend(descriptors.discriminant.row(row));
-                of_known_classes
-                    .features
-                    .extend(descriptors.features.row(row));
-                labels.push(label);
-            }
+        if let Some(folds) = self.folds() {
+            let scores = self.cross_fit(model, &folds, runtime)?;
+            return Ok(Some((self.splits.train.clone(), scores)));
         }
-        model.calibrate_on(&of_known_classes, &labels, runtime.monitor());
-        let Some((data, descriptors)) = held_out else {
+        let (Some(data), Some(samples)) = (&self.splits.validation, &self.validation) else {
+            model.calibrate_on(&model.no_descriptors(), &[], runtime.monitor());
             return Ok(None);
         };
-        let scores = model.score(&data, descriptors.discriminant)?;
-        Ok(Some((data, scores)))
+        let descriptors = describe(model, &Rows::all(samples, &[]), runtime)?;
+        let mut of_known_classes = model.no_descriptors();
+        let mut labels = Vec::new();
+        for (row, label) in data.labels_in(&model.classes).into_iter().enumerate() {
+            let Some(label) = label else { continue };
+            of_known_classes
+                .discriminant
+                .extend(descriptors.discriminant.row(row));
+            of_known_classes
+                .features
+                .extend(descriptors.features.row(row));
+            labels.push(label);
+        }
+        model.calibrate_on(&of_known_classes, &labels, runtime.monitor());
+        let mut scores = model.score(data, descriptors.discriminant)?;
+        scores.metrics.method = self.splits.method();
+        Ok(Some((data.clone(), scores)))
     }
 }
 

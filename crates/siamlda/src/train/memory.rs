@@ -1,6 +1,9 @@
 //! Refuses a batch that cannot fit in memory, since the system would end the process without a word
 //! of advice.
 
+use std::fs;
+use std::path::Path;
+
 use siamlda_kernels::Backend;
 use sysinfo::{MemoryRefreshKind, System};
 
@@ -22,23 +25,47 @@ pub(super) fn check(recipe: &Recipe, backend: Backend) -> Result<()> {
     ensure!(
         needed <= installed,
         "a batch of {images} images of {height}×{width} needs at least {:.1} GB of memory, and \
-         this machine has {:.1}; lower `img_size=` or `batch_size=`",
+         this machine or job has {:.1}; lower `img_size=` or `batch_size=`",
         needed / GIGABYTE,
         installed / GIGABYTE
     );
     Ok(())
 }
 
-/// The machine's memory, or its container's share of that.
+/// The machine's memory, or the share of it that a container or a cluster's job may use.
 fn installed_bytes() -> Option<f64> {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
     let total = Some(system.total_memory()).filter(|&bytes| bytes > 0)?;
-    Some(
-        system
-            .cgroup_limits()
-            .map_or(total, |limits| limits.total_memory) as f64,
-    )
+    let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limit = cgroup_limit(&memberships, Path::new("/sys/fs/cgroup"));
+    Some(total.min(limit.unwrap_or(total)) as f64)
+}
+
+/// The lowest limit of a process's control group and of those above it. Slurm and systemd set it on
+/// the job, some levels above the process. `sysinfo` reads only the root's.
+///
+/// `memberships` has lines of `id:controllers:group`, and version 2 names no controllers.
+fn cgroup_limit(memberships: &str, mount: &Path) -> Option<u64> {
+    let mut limits = Vec::new();
+    for line in memberships.lines() {
+        let [_, controllers, group] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
+            continue;
+        };
+        let (root, file) = if controllers.is_empty() {
+            (mount.to_path_buf(), "memory.max")
+        } else if controllers.split(',').any(|name| name == "memory") {
+            (mount.join("memory"), "memory.limit_in_bytes")
+        } else {
+            continue;
+        };
+        for level in Path::new(group.trim_start_matches('/')).ancestors() {
+            // A level without a limit has no such file, or the word `max` in it.
+            let text = fs::read_to_string(root.join(level).join(file)).unwrap_or_default();
+            limits.extend(text.trim().parse::<u64>().ok());
+        }
+    }
+    limits.into_iter().min()
 }
 
 /// A lower bound for a training step: the pixels before and after augmentation, every stored
@@ -61,6 +88,28 @@ fn bytes_for_an_image(network: &Network, bytes_in_a_value: usize) -> f64 {
 mod tests {
     use super::*;
     use crate::net::Architecture;
+
+    #[test]
+    fn the_lowest_limit_above_the_process_counts_in_both_versions_of_cgroups() {
+        let mount = tempfile::tempdir().unwrap();
+        for (file, limit) in [
+            ("slurm/memory.max", "9000\n"),
+            ("slurm/job_7/memory.max", "4000\n"),
+            ("slurm/job_7/step_0/memory.max", "max\n"),
+            ("slurm/job_8/memory.max", "10\n"),
+            ("memory/memory.limit_in_bytes", "9223372036854771712\n"),
+            ("memory/slurm/job_7/memory.limit_in_bytes", "3000\n"),
+        ] {
+            crate::base::files::write(&mount.path().join(file), limit).unwrap();
+        }
+        let limit = |memberships| cgroup_limit(memberships, mount.path());
+        assert_eq!(limit("0::/slurm/job_7/step_0/task_0\n"), Some(4000));
+        assert_eq!(
+            limit("5:cpu:/x\n4:memory:/slurm/job_7/step_0\n"),
+            Some(3000)
+        );
+        assert_eq!(limit("0::/\n"), None);
+    }
 
     #[test]
     fn an_image_costs_its_pixels_its_maps_and_two_gradients() {

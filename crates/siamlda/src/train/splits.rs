@@ -1,17 +1,18 @@
-//! Checking the images, and deciding which train, which validate and which test.
+//! Deciding which images train, which validate and which test.
 
+use super::Screened;
+use super::settings::Settings;
 use crate::base::error::ensure;
 use crate::data::image::stable_hash;
 use crate::data::{Dataset, Split, hold_out};
-use crate::train::settings::Settings;
 use crate::{Monitor, Result};
 
 const VALIDATION_SHARE: f64 = 0.1;
 /// Small sets give up more than a tenth, towards this many images, so that a threshold can be set.
 const WANTED_FOR_VALIDATION: f64 = 50.0;
 const MOST_FOR_VALIDATION: f64 = 5000.0;
-/// Heads train in seconds, so below this many vectors they use all of them, and are calibrated by
-/// cross-fitting.
+/// Heads train in seconds, so below this many vectors they use all of them, and are validated and
+/// calibrated by cross-fitting.
 const CROSS_FIT_BELOW: usize = 2000;
 
 pub(crate) struct Splits {
@@ -29,6 +30,7 @@ pub(crate) struct Splits {
 }
 
 impl Splits {
+    /// Screens the images, and splits them.
     pub(crate) fn new(
         data: &Dataset,
         validation: Option<&Dataset>,
@@ -36,13 +38,13 @@ impl Splits {
         skip_bad: bool,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
-        ensure!(!data.is_empty(), "there are no images to train on");
-        let (data, survey) = data.without_bad(skip_bad, monitor)?;
-        for warning in survey.warnings() {
-            monitor.warn(warning);
-        }
-        let is_training = |&row: &usize| matches!(data.split_of(row), None | Some(Split::Train));
-        let mut rows: Vec<usize> = (0..data.len()).filter(is_training).collect();
+        let screened = Screened::new(data, validation, skip_bad, monitor)?;
+        Self::of(&screened, settings)
+    }
+
+    pub(crate) fn of(screened: &Screened, settings: &Settings) -> Result<Self> {
+        let data = &screened.data;
+        let mut rows = screened.training_rows();
         ensure!(
             !rows.is_empty(),
             "{}: there is no training split",
@@ -50,13 +52,8 @@ impl Splits {
         );
         check_learnable(&data.subset(&rows))?;
 
-        let mut validation = match validation {
-            Some(given) => {
-                let given = given.split(Split::Val).unwrap_or_else(|| given.clone());
-                Some(given.without_bad(skip_bad, monitor)?.0)
-            }
-            None => data.split(Split::Val),
-        };
+        let given = screened.validation.clone();
+        let mut validation = given.or_else(|| data.split(Split::Val));
         let mut held_out_share = None;
         if validation.is_none() {
             let head_only = data.is_vectors() || settings.backbone.is_some();
@@ -71,19 +68,38 @@ impl Splits {
         }
         let train = data.subset(&rows);
         Ok(Self {
-            labels: (0..train.len())
-                .filter_map(|index| train.label(index))
-                .collect(),
-            fingerprints: rows
-                .iter()
-                .map(|&index| survey.fingerprints()[index])
-                .collect(),
+            labels: (0..train.len()).filter_map(|at| train.label(at)).collect(),
+            fingerprints: rows.iter().map(|&row| screened.fingerprints[row]).collect(),
             train,
             validation,
             test: data.split(Split::Test),
-            typical_size: survey.typical_size(),
+            typical_size: screened.typical_size,
             held_out_share,
         })
+    }
+
+    /// The splits of a run that has begun, whose training images have this `fingerprint`. A run of
+    /// version 0.1 divided near-duplicates, and must go on as it began.
+    pub(crate) fn matching(
+        fingerprint: u64,
+        screened: &Screened,
+        settings: &Settings,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let usual = Self::of(screened, settings)?;
+        if usual.fingerprint() == fingerprint {
+            return Ok(usual);
+        }
+        let mut older = Self::of(&screened.with_given_groups_only(), settings)?;
+        if older.fingerprint() != fingerprint {
+            return Ok(usual);
+        }
+        monitor.warn(
+            "this run keeps the split that it began with, which may divide near-duplicates and \
+             flatter its score",
+        );
+        older.test = usual.test;
+        Ok(older)
     }
 
     /// Changes if any training image or label does.
@@ -95,16 +111,98 @@ impl Splits {
         ])
     }
 
-    pub(crate) fn describe(&self) -> String {
+    /// The counts, for the user. With `folds`, the training images also validate.
+    pub(crate) fn describe(&self, folds: Option<&Folds>) -> String {
         let count = |part: &Option<Dataset>| part.as_ref().map_or(0, Dataset::len);
+        let validated = match folds {
+            Some(folds) => format!("each also validated in one of {} folds", folds.count),
+            None => format!("{} to validate", count(&self.validation)),
+        };
         format!(
-            "data: {}; {} classes; {} to train, {} to validate, {} to test",
+            "data: {}; {} classes; {} to train, {validated}, {} to test",
             self.train.origin(),
             self.train.classes().len(),
             self.train.len(),
-            count(&self.validation),
             count(&self.test)
         )
+    }
+
+    /// How the validation images were kept from training, if there are any.
+    pub(crate) fn method(&self) -> Option<String> {
+        let validation = self.validation.as_ref()?;
+        if self.held_out_share.is_none() {
+            return Some("the validation split that was given".into());
+        }
+        let grouped = self.train.group_count() + validation.group_count() > 0;
+        Some(format!("held out from training, {}", manner(grouped)))
+    }
+}
+
+/// A data set's images, divided for cross-validation.
+pub(crate) struct Folds {
+    pub count: usize,
+    /// Each image's fold, from 0.
+    pub of_image: Vec<usize>,
+    grouped: bool,
+}
+
+impl Folds {
+    /// Fails unless the images outside each fold can train a model.
+    pub(crate) fn new(data: &Dataset, count: usize, seed: u64) -> Result<Self> {
+        check_learnable(data)?;
+        let folds = Self {
+            count,
+            of_image: data.folds(count, seed)?,
+            grouped: data.group_count() > 0,
+        };
+        for fold in 0..count {
+            let (train, _) = folds.rows(fold);
+            check_learnable(&data.subset(&train))
+                .map_err(|error| error.about(format_args!("without fold {}", fold + 1)))?;
+        }
+        Ok(folds)
+    }
+
+    /// The rows that train for a fold, and the rows that it holds out.
+    pub(crate) fn rows(&self, fold: usize) -> (Vec<usize>, Vec<usize>) {
+        (0..self.of_image.len()).partition(|&row| self.of_image[row] != fold)
+    }
+
+    pub(crate) fn method(&self) -> String {
+        let manner = manner(self.grouped);
+        format!("{}-fold cross-validation, {manner}", self.count)
+    }
+
+    /// Warns if all of a class is in one fold, since the model that scores it has never seen it.
+    pub(crate) fn warn_of_lone_classes(&self, data: &Dataset, monitor: &dyn Monitor) {
+        let mut first_fold = vec![None; data.classes().len()];
+        let mut is_lone = vec![true; data.classes().len()];
+        for (row, &fold) in self.of_image.iter().enumerate() {
+            let Some(class) = data.label(row) else {
+                continue;
+            };
+            is_lone[class] &= *first_fold[class].get_or_insert(fold) == fold;
+        }
+        let Some(first) = is_lone.iter().position(|&is_lone| is_lone) else {
+            return;
+        };
+        let name = &data.classes()[first];
+        let which = match is_lone.iter().filter(|&&is_lone| is_lone).count() {
+            1 => format!("the class {name:?} has"),
+            count => format!("{count} classes, such as {name:?}, have"),
+        };
+        monitor.warn(format!(
+            "{which} only one image or group, which nothing else can teach, so it counts as \
+             wrong in validation"
+        ));
+    }
+}
+
+fn manner(grouped: bool) -> &'static str {
+    if grouped {
+        "stratified, with each group on one side"
+    } else {
+        "stratified"
     }
 }
 

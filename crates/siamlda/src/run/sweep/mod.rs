@@ -4,20 +4,21 @@ mod grid;
 mod results;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 pub use self::grid::Grid;
 use self::grid::label;
 use self::results::{CellResults, OUTPUTS, Record, Scores};
 use crate::base::error::ensure;
-use crate::base::files;
+use crate::base::{Output, files};
+use crate::data::Dataset;
 use crate::data::image::stable_hash;
-use crate::data::{Dataset, Survey};
 use crate::net::Runtime;
 use crate::run::Training;
+use crate::run::folder::spare;
+use crate::run::quiet::without_notes;
 use crate::train::settings::{Recipe, Settings};
-use crate::train::{Job, duration_in_words};
-use crate::{Error, ErrorKind, Event, Monitor, Result};
+use crate::train::{Screened, duration_in_words};
+use crate::{Error, ErrorKind, Monitor, Result};
 
 /// The folder of results. Each is named by a hash of its data and settings, so folders merge by
 /// copying.
@@ -30,6 +31,7 @@ pub struct Sweep {
     data: Dataset,
     grid: Grid,
     folder: PathBuf,
+    inputs: Vec<PathBuf>,
     /// Counts from 1.
     shard_index: usize,
     shard_count: usize,
@@ -70,8 +72,7 @@ impl Run {
     }
 
     fn write_record(&self, record: &Record) -> Result<()> {
-        let json = serde_json::to_string_pretty(record).map_err(Error::refused)?;
-        files::write(&self.record_path, json)
+        files::write_json(&self.record_path, record)
     }
 }
 
@@ -82,6 +83,7 @@ impl Sweep {
             data: data.clone(),
             grid,
             folder: folder.as_ref().into(),
+            inputs: Vec::new(),
             shard_index: 1,
             shard_count: 1,
             force: false,
@@ -96,6 +98,13 @@ impl Sweep {
             shard_count: count,
             ..self
         }
+    }
+
+    /// As [`Training::reading`].
+    pub fn reading(mut self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        let inputs = inputs.into_iter().map(|input| input.as_ref().into());
+        self.inputs.extend(inputs);
+        self
     }
 
     /// Trains every run again, and replaces whatever is in the way.
@@ -113,7 +122,12 @@ impl Sweep {
     pub fn estimate(&self, runtime: &Runtime) -> Result<f64> {
         runtime.install(|| {
             let (data, runs) = self.plan(runtime)?;
-            estimate(&data, &self.pending(&runs), runtime)
+            estimate(
+                &data,
+                &self.pending(&runs),
+                runtime,
+                &without_notes(runtime),
+            )
         })
     }
 
@@ -123,9 +137,10 @@ impl Sweep {
         runtime.install(|| {
             let (data, runs) = self.plan(runtime)?;
             let pending = self.pending(&runs);
-            estimate(&data, &pending, runtime)?;
+            let quiet = without_notes(runtime);
+            estimate(&data, &pending, runtime, &quiet)?;
             for (index, run) in pending.iter().enumerate() {
-                let record = train(&data, run, &without_notes(runtime))?;
+                let record = train(&data, run, &quiet)?;
                 run.write_record(&record)?;
                 let number = index + 1;
                 runtime.monitor().note(format!(
@@ -135,14 +150,16 @@ impl Sweep {
                     record.outcome()
                 ));
                 // So that the tables are current if the sweep is stopped.
-                self.summarise(&runs)?;
+                if let Err(error) = self.summarise(&runs, runtime.monitor()) {
+                    quiet.monitor().warn(format!("{error}; the sweep goes on"));
+                }
             }
-            self.summarise(&runs)
+            self.summarise(&runs, runtime.monitor())
         })
     }
 
     /// The checked data, and every run: all cells with the first seed, then all with the next.
-    fn plan(&self, runtime: &Runtime) -> Result<(Dataset, Vec<Run>)> {
+    fn plan(&self, runtime: &Runtime) -> Result<(Screened, Vec<Run>)> {
         let cells = self.grid.cells()?;
         ensure!(
             (1..=self.shard_count).contains(&self.shard_index),
@@ -151,12 +168,9 @@ impl Sweep {
             self.shard_count
         );
         self.check_outputs_are_free()?;
-        let (data, survey) = self.data.without_bad(self.skip_bad, runtime.monitor())?;
-        for warning in survey.warnings().iter() {
-            runtime.monitor().warn(warning);
-        }
+        let data = Screened::new(&self.data, None, self.skip_bad, runtime.monitor())?;
 
-        let data_hash = hash_of(&data, &survey).to_le_bytes();
+        let data_hash = hash_of(&data).to_le_bytes();
         let mut runs = Vec::new();
         for &seed in &self.grid.seeds {
             for cell in &cells {
@@ -176,6 +190,7 @@ impl Sweep {
 
     /// A sweep may rewrite its own tables, but no other files of their names.
     fn check_outputs_are_free(&self) -> Result<()> {
+        spare(&self.inputs, &self.folder, &OUTPUTS)?;
         let is_a_sweeps_folder = self.folder.join(RECORDS).is_dir();
         if self.force || is_a_sweeps_folder {
             return Ok(());
@@ -184,7 +199,7 @@ impl Sweep {
             let path = self.folder.join(name);
             if path.exists() {
                 let message = "already exists; replace it with `force=True`";
-                return Err(Error::new(ErrorKind::Exists, message).about(path.display()));
+                return Err(Error::exists(&path, message));
             }
         }
         Ok(())
@@ -200,7 +215,10 @@ impl Sweep {
     }
 
     /// Writes the outputs from the records that exist, whichever shard made them.
-    fn summarise(&self, runs: &[Run]) -> Result<Swept> {
+    fn summarise(&self, runs: &[Run], monitor: &dyn Monitor) -> Result<Swept> {
+        // Shards may share a folder. They take turns, so that the last tables have every record.
+        let tables = Output::new(self.folder.join(OUTPUTS[0])).force(true);
+        let _turn = tables.claim(monitor)?;
         let cells = self.grid.cells()?;
         let mut results = Vec::new();
         for (index, cell) in cells.iter().enumerate() {
@@ -221,27 +239,32 @@ impl Sweep {
 }
 
 /// A hash of each image's pixels, label, split and group. The names of stored records depend on it.
-fn hash_of(data: &Dataset, survey: &Survey) -> u64 {
+fn hash_of(screened: &Screened) -> u64 {
+    let data = &screened.as_given;
     let mut annotations = String::new();
     for at in 0..data.len() {
         let label = data.label(at);
         let split = data.split_of(at);
-        let group = data
-            .group_name(at)
-            .map(|name| stable_hash(&[name.as_bytes()]));
+        let group = data.group_name(at);
+        let group = group.map(|name| stable_hash(&[name.as_bytes()]));
         annotations += &format!("{label:?}{split:?}{group:?}");
     }
-    let pixel_hashes = bytemuck::cast_slice(survey.fingerprints());
+    // Records from splits that divided near-duplicates must not be mixed with these.
+    let groups = screened.data.group_numbers();
+    if groups != data.group_numbers() {
+        annotations += &format!("{groups:?}");
+    }
+    let pixel_hashes = bytemuck::cast_slice(&screened.fingerprints);
     stable_hash(&[pixel_hashes, annotations.as_bytes()])
 }
 
 /// Times a few steps of the first run, and scales that by the multiplications of all the runs.
-fn estimate(data: &Dataset, pending: &[&Run], runtime: &Runtime) -> Result<f64> {
+fn estimate(data: &Screened, pending: &[&Run], runtime: &Runtime, quiet: &Runtime) -> Result<f64> {
     let Some(first) = pending.first() else {
         runtime.monitor().note("there is nothing left to train");
         return Ok(0.0);
     };
-    let job = Job::prepare(data, None, &first.settings, false, &without_notes(runtime))?;
+    let job = Training::screened(data.clone()).prepare(&first.settings, None, quiet)?;
     let mut multiplications = 0.0;
     for run in pending {
         let recipe = Recipe::new(run.settings.with_preset(), &job.facts)
@@ -259,8 +282,8 @@ fn estimate(data: &Dataset, pending: &[&Run], runtime: &Runtime) -> Result<f64> 
 }
 
 /// A run that diverges is a result of the sweep. Any other error ends it.
-fn train(data: &Dataset, run: &Run, runtime: &Runtime) -> Result<Record> {
-    let training = Training::new(data).settings(run.settings.clone());
+fn train(data: &Screened, run: &Run, runtime: &Runtime) -> Result<Record> {
+    let training = Training::screened(data.clone()).settings(run.settings.clone());
     match training.run(runtime) {
         Ok(trained) => {
             ensure!(
@@ -282,24 +305,4 @@ fn train(data: &Dataset, run: &Run, runtime: &Runtime) -> Result<Record> {
         }),
         Err(error) => Err(error.about(&run.name)),
     }
-}
-
-/// Each run's notes and warnings would bury the sweep's own.
-fn without_notes(runtime: &Runtime) -> Runtime {
-    struct ProgressOnly(Runtime);
-
-    impl Monitor for ProgressOnly {
-        fn event(&self, event: Event<'_>) {
-            if let Event::Progress { .. } = event {
-                self.0.monitor().event(event);
-            }
-        }
-
-        fn should_stop(&self) -> bool {
-            self.0.monitor().should_stop()
-        }
-    }
-
-    let monitor = Arc::new(ProgressOnly(runtime.clone()));
-    runtime.clone().with_monitor(monitor)
 }

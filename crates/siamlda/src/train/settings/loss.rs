@@ -7,11 +7,11 @@ use crate::stats::loss::{KlLoss, Loss};
 /// Returns the loss, and the settings that describe it, with its defaults filled in.
 pub(super) fn choose(given: &Settings, default_kl_cap: f64) -> Result<(Loss, Settings)> {
     let kind = given.loss.unwrap_or(LossKind::Kl);
-    let named = Settings {
+    let mut settings = Settings {
         loss: Some(kind),
         ..Settings::default()
     };
-    Ok(match kind {
+    let loss = match kind {
         LossKind::Kl => {
             let loss = KlLoss {
                 power: given.kl_power.unwrap_or(-1.0),
@@ -20,63 +20,36 @@ pub(super) fn choose(given: &Settings, default_kl_cap: f64) -> Result<(Loss, Set
                 image_weight: given.kl_image_weight.unwrap_or(0.0),
             };
             loss.validate()?;
-            let settings = Settings {
-                kl_power: Some(loss.power),
-                kl_cap: loss.cap,
-                kl_image_weight: Some(loss.image_weight),
-                ..named
-            };
-            (Loss::Kl(loss), settings)
+            settings.kl_power = Some(loss.power);
+            settings.kl_cap = loss.cap;
+            settings.kl_image_weight = Some(loss.image_weight);
+            Loss::Kl(loss)
         }
         LossKind::DeepLda => {
             let margin = given.margin.unwrap_or(1.0);
-            (
-                Loss::DeepLda { margin },
-                Settings {
-                    margin: Some(margin),
-                    ..named
-                },
-            )
+            settings.margin = Some(margin);
+            Loss::DeepLda { margin }
         }
         LossKind::Softmax => {
             let smoothing = given.label_smoothing.unwrap_or(0.5);
-            (
-                Loss::Softmax { smoothing },
-                Settings {
-                    label_smoothing: Some(smoothing),
-                    ..named
-                },
-            )
+            settings.label_smoothing = Some(smoothing);
+            Loss::Softmax { smoothing }
         }
         LossKind::Contrastive => {
             let margin = given.margin.unwrap_or(0.5);
-            (
-                Loss::Contrastive { margin },
-                Settings {
-                    margin: Some(margin),
-                    ..named
-                },
-            )
+            settings.margin = Some(margin);
+            Loss::Contrastive { margin }
         }
         LossKind::Triplet => {
             let margin = given.margin.unwrap_or(0.1);
-            (
-                Loss::Triplet { margin },
-                Settings {
-                    margin: Some(margin),
-                    ..named
-                },
-            )
+            settings.margin = Some(margin);
+            Loss::Triplet { margin }
         }
         LossKind::SupCon => {
             let temperature = given.temperature.unwrap_or(0.1);
-            (
-                Loss::SupCon { temperature },
-                Settings {
-                    temperature: Some(temperature),
-                    ..named
-                },
-            )
+            settings.temperature = Some(temperature);
+            Loss::SupCon { temperature }
         }
-    })
+    };
+    Ok((loss, settings))
 }

@@ -121,6 +121,30 @@ impl Settings {
         toml::to_string(self).expect("every setting has a TOML form")
     }
 
+    pub(crate) fn to_table(&self) -> toml::Table {
+        toml::Table::try_from(self).expect("every setting has a TOML form")
+    }
+
+    /// In words, the first of these settings that `other` does not share. The time between
+    /// checkpoints changes no result, and does not count.
+    pub(crate) fn first_not_in(&self, other: &Self) -> Option<String> {
+        let other = other.to_table();
+        let differs = |(key, value): &(String, toml::Value)| {
+            key != "checkpoint_seconds" && other.get(key) != Some(value)
+        };
+        let (key, value) = self.to_table().into_iter().find(differs)?;
+        Some(if value.is_table() {
+            format!("a [{key}] section")
+        } else {
+            format!("`{key} = {value}`")
+        })
+    }
+
+    /// Whether a run recorded these settings, which then leave nothing to be chosen.
+    pub(crate) fn are_resolved(&self) -> bool {
+        self.network.is_some() && self.seed.is_some() && self.checkpoint_seconds.is_some()
+    }
+
     /// With the preset, if there is one, filling what is not set.
     pub(crate) fn with_preset(&self) -> Self {
         self.clone()
