@@ -4,7 +4,9 @@ use fearless_simd::Level;
 
 use crate::Kernels;
 use crate::reference::Reference;
-use crate::vector::{Portable, Vector};
+#[cfg(target_arch = "x86_64")]
+use crate::vector::{Amx, Avx512, Bf16};
+use crate::vector::{Portable, Vector, Winograd};
 
 /// An implementation of the kernels that this CPU can run.
 #[derive(Clone, Copy, Debug)]
@@ -21,37 +23,39 @@ pub struct Backend {
 static BACKENDS: &[Backend] = &[
     #[cfg(target_arch = "x86_64")]
     Backend {
+        name: "amx-bf16",
+        bf16: true,
+        create: || Some(Vector::boxed(Amx::detect()?)),
+    },
+    #[cfg(target_arch = "x86_64")]
+    Backend {
         name: "avx512-bf16",
         bf16: true,
-        create: || Some(Vector::boxed(crate::vector::Bf16::detect()?)),
+        create: || Some(Vector::boxed(Winograd(Bf16::detect()?))),
     },
     #[cfg(target_arch = "x86_64")]
     Backend {
         name: "avx512",
         bf16: false,
-        create: || {
-            Some(Vector::boxed(
-                Portable::<_, { crate::vector::AVX512_STRIP }>(Level::new().as_avx512()?),
-            ))
-        },
+        create: || Some(Vector::boxed(Winograd(Avx512::detect()?))),
     },
     #[cfg(target_arch = "x86_64")]
     Backend {
         name: "avx2",
         bf16: false,
-        create: || Some(Vector::boxed(Portable::<_, 1>(Level::new().as_avx2()?))),
+        create: || Some(Vector::boxed(Winograd(Portable(Level::new().as_avx2()?)))),
     },
     #[cfg(target_arch = "x86_64")]
     Backend {
         name: "sse2",
         bf16: false,
-        create: || Some(Vector::boxed(Portable::<_, 1>(Level::new().as_sse2()?))),
+        create: || Some(Vector::boxed(Winograd(Portable(Level::new().as_sse2()?)))),
     },
     #[cfg(target_arch = "aarch64")]
     Backend {
         name: "neon",
         bf16: false,
-        create: || Some(Vector::boxed(Portable::<_, 1>(Level::new().as_neon()?))),
+        create: || Some(Vector::boxed(Winograd(Portable(Level::new().as_neon()?)))),
     },
     Backend {
         name: "reference",

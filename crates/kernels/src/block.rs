@@ -1,7 +1,9 @@
 //! What the passes of a block read and write.
 
+use std::ops::Range;
+
 use crate::buffer::Buffer;
-use crate::{Maps, Shape};
+use crate::{Maps, Shape, View};
 
 /// The weights of a 3×3 filter for one pair of channels.
 pub(crate) const TAPS: usize = 9;
@@ -54,13 +56,18 @@ impl Dropout {
         })
     }
 
+    /// The first stage of a position's hash. It grows by the first multiplier with each position.
+    #[inline]
+    pub(crate) fn seed(&self, position: usize) -> u32 {
+        let spread = (position as u32).wrapping_mul(Self::MULTIPLIERS[0]);
+        spread.wrapping_add(self.key[0])
+    }
+
     /// Zero for a dropped value, and otherwise the gain that keeps the mean.
     #[inline]
     pub fn factor(&self, position: usize) -> f32 {
-        let [first, second, third] = Self::MULTIPLIERS;
-        let hash = (position as u32)
-            .wrapping_mul(first)
-            .wrapping_add(self.key[0]);
+        let [_, second, third] = Self::MULTIPLIERS;
+        let hash = self.seed(position);
         let hash = (hash ^ (hash >> 16) ^ self.key[1]).wrapping_mul(second);
         let hash = (hash ^ (hash >> 13)).wrapping_mul(third);
         if hash >= self.threshold {
@@ -91,6 +98,14 @@ impl Activation<'_> {
         } else {
             self.raw.shape()
         }
+    }
+
+    /// The groups of `raw` that some rows of an image's output come from.
+    pub(crate) fn raw_groups(&self, image: usize, rows: Range<usize>) -> Range<usize> {
+        let side = if self.pool { 2 } else { 1 };
+        self.raw
+            .shape()
+            .groups_of_rows(image, side * rows.start..side * rows.end)
     }
 }
 
@@ -146,12 +161,32 @@ pub struct Filter {
     pub(crate) reads: usize,
     /// Channels that the pass writes.
     pub(crate) writes: usize,
+    /// The height and width that the next packing is for, and those that the last one was for.
+    map_size: [usize; 2],
+    pub(crate) packed_for: [usize; 2],
     pub(crate) buffer: Buffer,
 }
 
 impl Filter {
+    /// Tells [`Kernels::pack`](crate::Kernels::pack) the size of the maps that the convolution
+    /// reads, so that it can choose the fastest method. The filter still works on any size.
+    pub fn set_map_size(&mut self, height: usize, width: usize) {
+        self.map_size = [height, width];
+    }
+
+    /// Each tap of `weights` as the pass applies it: reads × writes.
+    pub(crate) fn taps<'a>(&self, weights: &'a [f32]) -> [View<'a>; TAPS] {
+        let Self { reads, writes, .. } = *self;
+        let tap = |tap: usize| &weights[tap * reads * writes..][..reads * writes];
+        std::array::from_fn(|index| match self.purpose {
+            FilterUse::Backward => View::new(tap(TAPS - 1 - index), writes, reads).transpose(),
+            _ => View::new(tap(index), reads, writes),
+        })
+    }
+
     pub(crate) fn describe(&mut self, inputs: usize, outputs: usize, purpose: FilterUse) {
         self.purpose = purpose;
+        self.packed_for = self.map_size;
         (self.reads, self.writes) = if purpose == FilterUse::Backward {
             (outputs, inputs)
         } else {

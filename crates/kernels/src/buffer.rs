@@ -7,6 +7,9 @@ use bytemuck::{Pod, Zeroable};
 /// Channels are handled in groups of this many, whatever the width of the CPU's vectors.
 pub(crate) const LANES: usize = 16;
 
+pub(crate) const LANE_INDICES: [u32; LANES] =
+    [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+
 /// One cache line: sixteen f32 values, or sixteen pairs of bf16 values.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C, align(64))]
@@ -25,6 +28,12 @@ impl Line {
         if let Some(full) = values.first_chunk() {
             return Self(*full);
         }
+        Self::from_few(values)
+    }
+
+    /// Out of line, like [`Line::write_start_to`].
+    #[inline(never)]
+    fn from_few(values: &[f32]) -> Self {
         let mut line = Self::default();
         line.0[..values.len()].copy_from_slice(values);
         line
@@ -35,8 +44,14 @@ impl Line {
     pub(crate) fn write_to(&self, out: &mut [f32]) {
         match out.first_chunk_mut() {
             Some(full) => *full = self.0,
-            None => out.copy_from_slice(&self.0[..out.len()]),
+            None => self.write_start_to(out),
         }
+    }
+
+    /// Out of line, or the compiler would merge both cases into one slow call of `memcpy`.
+    #[inline(never)]
+    fn write_start_to(self, out: &mut [f32]) {
+        out.copy_from_slice(&self.0[..out.len()]);
     }
 }
 

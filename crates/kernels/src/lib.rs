@@ -75,6 +75,34 @@ pub trait Kernels: Send {
     /// `out = left · right`, row-major.
     fn matmul(&mut self, left: View<'_>, right: View<'_>, products: Products, out: &mut [f32]);
 
+    /// [`Kernels::matmul`] for a product that is known to be symmetric, such as `XᵀX`. Only about
+    /// half of it is computed, and the rest is mirrored.
+    fn symmetric_matmul(
+        &mut self,
+        left: View<'_>,
+        right: View<'_>,
+        products: Products,
+        out: &mut [f32],
+    ) {
+        self.matmul(left, right, products, out);
+    }
+
+    /// `out = keep · out + left · right`.
+    fn add_matmul(
+        &mut self,
+        left: View<'_>,
+        right: View<'_>,
+        products: Products,
+        keep: f32,
+        out: &mut [f32],
+    ) {
+        let mut product = vec![0.0; out.len()];
+        self.matmul(left, right, products, &mut product);
+        for (out, product) in out.iter_mut().zip(product) {
+            *out = keep * *out + product;
+        }
+    }
+
     /// Multiplies and adds in registers on this thread, to measure the core's peak rate. Returns
     /// the number of floating-point operations done.
     fn peak_flops_loop(&self, rounds: usize) -> f64;

@@ -1,5 +1,7 @@
 //! Feature maps in the storage format of the kernels that wrote them.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 
 use crate::buffer::{Buffer, LANES, Line};
@@ -34,6 +36,19 @@ impl Shape {
     /// Groups of sixteen channels in a pixel.
     pub(crate) fn groups(&self) -> usize {
         self.channels.div_ceil(LANES)
+    }
+
+    /// The groups that some rows of an image hold.
+    pub(crate) fn groups_of_rows(&self, image: usize, rows: Range<usize>) -> Range<usize> {
+        let start = self.pixel(image, rows.start, 0) * self.groups();
+        start..start + rows.len() * self.width * self.groups()
+    }
+
+    /// How many groups from its corner the places of a 2×2 pooling window lie.
+    pub(crate) fn pooling_window(&self) -> [usize; 4] {
+        let right = self.groups();
+        let down = right * self.width;
+        [0, right, down, down + right]
     }
 
     /// The index of a pixel in the batch.

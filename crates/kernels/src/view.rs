@@ -30,6 +30,16 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The matrix as it lies in memory.
+    #[inline]
+    pub(crate) fn stored(self) -> Self {
+        if self.transposed {
+            self.transpose()
+        } else {
+            self
+        }
+    }
+
     pub(crate) fn at(&self, row: usize, col: usize) -> f32 {
         if self.transposed {
             self.values[col * self.rows + row]

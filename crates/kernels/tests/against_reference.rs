@@ -14,6 +14,13 @@ const SHAPES: &[[usize; 6]] = &[
     [2, 2, 3, 1, 270, 290],
     [1, 3, 211, 17, 5, 3],
     [37, 14, 18, 1, 8, 17],
+    // Long columns of interleaved images, and a smaller last bundle.
+    [67, 2, 2, 1, 40, 20],
+    [35, 6, 1, 1, 20, 40],
+    // Filters and totals that are streamed, in several chunks.
+    [35, 4, 4, 1, 300, 270],
+    // Slices that start in the middle of an image.
+    [3, 47, 33, 3, 24, 32],
 ];
 
 fn noise(count: usize, seed: u64) -> Vec<f32> {
@@ -139,6 +146,7 @@ fn all_passes(
     results.push(("activation", values));
 
     let weights = noise(9 * first * second, 5);
+    filter.set_map_size(below.shape().height, below.shape().width);
     kernels.pack(&weights, first, second, FilterUse::Forward, &mut filter);
     kernels.forward(Input::Block(below), &filter, &mut upper, &mut sums);
     results.extend([("forward", plain(kernels, &upper)), ("sums", flat(&sums))]);
@@ -231,7 +239,7 @@ fn every_pass_meets_the_reference() {
     for &sizes in SHAPES {
         for (function, rate, pool) in variants
             .into_iter()
-            .filter(|&(.., pool)| !pool || sizes[1] > 1)
+            .filter(|&(.., pool)| !pool || sizes[1].min(sizes[2]) > 1)
         {
             let expected = all_passes(reference, sizes, function, rate, pool);
             for &backend in &backends {
@@ -260,7 +268,11 @@ fn the_number_of_threads_changes_no_bit() {
             .unwrap()
     });
     for backend in reference_and_others().1 {
-        for sizes in [[37, 14, 18, 1, 8, 17], [9, 12, 12, 3, 150, 131]] {
+        for sizes in [
+            [37, 14, 18, 1, 8, 17],
+            [9, 12, 12, 3, 150, 131],
+            [41, 4, 4, 1, 300, 270],
+        ] {
             let [one, two, many] = pools.each_ref().map(|pool| {
                 pool.install(|| all_passes(backend, sizes, Function::Relu, 0.3, false))
             });
@@ -311,6 +323,136 @@ fn matrix_products_meet_the_reference() {
                         &what,
                     );
                 }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_product_is_added_to_the_scaled_output() {
+    let [rows, depth, cols] = [70, 37, 83];
+    let left = noise(rows * depth, 1);
+    let right = noise(depth * cols, 2);
+    let old = noise(rows * cols, 3);
+    let entry = |at: usize| {
+        let terms = (0..depth).map(|k| left[at / cols * depth + k] * right[k * cols + at % cols]);
+        -3.0 * old[at] + terms.sum::<f32>()
+    };
+    let expected: Vec<f32> = (0..rows * cols).map(entry).collect();
+    let left = View::new(&left, rows, depth);
+    let right = View::new(&right, depth, cols);
+    for backend in Backend::available() {
+        let mut actual = old.clone();
+        backend
+            .kernels()
+            .add_matmul(left, right, Products::Fastest, -3.0, &mut actual);
+        assert_close(&actual, &expected, backend.is_bf16(), backend.name());
+    }
+}
+
+#[test]
+fn symmetric_products_meet_the_reference() {
+    let (reference, backends) = reference_and_others();
+    for (side, depth) in [(1, 1), (15, 40), (33, 7), (64, 64), (99, 131), (150, 33)] {
+        let values = noise(side * depth, 1);
+        let copy = values.clone();
+        let wide = View::new(&values, side, depth);
+        let tall = View::new(&values, depth, side);
+        let pairs = [
+            (wide, wide.transpose()),
+            (tall.transpose(), tall),
+            (wide, View::new(&copy, side, depth).transpose()),
+        ];
+        for (left, right) in pairs {
+            let mut expected = vec![f32::NAN; side * side];
+            reference
+                .kernels()
+                .matmul(left, right, Products::F32, &mut expected);
+            for backend in &backends {
+                let mut actual = vec![f32::NAN; side * side];
+                backend
+                    .kernels()
+                    .symmetric_matmul(left, right, Products::Fastest, &mut actual);
+                let what = format!("{side}×{depth} on {}", backend.name());
+                assert_close(&actual, &expected, backend.is_bf16(), &what);
+            }
+        }
+    }
+}
+
+/// The second of two convolutions of `pixels`, with its filter packed for maps of `map_side`.
+fn convolved(backend: Backend, pixels: Input<'_>, channels: usize, map_side: usize) -> Vec<f32> {
+    let kernels = &mut *backend.kernels();
+    let mut filter = Filter::default();
+    let mut sums = ChannelSums::new();
+    let [mut lower, mut upper]: [Maps; 2] = Default::default();
+    let inputs = pixels.shape().channels;
+    let weights = coarse(9 * inputs * channels, 2);
+    kernels.pack(&weights, inputs, channels, FilterUse::Pixels, &mut filter);
+    kernels.forward(pixels, &filter, &mut lower, &mut sums);
+    let below = Activation {
+        raw: &lower,
+        scale: &noise(channels, 3),
+        shift: &noise(channels, 4),
+        function: Function::Relu,
+        dropout: None,
+        pool: false,
+    };
+    filter.set_map_size(map_side, map_side);
+    let weights = noise(9 * channels * channels, 5);
+    kernels.pack(
+        &weights,
+        channels,
+        channels,
+        FilterUse::Forward,
+        &mut filter,
+    );
+    kernels.forward(Input::Block(below), &filter, &mut upper, &mut sums);
+    plain(kernels, &upper)
+}
+
+#[test]
+fn an_image_has_the_same_values_in_any_batch() {
+    let one = Shape {
+        images: 1,
+        height: 4,
+        width: 7,
+        channels: 3,
+    };
+    let many = Shape { images: 45, ..one };
+    let pixels = noise(many.values(), 1);
+    let last = &pixels[many.values() - one.values()..];
+    for backend in reference_and_others().1 {
+        let alone = convolved(backend, Input::Pixels(last, one), 40, 8);
+        let together = convolved(backend, Input::Pixels(&pixels, many), 40, 8);
+        assert!(together.ends_with(&alone), "{}", backend.name());
+    }
+}
+
+/// The figures of `docs/speed.md`. `--nocapture` shows them.
+#[test]
+fn rounding_errors_are_as_stated() {
+    let (reference, backends) = reference_and_others();
+    let shape = Shape {
+        images: 1,
+        height: 16,
+        width: 16,
+        channels: 3,
+    };
+    let pixels = coarse(shape.values(), 1);
+    let pixels = Input::Pixels(&pixels, shape);
+    for channels in [32, 512] {
+        let expected = convolved(reference, pixels, channels, 0);
+        let squares: f32 = expected.iter().map(|value| value * value).sum();
+        for &backend in &backends {
+            // In f32, a filter for 2×2 maps has Winograd's small tile, and one for 16×16 the large.
+            for (map_side, f32_limit) in [(2, 1e-6), (16, 3e-6)] {
+                let actual = convolved(backend, pixels, channels, map_side);
+                let errors = actual.iter().zip(&expected).map(|(a, b)| (a - b).powi(2));
+                let error = (errors.sum::<f32>() / squares).sqrt();
+                let name = backend.name();
+                println!("{name}, {channels} channels, maps of {map_side}: {error:.1e}");
+                assert!(error < if backend.is_bf16() { 6e-3 } else { f32_limit });
             }
         }
     }

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::isa::Isa;
 use super::sink::Target;
 use super::source::Source;
+use super::strided::Strides;
 use super::tasks::{MAX_SLICES, for_each_task, part, with_scratch};
 use crate::buffer::{LANES, Line};
 use crate::{Activation, Shape};
@@ -35,6 +36,7 @@ pub(super) fn backward<I: Isa>(isa: I, shape: Shape, gradient: &[f32], target: T
     let rows = shape.images * shape.height;
     let length = shape.width * shape.channels;
     let slices = rows.div_ceil(ROWS_IN_TASK).min(MAX_SLICES);
+    let strides = Strides::channels_last(shape.groups());
     target.fill(isa, slices, |sink| {
         for_each_task(slices, &|slice| {
             with_scratch([shape.width * shape.groups()], |[lines]| {
@@ -47,7 +49,7 @@ pub(super) fn backward<I: Isa>(isa: I, shape: Shape, gradient: &[f32], target: T
                     let image = row / shape.height;
                     let y = row % shape.height;
                     // SAFETY: each slice has its own rows.
-                    unsafe { sink.write_row(slice, image, y, 0..shape.groups(), lines) };
+                    unsafe { sink.write_row(slice, image, y, 0..shape.groups(), lines, strides) };
                 }
             });
         });

@@ -1,20 +1,26 @@
 //! The first convolution. It reads too few channels to fill a vector, so it is a direct product
 //! over 3×3 patches (im2col), always in f32.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::gemm::Product;
 use super::isa::Isa;
+use super::partials::add_partials;
+use super::prefetch::Lookahead;
 use super::sink::Target;
 use super::source::Source;
+use super::strided::Strides;
 use super::tasks::{MAX_SLICES, for_each_task, part, with_scratch};
-use super::weight_gradient::add_partials;
 use crate::block::TAPS;
 use crate::buffer::{Buffer, LANES, Line};
 use crate::{Filter, Shape};
 
 /// A slice has at least this many pixels, to pay for its task and its partial sums.
 const PIXELS_IN_SLICE: usize = 512;
+/// One row's product is shorter than a miss of the caches, so maps are loaded this far ahead.
+const ROWS_AHEAD: usize = 2;
 
 /// Swaps ky and kx in the index of a row of weights, since patches are ordered `[kx][ky][channel]`.
 fn swap_axes(row: usize, channels: usize) -> usize {
@@ -54,15 +60,33 @@ fn gather_patches<'a>(
     let length = shape.width * channels;
     for ky in (0..3).filter(|ky| (1..=shape.height).contains(&(row % shape.height + ky))) {
         let source = &pixels[(row + ky - 1) * length..][..length];
-        for channel in 0..channels {
-            let source = &source[channel..];
-            let out = &mut patches[(3 + ky) * channels + channel..];
-            for x in 0..shape.width {
-                out[3 * x * channels] = source[x * channels];
-            }
+        let out = &mut patches[(3 + ky) * channels..];
+        // A constant length makes each pixel's copy one or two moves.
+        match channels {
+            1 => spread_pixels(source, 1, out),
+            3 => spread_pixels(source, 3, out),
+            _ => spread_pixels(source, channels, out),
         }
     }
     patches
+}
+
+/// Copies each pixel of `row` to every third place of `out`.
+#[inline(always)]
+fn spread_pixels(row: &[f32], channels: usize, out: &mut [f32]) {
+    for (pixel, out) in row
+        .chunks_exact(channels)
+        .zip(out.chunks_exact_mut(3 * channels))
+    {
+        out[..channels].copy_from_slice(pixel);
+    }
+}
+
+/// The (image, rows) to load while `row` is multiplied.
+fn row_ahead(shape: Shape, row: usize) -> (usize, Range<usize>) {
+    let row = (row + ROWS_AHEAD).min(shape.images * shape.height - 1);
+    let y = row % shape.height;
+    (row / shape.height, y..y + 1)
 }
 
 fn slices(shape: Shape) -> usize {
@@ -80,8 +104,10 @@ pub(super) fn forward<I: Isa>(
     let groups = target.shape.groups();
     let slices = slices(shape);
     let sizes = [patches_size(shape), shape.width * groups];
+    let strides = Strides::channels_last(groups);
     target.fill(isa, slices, |sink| {
         for_each_task(slices, &|slice| {
+            let mut lookahead = Lookahead::default();
             with_scratch(sizes, |[patches, out]| {
                 for row in part(shape.images * shape.height, slices, slice) {
                     // out[x][output] = patches[x][tap and channel] · filter
@@ -97,10 +123,16 @@ pub(super) fn forward<I: Isa>(
                         out_stride: groups,
                         accumulate: false,
                     };
-                    product.run::<I, false>(isa, out);
+                    let (image, rows) = row_ahead(shape, row);
+                    lookahead.clear();
+                    sink.look_ahead(image, rows, &mut lookahead);
+                    lookahead.spread_over(product.work());
+                    product.run(isa.plain(), out, &mut lookahead);
                     let image = row / shape.height;
                     // SAFETY: each slice has its own rows.
-                    unsafe { sink.write_row(slice, image, row % shape.height, 0..groups, out) };
+                    unsafe {
+                        sink.write_row(slice, image, row % shape.height, 0..groups, out, strides)
+                    };
                 }
             });
         });
@@ -122,6 +154,7 @@ pub(super) fn weight_gradient<I: Isa>(
     let partials = scratch.zeroed(slices * patch * groups);
     let tasks = partials.par_chunks_mut(patch * groups).enumerate();
     tasks.for_each(|(slice, partial)| {
+        let mut lookahead = Lookahead::default();
         with_scratch(sizes, |[patches, right]| {
             for row in part(shape.images * shape.height, slices, slice) {
                 let image = row / shape.height;
@@ -139,10 +172,15 @@ pub(super) fn weight_gradient<I: Isa>(
                     out_stride: groups,
                     accumulate: true,
                 };
-                product.run::<I, false>(isa, partial);
+                let (image, rows) = row_ahead(shape, row);
+                lookahead.clear();
+                gradient.look_ahead::<I>(image, rows, &mut lookahead);
+                lookahead.spread_over(product.work());
+                product.run(isa.plain(), partial, &mut lookahead);
             }
         });
     });
     let outputs = gradient.shape().channels;
-    add_partials(partials, outputs, |row| swap_axes(row, shape.channels), out);
+    let start = |row| swap_axes(row, shape.channels) * groups;
+    add_partials(partials, slices, &start, 1, outputs, out);
 }

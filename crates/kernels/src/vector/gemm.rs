@@ -2,10 +2,12 @@
 
 use std::hint::black_box;
 
-use fearless_simd::prelude::*;
-
 use super::isa::{AVX512_STRIP, Isa, vectorised};
+use super::prefetch::Lookahead;
 use crate::buffer::{LANES, Line};
+
+/// Steps of depth between two calls on the lookahead: about 200 cycles, or one miss of the caches.
+const SWEEP: usize = 16;
 
 /// `out[row][group] (+)= Σ_k left[row][k] · right[k][group]`, where each word of `left` is
 /// broadcast over the lanes.
@@ -28,9 +30,14 @@ pub(super) struct Product<'a> {
 }
 
 impl Product<'_> {
-    /// With `PACKED` the operands hold [`Isa::pack`]'s words, and otherwise plain f32.
+    /// The units of work that a lookahead is told of.
+    pub(super) fn work(&self) -> usize {
+        self.rows * self.groups * self.depth
+    }
+
+    /// The operands hold [`Isa::pack`]'s words.
     #[inline(never)]
-    pub(super) fn run<I: Isa, const PACKED: bool>(&self, isa: I, out: &mut [Line]) {
+    pub(super) fn run<I: Isa>(&self, isa: I, out: &mut [Line], lookahead: &mut Lookahead) {
         assert!(self.rows > 0 && self.groups > 0 && self.depth > 0);
         let last_row = (self.rows - 1) * self.left_row_stride;
         assert!(last_row + (self.depth - 1) * self.left_depth_stride < self.left.len());
@@ -47,15 +54,15 @@ impl Product<'_> {
                 group += unsafe {
                     match self.groups - group {
                         4.. if I::STRIP == AVX512_STRIP => {
-                            self.strip::<I, PACKED, 6, 4>(isa, group, out)
+                            self.strip::<I, 6, 4>(isa, group, out, lookahead)
                         }
                         2.. if I::STRIP == AVX512_STRIP => {
-                            self.strip::<I, PACKED, 8, 2>(isa, group, out)
+                            self.strip::<I, 8, 2>(isa, group, out, lookahead)
                         }
                         _ if I::STRIP == AVX512_STRIP => {
-                            self.strip::<I, PACKED, 8, 1>(isa, group, out)
+                            self.strip::<I, 8, 1>(isa, group, out, lookahead)
                         }
-                        _ => self.strip::<I, PACKED, 6, 1>(isa, group, out),
+                        _ => self.strip::<I, 6, 1>(isa, group, out, lookahead),
                     }
                 };
             }
@@ -64,11 +71,12 @@ impl Product<'_> {
 
     /// All rows of `GROUPS` groups from `group`. Returns `GROUPS`.
     #[inline(always)]
-    unsafe fn strip<I: Isa, const PACKED: bool, const ROWS: usize, const GROUPS: usize>(
+    unsafe fn strip<I: Isa, const ROWS: usize, const GROUPS: usize>(
         &self,
         isa: I,
         group: usize,
         out: *mut Line,
+        lookahead: &mut Lookahead,
     ) -> usize {
         let mut row = 0;
         while row < self.rows {
@@ -77,11 +85,11 @@ impl Product<'_> {
                 match self.rows - row {
                     // Eight rows are better as two tiles of four than as six and two.
                     left if left >= ROWS && !(ROWS == 6 && left == 8) => {
-                        self.tile::<I, PACKED, ROWS, GROUPS>(isa, row, group, out)
+                        self.tile::<I, ROWS, GROUPS>(isa, row, group, out, lookahead)
                     }
-                    4.. => self.tile::<I, PACKED, 4, GROUPS>(isa, row, group, out),
-                    2.. => self.tile::<I, PACKED, 2, GROUPS>(isa, row, group, out),
-                    _ => self.tile::<I, PACKED, 1, GROUPS>(isa, row, group, out),
+                    4.. => self.tile::<I, 4, GROUPS>(isa, row, group, out, lookahead),
+                    2.. => self.tile::<I, 2, GROUPS>(isa, row, group, out, lookahead),
+                    _ => self.tile::<I, 1, GROUPS>(isa, row, group, out, lookahead),
                 }
             };
         }
@@ -90,12 +98,13 @@ impl Product<'_> {
 
     /// `ROWS` × `GROUPS` sums, held in registers over the whole depth. Returns `ROWS`.
     #[inline(always)]
-    unsafe fn tile<I: Isa, const PACKED: bool, const ROWS: usize, const GROUPS: usize>(
+    unsafe fn tile<I: Isa, const ROWS: usize, const GROUPS: usize>(
         &self,
         isa: I,
         row: usize,
         group: usize,
         out: *mut Line,
+        lookahead: &mut Lookahead,
     ) -> usize {
         let row_stride = self.left_row_stride;
         // SAFETY: the caller keeps the tile inside the product, whose bounds `run` checked.
@@ -104,24 +113,25 @@ impl Product<'_> {
             let mut right = self.right.as_ptr().add(group);
             let out = out.add(row * self.out_stride + group);
             let mut sums = [[isa.splat(0.0); GROUPS]; ROWS];
-            for _ in 0..self.depth {
-                let mut factors = [isa.splat(0.0); GROUPS];
-                for g in 0..GROUPS {
-                    factors[g] = isa.load(&*right.add(g));
-                }
-                for r in 0..ROWS {
-                    let word = isa.splat(*left.add(r * row_stride));
+            let mut remaining = self.depth;
+            while remaining > 0 {
+                let sweep = remaining.min(SWEEP);
+                remaining -= sweep;
+                lookahead.advance(ROWS * GROUPS * sweep);
+                for _ in 0..sweep {
+                    let mut factors = [isa.splat(0.0); GROUPS];
                     for g in 0..GROUPS {
-                        let sum = sums[r][g];
-                        sums[r][g] = if PACKED {
-                            isa.dot(sum, word, factors[g])
-                        } else {
-                            word.mul_add(factors[g], sum)
-                        };
+                        factors[g] = isa.load(&*right.add(g));
                     }
+                    for r in 0..ROWS {
+                        let word = isa.splat(*left.add(r * row_stride));
+                        for g in 0..GROUPS {
+                            sums[r][g] = isa.dot(sums[r][g], word, factors[g]);
+                        }
+                    }
+                    left = left.wrapping_add(self.left_depth_stride);
+                    right = right.wrapping_add(self.right_stride);
                 }
-                left = left.wrapping_add(self.left_depth_stride);
-                right = right.wrapping_add(self.right_stride);
             }
             for r in 0..ROWS {
                 for g in 0..GROUPS {

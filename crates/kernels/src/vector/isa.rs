@@ -3,10 +3,11 @@
 //! Vector code only gets its instructions when it is inlined into [`Isa::run`], hence
 //! `#[inline(always)]` on every helper and closure below it.
 
-use bytemuck::Pod;
-use fearless_simd::f32x16;
-use fearless_simd::prelude::*;
+use std::ops::{Add, Mul, Neg, Sub};
 
+use bytemuck::Pod;
+
+use crate::Dropout;
 use crate::buffer::Line;
 
 /// Six rows of four groups are 24 sums. With four factors and a broadcast word, they take 29 of
@@ -14,81 +15,77 @@ use crate::buffer::Line;
 pub(crate) const AVX512_STRIP: usize = 4;
 
 /// Sixteen channels: one AVX-512 register, two of AVX2, or four of NEON.
-pub(crate) type Lanes<I> = f32x16<<I as Isa>::Simd>;
+pub(crate) type Lanes<I> = <I as Isa>::Lanes;
+
+/// Arithmetic on sixteen f32 values, lane by lane.
+pub(crate) trait LaneOps:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Mul<f32, Output = Self>
+    + Neg<Output = Self>
+{
+    type Mask: Copy;
+
+    /// `self · factor + addend`
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// `self · factor + addend`
+    fn scale_add(self, factor: f32, addend: Self) -> Self;
+    fn max(self, other: Self) -> Self;
+    fn min(self, other: Self) -> Self;
+    fn abs(self) -> Self;
+    fn exceeds(self, other: Self) -> Self::Mask;
+    fn equals(self, other: Self) -> Self::Mask;
+    fn select(mask: Self::Mask, set: Self, clear: Self) -> Self;
+    /// The lanes of both in turn: those of their first halves, and those of their second halves.
+    fn interleave(self, other: Self) -> (Self, Self);
+}
 
 /// A value of this type proves that the CPU has the instructions.
 pub(crate) trait Isa: Copy + Send + Sync + 'static {
-    type Simd: Simd;
+    type Lanes: LaneOps;
     /// Sixteen channels as feature maps keep them.
     type Stored: Pod + Send + Sync;
+    /// The same instructions with f32 products.
+    type Plain: Isa;
     /// Factors in a 32-bit word of a packed operand.
     const DEPTH: usize;
     /// Groups of channels that six rows of a product can keep in registers.
     const STRIP: usize;
 
-    fn simd(self) -> Self::Simd;
+    fn plain(self) -> Self::Plain;
     /// Compiles `work` with these instructions.
     fn run<R>(self, work: impl FnOnce() -> R) -> R;
-    fn widen(self, stored: &Self::Stored) -> Lanes<Self>;
-    fn narrow(self, lanes: Lanes<Self>) -> Self::Stored;
+    fn splat(self, value: f32) -> Self::Lanes;
+    fn load(self, line: &Line) -> Self::Lanes;
+    fn line(self, lanes: Self::Lanes) -> Line;
+    /// [`Dropout::factor`] for the sixteen positions from `first`.
+    fn dropout_factors(self, dropout: &Dropout, first: usize) -> Self::Lanes;
+    fn widen(self, stored: &Self::Stored) -> Self::Lanes;
+    fn narrow(self, lanes: Self::Lanes) -> Self::Stored;
+
+    /// The first sixteen values, or all of fewer followed by zeros.
+    #[inline(always)]
+    fn load_padded(self, values: &[f32]) -> Self::Lanes {
+        self.load(&Line::padded(values))
+    }
+
+    /// Writes as many of the lanes as `out` has room for.
+    #[inline(always)]
+    fn store_some(self, lanes: Self::Lanes, out: &mut [f32]) {
+        self.line(lanes).write_to(out);
+    }
+
     /// Packs two factors into each word. With a depth of one, the second is ignored.
-    fn pack(self, first: Lanes<Self>, second: Lanes<Self>) -> Lanes<Self>;
-    /// `sum + left · right` on packed words.
-    fn dot(self, sum: Lanes<Self>, left: Lanes<Self>, right: Lanes<Self>) -> Lanes<Self>;
-
     #[inline(always)]
-    fn splat(self, value: f32) -> Lanes<Self> {
-        f32x16::splat(self.simd(), value)
-    }
-
-    #[inline(always)]
-    fn load(self, line: &Line) -> Lanes<Self> {
-        f32x16::load_array_ref(self.simd(), &line.0)
-    }
-
-    #[inline(always)]
-    fn line(self, lanes: Lanes<Self>) -> Line {
-        Line(lanes.to_array())
-    }
-}
-
-/// The f32 kernels, on any instruction set of fearless_simd.
-#[derive(Clone, Copy)]
-pub(crate) struct Portable<S, const STRIP: usize>(pub(crate) S);
-
-impl<S: Simd, const STRIP: usize> Isa for Portable<S, STRIP> {
-    type Simd = S;
-    type Stored = Line;
-    const DEPTH: usize = 1;
-    const STRIP: usize = STRIP;
-
-    #[inline(always)]
-    fn simd(self) -> S {
-        self.0
-    }
-
-    #[inline(always)]
-    fn run<R>(self, work: impl FnOnce() -> R) -> R {
-        self.0.vectorize(work)
-    }
-
-    #[inline(always)]
-    fn widen(self, stored: &Line) -> f32x16<S> {
-        self.load(stored)
-    }
-
-    #[inline(always)]
-    fn narrow(self, lanes: f32x16<S>) -> Line {
-        self.line(lanes)
-    }
-
-    #[inline(always)]
-    fn pack(self, first: f32x16<S>, _: f32x16<S>) -> f32x16<S> {
+    fn pack(self, first: Self::Lanes, _second: Self::Lanes) -> Self::Lanes {
         first
     }
 
+    /// `sum + left · right` on packed words.
     #[inline(always)]
-    fn dot(self, sum: f32x16<S>, left: f32x16<S>, right: f32x16<S>) -> f32x16<S> {
+    fn dot(self, sum: Self::Lanes, left: Self::Lanes, right: Self::Lanes) -> Self::Lanes {
         left.mul_add(right, sum)
     }
 }

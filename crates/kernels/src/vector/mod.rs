@@ -1,6 +1,6 @@
 //! The fast kernels, written once over [`Isa`].
 //!
-//! A pass streams rows: a `source` evaluates them into the cache, `winograd` and `gemm` convolve
+//! A pass streams rows: a `source` evaluates them into the cache, `winograd` or `amx` convolves
 //! them there, and a `sink` writes them out. Each feature map crosses the memory bus once a pass.
 
 #![allow(unsafe_code)]
@@ -11,52 +11,82 @@
 
 mod activate;
 #[cfg(target_arch = "x86_64")]
-mod bf16;
-mod convolve;
-mod filter;
+mod amx;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod first_layer;
 mod gemm;
 mod isa;
 mod matmul;
+mod partials;
 mod pointwise;
+mod portable;
 mod prefetch;
 mod sink;
 mod source;
 mod square;
+mod strided;
 mod tasks;
-mod weight_gradient;
 mod winograd;
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) use self::bf16::Bf16;
+pub(crate) use self::amx::Amx;
 #[cfg(target_arch = "x86_64")]
-pub(crate) use self::isa::AVX512_STRIP;
+pub(crate) use self::avx512::{Avx512, Bf16};
 use self::isa::Isa;
-pub(crate) use self::isa::Portable;
+use self::matmul::{Form, Operands};
+pub(crate) use self::portable::Portable;
 use self::sink::Target;
 use self::source::Source;
+pub(crate) use self::winograd::Winograd;
 use crate::block::TAPS;
 use crate::buffer::Buffer;
 use crate::{
     Activation, ChannelSums, Filter, FilterUse, Gradient, Input, Kernels, Maps, Products, View,
 };
 
-pub(crate) struct Vector<I> {
-    isa: I,
+/// How a back end multiplies between blocks, and in the matrix products that may use bf16.
+pub(crate) trait Method: Send + 'static {
+    type Isa: Isa;
+
+    fn isa(&self) -> Self::Isa;
+    fn pack(&self, weights: &[f32], filter: &mut Filter);
+    fn convolve(&self, source: &Source<'_>, filter: &Filter, target: Target<'_>);
+    fn weight_gradient(
+        &self,
+        input: &Source<'_>,
+        gradient: &Source<'_>,
+        scratch: &mut Buffer,
+        out: &mut [f32],
+    );
+    fn matmul(&self, operands: Operands<'_>, scratch: &mut Buffer, out: &mut [f32]);
+    fn peak_flops_loop(&self, rounds: usize) -> f64;
+}
+
+pub(crate) struct Vector<M> {
+    method: M,
     /// What the tasks of one pass share.
     scratch: Buffer,
 }
 
-impl<I: Isa> Vector<I> {
-    pub(crate) fn boxed(isa: I) -> Box<dyn Kernels> {
+impl<M: Method> Vector<M> {
+    pub(crate) fn boxed(method: M) -> Box<dyn Kernels> {
         Box::new(Self {
-            isa,
+            method,
             scratch: Buffer::default(),
         })
     }
+
+    fn multiply(&mut self, operands: Operands<'_>, products: Products, out: &mut [f32]) {
+        let scratch = &mut self.scratch;
+        match products {
+            Products::F32 => matmul::matmul(self.method.isa().plain(), operands, scratch, out),
+            Products::Fastest => self.method.matmul(operands, scratch, out),
+        }
+    }
 }
 
-impl<I: Isa> Kernels for Vector<I> {
+impl<M: Method> Kernels for Vector<M> {
     fn pack(
         &mut self,
         weights: &[f32],
@@ -68,7 +98,7 @@ impl<I: Isa> Kernels for Vector<I> {
         filter.describe(inputs, outputs, purpose);
         match purpose {
             FilterUse::Pixels => first_layer::pack(weights, filter),
-            FilterUse::Forward | FilterUse::Backward => filter::pack(self.isa, weights, filter),
+            FilterUse::Forward | FilterUse::Backward => self.method.pack(weights, filter),
         }
     }
 
@@ -94,10 +124,11 @@ impl<I: Isa> Kernels for Vector<I> {
         };
         match input {
             Input::Pixels(pixels, shape) => {
-                first_layer::forward(self.isa, pixels, shape, filter, target)
+                first_layer::forward(self.method.isa(), pixels, shape, filter, target)
             }
             Input::Block(activation) => {
-                convolve::convolve(self.isa, &Source::Activation(activation), filter, target)
+                self.method
+                    .convolve(&Source::Activation(activation), filter, target)
             }
         }
     }
@@ -121,7 +152,8 @@ impl<I: Isa> Kernels for Vector<I> {
             sums,
             scratch: &mut self.scratch,
         };
-        convolve::convolve(self.isa, &Source::Gradient(gradient), filter, target);
+        self.method
+            .convolve(&Source::Gradient(gradient), filter, target);
     }
 
     fn backward_weights(&mut self, input: Input<'_>, gradient: Gradient<'_>, out: &mut [f32]) {
@@ -129,7 +161,7 @@ impl<I: Isa> Kernels for Vector<I> {
             out.len(),
             TAPS * input.shape().channels * gradient.raw.shape().channels
         );
-        let isa = self.isa;
+        let isa = self.method.isa();
         let gradient = &Source::Gradient(gradient);
         let scratch = &mut self.scratch;
         match input {
@@ -138,13 +170,13 @@ impl<I: Isa> Kernels for Vector<I> {
             }
             Input::Block(input) => {
                 let input = &Source::Activation(input);
-                weight_gradient::weight_gradient(isa, input, gradient, scratch, out)
+                self.method.weight_gradient(input, gradient, scratch, out)
             }
         }
     }
 
     fn activate(&mut self, activation: Activation<'_>, out: &mut [f32]) {
-        activate::forward(self.isa, activation, out);
+        activate::forward(self.method.isa(), activation, out);
     }
 
     fn activate_backward(
@@ -161,21 +193,53 @@ impl<I: Isa> Kernels for Vector<I> {
             sums,
             scratch: &mut self.scratch,
         };
-        activate::backward(self.isa, activation.shape(), gradient, target);
+        activate::backward(self.method.isa(), activation.shape(), gradient, target);
     }
 
     fn matmul(&mut self, left: View<'_>, right: View<'_>, products: Products, out: &mut [f32]) {
-        match products {
-            Products::F32 => {
-                matmul::matmul::<I, false>(self.isa, left, right, &mut self.scratch, out)
-            }
-            Products::Fastest => {
-                matmul::matmul::<I, true>(self.isa, left, right, &mut self.scratch, out)
-            }
-        }
+        self.multiply(
+            Operands {
+                left,
+                right,
+                form: Form::General,
+            },
+            products,
+            out,
+        );
+    }
+
+    fn add_matmul(
+        &mut self,
+        left: View<'_>,
+        right: View<'_>,
+        products: Products,
+        keep: f32,
+        out: &mut [f32],
+    ) {
+        let form = Form::Added { keep };
+        self.multiply(Operands { left, right, form }, products, out);
+    }
+
+    fn symmetric_matmul(
+        &mut self,
+        left: View<'_>,
+        right: View<'_>,
+        products: Products,
+        out: &mut [f32],
+    ) {
+        assert_eq!(left.rows, right.cols);
+        self.multiply(
+            Operands {
+                left,
+                right,
+                form: Form::Symmetric,
+            },
+            products,
+            out,
+        );
     }
 
     fn peak_flops_loop(&self, rounds: usize) -> f64 {
-        gemm::peak_flops_loop(self.isa, rounds)
+        self.method.peak_flops_loop(rounds)
     }
 }

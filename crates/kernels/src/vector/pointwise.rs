@@ -1,16 +1,13 @@
 //! Batch norm's affine map, the activation and dropout, on sixteen channels in registers.
 
-use fearless_simd::prelude::*;
-use fearless_simd::u32x16;
-
-use super::isa::{Isa, Lanes};
-use crate::buffer::{LANES, Line};
+use super::isa::{Isa, LaneOps, Lanes};
+use crate::buffer::LANES;
 use crate::{Activation, Dropout, Function};
 
 /// One group of a per-channel table. Padding channels get zero, which keeps them zero throughout.
 #[inline(always)]
 pub(super) fn channel_group<I: Isa>(isa: I, table: &[f32], group: usize) -> Lanes<I> {
-    isa.load(&Line::padded(&table[group * LANES..]))
+    isa.load_padded(&table[group * LANES..])
 }
 
 /// Batch norm, the activation function and dropout for one group of channels.
@@ -43,34 +40,21 @@ impl<I: Isa> Pointwise<I> {
         let (value, slope) = match self.function {
             Function::Identity => (x, one),
             // In this order x86 passes a NaN on, so that a diverged run is noticed.
-            Function::Relu => (zero.max(x), x.simd_gt(zero).select(one, zero)),
+            Function::Relu => (zero.max(x), LaneOps::select(x.exceeds(zero), one, zero)),
             Function::HardGelu => {
-                let gate = x.mul_add(0.25, 0.5).max(zero).min(one);
-                let slope = x.abs().simd_lt(2.0).select(x.mul_add(0.5, 0.5), gate);
+                let half = self.isa.splat(0.5);
+                let gate = x.scale_add(0.25, half).max(zero).min(one);
+                let is_curved = self.isa.splat(2.0).exceeds(x.abs());
+                let slope = LaneOps::select(is_curved, x.scale_add(0.5, half), gate);
                 (x * gate, slope)
             }
         };
         match &self.dropout {
             None => (value, slope),
             Some(dropout) => {
-                let factor = self.dropout_factor(dropout, at);
+                let factor = self.isa.dropout_factors(dropout, at * LANES);
                 (value * factor, slope * factor)
             }
         }
-    }
-
-    /// [`Dropout::factor`] for sixteen positions.
-    #[inline(always)]
-    fn dropout_factor(&self, dropout: &Dropout, at: usize) -> Lanes<I> {
-        const LANE: [u32; LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
-        let [first, second, third] = Dropout::MULTIPLIERS;
-        let start = ((at * LANES) as u32)
-            .wrapping_mul(first)
-            .wrapping_add(dropout.key[0]);
-        let hash = u32x16::load_array(self.isa.simd(), LANE) * first + start;
-        let hash = (hash ^ (hash >> 16) ^ dropout.key[1]) * second;
-        let hash = (hash ^ (hash >> 13)) * third;
-        hash.simd_ge(dropout.threshold)
-            .select(self.isa.splat(dropout.gain), self.isa.splat(0.0))
     }
 }

@@ -3,11 +3,10 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
-
-use super::isa::{Isa, Lanes, vectorised};
+use super::isa::{Isa, LaneOps, Lanes, vectorised};
 use super::pointwise::Pointwise;
-use super::prefetch::prefetch_ahead;
+use super::prefetch::Lookahead;
+use super::strided::{Strided, Strides};
 use super::tasks::Shared;
 use crate::buffer::{Buffer, LANES, Line};
 use crate::{Activation, ChannelSums, Maps, Shape};
@@ -23,7 +22,7 @@ pub(super) struct Sink<'a, I: Isa> {
 }
 
 /// Where the rows of a pass go.
-pub(super) struct Target<'a> {
+pub(crate) struct Target<'a> {
     pub through: Option<Activation<'a>>,
     pub shape: Shape,
     pub maps: &'a mut Maps,
@@ -60,7 +59,20 @@ impl Target<'_> {
 }
 
 impl<I: Isa> Sink<'_, I> {
-    /// Takes row `y` of an image as `row[x][group]`.
+    /// Lists the memory that writing some rows of an image touches.
+    pub(super) fn look_ahead(&self, image: usize, rows: Range<usize>, lookahead: &mut Lookahead) {
+        let groups = match &self.through {
+            None => self.shape.groups_of_rows(image, rows),
+            Some(below) => {
+                let groups = below.raw_groups(image, rows);
+                lookahead.push(&below.raw.groups::<I::Stored>()[groups.clone()]);
+                groups
+            }
+        };
+        lookahead.push_raw(self.out.as_ptr().wrapping_add(groups.start), groups.len());
+    }
+
+    /// Takes `groups` of row `y` of an image.
     ///
     /// # Safety
     /// Tasks that run together must differ in their groups, or else in both their slice and their
@@ -73,18 +85,13 @@ impl<I: Isa> Sink<'_, I> {
         y: usize,
         groups: Range<usize>,
         row: &[Line],
+        strides: Strides,
     ) {
         let isa = self.isa;
-        let count = groups.len();
-        if groups.start == 0 {
-            self.prefetch(image, y);
-        }
+        let width = self.through.map_or(self.shape, |below| below.shape()).width;
         vectorised!(isa, {
             for (column, group) in groups.enumerate() {
-                let row = Column {
-                    lines: &row[column..],
-                    stride: count,
-                };
+                let row = Strided::new(row, column * strides.group, strides.pixel, width);
                 // SAFETY: the caller owns this row and this slice of the group.
                 unsafe {
                     let sums = match &self.through {
@@ -103,35 +110,23 @@ impl<I: Isa> Sink<'_, I> {
     }
 
     #[inline(always)]
-    fn prefetch(&self, image: usize, y: usize) {
-        let pooled = self.through.is_some_and(|below| below.pool);
-        let rows = if pooled { 2 } else { 1 };
-        let groups = self.shape.groups();
-        let start = self.shape.pixel(image, rows * y, 0) * groups;
-        let count = rows * self.shape.width * groups;
-        prefetch_ahead(self.out.as_ptr().wrapping_add(start), count);
-        if let Some(below) = &self.through {
-            prefetch_ahead(&below.raw.groups::<I::Stored>()[start], count);
-        }
-    }
-
-    #[inline(always)]
     unsafe fn write_raw(
         &self,
         image: usize,
         y: usize,
         group: usize,
-        row: Column<'_>,
+        row: Strided<'_, Line>,
     ) -> [Lanes<I>; 2] {
         let isa = self.isa;
         let right = self.shape.groups();
         let start = self.shape.pixel(image, y, 0) * right + group;
+        // SAFETY: as for `write_row`.
+        let mut out = unsafe { self.out.strided(start, right, row.len()) };
         let mut sums = [isa.splat(0.0); 2];
-        for x in 0..self.shape.width {
-            let value = row.at(isa, x);
+        for x in 0..row.len() {
+            let value = isa.load(row.at(x));
             sums = [sums[0] + value, value.mul_add(value, sums[1])];
-            // SAFETY: as for `write_row`.
-            unsafe { *self.out.at(start + x * right) = isa.narrow(value) };
+            out.set(x, isa.narrow(value));
         }
         sums
     }
@@ -143,21 +138,23 @@ impl<I: Isa> Sink<'_, I> {
         image: usize,
         y: usize,
         group: usize,
-        row: Column<'_>,
+        row: Strided<'_, Line>,
     ) -> [Lanes<I>; 2] {
         let isa = self.isa;
         let right = self.shape.groups();
         let pointwise = Pointwise::new(isa, below, group);
         let raw = below.raw.groups::<I::Stored>();
         let start = self.shape.pixel(image, y, 0) * right + group;
+        let raw = Strided::new(raw, start, right, row.len());
+        // SAFETY: as for `write_row`.
+        let mut out = unsafe { self.out.strided(start, right, row.len()) };
         let mut sums = [isa.splat(0.0); 2];
-        for x in 0..self.shape.width {
+        for x in 0..row.len() {
             let at = start + x * right;
-            let raw = isa.widen(&raw[at]);
-            let gradient = row.at(isa, x) * pointwise.apply(raw, at).1;
+            let raw = isa.widen(raw.at(x));
+            let gradient = isa.load(row.at(x)) * pointwise.apply(raw, at).1;
             sums = [sums[0] + gradient, gradient.mul_add(raw, sums[1])];
-            // SAFETY: as for `write_row`.
-            unsafe { *self.out.at(at) = isa.narrow(gradient) };
+            out.set(x, isa.narrow(gradient));
         }
         sums
     }
@@ -170,7 +167,7 @@ impl<I: Isa> Sink<'_, I> {
         image: usize,
         y: usize,
         group: usize,
-        row: Column<'_>,
+        row: Strided<'_, Line>,
     ) -> [Lanes<I>; 2] {
         let Self { isa, shape, .. } = *self;
         let zero = isa.splat(0.0);
@@ -180,28 +177,37 @@ impl<I: Isa> Sink<'_, I> {
         let pointwise = Pointwise::new(isa, below, group);
         let raw = below.raw.groups::<I::Stored>();
         let start = shape.pixel(image, 2 * y, 0) * right + group;
+        let window = shape.pooling_window();
+        let raw = Strided::windows(raw, start, window, 2 * right, row.len());
+        // SAFETY: the two rows under a pooled row belong to its writer.
+        let mut out = unsafe {
+            [
+                self.out.strided(start + window[0], 2 * right, row.len()),
+                self.out.strided(start + window[1], 2 * right, row.len()),
+                self.out.strided(start + window[2], 2 * right, row.len()),
+                self.out.strided(start + window[3], 2 * right, row.len()),
+            ]
+        };
         let mut sums = [zero; 2];
-        for x in 0..shape.width / 2 {
+        for x in 0..row.len() {
             let corner = start + 2 * x * right;
-            let window = [corner, corner + right, corner + down, corner + down + right];
             let mut winner = zero;
-            let mut winner_raw = isa.widen(&raw[corner]);
+            let mut winner_raw = isa.widen(raw[0].at(x));
             let (mut best, mut winner_slope) = pointwise.apply(winner_raw, corner);
-            for (place, &at) in window.iter().enumerate().skip(1) {
-                let raw = isa.widen(&raw[at]);
-                let (value, slope) = pointwise.apply(raw, at);
-                let wins = value.simd_gt(best);
+            for place in 1..4 {
+                let raw = isa.widen(raw[place].at(x));
+                let (value, slope) = pointwise.apply(raw, corner + window[place]);
+                let wins = value.exceeds(best);
                 best = best.max(value);
-                winner = wins.select(isa.splat(place as f32), winner);
-                winner_raw = wins.select(raw, winner_raw);
-                winner_slope = wins.select(slope, winner_slope);
+                winner = LaneOps::select(wins, isa.splat(place as f32), winner);
+                winner_raw = LaneOps::select(wins, raw, winner_raw);
+                winner_slope = LaneOps::select(wins, slope, winner_slope);
             }
-            let gradient = row.at(isa, x) * winner_slope;
+            let gradient = isa.load(row.at(x)) * winner_slope;
             sums = [sums[0] + gradient, gradient.mul_add(winner_raw, sums[1])];
-            for (place, &at) in window.iter().enumerate() {
-                let routed = winner.simd_eq(place as f32).select(gradient, zero);
-                // SAFETY: the two rows under a pooled row belong to its writer.
-                unsafe { *self.out.at(at) = isa.narrow(routed) };
+            for place in 0..4 {
+                let won = winner.equals(isa.splat(place as f32));
+                out[place].set(x, isa.narrow(LaneOps::select(won, gradient, zero)));
             }
         }
         // Pooling drops an odd last column and row, so their gradient is zero.
@@ -218,19 +224,5 @@ impl<I: Isa> Sink<'_, I> {
             }
         }
         sums
-    }
-}
-
-/// One group of channels along a row.
-#[derive(Clone, Copy)]
-struct Column<'a> {
-    lines: &'a [Line],
-    stride: usize,
-}
-
-impl Column<'_> {
-    #[inline(always)]
-    fn at<I: Isa>(&self, isa: I, x: usize) -> Lanes<I> {
-        isa.load(&self.lines[x * self.stride])
     }
 }

@@ -3,18 +3,38 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
-
-use super::isa::{Isa, vectorised};
+use super::isa::{Isa, LaneOps, Lanes, vectorised};
 use super::pointwise::{Pointwise, channel_group};
-use super::prefetch::prefetch_ahead;
+use super::prefetch::Lookahead;
+use super::strided::{Strided, StridedMut};
 use crate::buffer::Line;
 use crate::{Activation, Gradient, Shape};
 
 #[derive(Clone, Copy)]
-pub(super) enum Source<'a> {
+pub(crate) enum Source<'a> {
     Activation(Activation<'a>),
     Gradient(Gradient<'a>),
+}
+
+/// Takes the values of a row, in the layout and the format that a pass wants.
+pub(super) trait RowWriter<I: Isa> {
+    /// What stores the value of each `x` below `width`, for the row's `column`-th group.
+    fn column(&mut self, isa: I, column: usize, width: usize) -> impl FnMut(usize, Lanes<I>);
+}
+
+/// Plain f32 as `[x][group]`.
+struct ChannelsLast<'a> {
+    lines: &'a mut [Line],
+    groups: usize,
+}
+
+impl<I: Isa> RowWriter<I> for ChannelsLast<'_> {
+    #[inline(always)]
+    fn column(&mut self, isa: I, column: usize, width: usize) -> impl FnMut(usize, Lanes<I>) {
+        let mut out = StridedMut::new(self.lines, column, self.groups, width);
+        #[inline(always)]
+        move |x, value| out.set(x, isa.line(value))
+    }
 }
 
 impl Source<'_> {
@@ -25,8 +45,27 @@ impl Source<'_> {
         }
     }
 
+    /// Lists the memory behind some rows of an image.
+    pub(super) fn look_ahead<I: Isa>(
+        &self,
+        image: usize,
+        rows: Range<usize>,
+        lookahead: &mut Lookahead,
+    ) {
+        match self {
+            Self::Activation(activation) => {
+                let raw = activation.raw.groups::<I::Stored>();
+                lookahead.push(&raw[activation.raw_groups(image, rows)]);
+            }
+            Self::Gradient(gradient) => {
+                let groups = gradient.raw.shape().groups_of_rows(image, rows);
+                lookahead.push(&gradient.of_normalised.groups::<I::Stored>()[groups.clone()]);
+                lookahead.push(&gradient.raw.groups::<I::Stored>()[groups]);
+            }
+        }
+    }
+
     /// Writes row `y` of an image as `out[x][group]`.
-    #[inline(never)]
     pub(super) fn read_row<I: Isa>(
         &self,
         isa: I,
@@ -35,12 +74,32 @@ impl Source<'_> {
         groups: Range<usize>,
         out: &mut [Line],
     ) {
+        let writer = ChannelsLast {
+            lines: out,
+            groups: groups.len(),
+        };
+        self.read_row_with(isa, image, y, groups, writer);
+    }
+
+    /// Hands row `y` of an image to `writer`.
+    #[inline(never)]
+    pub(super) fn read_row_with<I: Isa>(
+        &self,
+        isa: I,
+        image: usize,
+        y: usize,
+        groups: Range<usize>,
+        writer: impl RowWriter<I>,
+    ) {
         vectorised!(isa, {
             match self {
-                Self::Activation(activation) => {
-                    activation_row(isa, activation, image, y, groups, out)
+                Self::Activation(activation) if activation.pool => {
+                    pooled_row(isa, activation, image, y, groups, writer)
                 }
-                Self::Gradient(gradient) => gradient_row(isa, gradient, image, y, groups, out),
+                Self::Activation(activation) => {
+                    activation_row(isa, activation, image, y, groups, writer)
+                }
+                Self::Gradient(gradient) => gradient_row(isa, gradient, image, y, groups, writer),
             }
         });
     }
@@ -53,36 +112,53 @@ fn activation_row<I: Isa>(
     image: usize,
     y: usize,
     groups: Range<usize>,
-    out: &mut [Line],
+    mut writer: impl RowWriter<I>,
 ) {
-    let full = activation.raw.shape();
+    let shape = activation.raw.shape();
     let raw = activation.raw.groups::<I::Stored>();
-    // The distances in `raw` to the next pixel and to the next row.
-    let right = full.groups();
-    let down = right * full.width;
-    let count = groups.len();
-    if count == right {
-        let rows = if activation.pool { 2 } else { 1 };
-        prefetch_ahead(&raw[full.pixel(image, rows * y, 0) * right], rows * down);
-    }
+    // The distance in `raw` to the next pixel.
+    let right = shape.groups();
     for (column, group) in groups.enumerate() {
         let pointwise = Pointwise::new(isa, activation, group);
-        if activation.pool {
-            let start = full.pixel(image, 2 * y, 0) * right + group;
-            for x in 0..full.width / 2 {
-                let corner = start + 2 * x * right;
-                let mut best = pointwise.apply(isa.widen(&raw[corner]), corner).0;
-                for at in [corner + right, corner + down, corner + down + right] {
-                    best = best.max(pointwise.apply(isa.widen(&raw[at]), at).0);
-                }
-                out[x * count + column] = isa.line(best);
+        let start = shape.pixel(image, y, 0) * right + group;
+        let raw = Strided::new(raw, start, right, shape.width);
+        let mut write = writer.column(isa, column, shape.width);
+        for x in 0..shape.width {
+            write(
+                x,
+                pointwise.apply(isa.widen(raw.at(x)), start + x * right).0,
+            );
+        }
+    }
+}
+
+#[inline(always)]
+fn pooled_row<I: Isa>(
+    isa: I,
+    activation: &Activation<'_>,
+    image: usize,
+    y: usize,
+    groups: Range<usize>,
+    mut writer: impl RowWriter<I>,
+) {
+    let shape = activation.raw.shape();
+    let raw = activation.raw.groups::<I::Stored>();
+    let width = shape.width / 2;
+    let right = shape.groups();
+    let window = shape.pooling_window();
+    for (column, group) in groups.enumerate() {
+        let pointwise = Pointwise::new(isa, activation, group);
+        let start = shape.pixel(image, 2 * y, 0) * right + group;
+        let raw = Strided::windows(raw, start, window, 2 * right, width);
+        let mut write = writer.column(isa, column, width);
+        for x in 0..width {
+            let corner = start + 2 * x * right;
+            let mut best = pointwise.apply(isa.widen(raw[0].at(x)), corner).0;
+            for place in 1..4 {
+                let raw = isa.widen(raw[place].at(x));
+                best = best.max(pointwise.apply(raw, corner + window[place]).0);
             }
-        } else {
-            let start = full.pixel(image, y, 0) * right + group;
-            for x in 0..full.width {
-                let at = start + x * right;
-                out[x * count + column] = isa.line(pointwise.apply(isa.widen(&raw[at]), at).0);
-            }
+            write(x, best);
         }
     }
 }
@@ -94,83 +170,23 @@ fn gradient_row<I: Isa>(
     image: usize,
     y: usize,
     groups: Range<usize>,
-    out: &mut [Line],
+    mut writer: impl RowWriter<I>,
 ) {
     let shape = gradient.raw.shape();
+    let of_normalised = gradient.of_normalised.groups::<I::Stored>();
+    let raw = gradient.raw.groups::<I::Stored>();
     let right = shape.groups();
-    let count = groups.len();
-    let row = shape.pixel(image, y, 0) * right..shape.pixel(image, y + 1, 0) * right;
-    let of_normalised = &gradient.of_normalised.groups::<I::Stored>()[row.clone()];
-    let raw = &gradient.raw.groups::<I::Stored>()[row];
-    if count == right {
-        prefetch_ahead(of_normalised.as_ptr(), of_normalised.len());
-        prefetch_ahead(raw.as_ptr(), raw.len());
-    }
     for (column, group) in groups.enumerate() {
         let gain = channel_group(isa, gradient.gain, group);
         let slope = channel_group(isa, gradient.slope, group);
         let offset = channel_group(isa, gradient.offset, group);
+        let start = shape.pixel(image, y, 0) * right + group;
+        let of_normalised = Strided::new(of_normalised, start, right, shape.width);
+        let raw = Strided::new(raw, start, right, shape.width);
+        let mut write = writer.column(isa, column, shape.width);
         for x in 0..shape.width {
-            let at = x * right + group;
-            let correction = isa.widen(&raw[at]).mul_add(slope, offset);
-            let value = isa.widen(&of_normalised[at]).mul_add(gain, correction);
-            out[x * count + column] = isa.line(value);
+            let correction = isa.widen(raw.at(x)).mul_add(slope, offset);
+            write(x, isa.widen(of_normalised.at(x)).mul_add(gain, correction));
         }
-    }
-}
-
-/// The four zero-padded input rows under one row of 2×2 output tiles. It slides down an image two
-/// rows at a time.
-pub(super) struct Window<'a> {
-    source: &'a Source<'a>,
-    shape: Shape,
-    groups: Range<usize>,
-    ring: &'a mut [Line],
-    /// The (image, tile row) whose rows are held.
-    held: Option<(usize, usize)>,
-}
-
-impl<'a> Window<'a> {
-    /// The lines of memory that a window needs.
-    pub(super) fn size(shape: Shape, groups: usize) -> usize {
-        4 * (shape.width.next_multiple_of(2) + 2) * groups
-    }
-
-    pub(super) fn new(
-        source: &'a Source<'a>,
-        groups: Range<usize>,
-        memory: &'a mut [Line],
-    ) -> Self {
-        let shape = source.shape();
-        let ring = &mut memory[..Self::size(shape, groups.len())];
-        ring.fill(Line::default());
-        Self {
-            source,
-            shape,
-            groups,
-            ring,
-            held: None,
-        }
-    }
-
-    /// Rows `2 · tile_row − 1` and the three below, as `[x + 1][group]`. An image past the end is
-    /// all zeros.
-    pub(super) fn rows<I: Isa>(&mut self, isa: I, image: usize, tile_row: usize) -> [&[Line]; 4] {
-        let length = self.ring.len() / 4;
-        let count = self.groups.len();
-        let slides = tile_row > 0 && self.held == Some((image, tile_row - 1));
-        let kept = if slides { 2 } else { 0 };
-        for padded_y in 2 * tile_row + kept..2 * tile_row + 4 {
-            let inside =
-                &mut self.ring[padded_y % 4 * length + count..][..self.shape.width * count];
-            if image < self.shape.images && (1..=self.shape.height).contains(&padded_y) {
-                self.source
-                    .read_row(isa, image, padded_y - 1, self.groups.clone(), inside);
-            } else {
-                inside.fill(Line::default());
-            }
-        }
-        self.held = Some((image, tile_row));
-        std::array::from_fn(|row| &self.ring[(2 * tile_row + row) % 4 * length..][..length])
     }
 }

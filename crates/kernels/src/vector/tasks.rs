@@ -6,10 +6,14 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::strided::StridedMut;
 use crate::buffer::{Buffer, Line};
 
 /// The most tasks that a pass splits its images into: enough to balance 64 cores.
 pub(super) const MAX_SLICES: usize = 256;
+
+/// With this many tasks for each thread, it matters little whether they come out even.
+const TASKS_PER_THREAD: usize = 4;
 
 /// Part `index` of `0..total` cut into `parts` nearly equal ranges.
 pub(super) fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
@@ -27,6 +31,34 @@ pub(super) fn pieces(range: Range<usize>, limit: usize) -> impl Iterator<Item = 
 
 pub(super) fn for_each_task(count: usize, task: &(dyn Fn(usize) + Sync)) {
     (0..count).into_par_iter().with_max_len(1).for_each(task);
+}
+
+/// Whether this many equal tasks keep every thread busy to the end, or nearly.
+pub(super) fn is_balanced(tasks: usize) -> bool {
+    let threads = rayon::current_num_threads();
+    tasks.is_multiple_of(threads) || tasks >= TASKS_PER_THREAD * threads
+}
+
+/// Runs `task(slice, groups)` for every slice. With few slices, threads share out the groups of
+/// output channels too, in multiples of `unit`. That changes no sum's order.
+pub(super) fn for_each_share(
+    slices: usize,
+    groups: usize,
+    unit: usize,
+    task: &(dyn Fn(usize, Range<usize>) + Sync),
+) {
+    let units = groups.div_ceil(unit);
+    // Each share reads the input again, so there are only as many as it takes to balance.
+    let shares = (1..units)
+        .find(|shares| is_balanced(slices * shares))
+        .unwrap_or(units);
+    for_each_task(slices * shares, &|index| {
+        let units = part(units, shares, index % shares);
+        task(
+            index / shares,
+            units.start * unit..groups.min(units.end * unit),
+        );
+    });
 }
 
 /// Lends this thread's scratch memory, cut to `sizes`. It stays in that core's cache from task to
@@ -70,6 +102,23 @@ impl<'a, T> Shared<'a, T> {
         assert!(index < self.len);
         // SAFETY: in bounds by the assertion, and unique by the caller's promise.
         unsafe { &mut *self.start.add(index) }
+    }
+
+    /// # Safety
+    /// As for [`Shared::at`], for `len` elements from `start` that are `stride` apart.
+    #[inline(always)]
+    pub(super) unsafe fn strided(
+        &self,
+        start: usize,
+        stride: usize,
+        len: usize,
+    ) -> StridedMut<'_, T>
+    where
+        T: Copy,
+    {
+        assert!(start + len.saturating_sub(1) * stride < self.len);
+        // SAFETY: in bounds by the assertion, and unique by the caller's promise.
+        unsafe { StridedMut::from_raw(self.start.add(start), stride, len) }
     }
 
     /// # Safety

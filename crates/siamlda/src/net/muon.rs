@@ -5,10 +5,9 @@ use siamlda_kernels::{Kernels, Products, View};
 
 use super::optimizer::{CHUNK, CONSTANTS, Rates, norm};
 
-/// Its fields are scratch memory. All but `direction` are outputs × outputs.
+/// Its fields are scratch memory: squares of the filter's shorter side.
 #[derive(Default)]
 pub(super) struct Muon {
-    direction: Vec<f32>,
     gram: Vec<f32>,
     factor: Vec<f32>,
     product: Vec<f32>,
@@ -39,22 +38,38 @@ impl Muon {
         });
         // Batch norm ignores the length of a filter. Resetting it keeps the rate's meaning.
         let rescale = ((outputs as f64).sqrt() / norm(weights).max(1e-12)) as f32;
-        let direction = self.orthogonalise(kernels, gradient, outputs);
-        let chunks = weights
-            .par_chunks_mut(CHUNK)
-            .zip(direction.par_chunks(CHUNK));
-        chunks.for_each(|(weights, direction)| {
-            for (weight, step) in weights.iter_mut().zip(direction) {
-                *weight = *weight * rescale - lr * step;
-            }
-        });
+        let matrix = View::new(gradient, gradient.len() / outputs, outputs);
+        // X p(XᵀX) = p(XXᵀ) X, so a wide matrix has a smaller Gram matrix on its other side.
+        if gradient.len() < outputs * outputs {
+            let factor =
+                self.orthogonaliser(kernels, matrix.transpose(), gradient.len() / outputs, -lr);
+            kernels.add_matmul(
+                factor.transpose(),
+                matrix,
+                Products::Fastest,
+                rescale,
+                weights,
+            );
+        } else {
+            let factor = self.orthogonaliser(kernels, matrix, outputs, -lr);
+            kernels.add_matmul(matrix, factor, Products::Fastest, rescale, weights);
+        }
     }
 
-    /// Newton–Schulz iterations, each `X ← X p(XᵀX)`, on a `matrix` of `size` columns. Carrying the
-    /// small Gram matrix XᵀX and the product of the factors along needs the tall X only twice.
-    fn orthogonalise(&mut self, kernels: &mut dyn Kernels, matrix: &[f32], size: usize) -> &[f32] {
+    /// The square P for which X·P is `scale` times the result of Newton–Schulz iterations, each
+    /// `X ← X p(XᵀX)`, on a `tall` X of `size` columns. Carrying the small Gram matrix G = XᵀX and
+    /// the product of the factors along needs X only at the start.
+    ///
+    /// G·factor and the product of the factors are symmetric only without rounding. Mirroring them
+    /// would triple the error in bf16 for an ill-conditioned X.
+    fn orthogonaliser(
+        &mut self,
+        kernels: &mut dyn Kernels,
+        tall: View<'_>,
+        size: usize,
+        scale: f32,
+    ) -> View<'_> {
         let Self {
-            direction,
             gram,
             factor,
             product,
@@ -63,44 +78,43 @@ impl Muon {
         for square in [&mut *gram, factor, product, spare] {
             square.resize(size * size, 0.0);
         }
-        let tall = View::new(matrix, matrix.len() / size, size);
-        kernels.matmul(tall.transpose(), tall, Products::Fastest, gram);
+        kernels.symmetric_matmul(tall.transpose(), tall, Products::Fastest, gram);
         // At unit Frobenius norm no singular value is above 1, where the iteration converges.
         let squared_norm = gram.iter().step_by(size + 1).sum::<f32>() + 1e-30;
+        let inverse = squared_norm.recip();
         for entry in gram.iter_mut() {
-            *entry /= squared_norm;
+            *entry *= inverse;
         }
-        let mut multiply = |left: &[f32], right: &[f32], out: &mut [f32]| {
-            let left = View::new(left, left.len() / size, size);
-            kernels.matmul(left, View::new(right, size, size), Products::Fastest, out);
-        };
         let [a, b, c] = CONSTANTS.muon_polynomial;
         for iteration in 0..CONSTANTS.muon_iterations {
             // factor = a I + b G + c G²
-            multiply(gram, gram, factor);
+            let old_gram = View::new(gram, size, size);
+            kernels.symmetric_matmul(old_gram, old_gram, Products::Fastest, factor);
             for (square, gram) in factor.iter_mut().zip(gram.iter()) {
                 *square = b * gram + c * *square;
             }
             for diagonal in factor.iter_mut().step_by(size + 1) {
                 *diagonal += a;
             }
+            let new_factor = View::new(factor, size, size);
             if iteration == 0 {
+                let scale = scale * inverse.sqrt();
                 for (out, factor) in product.iter_mut().zip(factor.iter()) {
-                    *out = factor / squared_norm.sqrt();
+                    *out = scale * factor;
                 }
             } else {
-                multiply(product, factor, spare);
+                let old_product = View::new(product, size, size);
+                kernels.matmul(old_product, new_factor, Products::Fastest, spare);
                 std::mem::swap(product, spare);
             }
             if iteration + 1 < CONSTANTS.muon_iterations {
                 // G ← factor · G · factor
-                multiply(gram, factor, spare);
-                multiply(factor, spare, gram);
+                kernels.matmul(old_gram, new_factor, Products::Fastest, spare);
+                let half = View::new(spare, size, size);
+                kernels.symmetric_matmul(new_factor, half, Products::Fastest, gram);
             }
         }
-        direction.resize(matrix.len(), 0.0);
-        multiply(matrix, product, direction);
-        direction
+        View::new(product, size, size)
     }
 }
 
@@ -114,25 +128,49 @@ mod tests {
 
     #[test]
     fn each_singular_value_goes_through_the_polynomial() {
+        for (rows, cols) in [(90, 20), (200, 70), (35, 50)] {
+            check_polynomial(rows, cols);
+        }
+    }
+
+    fn check_polynomial(rows: usize, cols: usize) {
         let mut rng = Rng::new(0, "test");
-        let matrix = Matrix::from_fn(90, 20, |_, j| f64::from(rng.normal()) / (1 + j) as f64);
+        let matrix = Matrix::from_fn(rows, cols, |_, j| f64::from(rng.normal()) / (1 + j) as f64);
         let (squares, vectors) = matrix.transpose_mul(&matrix).symmetric_eigen().unwrap();
         let [a, b, c] = CONSTANTS.muon_polynomial.map(f64::from);
         let polynomial = |s: f64| a * s + b * s.powi(3) + c * s.powi(5);
         let total = squares.iter().sum::<f64>();
         let gain = |square: f64| {
+            // A wide matrix has zeros among them, which rounding may make negative.
+            let square = square.max(1e-12);
             let scaled = (square / total).sqrt();
             polynomial(polynomial(polynomial(scaled))) / square.sqrt()
         };
-        let gains = Matrix::from_fn(20, 20, |i, j| f64::from(i == j) * gain(squares[i]));
+        let gains = Matrix::from_fn(cols, cols, |i, j| f64::from(i == j) * gain(squares[i]));
         let expected = matrix
             .mul_transpose(&vectors)
             .mul(&gains)
             .mul(&vectors)
             .to_f32();
         for backend in Backend::available() {
-            let mut muon = Muon::default();
-            let actual = muon.orthogonalise(&mut *backend.kernels(), &matrix.to_f32(), 20);
+            // From zero weights and zero momentum, a step at the rate −1 is the direction itself.
+            let rates = Rates {
+                lr: -1.0,
+                weight_decay: 0.0,
+                clip: 1.0,
+            };
+            let mut actual = vec![0.0; rows * cols];
+            let mut momentum = actual.clone();
+            let mut gradient = matrix.to_f32();
+            let kernels = &mut *backend.kernels();
+            Muon::default().step(
+                kernels,
+                cols,
+                rates,
+                &mut actual,
+                &mut gradient,
+                &mut momentum,
+            );
             let errors: Vec<f32> = actual.iter().zip(&expected).map(|(a, b)| a - b).collect();
             let tolerance = if backend.is_bf16() { 0.05 } else { 1e-4 };
             assert!(

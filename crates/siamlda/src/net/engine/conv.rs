@@ -74,13 +74,9 @@ impl Engine {
         };
         let (inputs, outputs) = channels(conv);
         let weights = conv.filter.of(&network.weights);
-        self.kernels.pack(
-            weights,
-            inputs,
-            outputs,
-            purpose,
-            &mut self.states[id].conv.filter,
-        );
+        let filter = &mut self.states[id].conv.filter;
+        filter.set_map_size(input.shape[0], input.shape[1]);
+        self.kernels.pack(weights, inputs, outputs, purpose, filter);
     }
 
     pub(super) fn conv_forward(
@@ -150,6 +146,7 @@ impl Engine {
         if let Input::Block(below) = input {
             let (inputs, outputs) = channels(conv);
             let weights = conv.filter.of(&network.weights);
+            mirrored_filter.set_map_size(input.shape().height, input.shape().width);
             self.kernels.pack(
                 weights,
                 inputs,

@@ -1,59 +1,29 @@
-//! The transforms of Winograd's F(2×2, 3×3): `Y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A`.
-//!
-//! A 2×2 tile of outputs costs 16 products for each pair of channels, where the direct form costs
-//! 36. Each of the 16 points of the transform is a plane, and a plane is one matrix product over
-//! tiles and channels. The factors are only 0, ±1 and ½, which keeps bf16 accurate; larger tiles
-//! do not.
+//! The transforms of F(2×2, 3×3). Their factors are only 0, ±1 and ½, which keeps bf16 accurate.
 
-use super::isa::{Isa, Lanes, vectorised};
+use super::{Layout, Rows, Tile};
 use crate::buffer::Line;
-
-pub(super) const POINTS: usize = 16;
+use crate::vector::isa::{Isa, LaneOps, Lanes, vectorised};
 
 /// Row `i` of Bᵀ as the two inputs that it combines: a sum for row 1, and otherwise a difference.
 const INPUT_TERMS: [(usize, usize); 4] = [(0, 2), (1, 2), (2, 1), (1, 3)];
 
-/// Where a row of tiles lies in the planes: `point · plane + tile · stride + group`.
-#[derive(Clone, Copy)]
-pub(super) struct Layout {
-    pub tiles: usize,
-    pub groups: usize,
-    pub stride: usize,
-    pub plane: usize,
-}
-
-impl Layout {
-    /// Checks the bounds once, for the unchecked loops that follow.
-    fn check(&self, planes: usize, rows: &[&[Line]]) {
-        assert!((POINTS - 1) * self.plane + (self.tiles - 1) * self.stride + self.groups <= planes);
-        assert!(
-            rows.iter()
-                .all(|row| row.len() >= (2 * self.tiles + 2) * self.groups)
-        );
-    }
-}
-
 /// `G g` along one axis.
 #[inline(always)]
-pub(super) fn spread_taps<I: Isa>([first, middle, last]: [Lanes<I>; 3]) -> [Lanes<I>; 4] {
+pub(super) fn spread_taps<L: LaneOps>([first, middle, last]: [L; 3]) -> [L; 4] {
     let ends = first + last;
     [first, (ends + middle) * 0.5, (ends - middle) * 0.5, last]
 }
 
 /// `Gᵀ u` along one axis.
 #[inline(always)]
-pub(super) fn gather_taps<I: Isa>([a, b, c, d]: [Lanes<I>; 4]) -> [Lanes<I>; 3] {
+pub(super) fn gather_taps<L: LaneOps>([a, b, c, d]: [L; 4]) -> [L; 3] {
     let middle = (b + c) * 0.5;
     [a + middle, (b - c) * 0.5, middle + d]
 }
 
 /// One column of row `ROW` of `Bᵀ d`.
 #[inline(always)]
-unsafe fn input_column<I: Isa, const ROW: usize>(
-    isa: I,
-    rows: &[&[Line]; 4],
-    at: usize,
-) -> Lanes<I> {
+unsafe fn input_column<I: Isa, const ROW: usize>(isa: I, rows: &Rows<'_>, at: usize) -> Lanes<I> {
     let (first, second) = INPUT_TERMS[ROW];
     // SAFETY: the caller checked the layout.
     let first = isa.load(unsafe { rows[first].get_unchecked(at) });
@@ -71,7 +41,7 @@ unsafe fn input_column<I: Isa, const ROW: usize>(
 #[inline(always)]
 unsafe fn input_points<I: Isa, const ROW: usize, const N: usize>(
     isa: I,
-    images: &[[&[Line]; 4]; N],
+    images: &[Rows<'_>; N],
     layout: Layout,
     mut emit: impl FnMut(usize, [Lanes<I>; N]),
 ) {
@@ -114,11 +84,11 @@ unsafe fn input_points<I: Isa, const ROW: usize, const N: usize>(
 #[inline(never)]
 pub(super) fn transform_input<I: Isa>(
     isa: I,
-    rows: [&[Line]; 4],
+    rows: Rows<'_>,
     layout: Layout,
     planes: &mut [I::Stored],
 ) {
-    layout.check(planes.len(), &rows);
+    layout.check(Tile::Small, planes.len(), &rows);
     let planes = planes.as_mut_ptr();
     // SAFETY: the layout was checked.
     vectorised!(isa, {
@@ -140,11 +110,11 @@ pub(super) fn transform_input<I: Isa>(
 #[inline(never)]
 pub(super) fn transform_input_pair<I: Isa>(
     isa: I,
-    images: [[&[Line]; 4]; 2],
+    images: [Rows<'_>; 2],
     layout: Layout,
     planes: &mut [Line],
 ) {
-    layout.check(planes.len(), images.as_flattened());
+    layout.check(Tile::Small, planes.len(), images.as_flattened());
     let planes = planes.as_mut_ptr();
     // SAFETY: the layout was checked.
     vectorised!(isa, {
@@ -173,11 +143,11 @@ fn spread_outputs<I: Isa>(first: Lanes<I>, second: Lanes<I>) -> [Lanes<I>; 4] {
 #[inline(never)]
 pub(super) fn transform_gradient_pair<I: Isa>(
     isa: I,
-    images: [[&[Line]; 4]; 2],
+    images: [Rows<'_>; 2],
     layout: Layout,
     planes: &mut [Line],
 ) {
-    layout.check(planes.len(), images.as_flattened());
+    layout.check(Tile::Small, planes.len(), images.as_flattened());
     vectorised!(isa, {
         for tile in 0..layout.tiles {
             for group in 0..layout.groups {
@@ -209,15 +179,11 @@ pub(super) fn transform_gradient_pair<I: Isa>(
     });
 }
 
-/// `Aᵀ m A` of each tile, into two rows of `[x][group]`.
+/// `Aᵀ m A` of each tile, into `out[y][x][group]`.
 #[inline(never)]
-pub(super) fn transform_output<I: Isa>(
-    isa: I,
-    planes: &[Line],
-    layout: Layout,
-    [top, bottom]: [&mut [Line]; 2],
-) {
-    layout.check(planes.len(), &[]);
+pub(super) fn transform_output<I: Isa>(isa: I, planes: &[Line], layout: Layout, out: &mut [Line]) {
+    layout.check(Tile::Small, planes.len(), &[]);
+    let (top, bottom) = out.split_at_mut(2 * layout.tiles * layout.groups);
     vectorised!(isa, {
         for tile in 0..layout.tiles {
             for group in 0..layout.groups {
