@@ -9,13 +9,17 @@ from collections.abc import Callable
 def torch_training(options: argparse.Namespace) -> Callable[[], object]:
     import torch
 
-    from torch_network import INPUTS, kl_loss, paper_network
+    from torch_network import INPUTS, Muon, kl_loss, named_network
 
     torch.set_num_threads(options.threads)
-    network = paper_network(options.arch, options.dropout)
+    network = named_network(options.arch, options.dropout)
     torch.nn.Module.to(network, memory_format=torch.channels_last)
     forward = torch.compile(network) if options.compile else network
-    optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
+    optimizer = (
+        Muon(network, torch.bfloat16 if options.bf16 else torch.float32)
+        if options.muon
+        else torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
+    )
     # The batch is ready-made: PyTorch is not charged for sampling or augmentation.
     images = torch.randn(options.batch, *INPUTS[options.arch]).contiguous(memory_format=torch.channels_last)
     labels = torch.arange(options.batch) % 10
@@ -23,7 +27,7 @@ def torch_training(options: argparse.Namespace) -> Callable[[], object]:
     def step() -> None:
         with torch.autocast("cpu", torch.bfloat16, enabled=options.bf16):
             descriptors = forward(images)
-        optimizer.zero_grad()
+        network.zero_grad()
         torch.autograd.backward(kl_loss(descriptors, labels))
         optimizer.step()
 
@@ -47,9 +51,9 @@ def write_files(options: argparse.Namespace) -> None:
     """The network as FILE for ONNX Runtime, and as FILE.pt for `predict_once`."""
     import torch
 
-    from torch_network import INPUTS, paper_network
+    from torch_network import INPUTS, named_network
 
-    network = paper_network(options.arch).eval()
+    network = named_network(options.arch).eval()
     example, axes = (torch.zeros(2, *INPUTS[options.arch]),), {"image": {0: "batch"}}
     torch.onnx.export(network, example, options.file, input_names=["image"], dynamic_axes=axes, dynamo=False)
     torch.save(network.state_dict(), f"{options.file}.pt")
@@ -60,10 +64,10 @@ def predict_once(options: argparse.Namespace) -> None:
     import torch
     from PIL import Image
 
-    from torch_network import paper_network
+    from torch_network import named_network
 
     with torch.device("meta"):
-        network = paper_network(options.arch).eval()
+        network = named_network(options.arch).eval()
     network.load_state_dict(torch.load(f"{options.file}.pt", mmap=True), assign=True)
     pixels = torch.from_numpy(np.atleast_3d(np.array(Image.open(options.image)))).permute(2, 0, 1)[None] / 255
     with torch.inference_mode():
@@ -74,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=["train", "embed", "write", "predict"])
     parser.add_argument("arch")
-    for flag in ["--bf16", "--compile", "--dropout"]:
+    for flag in ["--bf16", "--compile", "--dropout", "--muon"]:
         parser.add_argument(flag, action="store_true")
     for number in ["--batch", "--chunk", "--threads"]:
         parser.add_argument(number, type=int)

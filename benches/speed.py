@@ -1,6 +1,9 @@
 """Times siamlda against PyTorch and ONNX Runtime, alternating them on the same cores. Run it on an idle Linux machine.
 
-    python benches/speed.py [--tests train avx2 memory embed start threads] [--archs mnist cifar10 stl10]
+    python benches/speed.py [--tests train avx512 avx2 memory embed start threads] [--archs mnist cifar10 stl10 photo]
+
+`train` is each side's best, and `avx512` and `avx2` hold both to that instruction set in f32. `photo` is the default
+network for 64×64 photographs, with Muon; it has the test `train` only.
 
 Each result is one line of JSON. Rates are images a second, as medians over the rounds.
 """
@@ -8,6 +11,7 @@ Each result is one line of JSON. Rates are images a second, as medians over the 
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -22,14 +26,27 @@ import numpy as np
 from PIL import Image
 
 PEER = [sys.executable, str(Path(__file__).with_name("peer.py"))]
-BATCHES = {"mnist": 500, "cifar10": 500, "stl10": 100}
+BATCHES = {"mnist": 500, "cifar10": 500, "stl10": 100, "photo": 60}
+# `bench` has ten classes, and a batch holds equally many images of each. So the default of 64 gives 60.
+PHOTO_FLAGS = ["--img-size=64", "--optimizer=muon"]
+PHOTO_CONVOLUTIONS = "3→24 24→32 32→32 32→64 64→64 64→128 128→128 128→256 256→256"
 SHAPES = {"mnist": (28, 28), "cifar10": (32, 32, 3), "stl10": (96, 96, 3)}
 # Keeps glibc from returning memory between steps, which makes PyTorch much faster.
 TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
-AVX2_ONLY = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+# For siamlda's f32 kernels of each name, what holds PyTorch to the same instructions. AVX512_CORE is Skylake's.
+HELD_TO = {
+    "avx512": {
+        "ONEDNN_MAX_CPU_ISA": "AVX512_CORE",
+        "ATEN_CPU_CAPABILITY": "avx512",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX512",
+    },
+    "avx2": {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"},
+}
 COMPILED = " compiled"
 # Compiling takes minutes, so it is skipped for a precision that trails the best by more than this.
 MOST_GAIN_FROM_COMPILING = 1.5
+# One trial cannot tell forms of the peer apart that are closer than this, so all of those run every round.
+TOO_CLOSE_TO_CALL = 1.1
 
 Result = dict[str, Any]
 
@@ -72,21 +89,33 @@ def peak_megabytes(process: "subprocess.Popen[str]") -> float:
     return usage.ru_maxrss / 1024
 
 
+def optimiser_share(result: Result) -> float:
+    times: dict[str, float] = {layer["name"]: layer["milliseconds"] for layer in result["layers"]}
+    return times["optimiser"] / sum(times.values())
+
+
 class Comparison:
     def __init__(self, options: argparse.Namespace, arch: str, folder: Path) -> None:
         self.options, self.arch, self.folder, self.batch = options, arch, folder, BATCHES[arch]
         self.peer_flags = [arch, f"--batch={self.batch}", f"--threads={options.threads}"]
         self.peer_flags += ["--dropout"] if options.dropout else []
+        self.peer_flags += ["--muon"] if arch == "photo" else []
 
     def ours(self, *flags: str, kernels: str = "", threads: int = 0) -> Result:
-        command = [self.options.binary, "bench", "--json", f"--arch={self.arch}", f"--batch-size={self.batch}", *flags]
-        command += ["--optimizer=sgd", f"--threads={threads or self.options.threads}"]
+        command = [self.options.binary, "bench", "--json", f"--batch-size={self.batch}", *flags]
+        command += PHOTO_FLAGS if self.arch == "photo" else [f"--arch={self.arch}", "--optimizer=sgd"]
+        command += [f"--threads={threads or self.options.threads}"]
         command += [f"--seconds={self.options.seconds}", f"--dropout={'table' if self.options.dropout else 0}"]
         environment = os.environ | {"SIAMLDA_KERNELS": kernels}
         process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
         assert process.stdout
         output = process.stdout.read()
-        return {"megabytes": peak_megabytes(process)} | dict(json.loads(output))
+        result = {"megabytes": peak_megabytes(process)} | dict(json.loads(output))
+        names = [layer["name"] for layer in result["layers"] if layer["name"].endswith("forward")]
+        convolutions = " ".join(re.findall(r"\d+→\d+", " ".join(names)))
+        if result["batch_size"] != self.batch or (self.arch == "photo" and convolutions != PHOTO_CONVOLUTIONS):
+            raise SystemExit(f"the peer's job is not siamlda's: {convolutions} at batch {result['batch_size']}")
+        return result
 
     def rate(self, worker: Worker) -> float:
         return self.batch / worker.step_seconds(self.options.seconds)
@@ -101,33 +130,43 @@ class Comparison:
                 continue
             workers[name] = start()
             tried[name] = self.rate(workers[name])
-            if len(workers) > 1:
-                workers.pop(min(workers, key=tried.__getitem__)).close()
-        ((best, worker),) = workers.items()
-        rounds = [(self.rate(worker), ours()) for _ in range(self.options.rounds)]
-        worker.close()
-        peer = statistics.median(rate for rate, _ in rounds)
+            for slower in [form for form in workers if tried[form] * TOO_CLOSE_TO_CALL < max(tried.values())]:
+                workers.pop(slower).close()
+        rounds = [
+            ({name: self.rate(worker) for name, worker in workers.items()}, ours()) for _ in range(self.options.rounds)
+        ]
+        for worker in workers.values():
+            worker.close()
+        peer, best = max((statistics.median(rates[name] for rates, _ in rounds), name) for name in workers)
         own, share, peak = (
             statistics.median(result[key] for _, result in rounds)
             for key in (f"{job}_images_per_second", f"{job}_share_of_peak", "peak_gflops")
         )
         figures = {"siamlda": own, "peer": peer, "ratio": own / peer, "share_of_peak": share, "peak_gflops": peak}
+        if job == "train":
+            figures["optimiser_share"] = statistics.median(optimiser_share(result) for _, result in rounds)
         return figures | {"kernels": rounds[0][1]["kernels"], "best": best, "tried": tried}
 
     def _training(self, precisions: list[str], environment: Mapping[str, str], kernels: str) -> Result:
         flags = {"bf16": ["--bf16"], "f32": [], "": [], COMPILED: ["--compile"]}
         peers = {
             precision + mode: partial(Worker, ["train", *self.peer_flags, *flags[precision], *flags[mode]], environment)
-            for precision in precisions
             for mode in ("", COMPILED)
+            for precision in precisions
         }
+        if self.options.prepare:
+            peers[precisions[0] + COMPILED]().close()
+            return {"prepared": precisions[0] + COMPILED}
         return self.against_best(peers, partial(self.ours, kernels=kernels), "train")
 
     def train(self) -> Result:
         return self._training(["bf16", "f32"], TUNED_ALLOCATOR, "")
 
+    def avx512(self) -> Result:
+        return self._training(["f32"], TUNED_ALLOCATOR | HELD_TO["avx512"], "avx512")
+
     def avx2(self) -> Result:
-        return self._training(["f32"], TUNED_ALLOCATOR | AVX2_ONLY, "avx2")
+        return self._training(["f32"], TUNED_ALLOCATOR | HELD_TO["avx2"], "avx2")
 
     def memory(self) -> Result:
         """Against the leaner of PyTorch's precisions, eager, with its default allocator."""
@@ -184,12 +223,13 @@ class Comparison:
 
 
 def main() -> None:
-    tests = ["train", "avx2", "memory", "embed", "start", "threads"]
+    tests = ["train", "avx512", "avx2", "memory", "embed", "start", "threads"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--binary", default="target/release/siamlda")
     parser.add_argument("--tests", nargs="+", choices=tests, default=tests)
     parser.add_argument("--archs", nargs="+", choices=list(BATCHES), default=list(BATCHES))
     parser.add_argument("--dropout", action="store_true", help="train with Table 1's dropout on both sides")
+    parser.add_argument("--prepare", action="store_true", help="only fill PyTorch's cache of compiled steps")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2.0, help="the least time of one side in one round")
@@ -199,7 +239,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for test in options.tests:
             for arch in options.archs:
+                if (arch == "photo" and test != "train") or (options.prepare and test not in ("train", *HELD_TO)):
+                    continue
+                started = time.perf_counter()
                 result = getattr(Comparison(options, arch, Path(folder)), test)()
+                result["took_seconds"] = time.perf_counter() - started
                 rounded = json.loads(json.dumps(result), parse_float=lambda text: float(f"{float(text):.4g}"))
                 print(json.dumps({"test": test, "arch": arch} | rounded), flush=True)
 

@@ -1,5 +1,7 @@
-"""A siamlda network description as a plain PyTorch module, and the KL loss: the peer and the oracle."""
+"""A siamlda network description as a plain PyTorch module, the KL loss and Muon: the peer and the oracle."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +10,33 @@ import torch
 from torch import Tensor, nn
 
 NETWORKS = Path(__file__).parent.parent / "crates/siamlda/src/net/networks"
-INPUTS = {"mnist": (1, 28, 28), "cifar10": (3, 32, 32), "stl10": (3, 96, 96)}
+INPUTS = {"mnist": (1, 28, 28), "cifar10": (3, 32, 32), "stl10": (3, 96, 96), "photo": (3, 64, 64)}
+# What `siamlda train` builds for a few thousand photographs. `speed.py` checks that it still does.
+# Hard GELU is hardswish(1.5 x) / 1.5, and the neighbouring layers can absorb both factors. So it is one operation.
+PHOTO = {
+    "conv": [{"channels": 24, "activation": "hardswish", "whiten": True}]
+    + [
+        {"channels": channels, "activation": "hardswish", "pool": pool}
+        for channels in (32, 64, 128, 256)
+        for pool in (True, False)
+    ],
+    "global_pool": "max",
+}
+MUON_MOMENTUM = 0.6
+MUON_POLYNOMIAL = (3.4445, -4.7750, 2.0315)
+MUON_ITERATIONS = 3
 
 
 class HardGelu(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return x * (0.5 + x / 4).clamp(0, 1)
+
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": partial(nn.ReLU, inplace=True),
+    "hard-gelu": HardGelu,
+    "hardswish": nn.Hardswish,
+}
 
 
 class FlattenChannelsLast(nn.Module):
@@ -26,8 +49,9 @@ def build(description: dict[str, Any], shape: tuple[int, int, int], outputs: int
     channels, height, width = shape
     layers: list[nn.Module] = []
     for block in description["conv"]:
-        layers += [nn.Conv2d(channels, block["channels"], 3, padding=1, bias=False), nn.BatchNorm2d(block["channels"])]
-        layers.append(HardGelu() if block.get("activation") == "hard-gelu" else nn.ReLU(inplace=True))
+        convolution = nn.Conv2d(channels, block["channels"], 3, padding=1, bias=False)
+        layers += [convolution.requires_grad_(not block.get("whiten")), nn.BatchNorm2d(block["channels"])]
+        layers.append(ACTIVATIONS[block.get("activation", "relu")]())
         if dropout and block.get("dropout"):
             layers.append(nn.Dropout(block["dropout"]))
         if block.get("pool"):
@@ -45,8 +69,46 @@ def build(description: dict[str, Any], shape: tuple[int, int, int], outputs: int
     return nn.Sequential(*layers, nn.Linear(inputs, outputs))
 
 
-def paper_network(name: str, dropout: bool = False) -> nn.Sequential:
-    return build(tomllib.loads((NETWORKS / f"{name}.toml").read_text()), INPUTS[name], 9, dropout)
+def named_network(name: str, dropout: bool = False) -> nn.Sequential:
+    description = PHOTO if name == "photo" else tomllib.loads((NETWORKS / f"{name}.toml").read_text())
+    return build(description, INPUTS[name], 9, dropout)
+
+
+class Muon:
+    """siamlda's Muon for the filters, with the same saving of products, and AdamW for the other weights."""
+
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        trained = [weight for weight in network.parameters() if weight.requires_grad]
+        self.filters = [weight for weight in trained if weight.dim() == 4]
+        self.momenta = [torch.zeros_like(weight) for weight in self.filters]
+        self.adam = torch.optim.AdamW([weight for weight in trained if weight.dim() != 4], fused=True)
+        self.dtype = dtype
+
+    def step(self) -> None:
+        self.adam.step()
+        for weight, momentum in zip(self.filters, self.momenta, strict=True):
+            assert weight.grad is not None
+            torch.add(weight.grad, momentum, alpha=MUON_MOMENTUM, out=momentum)
+            nesterov = weight.grad.add_(momentum, alpha=MUON_MOMENTUM)
+            # With channels last, these are views.
+            direction = self._orthogonalise(nesterov.permute(0, 2, 3, 1).flatten(1).to(self.dtype))
+            matrix = weight.detach().permute(0, 2, 3, 1).flatten(1)
+            matrix.mul_(len(matrix) ** 0.5 / matrix.norm()).sub_(direction, alpha=0.01)
+
+    def _orthogonalise(self, wide: Tensor) -> Tensor:
+        a, b, c = MUON_POLYNOMIAL
+        gram = wide @ wide.T
+        squared_norm = gram.diagonal().sum()
+        gram /= squared_norm
+        product = None
+        for iteration in range(MUON_ITERATIONS):
+            factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+            factor.diagonal().add_(a)
+            product = factor / squared_norm.sqrt() if product is None else factor @ product
+            if iteration + 1 < MUON_ITERATIONS:
+                gram = factor @ gram @ factor
+        assert product is not None
+        return product @ wide
 
 
 def kl_loss(descriptors: Tensor, labels: Tensor) -> Tensor:
