@@ -1,7 +1,5 @@
 //! A general matrix product, for linear layers and the optimiser.
 
-use std::ops::Range;
-
 use rayon::prelude::*;
 
 use super::gemm::Product;
@@ -72,7 +70,8 @@ impl<'a> Output<'a> {
     }
 
     /// Lists the memory of some whole rows.
-    pub(super) fn look_ahead(&self, rows: Range<usize>, lookahead: &mut Lookahead) {
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn look_ahead(&self, rows: std::ops::Range<usize>, lookahead: &mut Lookahead) {
         let rows = rows.start.min(self.rows)..rows.end.min(self.rows);
         let start = self.values.as_ptr().wrapping_add(rows.start * self.cols);
         lookahead.push_raw(start, rows.len() * self.cols);
