@@ -4,6 +4,11 @@
 //! channels. For a pair of channels, an output costs 4 products with 2×2 tiles and 2.25 with 4×4
 //! tiles, where the direct form costs 9.
 
+#![allow(
+    clippy::redundant_closure,
+    reason = "a call through a function item cannot be marked `inline(always)`"
+)]
+
 mod convolve;
 mod filter;
 mod large;
