@@ -2,7 +2,6 @@
 
 mod desk;
 
-use std::fs;
 use std::process::Stdio;
 
 use crate::desk::Desk;
@@ -46,7 +45,7 @@ fn a_folder_becomes_a_model_that_every_command_reads() {
     assert_eq!(predicted.lines().count(), 3);
 
     desk.ok("embed runs/parts parts --out x.npy");
-    let array = fs::read(desk.path("x.npy")).unwrap();
+    let array = desk.bytes("x.npy");
     assert!(
         String::from_utf8_lossy(&array[..128]).contains("(120, 2")
             && array.len() == 128 + 120 * 2 * 4
@@ -82,37 +81,33 @@ fn bad_input_is_named_with_its_cause() {
         1,
         &["32×32", "--img-size"],
     );
-    fs::write(
-        desk.path("wide.toml"),
+    desk.write(
+        "wide.toml",
         "global_pool = \"max\"\nconv = [{ channels = 2048 }]",
-    )
-    .unwrap();
+    );
     let terabytes = "train parts --arch wide.toml --img-size 256 --batch-size 16000";
     desk.fails(terabytes, 1, &["256×256", "GB of memory", "--batch-size"]);
-    fs::write(desk.path("net.toml"), "conv = [{ chanels = 3 }]").unwrap();
+    desk.write("net.toml", "conv = [{ chanels = 3 }]");
     desk.fails("train parts --arch net.toml", 1, &["net.toml", "chanels"]);
     assert!(!desk.path("runs").exists());
 
-    fs::write(desk.path("parts/nut/empty.png"), "").unwrap();
-    fs::write(
-        desk.path("parts/bolt/cut.png"),
-        &fs::read(desk.path("parts/bolt/0.png")).unwrap()[..60],
-    )
-    .unwrap();
+    desk.write("parts/nut/empty.png", "");
+    desk.write("parts/bolt/cut.png", &desk.bytes("parts/bolt/0.png")[..60]);
     desk.fails("train parts", 1, &["empty.png", "cut.png", "--skip-bad"]);
-    desk.fails("train parts --skip-bad --epochs 1 --out run", 0, &["2 "]);
+    desk.write("empty.toml", "");
+    let line = "train parts --skip-bad --arch tiny.toml --epochs 1 --config empty.toml --out run";
+    desk.fails(line, 0, &["skipped 2 ", "empty.toml: has no settings"]);
 
-    fs::write(
-        desk.path("cut.safetensors"),
-        &fs::read(desk.path("run/model.safetensors")).unwrap()[..9000],
-    )
-    .unwrap();
+    desk.write(
+        "cut.safetensors",
+        &desk.bytes("run/model.safetensors")[..4000],
+    );
     desk.fails("info cut.safetensors", 1, &["cut.safetensors", "cut off"]);
     for (name, bytes) in [
         ("model.pt", &b"PK\x03\x04 and so on"[..]),
         ("model.pkl", b"\x80\x04\x95 and so on"),
     ] {
-        fs::write(desk.path(name), bytes).unwrap();
+        desk.write(name, bytes);
         desk.fails(&format!("info {name}"), 1, &[name, "pickle"]);
     }
     let forced = desk
@@ -126,21 +121,15 @@ fn bad_input_is_named_with_its_cause() {
 #[test]
 fn data_beyond_the_memory_budget_trains_to_the_same_model() {
     let desk = Desk::new();
-    let line = |out| format!("train parts --epochs 1 --img-size 128 --arch net.toml --out {out}");
-    fs::write(
-        desk.path("net.toml"),
-        "global_pool = \"max\"\nconv = [{ channels = 4 }]",
-    )
-    .unwrap();
+    // At this size the 96 training images take 1.2 MB.
+    let line = |out| format!("train parts --img-size 112 --config quick.toml --out {out}");
+    let quick = "epochs = 1\nbatch_size = 12\naugment = \"none\"\n\
+                 [network]\nglobal_pool = \"max\"\nconv = [{ channels = 4 }]";
+    desk.write("quick.toml", quick);
     desk.ok(&line("memory"));
-    assert!(
-        desk.command(&line("disk"))
-            .env("SIAMLDA_MEMORY_MB", "1")
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+    let mut on_disk = desk.command(&line("disk"));
+    let output = on_disk.env("SIAMLDA_MEMORY_MB", "1").output().unwrap();
+    assert!(output.status.success());
     assert!(desk.path("cache").exists() && desk.same_model("memory", "disk"));
 }
 
@@ -149,7 +138,7 @@ fn a_sweep_shards_resumes_and_chooses_on_validation() {
     let desk = Desk::new();
     let grid = "seeds = [0, 1]\n[base]\narch = \"tiny.toml\"\nepochs = 6\noptimizer = \"sgd\"\n\
                 [grid]\nlr = [1e30, 0.01]\nbatch_size = [12, 24]";
-    fs::write(desk.path("grid.toml"), grid).unwrap();
+    desk.write("grid.toml", grid);
     desk.fails(
         "sweep parts --out sweep --grid grid.toml --estimate",
         0,

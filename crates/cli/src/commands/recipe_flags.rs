@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use siamlda::{SettingFlag, Settings};
 
+use crate::terminal::say;
+
 const HEADING: &str = "Recipe (what is not given is chosen from the data)";
 
 pub(super) struct RecipeFlags {
@@ -20,10 +22,14 @@ impl RecipeFlags {
     }
 
     pub(super) fn settings(&self) -> Result<Settings> {
-        match &self.config {
-            Some(path) => Ok(self.given.clone().or(&Settings::read(path)?)),
-            None => Ok(self.given.clone()),
+        let Some(path) = &self.config else {
+            return Ok(self.given.clone());
+        };
+        let from_file = Settings::read(path)?;
+        if from_file == Settings::default() {
+            say(&format!("warning: {}: has no settings", path.display()));
         }
+        Ok(self.given.clone().or(&from_file))
     }
 }
 

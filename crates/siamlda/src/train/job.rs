@@ -75,7 +75,7 @@ impl Job {
         };
         let recipe = Recipe::new(given, &facts)?;
         monitor.note(splits.describe(folds_of(&splits, &recipe).as_ref()));
-        memory::check(&recipe, runtime.backend())?;
+        memory::check(&recipe, runtime)?;
 
         let validation = match &splits.validation {
             Some(data) => Some(Frozen::head_inputs(frozen.as_ref(), data, runtime)?),
@@ -218,6 +218,12 @@ impl Job {
 fn announce(recipe: &Recipe, facts: &Facts, images: &Preprocess, monitor: &dyn Monitor) {
     if images.resize == Resize::Pad {
         monitor.note("resizing: images vary in shape, so they are padded, not stretched");
+    }
+    if let Some(name) = recipe.settings.overruled_arch() {
+        monitor.warn(format!(
+            "the settings' [network] section is trained, and not {name:?}; delete the section to \
+             train that"
+        ));
     }
     for line in recipe.describe() {
         monitor.note(line);

@@ -4,42 +4,46 @@
 use std::fs;
 use std::path::Path;
 
-use siamlda_kernels::Backend;
 use sysinfo::{MemoryRefreshKind, System};
 
 use super::settings::Recipe;
 use crate::Result;
 use crate::base::error::ensure;
-use crate::net::Network;
+use crate::net::{Network, Runtime};
 
 const GIGABYTE: f64 = (1_u64 << 30) as f64;
 
-pub(super) fn check(recipe: &Recipe, backend: Backend) -> Result<()> {
-    let Some(installed) = installed_bytes() else {
-        return Ok(());
+pub(super) fn check(recipe: &Recipe, runtime: &Runtime) -> Result<()> {
+    let device = runtime.device().map(|device| device.info());
+    let own_memory = device.and_then(|device| Some((device.memory?, &device.name)));
+    let (installed, owner) = match (own_memory, installed_bytes()) {
+        (Some((bytes, name)), _) => (bytes, format!("the {name}")),
+        (None, Some(bytes)) => (bytes, "this machine or job".into()),
+        (None, None) => return Ok(()),
     };
     let images = recipe.batch_size();
     let [height, width, _] = recipe.network.input;
-    let bytes_in_a_value = if backend.is_bf16() { 2 } else { 4 };
+    let is_bf16 = device.map_or(runtime.backend().is_bf16(), |device| device.is_bf16);
+    let bytes_in_a_value = if is_bf16 { 2 } else { 4 };
     let needed = images as f64 * bytes_for_an_image(&recipe.network, bytes_in_a_value);
     ensure!(
-        needed <= installed,
+        needed <= installed as f64,
         "a batch of {images} images of {height}×{width} needs at least {:.1} GB of memory, and \
-         this machine or job has {:.1}; lower `img_size=` or `batch_size=`",
+         {owner} has {:.1}; lower `img_size=` or `batch_size=`",
         needed / GIGABYTE,
-        installed / GIGABYTE
+        installed as f64 / GIGABYTE
     );
     Ok(())
 }
 
 /// The machine's memory, or the share of it that a container or a cluster's job may use.
-fn installed_bytes() -> Option<f64> {
+fn installed_bytes() -> Option<u64> {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
     let total = Some(system.total_memory()).filter(|&bytes| bytes > 0)?;
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limit = cgroup_limit(&memberships, Path::new("/sys/fs/cgroup"));
-    Some(total.min(limit.unwrap_or(total)) as f64)
+    Some(total.min(limit.unwrap_or(total)))
 }
 
 /// The lowest limit of a process's control group and of those above it. Slurm and systemd set it on

@@ -23,19 +23,17 @@ fn runtime(threads: usize) -> Runtime {
 
 fn settings(pairs: &str) -> Settings {
     let mut settings = Settings::default();
-    pairs
-        .split_whitespace()
-        .filter_map(|pair| pair.split_once('='))
-        .for_each(|(key, value)| settings.set(key, value).unwrap());
+    for pair in pairs.split_whitespace() {
+        let (key, value) = pair.split_once('=').unwrap();
+        settings.set(key, value).unwrap();
+    }
     settings
 }
 
 /// Noisy 7×6 images of two channels, in which each class has its own bright row.
 fn stripes(labels: impl IntoIterator<Item = usize>) -> Dataset {
-    let (mut rng, labels) = (
-        Rng::new(0, "stripes"),
-        labels.into_iter().collect::<Vec<_>>(),
-    );
+    let mut rng = Rng::new(0, "stripes");
+    let labels: Vec<usize> = labels.into_iter().collect();
     let mut image = |label: usize| {
         let pixels = (0..7 * 6 * 2)
             .map(|at| (rng.below(100) + 150 * usize::from(at / 12 == 2 * label % 7)) as u8);
@@ -62,13 +60,8 @@ fn two_steps(network: &str, more: &str) -> Job {
 
 fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
     assert_eq!(actual.len(), expected.len());
-    norm(
-        &actual
-            .iter()
-            .zip(expected)
-            .map(|(a, b)| a - b)
-            .collect::<Vec<_>>(),
-    ) / norm(expected)
+    let differences: Vec<f32> = actual.iter().zip(expected).map(|(a, b)| a - b).collect();
+    norm(&differences) / norm(expected)
 }
 
 fn learner_of(job: &Job, state: State<'_>, backend: Backend) -> CpuLearner {
@@ -252,7 +245,11 @@ fn descriptors_of_the_training_set_have_unit_covariance() {
     );
 }
 
-struct StopAt(AtomicU64, u64);
+/// Stops training at a percentage of its steps.
+struct StopAt {
+    reached: AtomicU64,
+    percent: u64,
+}
 
 impl Monitor for StopAt {
     fn event(&self, event: Event<'_>) {
@@ -263,22 +260,24 @@ impl Monitor for StopAt {
             ..
         } = event
         {
-            self.0.store(100 * done / total, Ordering::Relaxed);
+            self.reached.store(100 * done / total, Ordering::Relaxed);
         }
     }
 
     fn should_stop(&self) -> bool {
-        self.0.load(Ordering::Relaxed) >= self.1
+        self.reached.load(Ordering::Relaxed) >= self.percent
     }
 }
 
 fn stopping_at(percent: u64) -> Runtime {
-    runtime(1).with_monitor(Arc::new(StopAt(AtomicU64::new(0), percent)))
+    let reached = AtomicU64::new(0);
+    runtime(1).with_monitor(Arc::new(StopAt { reached, percent }))
 }
 
 #[test]
 fn neither_an_interrupt_nor_the_threads_change_a_bit() {
-    let (data, folder) = (three_classes(90), tempfile::tempdir().unwrap());
+    let data = three_classes(90);
+    let folder = tempfile::tempdir().unwrap();
     let training = Training::new(&data).settings(settings(
         "epochs=10 batch_size=18 dropout=0.2 augment=flips,shifts,colour average=0.3",
     ));
@@ -319,7 +318,8 @@ fn neither_an_interrupt_nor_the_threads_change_a_bit() {
 
 #[test]
 fn a_run_folder_of_version_1_resumes() {
-    let (data, folder) = (three_classes(90), tempfile::tempdir().unwrap());
+    let data = three_classes(90);
+    let folder = tempfile::tempdir().unwrap();
     for name in ["config.toml", "checkpoint.safetensors"] {
         std::fs::copy(
             fixture("stopped-run-v1").join(name),
@@ -369,7 +369,8 @@ fn assert_same_weights(model: &Model, released: &str) {
 
 #[test]
 fn a_diverged_run_stops_with_advice_and_keeps_good_weights() {
-    let (data, folder) = (three_classes(60), tempfile::tempdir().unwrap());
+    let data = three_classes(60);
+    let folder = tempfile::tempdir().unwrap();
     let training = Training::new(&data)
         .settings(settings("optimizer=sgd lr=1e30 epochs=20"))
         .folder(folder.path());
@@ -381,14 +382,8 @@ fn a_diverged_run_stops_with_advice_and_keeps_good_weights() {
         "{error}"
     );
     let model = Model::load(folder.path().join("last-good.safetensors")).unwrap();
-    assert!(
-        model
-            .evaluate(&data, &runtime(2))
-            .unwrap()
-            .accuracy
-            .unwrap()
-            > 0.5
-    );
+    let metrics = model.evaluate(&data, &runtime(2)).unwrap();
+    assert!(metrics.accuracy.unwrap() > 0.5);
 }
 
 #[test]
@@ -413,14 +408,9 @@ fn a_lone_image_and_a_last_batch_of_one_do_no_harm() {
     let data = stripes((0..60).map(|index| index % 2).chain([2]));
     let model = train(&data, "epochs=10 batch_size=12 val_fraction=0").model;
     let metrics = model.evaluate(&data, &runtime(2)).unwrap();
-    assert_eq!(
-        (
-            metrics.count,
-            metrics.left_out_of_retrieval,
-            metrics.accuracy
-        ),
-        (61, 1, Some(1.0))
-    );
+    assert_eq!(metrics.count, 61);
+    assert_eq!(metrics.left_out_of_retrieval, 1);
+    assert_eq!(metrics.accuracy, Some(1.0));
 }
 
 #[test]
@@ -433,14 +423,9 @@ fn validation_classes_are_matched_by_name() {
         .unwrap()
         .validation
         .unwrap();
-    assert_eq!(
-        (
-            metrics.unseen_classes,
-            metrics.unseen_count,
-            metrics.accuracy
-        ),
-        (vec!["3".into()], 10, Some(1.0))
-    );
+    assert_eq!(metrics.unseen_classes, ["3"]);
+    assert_eq!(metrics.unseen_count, 10);
+    assert_eq!(metrics.accuracy, Some(1.0));
 }
 
 #[test]
@@ -525,7 +510,8 @@ fn the_papers_networks_have_their_sizes() {
 
 #[test]
 fn fuzzing_the_model_reader() {
-    let (data, runtime) = (three_classes(90), runtime(1));
+    let data = three_classes(90);
+    let runtime = runtime(1);
     let mut small = settings("epochs=1");
     small.arch = Some(fixture("average.toml").display().to_string());
     let model = Training::new(&data)

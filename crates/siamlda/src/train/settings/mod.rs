@@ -145,6 +145,14 @@ impl Settings {
         self.network.is_some() && self.seed.is_some() && self.checkpoint_seconds.is_some()
     }
 
+    /// The network of the paper that `arch` names in vain, because `[network]` describes another.
+    /// That happens when `arch` is edited in a copy of a run's `config.toml`.
+    pub(crate) fn overruled_arch(&self) -> Option<&str> {
+        let name = self.arch.as_deref()?;
+        let (named, _) = Architecture::paper(name)?;
+        (*self.network.as_ref()? != named).then_some(name)
+    }
+
     /// With the preset, if there is one, filling what is not set.
     pub(crate) fn with_preset(&self) -> Self {
         self.clone()
@@ -197,6 +205,16 @@ mod tests {
         assert!(message("epoch", "3").contains("unknown field `epoch`"));
         assert!(message("epochs", "many").starts_with("epochs = many"));
         assert!(message("augment", "flips,blur").contains("\"blur\""));
+    }
+
+    #[test]
+    fn an_edited_name_does_not_go_unnoticed_beside_another_network() {
+        let (layers, _) = Architecture::paper("mnist").unwrap();
+        let mut settings = Settings::default().with_layers(&layers);
+        for (name, overruled) in [("mnist", None), ("auto", None), ("stl10", Some("stl10"))] {
+            settings.arch = Some(name.into());
+            assert_eq!(settings.overruled_arch(), overruled);
+        }
     }
 
     #[test]
