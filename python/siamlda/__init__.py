@@ -7,15 +7,23 @@ from typing import TYPE_CHECKING
 
 from ._native import __version__
 
-__all__ = ["Index", "Matches", "SiameseLDA", "Verdicts", "__version__"]
+__all__ = ["CrossValidated", "Index", "Matches", "SiameseLDA", "Source", "Verdicts", "__version__"]
 
 if TYPE_CHECKING:
     from ._estimator import SiameseLDA
-    from ._results import Matches, Verdicts
+    from ._results import CrossValidated, Matches, Verdicts
     from ._search import Index
+    from ._source import Source
 else:
     # Imported on first use, so that the command starts without loading NumPy and scikit-learn.
-    _HOMES = {"SiameseLDA": "._estimator", "Index": "._search", "Matches": "._results", "Verdicts": "._results"}
+    _HOMES = {
+        "CrossValidated": "._results",
+        "Index": "._search",
+        "Matches": "._results",
+        "SiameseLDA": "._estimator",
+        "Source": "._source",
+        "Verdicts": "._results",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

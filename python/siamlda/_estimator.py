@@ -14,11 +14,14 @@ from numpy.typing import ArrayLike, NDArray
 from . import _files, _inputs, _labels, _native
 from ._compute import Compute, Listener, thread_count
 from ._inputs import Data, PathLike
-from ._results import Verdicts
+from ._results import CrossValidated, Verdicts
 from ._search import Index
 from ._sklearn import Estimator, NotFittedError
 
 Space: TypeAlias = Literal["discriminant", "features"]
+
+# A truth value for each sample, if the model has the threshold.
+_Flags: TypeAlias = list[bool] | None
 
 # Parameters that are settings of the same name.
 _SETTINGS = "preset arch backbone img_size loss kl_power kl_cap optimizer epochs batch_size lr dropout augment"
@@ -27,8 +30,8 @@ _SETTINGS = "preset arch backbone img_size loss kl_power kl_cap optimizer epochs
 class SiameseLDA(Estimator):
     """Learns a tiny descriptor in which classes are compact and linearly separable, and classifies with it.
 
-    ``X`` is one of: a path or name that the command line takes; a sequence of image files, PIL images or image arrays
-    of any sizes; an array of N×H×W, N×H×W×C or N×C×H×W; a matrix of N feature vectors.
+    ``X`` is one of: a path or name that the command line takes, or a :class:`Source`; a sequence of image files, PIL
+    images or image arrays of any sizes; an array of N×H×W, N×H×W×C or N×C×H×W; a matrix of N feature vectors.
 
     The parameters from ``preset`` to ``augment`` are the flags of ``siamlda train``. What is ``None`` is chosen from
     the data.
@@ -113,8 +116,7 @@ class SiameseLDA(Estimator):
         """
         compute = self._compute()
         data, label_type = _inputs.labelled(X, y, compute)
-        if groups is not None:
-            data = data.with_groups([str(group) for group in np.asarray(groups).ravel()])
+        data = _inputs.with_groups(data, groups)
         training = _native.Training(data, _inputs.path_or_pair(validation, compute), None, self._settings(), skip_bad)
         model, metrics, history = training.run(compute)
         for stale in ("n_features_in_", "feature_names_in_"):
@@ -124,6 +126,36 @@ class SiameseLDA(Estimator):
         if model.takes_vectors() and (columns := _column_names(X)):
             self.feature_names_in_ = np.array(columns, object)
         return self._adopt(model, label_type)
+
+    def cross_validate(
+        self,
+        X: Data,
+        y: ArrayLike | None = None,
+        *,
+        folds: int = 5,
+        groups: ArrayLike | None = None,
+        good: object = None,
+        out: PathLike | None = None,
+        force: bool = False,
+        skip_bad: bool = False,
+    ) -> CrossValidated:
+        """Scores these parameters as ``siamlda cv`` does, and leaves the estimator as it is.
+
+        The folds are stratified, and keep groups and repeated shots whole. With ``out`` it also writes the scores, the
+        predictions and the report to that folder.
+        """
+        compute = self._compute()
+        data, label_type = _inputs.labelled(X, y, compute)
+        data = _inputs.with_groups(data, groups)
+        metrics, rows = data.cross_validate(self._settings(), folds, _name(good), out, force, skip_bad, compute)
+        paths, predicted, probability, fold = zip(*rows, strict=True)
+        return CrossValidated(
+            json.loads(metrics),
+            np.array(paths),
+            _labels.typed(list(predicted), label_type),
+            np.array(probability),
+            np.array(fold, np.int64),
+        )
 
     def transform(self, X: Data, space: Space = "discriminant") -> NDArray[np.float32]:
         """The descriptor of each sample. The wider space, ``"features"``, suits classes that training did not see."""
@@ -150,9 +182,26 @@ class SiameseLDA(Estimator):
         weights = None if sample_weight is None else np.asarray(sample_weight, float)
         return float(np.average(predicted == np.array(data.labels(), object), weights=weights))
 
-    def evaluate(self, X: Data, y: ArrayLike | None = None) -> dict[str, Any]:
-        """What ``siamlda eval --json`` prints."""
-        return dict(json.loads(self._fitted().evaluate(self._to_score(X, y), self._compute())))
+    def evaluate(
+        self,
+        X: Data,
+        y: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        good: object = None,
+        retrieval: bool = True,
+    ) -> dict[str, Any]:
+        """What ``siamlda eval --json`` prints.
+
+        Args:
+            X: The samples.
+            y: Their labels, unless ``X`` is a path that has them.
+            groups: The plate, patient or camera of each sample. Intervals then resample the groups.
+            good: The label that should pass, for the scores under ``"inspection"``.
+            retrieval: Whether to measure retrieval, which takes the longest on many samples.
+        """
+        data = _inputs.with_groups(self._labelled(X, y)[0], groups).preferring(["test"])
+        return dict(json.loads(self._with_good(good).evaluate(data, retrieval, self._compute())))
 
     def unknown_score(self, X: Data) -> NDArray[np.float32]:
         """The distance from each sample to the nearest class, in within-class standard deviations."""
@@ -162,6 +211,12 @@ class SiameseLDA(Estimator):
         """Whether each sample belongs to no class, at the model's false-reject rate."""
         if (flags := self._predictions(X)[3]) is None:
             raise ValueError("too few held-out images set no threshold for unknowns; call calibrate with more")
+        return np.array(flags, bool)
+
+    def passed(self, X: Data) -> NDArray[np.bool_]:
+        """Whether each sample passes inspection. An unknown sample does not."""
+        if (flags := self._predictions(X)[4]) is None:
+            raise ValueError("the model has no good class; call calibrate with `good=`")
         return np.array(flags, bool)
 
     def verify(self, a: Data, b: Data) -> Verdicts:
@@ -192,11 +247,23 @@ class SiameseLDA(Estimator):
         return self._adopt(model, self.classes_.dtype)
 
     def calibrate(
-        self, X: Data, y: ArrayLike | None = None, *, false_reject_rate: float = 0.05, false_accept_rate: float = 0.01
+        self,
+        X: Data,
+        y: ArrayLike | None = None,
+        *,
+        false_reject_rate: float = 0.05,
+        false_accept_rate: float = 0.01,
+        good: object = None,
+        escape_rate: float | None = None,
+        groups: ArrayLike | None = None,
     ) -> SiameseLDA:
-        """Fits the probabilities and both thresholds to samples that the model has not seen."""
-        data = self._labelled(X, y)[0].preferring(["val", "test"])
-        model = self._model.calibrate(data, false_reject_rate, false_accept_rate, self._compute())
+        """Fits the probabilities and the thresholds to samples that the model has not seen.
+
+        With a ``good`` label, :meth:`passed` then lets the share ``escape_rate`` of the other samples through.
+        """
+        data = _inputs.with_groups(self._labelled(X, y)[0], groups).preferring(["val", "test"])
+        rates = false_reject_rate, false_accept_rate, escape_rate
+        model = self._with_good(good).calibrate(data, *rates, self._compute())
         return self._adopt(model, self.classes_.dtype)
 
     def report(
@@ -246,6 +313,10 @@ class SiameseLDA(Estimator):
             raise NotFittedError("this SiameseLDA is not fitted yet; call fit, or SiameseLDA.load")
         return self._model
 
+    def _with_good(self, label: object) -> _native.Model:
+        name = _name(label)
+        return self._fitted() if name is None else self._fitted().with_good_class(name)
+
     def _compute(self) -> Compute:
         return Compute(thread_count(self.n_jobs), self.precision, Listener(self.verbose))
 
@@ -266,7 +337,7 @@ class SiameseLDA(Estimator):
     def _to_score(self, X: Data, y: ArrayLike | None) -> _native.Dataset:
         return self._labelled(X, y)[0].preferring(["test"])
 
-    def _predictions(self, X: Data) -> tuple[list[int], NDArray[np.float32], list[float], list[bool] | None]:
+    def _predictions(self, X: Data) -> tuple[list[int], NDArray[np.float32], list[float], _Flags, _Flags]:
         return self._fitted().predict(self._samples(X), self._compute())
 
     def _settings(self) -> list[tuple[str, str]]:
@@ -274,6 +345,11 @@ class SiameseLDA(Estimator):
         named.update(dim=self.n_components, seed=_seed(self.random_state))
         pairs = [*(self.settings or {}).items(), *named.items()]
         return [(key, _text(value)) for key, value in pairs if value is not None]
+
+
+def _name(label: Any) -> str | None:
+    """A label as the library knows it."""
+    return None if label is None else _labels.names(_labels.checked([label]))[0]
 
 
 def _seed(random_state: object) -> int | None:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _labels, _native
 from ._compute import Compute
+from ._source import Source, as_source
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -27,7 +28,7 @@ def is_path(value: object) -> bool:
 def dataset(X: Data, compute: Compute, features: int | None = None) -> _native.Dataset:
     """The samples of ``X``, in order. A matrix must have ``features`` columns, if that is given."""
     if is_path(X):
-        return _native.Dataset.open_input(X, compute)
+        return _native.Dataset.open_input(as_source(X), compute)
     if hasattr(X, "toarray"):
         raise TypeError("sparse input is not supported; convert it with X.toarray()")
     if _is_pil(X):
@@ -38,6 +39,8 @@ def dataset(X: Data, compute: Compute, features: int | None = None) -> _native.D
         raise TypeError(f"X must be a path, or an array or sequence of samples, not {X.item()!r}")
     if len(X) == 0:
         raise ValueError("X holds no samples")
+    if any(isinstance(item, Source) for item in X[:1]):
+        raise TypeError("a Source says how to read one folder or table; give it alone, not in a list")
     if all(map(is_path, X)):
         return _native.Dataset.from_paths([os.fspath(path) for path in X])
     if is_path(X[0]) or _is_pil(X[0]) or np.ndim(X[0]) >= 2:
@@ -52,10 +55,14 @@ def labelled(
     if y is None:
         if not is_path(X):
             raise ValueError("this requires y to be passed, but the target y is None; only a path has its own labels")
-        return _native.Dataset.open(X, compute), np.dtype(str)
+        return _native.Dataset.open(as_source(X), compute), np.dtype(str)
     data = dataset(X, compute, features)
     labels = _labels.checked(y)
     return data.with_labels(_labels.names(labels)), labels.dtype
+
+
+def with_groups(data: _native.Dataset, groups: ArrayLike | None) -> _native.Dataset:
+    return data if groups is None else data.with_groups([str(group) for group in np.asarray(groups).ravel()])
 
 
 def path_or_pair(data: Data | None, compute: Compute) -> _native.Dataset | None:

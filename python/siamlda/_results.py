@@ -1,4 +1,4 @@
-"""What searching and verifying give."""
+"""What searching, verifying and cross-validation give."""
 
 from __future__ import annotations
 
@@ -33,3 +33,19 @@ class Verdicts:
     """At even odds. ``None`` if too few images calibrated the model."""
     same: NDArray[np.bool_] | None
     """At the model's false-accept rate. ``None`` if too few images calibrated the model."""
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidated:
+    """The scores of a cross-validation, and what each sample got from the model that did not see it."""
+
+    metrics: dict[str, Any]
+    """The ``metrics.json`` of ``siamlda cv``: the pooled scores, and those of each fold under ``"folds"``."""
+    paths: NDArray[np.str_]
+    """The path of each sample's image, or a name such as ``images#3``."""
+    predicted: NDArray[Any]
+    """Its most probable label."""
+    probability: NDArray[np.float64]
+    """The probability of that label."""
+    fold: NDArray[np.int64]
+    """The fold that held it out, counted from 1."""

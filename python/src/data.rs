@@ -8,9 +8,9 @@ use numpy::{
 };
 use numpy::{PyUntypedArrayMethods, ndarray::Dimension};
 use pyo3::prelude::*;
-use siamlda::Split;
+use siamlda::{CrossValidation, DataOptions, Runtime, Settings, Split};
 
-use crate::compute::{Compute, exception, quickly};
+use crate::compute::{Compute, exception, json, quickly};
 
 /// A copy in row-major order, whatever the array's strides.
 pub fn values<T: Element + Copy, D: Dimension>(array: &PyReadonlyArray<'_, T, D>) -> Vec<T> {
@@ -70,24 +70,60 @@ impl Image {
 #[pyclass(frozen, module = "siamlda._native")]
 pub struct Dataset(pub siamlda::Dataset);
 
+/// The attributes of `siamlda.Source`.
+#[derive(FromPyObject)]
+struct Source {
+    path: PathBuf,
+    group: String,
+    exclude: Vec<String>,
+    path_column: Option<String>,
+    label_column: Option<String>,
+    path_pattern: Option<String>,
+    no_guess: bool,
+}
+
+impl Source {
+    fn options(&self) -> DataOptions {
+        let mut options = DataOptions::default();
+        let Ok(group) = self.group.parse();
+        options.group = group;
+        options.exclude = self.exclude.clone();
+        options.path_column = self.path_column.clone();
+        options.label_column = self.label_column.clone();
+        options.path_pattern = self.path_pattern.clone();
+        options.no_guess = self.no_guess;
+        options
+    }
+}
+
+/// A sample's name, its predicted label, the probability of that, and its fold.
+type FoldRow = (String, String, f64, usize);
+
+impl Dataset {
+    /// With repeated shots as groups, as the command line has them for scores and thresholds.
+    pub fn grouped(&self, runtime: &Runtime) -> siamlda::Result<siamlda::Dataset> {
+        let (data, survey) = self.0.screened(false, runtime.monitor())?;
+        data.grouped_by_near_duplicates(&survey, runtime.monitor())
+    }
+}
+
 #[pymethods]
 impl Dataset {
     #[staticmethod]
-    fn open(py: Python<'_>, spec: PathBuf, compute: Compute) -> PyResult<Self> {
-        compute
-            .run(py, |runtime| {
-                siamlda::Dataset::open(spec, runtime.monitor())
-            })
-            .map(Self)
+    fn open(py: Python<'_>, source: Source, compute: Compute) -> PyResult<Self> {
+        compute.run(py, |runtime| {
+            siamlda::Dataset::open_with(&source.path, &source.options(), runtime.monitor())
+                .map(Self)
+        })
     }
 
     #[staticmethod]
-    fn open_input(py: Python<'_>, spec: PathBuf, compute: Compute) -> PyResult<Self> {
-        compute
-            .run(py, |runtime| {
-                siamlda::Dataset::open_inputs(&[spec], runtime.monitor())
-            })
-            .map(Self)
+    fn open_input(py: Python<'_>, source: Source, compute: Compute) -> PyResult<Self> {
+        let options = source.options();
+        compute.run(py, |runtime| {
+            siamlda::Dataset::open_inputs_with(&[source.path], &options, runtime.monitor())
+                .map(Self)
+        })
     }
 
     #[staticmethod]
@@ -137,6 +173,46 @@ impl Dataset {
                 .find_map(|split| self.0.split(split))
                 .unwrap_or_else(|| self.0.clone()),
         ))
+    }
+
+    /// The scores as JSON, and each sample's row.
+    #[allow(
+        clippy::too_many_arguments,
+        reason = "they are those of the Python method"
+    )]
+    fn cross_validate(
+        &self,
+        py: Python<'_>,
+        settings: Vec<(String, String)>,
+        folds: usize,
+        good: Option<String>,
+        out: Option<PathBuf>,
+        force: bool,
+        skip_bad: bool,
+        compute: Compute,
+    ) -> PyResult<(String, Vec<FoldRow>)> {
+        let mut merged = Settings::default();
+        for (key, value) in &settings {
+            merged.set(key, value).map_err(exception)?;
+        }
+        let mut job = CrossValidation::new(&self.0)
+            .folds(folds)
+            .settings(merged)
+            .force(force)
+            .skip_bad(skip_bad);
+        if let Some(name) = &good {
+            job = job.good_class(name);
+        }
+        if let Some(folder) = out {
+            job = job.folder(folder);
+        }
+        let result = compute.run(py, |runtime| job.run(runtime))?;
+        let metrics = json(&result)?;
+        let rows = result
+            .predictions
+            .into_iter()
+            .map(|row| (row.name, row.predicted, row.confidence, row.fold));
+        Ok((metrics, rows.collect()))
     }
 
     fn labels(&self) -> Vec<Option<&str>> {

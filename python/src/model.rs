@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use siamlda::{Rates, external};
+use siamlda::{EvalOptions, Rates, external};
 
 use crate::compute::{Compute, exception, json, quickly};
 use crate::data::{Array, Dataset, array, values};
 
-/// The class, the probabilities, the unknown score, and the flags if there is a threshold.
-type Predictions<'py> = (Vec<usize>, Array<'py, f32>, Vec<f32>, Option<Vec<bool>>);
+/// The class, the probabilities, the unknown score, whether it is unknown, and whether it passed.
+type Predictions<'py> = (Vec<usize>, Array<'py, f32>, Vec<f32>, Flags, Flags);
+/// A truth value for each image, if the model has the threshold.
+type Flags = Option<Vec<bool>>;
 /// The distance, and the probability and verdict if the model is calibrated for them.
 type Verifications = (Vec<f32>, Option<Vec<f32>>, Option<Vec<bool>>);
 
@@ -83,11 +85,27 @@ impl Model {
             array(py, probabilities, &[all.len(), self.0.classes().len()])?,
             all.iter().map(|one| one.unknown_score).collect(),
             all.iter().map(|one| one.is_unknown).collect(),
+            all.iter().map(|one| one.passed).collect(),
         ))
     }
 
-    fn evaluate(&self, py: Python<'_>, data: &Dataset, compute: Compute) -> PyResult<String> {
-        json(&compute.run(py, |runtime| self.0.evaluate(&data.0, runtime))?)
+    fn evaluate(
+        &self,
+        py: Python<'_>,
+        data: &Dataset,
+        retrieval: bool,
+        compute: Compute,
+    ) -> PyResult<String> {
+        let mut options = EvalOptions::default();
+        options.retrieval = retrieval;
+        json(&compute.run(py, |runtime| {
+            self.0
+                .evaluate_with_options(&data.grouped(runtime)?, &options, runtime)
+        })?)
+    }
+
+    fn with_good_class(&self, name: &str) -> PyResult<Self> {
+        self.0.with_good_class(name).map(Self).map_err(exception)
     }
 
     fn verify(
@@ -111,12 +129,17 @@ impl Model {
         data: &Dataset,
         false_reject_rate: f64,
         false_accept_rate: f64,
+        escape_rate: Option<f64>,
         compute: Compute,
     ) -> PyResult<Self> {
         let mut rates = Rates::default();
-        (rates.false_reject_rate, rates.false_accept_rate) = (false_reject_rate, false_accept_rate);
+        rates.false_reject_rate = false_reject_rate;
+        rates.false_accept_rate = false_accept_rate;
+        rates.escape_rate = escape_rate;
         compute
-            .run(py, |runtime| self.0.calibrate(&data.0, rates, runtime))
+            .run(py, |runtime| {
+                self.0.calibrate(&data.grouped(runtime)?, rates, runtime)
+            })
             .map(Self)
     }
 
@@ -177,7 +200,8 @@ impl Model {
         validation: Option<&Dataset>,
         compute: Compute,
     ) -> PyResult<Self> {
-        let (weights, validation) = (values(&weights), validation.map(|data| &data.0));
+        let weights = values(&weights);
+        let validation = validation.map(|data| &data.0);
         compute
             .run(py, |runtime| {
                 external::refit(&self.0, weights, &data.0, validation, runtime)
