@@ -9,6 +9,7 @@
 mod backend;
 mod block;
 mod buffer;
+mod graph;
 mod maps;
 mod reference;
 mod vector;
@@ -17,13 +18,14 @@ mod view;
 pub use backend::Backend;
 pub use block::{Activation, ChannelSums, Dropout, Filter, FilterUse, Function, Gradient, Input};
 pub use buffer::ask_for_huge_pages;
+pub use graph::{Backward, Convolution, GraphFilter, GraphKernels, Window, Written};
 pub use maps::{Maps, Shape};
 pub use view::{Products, View};
 
 /// One implementation of every pass.
 ///
 /// Weights are laid out `[ky][kx][input][output]`, and plain f32 maps `[image][y][x][channel]`.
-pub trait Kernels: Send {
+pub trait Kernels: GraphKernels + Send {
     /// Prepares `weights` for one use.
     fn pack(
         &mut self,

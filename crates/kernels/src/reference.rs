@@ -1,6 +1,8 @@
 //! The definition of every pass in plain loops with f64 sums. The other back ends are tested
 //! against it.
 
+mod graph;
+
 use std::hint::black_box;
 
 use crate::block::TAPS;

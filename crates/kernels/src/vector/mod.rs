@@ -16,6 +16,7 @@ mod amx;
 mod avx512;
 mod first_layer;
 mod gemm;
+mod graph;
 mod isa;
 mod matmul;
 mod partials;
@@ -61,12 +62,19 @@ pub(crate) trait Method: Send + 'static {
     );
     fn matmul(&self, operands: Operands<'_>, scratch: &mut Buffer, out: &mut [f32]);
     fn peak_flops_loop(&self, rounds: usize) -> f64;
+
+    /// The matrix unit that the graph's other convolutions multiply on, if there is one.
+    fn tile_product(&self) -> Option<graph::TileProduct> {
+        None
+    }
 }
 
 pub(crate) struct Vector<M> {
     method: M,
     /// What the tasks of one pass share.
     scratch: Buffer,
+    /// The filter and the partial gradients of a pass that also needs `scratch`, for its sums.
+    backward_scratch: Buffer,
 }
 
 impl<M: Method> Vector<M> {
@@ -74,6 +82,7 @@ impl<M: Method> Vector<M> {
         Box::new(Self {
             method,
             scratch: Buffer::default(),
+            backward_scratch: Buffer::default(),
         })
     }
 

@@ -8,10 +8,12 @@ mod bundle;
 mod convolve;
 mod matmul;
 mod pack;
+mod product;
 mod tiles;
 mod weight_gradient;
 
 use self::tiles::Permit;
+use super::graph::TileProduct;
 use super::matmul::Operands;
 use super::sink::Target;
 use super::source::Source;
@@ -38,6 +40,10 @@ impl Method for Amx {
 
     fn isa(&self) -> Bf16 {
         self.isa
+    }
+
+    fn tile_product(&self) -> Option<TileProduct> {
+        Some(product::TILE_PRODUCT)
     }
 
     fn pack(&self, weights: &[f32], filter: &mut Filter) {
