@@ -1,9 +1,9 @@
-"""Writes the features that the backbone tests expect, as torchvision and transformers compute them.
+"""Writes the features that the backbone tests expect, as torchvision, timm and transformers compute them.
 
-    pip install torchvision transformers
+    pip install torchvision timm transformers
     python tools/backbone_oracle.py
 
-The networks are tiny, and their weights and images come from a formula that the tests repeat.
+The networks are tiny or small, and their weights and images come from a formula that the tests repeat.
 """
 
 import json
@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import timm
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -20,7 +21,7 @@ from transformers import Dinov2Config, Dinov2Model
 
 OUTPUT = Path(__file__).parents[1] / "crates/siamlda/src/model/backbone/oracle.json"
 IMAGES = 2
-# Of DINOv2's features, every 32nd is kept.
+# Of DINOv2's and MobileNet's features, every 32nd is kept.
 FEATURE_STEP = 32
 
 
@@ -59,6 +60,12 @@ def tiny_resnet() -> nn.Module:
     return network.eval()
 
 
+def mobilenet() -> nn.Module:
+    network: nn.Module = timm.create_model("mobilenetv4_conv_small", num_classes=0)
+    network.load_state_dict(patterned(network.state_dict()))
+    return network.eval()
+
+
 def tiny_dinov2() -> nn.Module:
     """Two layers with two heads, made for 3 × 3 patches of 4 pixels."""
     config = Dinov2Config(
@@ -76,6 +83,7 @@ def tiny_dinov2() -> nn.Module:
 @torch.no_grad()
 def main() -> None:
     features = {"resnet 70x45": tiny_resnet()(images(70, 45)).flatten()}
+    features["mobilenet 70x45"] = mobilenet()(images(70, 45)).flatten()[::FEATURE_STEP]
     dinov2 = tiny_dinov2()
     for height, width in [(12, 12), (9, 20)]:
         class_tokens = dinov2(images(height, width)).pooler_output

@@ -18,14 +18,11 @@ pub(super) fn add_network(
             Op::Input | Op::Dropout(_) => read,
             Op::Flatten | Op::GlobalPool { .. } if is_vectors => read,
             Op::Conv(conv) => add_conv(graph, conv, &network.weights, read),
-            Op::MaxPool => {
-                let two = || Attribute::Ints(&[2, 2]);
-                graph.node(
-                    "MaxPool",
-                    &[read],
-                    &[("kernel_shape", two()), ("strides", two())],
-                )
+            Op::Add { activation } => {
+                let sum = graph.node("Add", &[read, values[node.inputs[1]]], &[]);
+                activate(graph, *activation, sum)
             }
+            Op::MaxPool { kernel } => graph.max_pool(read, *kernel),
             Op::GlobalPool { pooling } => add_global_pool(graph, *pooling, read),
             Op::Flatten => flatten(graph, read),
             Op::Linear(linear) => add_linear(graph, linear, &network.weights, read),
@@ -57,8 +54,13 @@ fn add_conv(graph: &mut Graph, conv: &Conv, weights: &[f32], input: Value) -> Va
         }
         bias.push(shift as f32);
     }
-    let raw = graph.convolve(input, [outputs, inputs, 3, 3], &filter, &bias, 1, 1);
-    match conv.activation {
+    let shape = [outputs, inputs, conv.kernel, conv.kernel];
+    let raw = graph.convolve_in_groups(input, shape, [&filter, &bias], conv.stride, conv.groups);
+    activate(graph, conv.activation, raw)
+}
+
+fn activate(graph: &mut Graph, activation: Activation, raw: Value) -> Value {
+    match activation {
         Activation::Relu => graph.node("Relu", &[raw], &[]),
         Activation::HardGelu => {
             let slope = [

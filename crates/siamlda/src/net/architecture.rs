@@ -1,11 +1,12 @@
-//! What an `--arch` file describes, and how that becomes a graph: convolution blocks, then hidden
-//! layers, then a linear map to the descriptor.
+//! What an `--arch` file describes, and how that becomes a graph: convolution blocks or a
+//! well-known body, then hidden layers, then a linear map to the descriptor.
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::graph::{Activation, Dropout, GraphBuilder, NodeId, Pooling};
+use super::body::Body;
+use super::graph::{Activation, ConvPlan, Dropout, GraphBuilder, NodeId, Pooling};
 use super::slot::Role;
 use crate::base::error::ensure;
 use crate::base::files;
@@ -28,6 +29,9 @@ const PAPER_NETWORKS: [(&str, [usize; 3], &str); 3] = [
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Architecture {
+    /// In place of `conv`. It is not written when absent, so that earlier releases open the rest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<Body>,
     pub global_pool: MapSummary,
     /// Dropout on what the first linear layer reads.
     pub head_dropout: f64,
@@ -80,6 +84,20 @@ impl Architecture {
         Some((architecture, *input))
     }
 
+    /// `resnet18` or `mobilenetv4-small`, with a linear map in place of its classifier.
+    pub(crate) fn well_known(name: &str) -> Option<Self> {
+        let body = Body::ALL.into_iter().find(|body| body.name() == name)?;
+        Some(Self {
+            body: Some(body),
+            global_pool: MapSummary::Average,
+            ..Self::default()
+        })
+    }
+
+    pub(crate) fn has_convolutions(&self) -> bool {
+        self.body.is_some() || !self.conv.is_empty()
+    }
+
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let text = files::read_text(path)?;
         Self::parse(&text).map_err(|error| error.about(path.display()))
@@ -99,6 +117,10 @@ impl Architecture {
         ensure!(
             self.conv.len() + self.hidden.len() <= MAX_LAYERS,
             "a network may have at most {MAX_LAYERS} layers"
+        );
+        ensure!(
+            self.body.is_none() || self.conv.is_empty(),
+            "a network may have `body` or `conv`, but not both"
         );
         let channels = self.conv.iter().map(|block| block.channels);
         let units = self.hidden.iter().map(|layer| layer.units);
@@ -130,7 +152,9 @@ impl Architecture {
             stream: streams.next().unwrap_or_default(),
         };
 
-        let mut top = GraphBuilder::INPUT;
+        let mut top = self
+            .body
+            .map_or(GraphBuilder::INPUT, |body| body.lower(graph));
         for (index, block) in self.conv.iter().enumerate() {
             let name = format!("conv.{index}");
             let role = if block.whiten {
@@ -138,10 +162,15 @@ impl Architecture {
             } else {
                 Role::Filter
             };
-            let dropout = dropout(block.dropout);
-            top = graph.conv(&name, top, block.channels, role, block.activation, dropout);
+            let plan = ConvPlan {
+                activation: block.activation,
+                dropout: dropout(block.dropout),
+                role,
+                ..ConvPlan::new(3, 1, block.channels)
+            };
+            top = graph.conv([&name, &name], top, plan);
             if block.pool {
-                top = graph.max_pool(top);
+                top = graph.max_pool(top, 2);
             }
         }
         top = match self.global_pool {
@@ -162,10 +191,10 @@ impl Architecture {
         );
 
         // A head alone reads features already, and they know more than its hidden layers keep.
-        if self.conv.is_empty() {
-            GraphBuilder::INPUT
-        } else {
+        if self.has_convolutions() {
             top
+        } else {
+            GraphBuilder::INPUT
         }
     }
 
@@ -204,9 +233,14 @@ impl Architecture {
     /// Such as `convolutions 32-32p-64-64p, flattened, 128 hidden units`.
     pub(crate) fn summary(&self) -> String {
         let mut parts = Vec::new();
+        if let Some(body) = self.body {
+            parts.push(body.name().into());
+        }
         if !self.conv.is_empty() {
             let blocks: Vec<String> = self.conv.iter().map(ConvBlock::summary).collect();
             parts.push(format!("convolutions {}", blocks.join("-")));
+        }
+        if self.has_convolutions() {
             parts.push(match self.global_pool {
                 MapSummary::Flatten => "flattened".into(),
                 MapSummary::Average => "global average".into(),

@@ -25,9 +25,16 @@ pub(crate) enum Op {
     /// The preprocessed images.
     Input,
     Conv(Box<Conv>),
-    /// The maximum of each 2×2 window. An odd last row or column is dropped.
-    MaxPool,
-    /// One value for each channel of a map.
+    /// The sum of two maps, then an activation.
+    Add {
+        activation: Activation,
+    },
+    /// The maximum of each window, with a stride of two. A kernel of 2 drops an odd last row or
+    /// column, and one of 3 has a padding of 1.
+    MaxPool {
+        kernel: usize,
+    },
+    /// One value for each channel of a map. A convolution may read it, as a map of one pixel.
     GlobalPool {
         pooling: Pooling,
     },
@@ -38,14 +45,63 @@ pub(crate) enum Op {
     Linear(Box<Linear>),
 }
 
-/// A 3×3 convolution with padding 1, then batch norm, an activation and dropout.
+/// A convolution that is padded by half its kernel, then batch norm, an activation and dropout.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Conv {
-    /// `[ky][kx][input][output]`
+    pub kernel: usize,
+    pub stride: usize,
+    /// One, or else as many as there are channels.
+    pub groups: usize,
+    /// `[ky][kx][input of its group][output]`
     pub filter: Slot,
     pub norm: BatchNorm,
     pub activation: Activation,
     pub dropout: Dropout,
+}
+
+/// What [`GraphBuilder::conv`] is asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct ConvPlan {
+    /// Odd, and at most 7.
+    pub kernel: usize,
+    pub stride: usize,
+    pub channels: usize,
+    /// It then keeps the number of channels, and cannot read the input node.
+    pub depthwise: bool,
+    pub activation: Activation,
+    pub dropout: Dropout,
+    /// That of the filters.
+    pub role: Role,
+}
+
+impl ConvPlan {
+    /// A dense convolution that is trained, with a ReLU and no dropout.
+    pub(crate) fn new(kernel: usize, stride: usize, channels: usize) -> Self {
+        Self {
+            kernel,
+            stride,
+            channels,
+            depthwise: false,
+            activation: Activation::Relu,
+            dropout: Dropout::default(),
+            role: Role::Filter,
+        }
+    }
+
+    pub(crate) fn depthwise(self) -> Self {
+        Self {
+            depthwise: true,
+            ..self
+        }
+    }
+
+    /// Without an activation.
+    pub(crate) fn linear(self) -> Self {
+        Self {
+            activation: Activation::None,
+            ..self
+        }
+    }
 }
 
 /// `gain · (x − mean) / √(variance + epsilon) + bias`, by channel.
@@ -67,7 +123,7 @@ pub(crate) struct Linear {
     pub relu: bool,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 pub(crate) struct Dropout {
     pub rate: f64,
     /// Which of a step's random streams draws the mask. Stored runs resume by this number.
@@ -124,9 +180,18 @@ impl Node {
         }
     }
 
-    /// Whether the engine stores its output as a feature map. Pooling is evaluated by its reader.
+    /// Whether the engine stores its output as a feature map. 2×2 pooling is evaluated by its
+    /// reader.
     pub(crate) fn stores_a_map(&self) -> bool {
-        matches!(self.op, Op::Conv(_))
+        matches!(
+            self.op,
+            Op::Conv(_) | Op::Add { .. } | Op::MaxPool { kernel: 3 }
+        )
+    }
+
+    /// Whether its inputs are feature maps, and not vectors.
+    pub(super) fn reads_maps(&self) -> bool {
+        !matches!(self.op, Op::Dropout(_) | Op::Linear(_))
     }
 }
 
@@ -151,16 +216,16 @@ impl BatchNorm {
 }
 
 /// Appends nodes, works out their shapes, and lays their tensors out. It allocates no weights.
-pub(super) struct GraphBuilder {
+pub(crate) struct GraphBuilder {
     pub nodes: Vec<Node>,
-    pub slots: Slots,
+    pub(super) slots: Slots,
 }
 
 impl GraphBuilder {
     /// The node of the input.
-    pub(super) const INPUT: NodeId = 0;
+    pub(crate) const INPUT: NodeId = 0;
 
-    pub(super) fn new(input: [usize; 3]) -> Self {
+    pub(crate) fn new(input: [usize; 3]) -> Self {
         let input = Node {
             op: Op::Input,
             inputs: Vec::new(),
@@ -181,24 +246,28 @@ impl GraphBuilder {
         self.nodes.len() - 1
     }
 
-    /// `role` is that of the filters.
-    pub(super) fn conv(
+    /// The names are those of the convolution and of its batch norm.
+    pub(crate) fn conv(
         &mut self,
-        name: &str,
+        [name, norm]: [&str; 2],
         input: NodeId,
-        channels: usize,
-        role: Role,
-        activation: Activation,
-        dropout: Dropout,
+        plan: ConvPlan,
     ) -> NodeId {
+        let ConvPlan {
+            kernel,
+            stride,
+            channels,
+            ..
+        } = plan;
         let [height, width, inputs] = self.nodes[input].shape;
-        let shape = [3, 3, inputs, channels];
+        let groups = if plan.depthwise { inputs } else { 1 };
+        let shape = [kernel, kernel, inputs / groups, channels];
         let filter = self
             .slots
-            .add(format!("{name}.filter"), &shape, role, Initial::Random);
+            .add(format!("{name}.filter"), &shape, plan.role, Initial::Random);
         let mut vector = |part, role, initial| {
             self.slots
-                .add(format!("{name}.{part}"), &[channels], role, initial)
+                .add(format!("{norm}.{part}"), &[channels], role, initial)
         };
         let norm = BatchNorm {
             gain: vector("gain", Role::Vector, Initial::Ones),
@@ -208,25 +277,40 @@ impl GraphBuilder {
             epsilon: BATCH_NORM_EPSILON,
         };
         let conv = Conv {
+            kernel,
+            stride,
+            groups,
             filter,
             norm,
-            activation,
-            dropout,
+            activation: plan.activation,
+            dropout: plan.dropout,
         };
-        self.push(Op::Conv(Box::new(conv)), input, [height, width, channels])
+        let shape = [height.div_ceil(stride), width.div_ceil(stride), channels];
+        self.push(Op::Conv(Box::new(conv)), input, shape)
     }
 
-    pub(super) fn max_pool(&mut self, input: NodeId) -> NodeId {
+    /// The inputs have one shape, and neither is the input node.
+    pub(crate) fn add(&mut self, inputs: [NodeId; 2], activation: Activation) -> NodeId {
+        let shape = self.nodes[inputs[0]].shape;
+        let id = self.push(Op::Add { activation }, inputs[0], shape);
+        self.nodes[id].inputs.push(inputs[1]);
+        id
+    }
+
+    /// The kernel is 2 or 3, and the input is a node that stores its map.
+    pub(crate) fn max_pool(&mut self, input: NodeId, kernel: usize) -> NodeId {
         let [height, width, channels] = self.nodes[input].shape;
-        self.push(Op::MaxPool, input, [height / 2, width / 2, channels])
+        let padding = (kernel - 1) / 2;
+        let [height, width] = [height, width].map(|side| side.saturating_add(padding) / 2);
+        self.push(Op::MaxPool { kernel }, input, [height, width, channels])
     }
 
-    pub(super) fn global_pool(&mut self, input: NodeId, pooling: Pooling) -> NodeId {
+    pub(crate) fn global_pool(&mut self, input: NodeId, pooling: Pooling) -> NodeId {
         let [_, _, channels] = self.nodes[input].shape;
         self.push(Op::GlobalPool { pooling }, input, [1, 1, channels])
     }
 
-    pub(super) fn flatten(&mut self, input: NodeId) -> NodeId {
+    pub(crate) fn flatten(&mut self, input: NodeId) -> NodeId {
         self.push(Op::Flatten, input, [1, 1, self.nodes[input].len()])
     }
 

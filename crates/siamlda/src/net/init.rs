@@ -15,8 +15,8 @@ const PATCH_TAPS: [usize; 4] = [4, 5, 7, 8];
 const LEAST_VARIANCE: f64 = 1e-7;
 
 impl Network {
-    /// Small uniform weights. With `identity`, each convolution after the first starts by passing
-    /// its input channels through, so that a deep network begins as a shallow one.
+    /// Small uniform weights. With `identity`, each convolution of a chain after the first starts by
+    /// passing its input channels through, so that a deep network begins as a shallow one.
     pub(crate) fn initialise(&mut self, seed: u64, identity: bool) {
         let mut weights = vec![0.0; self.weight_count()];
         for slot in self.slots().filter(|slot| slot.initial == Initial::Ones) {
@@ -29,7 +29,7 @@ impl Network {
             let limit = (fan_in as f32).sqrt().recip();
             slot.of_mut(&mut weights).fill_with(|| rng.within(limit));
         }
-        if identity {
+        if identity && self.architecture.body.is_none() {
             for (_, conv) in self.convs().skip(1) {
                 copy_inputs_to_outputs(&conv.filter, &mut weights);
             }

@@ -1,6 +1,7 @@
 //! The network: its description, its graph and weights, and what runs and trains it.
 
 mod architecture;
+mod body;
 mod cpu_learner;
 mod device;
 mod engine;
@@ -15,9 +16,12 @@ mod runtime;
 mod slot;
 
 pub(crate) use architecture::{Architecture, ConvBlock, Hidden, MapSummary};
+pub(crate) use body::Body;
 pub(crate) use cpu_learner::CpuLearner;
 pub(crate) use engine::Mode;
-pub(crate) use graph::{Activation, Conv, Linear, Node, NodeId, Op, Pooling};
+pub(crate) use graph::{
+    Activation, Conv, ConvPlan, GraphBuilder, Linear, Node, NodeId, Op, Pooling,
+};
 pub(crate) use network::Network;
 pub use optimizer::OptimizerKind;
 pub(crate) use optimizer::UpdateRule;

@@ -9,6 +9,8 @@ use crate::base::error::ensure;
 use crate::{Error, ErrorKind, Result};
 
 const MAX_WEIGHTS: usize = 1 << 28;
+/// Each batch reads every filter from memory, so a network with many weights needs more images.
+const WEIGHTS_FOR_A_PIXEL: usize = 12;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Network {
@@ -16,7 +18,7 @@ pub(crate) struct Network {
     pub architecture: Architecture,
     /// Height, width and channels.
     pub input: [usize; 3],
-    /// The first is the input, and the last is the linear layer that gives the outputs.
+    /// The first is the input, and the last gives the outputs.
     pub nodes: Vec<Node>,
     /// The node whose values are the `features` space, before whitening.
     pub features_node: NodeId,
@@ -58,6 +60,18 @@ impl Network {
             features_node,
             weights: Vec::new(),
         })
+    }
+
+    /// A network that no architecture describes, so it can be neither stored nor folded. Its last
+    /// node gives vectors, which are also its features. Its weights are zero.
+    pub(crate) fn from_graph(graph: GraphBuilder) -> Self {
+        Self {
+            architecture: Architecture::default(),
+            input: graph.nodes[GraphBuilder::INPUT].shape,
+            features_node: graph.nodes.len() - 1,
+            weights: vec![0.0; graph.slots.used],
+            nodes: graph.nodes,
+        }
     }
 
     /// The same graph with other weights, which must all be finite.
@@ -109,7 +123,7 @@ impl Network {
     }
 
     pub(crate) fn weight_count(&self) -> usize {
-        self.last_layer().bias.range().end
+        self.slots().last().map_or(0, |slot| slot.range().end)
     }
 
     pub(crate) fn input_len(&self) -> usize {
@@ -128,6 +142,12 @@ impl Network {
     /// The multiplications of one forward pass of one image.
     pub(crate) fn multiplications(&self) -> f64 {
         self.nodes.iter().map(Node::multiplications).sum()
+    }
+
+    /// The pixels that a batch for inference needs, to pay for reading the filters.
+    pub(crate) fn fewest_pixels_in_batch(&self) -> usize {
+        let filters = self.convs().map(|(_, conv)| conv.filter.range().len());
+        filters.sum::<usize>() / WEIGHTS_FOR_A_PIXEL
     }
 
     /// The network whose outputs are `projection · (old outputs − centre)`.

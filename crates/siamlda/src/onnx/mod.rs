@@ -1,5 +1,6 @@
 //! Reading, running and writing ONNX models.
 
+mod convolutional;
 mod defaults;
 mod external;
 mod graph;
@@ -11,6 +12,7 @@ mod splice;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use convolutional::Layer;
 pub(crate) use graph::{Attribute, Element, Graph, Value};
 pub(crate) use model::Model;
 pub(crate) use session::{Session, ThreadPool};

@@ -10,10 +10,14 @@ use crate::Result;
 use crate::base::error::ensure;
 use crate::base::rng::Rng;
 use crate::data::{Dataset, Image, ImageSize};
-use crate::model::encode;
+use crate::model::{Frozen, encode};
 use crate::net::{Architecture, CpuLearner, Network, NodeId, Runtime};
 
 const CLASSES: usize = 10;
+/// A batch holds equally many images of each class, so some sizes need fewer classes.
+const FEWEST_CLASSES: usize = 4;
+/// As many as [`Frozen`] hands its backbone at a time.
+const BACKBONE_BATCH: usize = 16;
 const USUAL_INPUT: [usize; 3] = [32, 32, 3];
 const USUAL_BATCH: usize = 500;
 /// More than any benchmark gets through, so that its run never ends.
@@ -35,6 +39,9 @@ pub struct Benchmark {
     pub train_images_per_second: f64,
     /// One view of each image, from loaded pixels to descriptors.
     pub infer_images_per_second: f64,
+    /// With a backbone, from resized pixels to its features. The other rates are then the head's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backbone_images_per_second: Option<f64>,
     /// The most that these threads reach on products in registers, in 10⁹ operations a second.
     pub peak_gflops: f64,
     /// Training's operations, counted as direct convolutions, over the peak. Winograd's method can
@@ -77,14 +84,26 @@ pub fn benchmark(settings: &Settings, seconds: f64, runtime: &Runtime) -> Result
         .or(Some(ImageSize::new(input[0], input[1])));
     settings.epochs = Some(ENDLESS_EPOCHS);
     settings.val_fraction = Some(0.0);
-    let data = random_images(batch_size.next_multiple_of(CLASSES).max(2 * CLASSES), input)?;
+    let classes = classes_for(batch_size);
+    let count = batch_size.next_multiple_of(classes).max(2 * classes);
+    let data = random_images(count, classes, input)?;
     runtime.install(|| {
         let job = Job::prepare(&data, None, &settings, false, &runtime.silenced())?;
         measure(&job, seconds, runtime)
     })
 }
 
-fn random_images(count: usize, [height, width, channels]: [usize; 3]) -> Result<Dataset> {
+/// The most classes that share a batch evenly, with at least two images each.
+fn classes_for(batch_size: usize) -> usize {
+    let fits = |&classes: &usize| batch_size.is_multiple_of(classes) && batch_size >= 2 * classes;
+    (FEWEST_CLASSES..=CLASSES).rfind(fits).unwrap_or(CLASSES)
+}
+
+fn random_images(
+    count: usize,
+    classes: usize,
+    [height, width, channels]: [usize; 3],
+) -> Result<Dataset> {
     let mut rng = Rng::new(0, "bench");
     let mut images = Vec::new();
     for _ in 0..count {
@@ -94,7 +113,7 @@ fn random_images(count: usize, [height, width, channels]: [usize; 3]) -> Result<
         images.push(Image::from_u8(height, width, channels, pixels)?);
     }
     let labels: Vec<String> = (0..count)
-        .map(|index| (index % CLASSES).to_string())
+        .map(|index| (index % classes).to_string())
         .collect();
     Dataset::from_images(images).with_labels(&labels)
 }
@@ -121,6 +140,9 @@ fn measure(job: &Job, seconds: f64, runtime: &Runtime) -> Result<Benchmark> {
     let infer = || encode(engine, network, false, batch_size, &read, |_, _| Ok(()));
     let (infer_time, _) = median_time(seconds / 2.0, runtime, infer)?;
 
+    let time_backbone = |frozen| backbone_rate(frozen, seconds, runtime);
+    let backbone_images_per_second = job.frozen.as_ref().map(time_backbone).transpose()?;
+
     let peak = (0..5).map(|_| peak_flops(runtime)).fold(0.0, f64::max);
     let operations = 2.0 * network.multiplications() * batch_size as f64;
     Ok(Benchmark {
@@ -129,12 +151,28 @@ fn measure(job: &Job, seconds: f64, runtime: &Runtime) -> Result<Benchmark> {
         batch_size,
         train_images_per_second: batch_size as f64 / step_time,
         infer_images_per_second: batch_size as f64 / infer_time,
+        backbone_images_per_second,
         peak_gflops: peak / 1e9,
         // The two gradients each cost as much as the forward pass.
         train_share_of_peak: 3.0 * operations / step_time / peak,
         infer_share_of_peak: operations / infer_time / peak,
         layers,
     })
+}
+
+fn backbone_rate(frozen: &Frozen, seconds: f64, runtime: &Runtime) -> Result<f64> {
+    let images = BACKBONE_BATCH.max(runtime.threads());
+    let mut rng = Rng::new(0, "bench");
+    let mut pixels = vec![0.0; images * frozen.preprocess.len()];
+    pixels.fill_with(|| rng.within(2.0));
+    let run = || {
+        frozen
+            .backbone
+            .features(&pixels, runtime.threads())
+            .map(drop)
+    };
+    let (time, _) = median_time(seconds, runtime, run)?;
+    Ok(images as f64 / time)
 }
 
 /// Returns the median time of a step, their number, and the learner, whose clock has their parts.
@@ -223,6 +261,9 @@ impl Display for Benchmark {
             "{kernels} kernels, {threads} threads, batch {batch_size}, \
              peak {peak_gflops:.0} GFLOP/s"
         )?;
+        if let Some(rate) = self.backbone_images_per_second {
+            writeln!(out, "{:<10} {rate:>8.0} images/s", "backbone")?;
+        }
         let line = |name, rate: f64, share: f64| {
             format!(
                 "{name:<10} {rate:>8.0} images/s  {:>4.0}% of peak",

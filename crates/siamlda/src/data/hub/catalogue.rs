@@ -118,6 +118,12 @@ pub(crate) const RESNET18: Pretrained = Pretrained {
     checksum: Sha256("80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"),
 };
 
+pub(crate) const MOBILENETV4_SMALL: Pretrained = Pretrained {
+    repository: "timm/mobilenetv4_conv_small.e2400_r224_in1k",
+    revision: "331fb803779522b685cf942e15f914fb6741c1eb",
+    checksum: Sha256("7a7102ec18f62bbfb555b6fe829bbb5af749516b84174926c29ffdfdfc03aec4"),
+};
+
 pub(crate) const DINOV2_SMALL: Pretrained = Pretrained {
     repository: "facebook/dinov2-small",
     revision: "ed25f3a31f01632728cabb09d1542f84ab7b0056",

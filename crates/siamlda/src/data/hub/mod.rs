@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{Error, ErrorKind, Monitor, Result};
 use catalogue::{DATASETS, Dataset};
-pub(crate) use catalogue::{DINOV2_SMALL, Pretrained, RESNET18};
+pub(crate) use catalogue::{DINOV2_SMALL, MOBILENETV4_SMALL, Pretrained, RESNET18};
 use download::{Client, Source};
 use environment::Environment;
 use hugging_face::HuggingFace;

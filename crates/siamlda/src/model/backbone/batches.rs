@@ -1,4 +1,4 @@
-//! Running a backbone on many images, in batches, on threads that live no longer than the call.
+//! Running a backbone on rten, in batches, on threads that live no longer than the call.
 
 use std::sync::Mutex;
 use std::thread;
@@ -6,7 +6,7 @@ use std::thread;
 use super::Backbone;
 use crate::Result;
 use crate::base::error::ensure;
-use crate::onnx::ThreadPool;
+use crate::onnx::{Session, ThreadPool};
 
 /// Enough for a batch to repay rten's packing of the weights, and little enough to stay near the
 /// CPU's caches.
@@ -17,23 +17,19 @@ const MAX_BATCH: usize = 64;
 const PIXELS_IN_FLIGHT: usize = 16 * BATCH_PIXELS;
 
 /// The n × dim features of n × height × width × channels images.
-pub(super) fn features(backbone: &Backbone, images: &[f32], threads: usize) -> Result<Vec<f32>> {
+pub(super) fn features(
+    backbone: &Backbone,
+    session: &Session,
+    images: &[f32],
+    threads: usize,
+) -> Result<Vec<f32>> {
     let info = &backbone.info;
-    ensure!(
-        images.len().is_multiple_of(info.image_len()),
-        "{} values are not a whole number of {}x{}x{} images",
-        images.len(),
-        info.height,
-        info.width,
-        info.channels
-    );
     // The batches do not depend on the number of threads, so neither does the result.
     let pixels = info.height * info.width;
     let best_batch_size = (BATCH_PIXELS / pixels).clamp(1, MAX_BATCH);
     let batch_size = backbone.fixed_batch.unwrap_or(best_batch_size);
     let batches = images.chunks(batch_size * info.image_len());
 
-    let threads = threads.max(1);
     let batches_in_flight = PIXELS_IN_FLIGHT / (batch_size * pixels);
     let workers = threads.min(batches_in_flight).min(batches.len()).max(1);
 
@@ -45,7 +41,7 @@ pub(super) fn features(backbone: &Backbone, images: &[f32], threads: usize) -> R
         // their memory. The shares differ by one at most, and add up to `threads`.
         let pool = ThreadPool::new((threads + worker) / workers);
         while let Some((batch, result)) = next_batch() {
-            *result = batch_features(backbone, batch, &pool);
+            *result = batch_features(backbone, session, batch, &pool);
             if result.is_err() {
                 // An empty queue stops the other workers.
                 while next_batch().is_some() {}
@@ -63,7 +59,12 @@ pub(super) fn features(backbone: &Backbone, images: &[f32], threads: usize) -> R
     Ok(features_by_batch.concat())
 }
 
-fn batch_features(backbone: &Backbone, images: &[f32], pool: &ThreadPool) -> Result<Vec<f32>> {
+fn batch_features(
+    backbone: &Backbone,
+    session: &Session,
+    images: &[f32],
+    pool: &ThreadPool,
+) -> Result<Vec<f32>> {
     let info = &backbone.info;
     let count = images.len() / info.image_len();
     let batch_size = backbone.fixed_batch.unwrap_or(count);
@@ -78,7 +79,7 @@ fn batch_features(backbone: &Backbone, images: &[f32], pool: &ThreadPool) -> Res
     planes.resize(batch_size * info.image_len(), 0.0);
 
     let input_shape = [batch_size, info.channels, info.height, info.width];
-    let output = backbone.session.run(input_shape, &planes, pool)?;
+    let output = session.run(input_shape, &planes, pool)?;
     let expected_shape = [batch_size, info.dim];
     ensure!(
         output.shape == expected_shape,
@@ -87,9 +88,5 @@ fn batch_features(backbone: &Backbone, images: &[f32], pool: &ThreadPool) -> Res
     );
     let mut features = output.values;
     features.truncate(count * info.dim);
-    ensure!(
-        features.iter().all(|feature| feature.is_finite()),
-        "gave features that are not finite; check its weights and the range of the pixel values"
-    );
     Ok(features)
 }

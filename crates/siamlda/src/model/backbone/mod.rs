@@ -1,12 +1,15 @@
 //! Frozen pretrained networks that turn images into feature vectors.
 //!
 //! Whatever its source, a backbone becomes one ONNX model from normalised NCHW images to an n × dim
-//! matrix.
+//! matrix. That is what files store. ResNets and MobileNets then run on our own engine, and the rest
+//! on rten.
 
 mod batches;
 mod bicubic;
 mod custom;
 mod dinov2;
+mod mobilenet;
+mod native;
 mod resnet;
 #[cfg(test)]
 mod tests;
@@ -23,9 +26,11 @@ use crate::base::files;
 use crate::data::hub;
 use crate::onnx;
 use crate::{Error, ErrorKind, Monitor, Result};
+use native::Native;
 use weights::Weights;
 
-const NAMED: [(&str, hub::Pretrained); 2] = [
+const NAMED: [(&str, hub::Pretrained); 3] = [
+    ("mobilenetv4-small", hub::MOBILENETV4_SMALL),
     ("resnet18", hub::RESNET18),
     ("dinov2-small", hub::DINOV2_SMALL),
 ];
@@ -48,6 +53,10 @@ pub(crate) struct BackboneInfo {
     pub(crate) std: Vec<f32>,
     /// The number of features of an image.
     pub(crate) dim: usize,
+    /// Whether it runs on our own engine. Files without this key ran on rten, whose last bits
+    /// differ, so they stay there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) native: bool,
 }
 
 /// A frozen network, ready to run. Clones share it.
@@ -57,7 +66,12 @@ pub(crate) struct Backbone {
     onnx: Arc<Vec<u8>>,
     /// The only batch size that the network takes, if it insists on one.
     fixed_batch: Option<usize>,
-    session: Arc<onnx::Session>,
+    runner: Arc<Runner>,
+}
+
+enum Runner {
+    Native(Box<Native>),
+    Rten(Box<onnx::Session>),
 }
 
 impl Backbone {
@@ -100,26 +114,57 @@ impl Backbone {
 
     /// The n × dim features of n × height × width × channels resized and normalised images.
     pub(crate) fn features(&self, images: &[f32], threads: usize) -> Result<Vec<f32>> {
-        batches::features(self, images, threads)
+        self.checked_features(images, threads.max(1))
             .map_err(|error| error.about(format_args!("the backbone {}", self.info.name)))
     }
 
+    fn checked_features(&self, images: &[f32], threads: usize) -> Result<Vec<f32>> {
+        let info = &self.info;
+        ensure!(
+            images.len().is_multiple_of(info.image_len()),
+            "{} values are not a whole number of {}x{}x{} images",
+            images.len(),
+            info.height,
+            info.width,
+            info.channels
+        );
+        let features = match &*self.runner {
+            Runner::Native(native) => native.features(images, threads)?,
+            Runner::Rten(session) => batches::features(self, session, images, threads)?,
+        };
+        ensure!(
+            features.iter().all(|feature| feature.is_finite()),
+            "gave features that are not finite; check its weights and the range of the pixel values"
+        );
+        Ok(features)
+    }
+
     fn load(info: BackboneInfo, onnx: Vec<u8>) -> Result<Self> {
-        let declared_shape = onnx::Model::from_bytes(&onnx)?.input_shape();
+        let model = onnx::Model::from_bytes(&onnx)?;
+        let declared_shape = model.input_shape();
         let fixed_batch = declared_shape.first().copied().flatten();
         let [channels, height, width] = info.image_shape();
         check_input_shape([fixed_batch.unwrap_or(1), channels, height, width])?;
         let described_shape = [fixed_batch, Some(channels), Some(height), Some(width)];
-        ensure!(
-            declared_shape == described_shape && info.is_usable(),
-            "does not fit its description; the model file is damaged, so copy it again"
-        );
-        let session = Arc::new(onnx::Session::load(onnx.clone())?);
+        let damaged = || {
+            Error::invalid(
+                "does not fit its description; the model file is damaged, so copy it again",
+            )
+        };
+        if declared_shape != described_shape || !info.is_usable() {
+            return Err(damaged());
+        }
+        let runner = if info.native {
+            Runner::Native(Box::new(Native::lower(model, &info).ok_or_else(damaged)?))
+        } else {
+            drop(model);
+            Runner::Rten(Box::new(onnx::Session::load(onnx.clone())?))
+        };
         Ok(Self {
             info,
             onnx: Arc::new(onnx),
             fixed_batch,
-            session,
+            runner: Arc::new(runner),
         })
     }
 }
@@ -152,6 +197,7 @@ impl BackboneInfo {
             mean: per_channel(IMAGENET_MEAN),
             std: per_channel(IMAGENET_STD),
             dim,
+            native: false,
         }
     }
 
@@ -216,11 +262,14 @@ fn from_safetensors(
     let weights = Weights::new(bytes)?;
     if resnet::recognises(&weights) {
         resnet::build(weights, size)
+    } else if mobilenet::recognises(&weights) {
+        mobilenet::build(weights, size)
     } else if dinov2::recognises(&weights) {
         dinov2::build(weights, size, monitor)
     } else {
         Err(Error::invalid(
-            "holds neither a ResNet nor a DINOv2; export the network to ONNX and give that file",
+            "holds neither a ResNet, a MobileNetV4 nor a DINOv2; export the network to ONNX and \
+             give that file",
         ))
     }
 }

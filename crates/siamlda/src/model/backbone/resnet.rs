@@ -1,13 +1,11 @@
 //! A ResNet of basic blocks, such as ResNet-18, from weights named as in timm and torchvision.
 
 use super::BackboneInfo;
-use super::weights::{Weights, scale_outputs};
+use super::weights::Weights;
 use crate::Result;
-use crate::onnx::{Attribute::Ints, Graph, Value};
+use crate::onnx::{Graph, Value};
 
 const OPSET: i64 = 17;
-/// PyTorch's default, which the weights do not record.
-const BATCH_NORM_EPSILON: f32 = 1e-5;
 
 pub(super) fn recognises(weights: &Weights) -> bool {
     weights.contains("conv1.weight") && weights.contains("layer1.0.conv1.weight")
@@ -28,12 +26,7 @@ pub(super) fn build(weights: Weights, size: (usize, usize)) -> Result<(BackboneI
 
     let mut map = net.convolution(image, "conv1", "bn1", 7, 2)?;
     // Pooling commutes with the ReLU, and leaves it a quarter of the values.
-    let pooling = [
-        ("kernel_shape", Ints(&[3, 3])),
-        ("strides", Ints(&[2, 2])),
-        ("pads", Ints(&[1; 4])),
-    ];
-    map.value = net.graph.node("MaxPool", &[map.value], &pooling);
+    map.value = net.graph.max_pool(map.value, 3);
     map = net.relu(map);
 
     let mut blocks = 0;
@@ -57,6 +50,7 @@ pub(super) fn build(weights: Weights, size: (usize, usize)) -> Result<(BackboneI
     // A ResNet is called after its depth: two layers a block, the stem and the classifier.
     info.name = format!("resnet{}", 2 * blocks + 2);
     info.dim = map.channels;
+    info.native = true;
     info.finish(net.graph, features)
 }
 
@@ -99,25 +93,9 @@ impl Builder<'_> {
         kernel: usize,
         stride: usize,
     ) -> Result<FeatureMap> {
-        let name = format!("{name}.weight");
-        let [channels, _, _, _] = self.weights.shape(&name)?;
+        let [channels, _, _, _] = self.weights.shape(&format!("{name}.weight"))?;
         let shape = [channels, input.channels, kernel, kernel];
-        let mut weight = self.weights.take(&name, &shape)?;
-        let mut take = |part| self.weights.take(&format!("{norm}.{part}"), &[channels]);
-        let gain = take("weight")?;
-        let shift = take("bias")?;
-        let mean = take("running_mean")?;
-        let variance = take("running_var")?;
-
-        // Batch norm is (x − mean) × factor + shift.
-        let factors: Vec<_> = (0..channels)
-            .map(|channel| gain[channel] / (variance[channel] + BATCH_NORM_EPSILON).sqrt())
-            .collect();
-        let mut bias: Vec<_> = mean.iter().map(|mean| -mean).collect();
-        scale_outputs(&mut weight, &mut bias, &factors);
-        for (bias, shift) in bias.iter_mut().zip(shift) {
-            *bias += shift;
-        }
+        let [weight, bias] = self.weights.take_folded([name, norm], shape)?;
         let padding = kernel / 2;
         let value = self
             .graph

@@ -6,10 +6,11 @@ use safetensors::tensor::TensorView;
 
 use super::*;
 use crate::Event;
+use crate::net::{Body, GraphBuilder, Network};
 use crate::onnx::{Attribute, Element, Graph, Value};
 
 type Shapes = BTreeMap<String, Vec<usize>>;
-type Body = fn(&mut Graph, Value) -> Value;
+type Layers = fn(&mut Graph, Value) -> Value;
 
 #[derive(Default)]
 struct Warnings(Mutex<String>);
@@ -169,7 +170,7 @@ fn open_weights(shapes: &Shapes, size: (usize, usize)) -> Result<(Backbone, Stri
     open(hub::WEIGHTS_FILE, &safetensors(shapes), Some(size))
 }
 
-fn network(batch: Option<usize>, image: &[usize], body: Body) -> Vec<u8> {
+fn network(batch: Option<usize>, image: &[usize], body: Layers) -> Vec<u8> {
     let mut graph = Graph::new(13).with_batch(batch);
     let input = graph.input("image", Element::F32, image);
     let output = body(&mut graph, input);
@@ -198,11 +199,90 @@ fn a_resnet_matches_torchvision() {
     let (backbone, _) = open_weights(&tiny_resnet(), (70, 45)).unwrap();
     assert_eq!(
         *backbone.info(),
-        BackboneInfo::new("resnet18".into(), (70, 45), 3, 7)
+        BackboneInfo {
+            native: true,
+            ..BackboneInfo::new("resnet18".into(), (70, 45), 3, 7)
+        }
     );
     let images = pattern("images", &[2, 70, 45, 3]);
-    let features = backbone.features(&images, 1).unwrap();
-    assert_close(&features, &oracle("resnet 70x45"));
+    for backbone in [&backbone, &without_the_key(&backbone)] {
+        let features = backbone.features(&images, 1).unwrap();
+        assert_close(&features, &oracle("resnet 70x45"));
+    }
+}
+
+/// The backbone as a file without the key `native` holds it.
+fn without_the_key(backbone: &Backbone) -> Backbone {
+    assert!(matches!(*backbone.runner, Runner::Native(_)));
+    let mut info = serde_json::to_value(backbone.info()).unwrap();
+    info.as_object_mut().unwrap().remove("native").unwrap();
+    let info = serde_json::from_value(info).unwrap();
+    let stored = Backbone::from_parts(info, backbone.onnx().to_vec()).unwrap();
+    assert!(matches!(*stored.runner, Runner::Rten(_)));
+    stored
+}
+
+/// Our names and shapes. The oracle's values come from timm's, so any difference shows.
+fn mobilenet() -> Shapes {
+    let mut graph = GraphBuilder::new([32, 32, 3]);
+    Body::MobileNetV4Small.lower(&mut graph);
+    let mut shapes = Shapes::from([("classifier.bias".into(), vec![10])]);
+    for (_, conv) in Network::from_graph(graph).convs() {
+        let ([name, norm], shape) = mobilenet::stored_as(conv);
+        shapes.insert(format!("{name}.weight"), shape.into());
+        for part in ["weight", "bias", "running_mean", "running_var"] {
+            shapes.insert(format!("{norm}.{part}"), vec![shape[0]]);
+        }
+    }
+    shapes
+}
+
+#[test]
+fn a_mobilenet_matches_timm() {
+    let (backbone, _) = open_weights(&mobilenet(), (70, 45)).unwrap();
+    assert_eq!(backbone.info().name, "mobilenetv4-small");
+    let images = pattern("images", &[2, 70, 45, 3]);
+    let expected = oracle("mobilenet 70x45");
+    let largest = expected.iter().copied().fold(0.0, f32::max);
+    let relative = |value: &f32| value / largest;
+    for backbone in [&backbone, &without_the_key(&backbone)] {
+        let features = backbone.features(&images, 2).unwrap();
+        let sample: Vec<f32> = features.iter().step_by(32).map(relative).collect();
+        assert_close(&sample, &expected.iter().map(relative).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_graph_that_the_engine_cannot_run_is_a_damaged_file() {
+    fn convolve(graph: &mut Graph, map: Value, shape: [usize; 4], groups: usize) -> Value {
+        let weight = vec![0.5; shape.iter().product()];
+        graph.convolve_in_groups(map, shape, [&weight, &vec![0.0; shape[0]]], 1, groups)
+    }
+    let load = |body: Layers| {
+        let mut graph = Graph::new(17);
+        let mut info = BackboneInfo::new("resnet18".into(), (4, 4), 3, 3);
+        info.native = true;
+        let image = info.declare_input(&mut graph);
+        let map = body(&mut graph, image);
+        let average = graph.node("GlobalAveragePool", &[map], &[]);
+        let features = graph.node("Flatten", &[average], &[]);
+        let (info, onnx) = info.finish(graph, features)?;
+        Backbone::from_parts(info, onnx)
+    };
+    load(|graph, map| convolve(graph, map, [3, 3, 1, 1], 1)).unwrap();
+    let bodies: [Layers; 8] = [
+        |graph, map| convolve(graph, map, [4, 3, 1, 1], 1),
+        |graph, map| convolve(graph, map, [3, 2, 1, 1], 1),
+        |graph, map| convolve(graph, map, [3, 3, 9, 9], 1),
+        |graph, map| convolve(graph, map, [3, 1, 3, 3], 3),
+        |graph, map| graph.max_pool(map, 3),
+        |graph, map| graph.node("Add", &[map, map], &[]),
+        |graph, map| graph.node("Relu", &[map], &[]),
+        |graph, map| graph.node("Tanh", &[map], &[]),
+    ];
+    for body in bodies {
+        assert_refused(load(body), "damaged");
+    }
 }
 
 #[test]
@@ -279,7 +359,7 @@ fn unknown_variants_are_refused_rather_than_run_wrongly() {
     );
     assert_refused(
         Backbone::open("resnet-18", None, &crate::Silent),
-        "give resnet18, dinov2-small, a folder",
+        "give mobilenetv4-small, resnet18, dinov2-small, a folder",
     );
 }
 
@@ -303,7 +383,7 @@ fn any_onnx_output_becomes_one_vector_an_image_at_any_batch_size() {
     // blue 2 and 5.
     let images: Vec<_> = (0..18).map(|value| value as f32).collect();
     let planes = [0.0, 3.0, 1.0, 4.0, 2.0, 5.0];
-    let cases: [(Body, &[f32]); 5] = [
+    let cases: [(Layers, &[f32]); 5] = [
         (|_, map| map, &[1.5, 2.5, 3.5]),
         (|graph, map| graph.reshape(map, &[0, 3, 2]), &planes[..2]),
         (|graph, map| graph.reshape(map, &[0, 6, 1]), &planes),
@@ -328,7 +408,7 @@ fn any_onnx_output_becomes_one_vector_an_image_at_any_batch_size() {
 
 #[test]
 fn a_batch_that_only_looks_open_runs_one_image_at_a_time() {
-    let bodies: [Body; 3] = [
+    let bodies: [Layers; 3] = [
         |graph, map| graph.reshape(map, &[1, -1]),
         |graph, map| graph.reshape(map, &[1, 2]),
         |graph, map| graph.reshape(map, &[-1]),
@@ -367,7 +447,7 @@ fn an_onnx_input_size_is_kept_where_it_is_fixed() {
 
 #[test]
 fn a_cubic_resize_is_warned_of() {
-    let body: Body = |graph, map| {
+    let body: Layers = |graph, map| {
         let inputs = [
             map,
             graph.floats(&[0], &[]),
@@ -385,7 +465,7 @@ fn a_cubic_resize_is_warned_of() {
 
 #[test]
 fn unusable_onnx_files_are_refused_by_name() {
-    let cases: [(&[usize], Body, &str); 6] = [
+    let cases: [(&[usize], Layers, &str); 6] = [
         (
             &[8, 8, 3],
             |_, map| map,

@@ -9,6 +9,8 @@ use crate::base::error::ensure;
 use crate::{Error, Result};
 
 const CURE: &str = "export the network to ONNX and give that file";
+/// PyTorch's default, which the weights do not record.
+const BATCH_NORM_EPSILON: f32 = 1e-5;
 
 pub(super) struct Weights<'a>(BTreeMap<String, TensorView<'a>>);
 
@@ -50,6 +52,33 @@ impl<'a> Weights<'a> {
         let values = words.iter().copied().map(f32::from_le_bytes).collect();
         self.0.remove(name);
         Ok(values)
+    }
+
+    /// The weight and bias of a convolution with the batch norm after it folded in. `shape` is the
+    /// weight's: outputs, inputs, height, width.
+    pub(super) fn take_folded(
+        &mut self,
+        [convolution, norm]: [&str; 2],
+        shape: [usize; 4],
+    ) -> Result<[Vec<f32>; 2]> {
+        let channels = shape[0];
+        let mut weight = self.take(&format!("{convolution}.weight"), &shape)?;
+        let mut take = |part| self.take(&format!("{norm}.{part}"), &[channels]);
+        let gain = take("weight")?;
+        let shift = take("bias")?;
+        let mean = take("running_mean")?;
+        let variance = take("running_var")?;
+
+        // Batch norm is (x − mean) × factor + shift.
+        let factors: Vec<_> = (0..channels)
+            .map(|channel| gain[channel] / (variance[channel] + BATCH_NORM_EPSILON).sqrt())
+            .collect();
+        let mut bias: Vec<_> = mean.iter().map(|mean| -mean).collect();
+        scale_outputs(&mut weight, &mut bias, &factors);
+        for (bias, shift) in bias.iter_mut().zip(shift) {
+            *bias += shift;
+        }
+        Ok([weight, bias])
     }
 
     /// Fails if a tensor that matters was not taken: a variant with extra layers would give wrong

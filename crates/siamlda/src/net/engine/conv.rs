@@ -1,24 +1,25 @@
 //! A convolution, forward and backward. Batch norm's algebra for each channel is here, and the
 //! kernels do the rest.
 
-use siamlda_kernels as kernels;
-use siamlda_kernels::{Dropout, Filter, FilterUse, Function, Gradient, Input, Maps};
+use siamlda_kernels::{
+    Backward, ChannelSums, Convolution, Filter, FilterUse, Gradient, GraphFilter, Input, Window,
+    Written,
+};
 
-use super::{Engine, Mode, NodeState, maps_of, up_to};
+use super::{Engine, Mode};
 use crate::net::slot::Role;
-use crate::net::{Activation, Conv, Network, NodeId, Op};
+use crate::net::{Conv, Network, NodeId, Op};
 
 #[derive(Default)]
 pub(super) struct ConvState {
+    /// Only one is packed: the first for a plain 3×3 convolution, and the second for any other.
     filter: Filter,
-    /// The convolution's output, before batch norm.
-    raw: Maps,
+    graph_filter: GraphFilter,
     /// The mean and variance that normalised each channel.
     pub moments: Vec<[f64; 2]>,
     /// Batch norm as `scale · raw + shift`.
-    scale: Vec<f32>,
-    shift: Vec<f32>,
-    mask: Option<Dropout>,
+    pub scale: Vec<f32>,
+    pub shift: Vec<f32>,
 }
 
 /// What the backward pass of one convolution at a time needs.
@@ -31,50 +32,45 @@ pub(super) struct ConvScratch {
     offset: Vec<f32>,
 }
 
-/// The output of a convolution, or of the max pooling after it, for a kernel to evaluate.
-pub(super) fn output_of<'a>(
-    network: &Network,
-    states: &'a [NodeState],
-    id: NodeId,
-) -> kernels::Activation<'a> {
-    let node = &network.nodes[id];
-    let state = &states[id].conv;
-    match &node.op {
-        Op::MaxPool => kernels::Activation {
-            pool: true,
-            ..output_of(network, states, node.inputs[0])
-        },
-        Op::Conv(conv) => kernels::Activation {
-            raw: &state.raw,
-            scale: &state.scale,
-            shift: &state.shift,
-            function: match conv.activation {
-                Activation::Relu => Function::Relu,
-                Activation::HardGelu => Function::HardGelu,
-                Activation::None => Function::Identity,
-            },
-            dropout: state.mask,
-            pool: false,
-        },
-        _ => unreachable!("only convolutions and poolings give feature maps"),
-    }
+/// Whether it has kernels of its own, which are faster than the general ones.
+fn is_plain(conv: &Conv) -> bool {
+    conv.kernel == 3 && conv.stride == 1 && conv.groups == 1
 }
 
-/// The channels that a convolution reads and writes.
-fn channels(conv: &Conv) -> (usize, usize) {
-    (conv.filter.shape[2], conv.filter.shape[3])
+fn convolution(conv: &Conv) -> Convolution {
+    Convolution {
+        window: Window {
+            kernel: conv.kernel,
+            stride: conv.stride,
+        },
+        inputs: conv.filter.shape[2] * conv.groups,
+        outputs: conv.filter.shape[3],
+        depthwise: conv.groups > 1,
+    }
 }
 
 impl Engine {
     pub(super) fn pack_filter(&mut self, network: &Network, id: NodeId, conv: &Conv) {
         let input = &network.nodes[network.nodes[id].inputs[0]];
-        let purpose = match input.op {
-            Op::Input => FilterUse::Pixels,
-            _ => FilterUse::Forward,
-        };
-        let (inputs, outputs) = channels(conv);
+        let reads_pixels = matches!(input.op, Op::Input);
+        let convolution = convolution(conv);
         let weights = conv.filter.of(&network.weights);
-        let filter = &mut self.states[id].conv.filter;
+        let state = &mut self.states[id].conv;
+        if !is_plain(conv) {
+            let filter = &mut state.graph_filter;
+            self.kernels
+                .pack_convolution(convolution, weights, reads_pixels, filter);
+            return;
+        }
+        let purpose = if reads_pixels {
+            FilterUse::Pixels
+        } else {
+            FilterUse::Forward
+        };
+        let Convolution {
+            inputs, outputs, ..
+        } = convolution;
+        let filter = &mut state.filter;
         filter.set_map_size(input.shape[0], input.shape[1]);
         self.kernels.pack(weights, inputs, outputs, purpose, filter);
     }
@@ -87,12 +83,20 @@ impl Engine {
         pixels: &[f32],
         mode: &Mode,
     ) {
-        let (earlier, NodeState { conv: state, .. }) = up_to(&mut self.states, id);
-        let input = maps_of(network, earlier, network.nodes[id].inputs[0], pixels);
-        self.kernels
-            .forward(input, &state.filter, &mut state.raw, &mut self.sums);
+        self.store.write(id, |store, maps| {
+            let input = store.input(network, &self.states, id, pixels);
+            let state = &self.states[id].conv;
+            let sums = &mut self.sums;
+            if is_plain(conv) {
+                self.kernels.forward(input, &state.filter, maps, sums);
+            } else {
+                let out = Written { maps, sums };
+                self.kernels.convolve(input, &state.graph_filter, out);
+            }
+        });
 
-        let count = state.raw.shape().pixels() as f64;
+        let count = self.store.raw(id).shape().pixels() as f64;
+        let state = &mut self.states[id].conv;
         state.moments.clear();
         state.scale.clear();
         state.shift.clear();
@@ -110,7 +114,7 @@ impl Engine {
             state.scale.push(scale as f32);
             state.shift.push(shift as f32);
         }
-        state.mask = mode.mask(conv.dropout);
+        self.states[id].mask = mode.mask(conv.dropout);
         self.clock.lap(Some(id), "forward");
     }
 
@@ -123,7 +127,8 @@ impl Engine {
         pixels: &[f32],
         out: &mut [f32],
     ) {
-        self.batch_norm_backward(id, conv, out);
+        let own = self.gradients.maps.take(id);
+        self.batch_norm_backward(id, conv, &own.sums, out);
         let ConvScratch {
             mirrored_filter,
             gain,
@@ -131,48 +136,72 @@ impl Engine {
             offset,
         } = &mut self.scratch;
         let gradient = Gradient {
-            of_normalised: &self.gradients.maps,
-            raw: &self.states[id].conv.raw,
+            of_normalised: &own.maps,
+            raw: self.store.raw(id),
             gain,
             slope,
             offset,
         };
-        let input = maps_of(network, &self.states, network.nodes[id].inputs[0], pixels);
-        if conv.filter.role != Role::Fixed {
-            self.kernels
-                .backward_weights(input, gradient, conv.filter.of_mut(out));
-            self.clock.lap(Some(id), "weight gradient");
-        }
-        if let Input::Block(below) = input {
-            let (inputs, outputs) = channels(conv);
-            let weights = conv.filter.of(&network.weights);
-            mirrored_filter.set_map_size(input.shape().height, input.shape().width);
-            self.kernels.pack(
+        let input = self.store.input(network, &self.states, id, pixels);
+        let convolution = convolution(conv);
+        let weights = conv.filter.of(&network.weights);
+        let mut share = self.gradients.maps.buffer();
+        if is_plain(conv) {
+            if conv.filter.role != Role::Fixed {
+                self.kernels
+                    .backward_weights(input, gradient, conv.filter.of_mut(out));
+                self.clock.lap(Some(id), "weight gradient");
+            }
+            if let Input::Block(below) = input {
+                let Convolution {
+                    inputs, outputs, ..
+                } = convolution;
+                let filter = mirrored_filter;
+                filter.set_map_size(input.shape().height, input.shape().width);
+                self.kernels
+                    .pack(weights, inputs, outputs, FilterUse::Backward, filter);
+                let Written { maps, sums } = share.written();
+                self.kernels
+                    .backward_input(gradient, filter, below, maps, sums);
+                self.clock.lap(Some(id), "input gradient");
+            }
+        } else {
+            let pass = Backward {
+                convolution,
                 weights,
-                inputs,
-                outputs,
-                FilterUse::Backward,
-                mirrored_filter,
-            );
-            let next = &mut self.gradients.spare_maps;
+                input,
+                gradient,
+            };
             self.kernels
-                .backward_input(gradient, mirrored_filter, below, next, &mut self.sums);
-            std::mem::swap(&mut self.gradients.maps, next);
-            self.clock.lap(Some(id), "input gradient");
+                .convolve_backward(pass, conv.filter.of_mut(out), share.written());
+            self.clock.lap(Some(id), "gradients");
+        }
+        let reads_pixels = matches!(input, Input::Pixels(..));
+        self.gradients.maps.release(own);
+        if reads_pixels {
+            self.gradients.maps.release(share);
+        } else {
+            self.deliver(network, network.nodes[id].inputs[0], share);
         }
     }
 
     /// With x̂ the normalised value and g the gradient of batch norm's output,
     /// `∂raw = scale · (g − mean(g) − x̂ · mean(g x̂))`. That is linear in g and in raw, so the
     /// kernels get it as three coefficients for each channel. `sums` holds Σ g and Σ g·raw.
-    fn batch_norm_backward(&mut self, id: NodeId, conv: &Conv, out: &mut [f32]) {
+    fn batch_norm_backward(
+        &mut self,
+        id: NodeId,
+        conv: &Conv,
+        sums: &ChannelSums,
+        out: &mut [f32],
+    ) {
         let state = &self.states[id].conv;
-        let count = state.raw.shape().pixels() as f64;
+        let count = self.store.raw(id).shape().pixels() as f64;
         let scratch = &mut self.scratch;
         scratch.gain.clear();
         scratch.slope.clear();
         scratch.offset.clear();
-        for (channel, &[sum, products]) in self.sums.iter().enumerate() {
+        for (channel, &[sum, products]) in sums.iter().enumerate() {
             let [mean, variance] = state.moments[channel];
             let inverse_deviation = (variance + conv.norm.epsilon).sqrt().recip();
             let gain_gradient = (products - mean * sum) * inverse_deviation;

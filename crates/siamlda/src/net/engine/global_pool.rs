@@ -1,10 +1,10 @@
 //! From feature maps to vectors: global pooling and flattening, forward and backward.
 
 use rayon::prelude::*;
-use siamlda_kernels::{Input, Kernels};
+use siamlda_kernels::{Input, Kernels, Written};
 
-use super::conv::output_of;
-use super::{Engine, maps_of, up_to};
+use super::maps::batch_shape;
+use super::{Engine, up_to};
 use crate::net::{Network, NodeId, Pooling};
 
 /// Fewer images than this are not worth handing to another thread.
@@ -13,20 +13,14 @@ const IMAGES_IN_TASK: usize = 16;
 impl Engine {
     pub(super) fn flatten_forward(&mut self, network: &Network, id: NodeId, pixels: &[f32]) {
         let (earlier, state) = up_to(&mut self.states, id);
-        let input = maps_of(network, earlier, network.nodes[id].inputs[0], pixels);
+        let input = self.store.input(network, earlier, id, pixels);
         write_out(&mut *self.kernels, input, &mut state.vectors);
     }
 
     pub(super) fn flatten_backward(&mut self, network: &Network, id: NodeId) {
-        let input = output_of(network, &self.states, network.nodes[id].inputs[0]);
-        let gradients = &mut self.gradients;
-        self.kernels.activate_backward(
-            input,
-            &gradients.vectors,
-            &mut gradients.maps,
-            &mut self.sums,
-        );
-        self.clock.lap(None, "head");
+        let gradient = std::mem::take(&mut self.gradients.vectors);
+        self.deliver_values(network, network.nodes[id].inputs[0], &gradient);
+        self.gradients.vectors = gradient;
     }
 
     pub(super) fn pool_forward(
@@ -38,7 +32,7 @@ impl Engine {
     ) {
         let node = &network.nodes[id];
         let (earlier, state) = up_to(&mut self.states, id);
-        let input = maps_of(network, earlier, node.inputs[0], pixels);
+        let input = self.store.input(network, earlier, id, pixels);
         write_out(&mut *self.kernels, input, &mut state.maps);
         state.vectors.resize(input.shape().images * node.len(), 0.0);
         let maps = state.maps.par_chunks(network.nodes[node.inputs[0]].len());
@@ -46,22 +40,44 @@ impl Engine {
         images
             .with_min_len(IMAGES_IN_TASK)
             .for_each(|(map, out)| pool(pooling, map, out));
+
+        // A convolution reads the vectors as maps of one pixel.
+        if self.store.holds(id) {
+            let shape = batch_shape(node.shape, &state.vectors);
+            let sums = &mut self.sums;
+            self.store.write(id, |_, maps| {
+                let out = Written { maps, sums };
+                self.kernels.store(&state.vectors, shape, out);
+            });
+            self.clock.lap(None, "head");
+        }
     }
 
     pub(super) fn pool_backward(&mut self, network: &Network, id: NodeId, pooling: Pooling) {
         let node = &network.nodes[id];
-        let (earlier, state) = up_to(&mut self.states, id);
-        let maps = state
-            .maps
-            .par_chunks_mut(network.nodes[node.inputs[0]].len());
-        let images = maps.zip(self.gradients.vectors.par_chunks(node.len()));
+        if self.store.holds(id) {
+            let gradient = self.gradients.maps.take(id);
+            let values = Input::Block(self.store.plain(&gradient.maps));
+            write_out(&mut *self.kernels, values, &mut self.gradients.vectors);
+            self.gradients.maps.release(gradient);
+        }
+        let mut maps = std::mem::take(&mut self.states[id].maps);
+        let images = maps.par_chunks_mut(network.nodes[node.inputs[0]].len());
         images
+            .zip(self.gradients.vectors.par_chunks(node.len()))
             .with_min_len(IMAGES_IN_TASK)
             .for_each(|(map, gradient)| unpool(pooling, gradient, map));
-        let input = output_of(network, earlier, node.inputs[0]);
-        let out = &mut self.gradients.maps;
-        self.kernels
-            .activate_backward(input, &state.maps, out, &mut self.sums);
+        self.deliver_values(network, node.inputs[0], &maps);
+        self.states[id].maps = maps;
+    }
+
+    /// Hands node `id` the plain f32 gradient of its values.
+    fn deliver_values(&mut self, network: &Network, id: NodeId, gradient: &[f32]) {
+        let mut share = self.gradients.maps.buffer();
+        let Written { maps, sums } = share.written();
+        let output = self.store.output(network, &self.states, id);
+        self.kernels.activate_backward(output, gradient, maps, sums);
+        self.deliver(network, id, share);
         self.clock.lap(None, "head");
     }
 }

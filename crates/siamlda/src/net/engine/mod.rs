@@ -1,18 +1,23 @@
 //! Walks a network's nodes on the CPU, forward and backward.
 //!
-//! Of a feature map, only the convolution's raw output is stored. Batch norm, the activation,
-//! dropout and max pooling are evaluated by the kernel that reads it. Buffers grow during the
-//! first batch and are then reused.
+//! Only the raw outputs of convolutions, joins and 3×3 poolings are stored. Batch norm, the
+//! activation, dropout and 2×2 pooling are evaluated by the kernel that reads them. Buffers grow
+//! during the first batch and are then reused.
 
 mod clock;
 mod conv;
 mod global_pool;
+mod join;
 mod linear;
+mod maps;
+#[cfg(test)]
+mod tests;
 
-use siamlda_kernels::{Backend, ChannelSums, Dropout, Input, Kernels, Maps, Shape};
+use siamlda_kernels::{Backend, ChannelSums, Dropout, Kernels};
 
 use self::clock::Clock;
 use self::conv::{ConvScratch, ConvState};
+use self::maps::{MapGradient, MapGradients, Store};
 use super::{Network, NodeId, Op, Runtime, graph};
 use crate::base::rng::Rng;
 
@@ -45,14 +50,12 @@ struct NodeState {
     mask: Option<Dropout>,
 }
 
-/// The gradient of the node that the backward pass has come to, and room for that of its input.
 #[derive(Default)]
 struct Gradients {
+    /// That of the node that the backward pass has come to, and room for that of its input.
     vectors: Vec<f32>,
     spare_vectors: Vec<f32>,
-    /// For a convolution it is the gradient of batch norm's output.
-    maps: Maps,
-    spare_maps: Maps,
+    maps: MapGradients,
 }
 
 /// Runs networks on the CPU.
@@ -61,8 +64,9 @@ pub struct Engine {
     pub(crate) clock: Clock,
     /// One for each node.
     states: Vec<NodeState>,
+    store: Store,
     gradients: Gradients,
-    /// The sums for batch norm that the last kernel left.
+    /// The sums for batch norm that the last forward kernel left.
     sums: ChannelSums,
     scratch: ConvScratch,
 }
@@ -78,6 +82,7 @@ impl Engine {
             kernels: backend.kernels(),
             clock: Clock::default(),
             states: Vec::new(),
+            store: Store::default(),
             gradients: Gradients::default(),
             sums: ChannelSums::new(),
             scratch: ConvScratch::default(),
@@ -96,9 +101,13 @@ impl Engine {
 
     /// Returns the outputs, a row for each image.
     pub(crate) fn forward(&mut self, network: &Network, pixels: &[f32], mode: &Mode) -> &[f32] {
+        // Only the backward pass needs a map after its last reader.
+        self.store.plan(network, !matches!(mode, Mode::Train(_)));
         for (id, node) in network.nodes.iter().enumerate() {
             match &node.op {
-                Op::Input | Op::MaxPool => {}
+                Op::Input | Op::MaxPool { kernel: 2 } => {}
+                Op::MaxPool { .. } => self.max_pool_forward(network, id),
+                Op::Add { .. } => self.add_forward(network, id),
                 Op::Conv(conv) => self.conv_forward(network, id, conv, pixels, mode),
                 Op::GlobalPool { pooling } => self.pool_forward(network, id, *pooling, pixels),
                 Op::Flatten => self.flatten_forward(network, id, pixels),
@@ -135,7 +144,9 @@ impl Engine {
         let first = first.unwrap_or_default();
         for (id, node) in network.nodes.iter().enumerate().skip(first).rev() {
             match &node.op {
-                Op::Input | Op::MaxPool => {}
+                Op::Input | Op::MaxPool { kernel: 2 } => {}
+                Op::MaxPool { .. } => self.max_pool_backward(network, id),
+                Op::Add { .. } => self.add_backward(network, id),
                 Op::Conv(conv) => self.conv_backward(network, id, conv, pixels, out),
                 Op::GlobalPool { pooling } => self.pool_backward(network, id, *pooling),
                 Op::Flatten => self.flatten_backward(network, id),
@@ -148,6 +159,12 @@ impl Engine {
                 }
             }
         }
+    }
+
+    /// Adds one reader's share to the gradient of node `id`'s maps.
+    fn deliver(&mut self, network: &Network, id: NodeId, share: MapGradient) {
+        let gradients = &mut self.gradients.maps;
+        gradients.deliver(&mut *self.kernels, &self.store, network, id, share);
     }
 
     /// The `features` space, before whitening, of the last forward pass, which read `pixels`.
@@ -168,29 +185,6 @@ impl Engine {
 fn up_to(states: &mut [NodeState], id: NodeId) -> (&[NodeState], &mut NodeState) {
     let (earlier, rest) = states.split_at_mut(id);
     (earlier, &mut rest[0])
-}
-
-/// The output of a node that gives feature maps, as a kernel reads it.
-fn maps_of<'a>(
-    network: &Network,
-    states: &'a [NodeState],
-    id: NodeId,
-    pixels: &'a [f32],
-) -> Input<'a> {
-    if let Op::Input = network.nodes[id].op {
-        let [height, width, channels] = network.input;
-        let images = pixels.len() / network.input_len();
-        return Input::Pixels(
-            pixels,
-            Shape {
-                images,
-                height,
-                width,
-                channels,
-            },
-        );
-    }
-    Input::Block(conv::output_of(network, states, id))
 }
 
 fn apply_mask(mask: Option<Dropout>, values: &mut [f32]) {

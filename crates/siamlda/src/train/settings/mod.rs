@@ -33,9 +33,10 @@ const MAX_EPOCHS: usize = 1_000_000;
 settings! {
     /// The paper's network with its best settings. Every other setting beats it.
     preset: Preset, flag "NAME" one_of Preset::NAMES;
-    /// auto, mnist, cifar10, stl10, lda (closed form) or FILE.toml.
+    /// auto, mnist, cifar10, stl10, resnet18, mobilenetv4-small, lda (closed form) or FILE.toml.
     arch: String, flag "NAME";
-    /// Train a head on a frozen network: resnet18, dinov2-small, a folder or FILE.onnx.
+    /// Train a head on a frozen network: mobilenetv4-small, resnet18, dinov2-small, a folder or
+    /// FILE.onnx.
     backbone: String, flag "NAME";
     /// The numbers in a descriptor. The default is classes − 1, and at most 64.
     dim: usize, flag "D", check count(1, MAX_DIM);

@@ -34,6 +34,12 @@ pub(super) fn named(given: &Settings) -> Result<Option<Named>> {
             paper_size: Some(ImageSize::new(height, width)),
         }));
     }
+    if let Some(architecture) = Architecture::well_known(name) {
+        return Ok(Some(Named {
+            architecture,
+            paper_size: None,
+        }));
+    }
     let path = Path::new(name);
     let architecture = match name {
         AUTO => return Ok(None),
@@ -41,7 +47,8 @@ pub(super) fn named(given: &Settings) -> Result<Option<Named>> {
         _ if name.ends_with(".toml") || path.is_file() => Architecture::read(path)?,
         _ => {
             return Err(Error::invalid(format_args!(
-                "unknown network {name:?}; use auto, mnist, cifar10, stl10, lda or a .toml file"
+                "unknown network {name:?}; use auto, mnist, cifar10, stl10, resnet18, \
+                 mobilenetv4-small, lda or a .toml file"
             )));
         }
     };
@@ -66,7 +73,7 @@ pub(super) fn choose(given: &Settings, facts: &Facts) -> Result<(Architecture, S
     let dropout = given.dropout.unwrap_or(usual_dropout);
     let described = named.map_or_else(|| auto::network(facts), |named| named.architecture);
     ensure!(
-        !facts.vectors || described.conv.is_empty(),
+        !facts.vectors || !described.has_convolutions(),
         "a network with convolutions cannot read feature vectors or a backbone's features; use \
          `arch=auto` or `arch=lda`"
     );

@@ -1,0 +1,152 @@
+//! A stored backbone of convolutions, lowered to our graph and run on our engine, in f32.
+
+use std::sync::Mutex;
+
+use siamlda_kernels::Window;
+
+use super::BackboneInfo;
+use crate::Result;
+use crate::net::{
+    Activation, Conv, ConvPlan, Engine, GraphBuilder, Mode, Network, NodeId, Op, Pooling,
+    Precision, Runner, Runtime,
+};
+use crate::onnx::{Layer, Model};
+
+pub(super) struct Native {
+    network: Network,
+    /// An engine that has the filters packed, which costs as much as several images do.
+    idle: Mutex<Option<Engine>>,
+}
+
+impl Native {
+    /// `None` if the model is not one that the engine can run, or does not give `info`'s features.
+    pub(super) fn lower(model: Model, info: &BackboneInfo) -> Option<Self> {
+        let layers = model.into_layers()?;
+        let mut graph = GraphBuilder::new([info.height, info.width, info.channels]);
+        // For each of the model's values, our node.
+        let mut nodes = vec![GraphBuilder::INPUT];
+        let (Layer::Flatten(last), body) = layers.split_last()? else {
+            return None;
+        };
+        for layer in body {
+            nodes.push(add_layer(&mut graph, &nodes, layer)?);
+        }
+        graph.flatten(nodes[*last]);
+        if graph.nodes[nodes[*last]].shape != [1, 1, info.dim] {
+            return None;
+        }
+
+        let mut network = Network::from_graph(graph);
+        let mut weights = std::mem::take(&mut network.weights);
+        let tensors = body.iter().filter_map(|layer| match layer {
+            Layer::Conv { weight, bias, .. } => Some((weight, bias)),
+            _ => None,
+        });
+        for ((_, conv), (weight, bias)) in network.convs().zip(tensors) {
+            fill(conv, weight, bias, &mut weights);
+        }
+        Some(Self {
+            network: Network { weights, ..network },
+            idle: Mutex::default(),
+        })
+    }
+
+    /// Its threads live no longer than the call, so a forked process can use it too.
+    pub(super) fn features(&self, images: &[f32], threads: usize) -> Result<Vec<f32>> {
+        let network = &self.network;
+        let runtime = Runtime::new(Some(threads), Precision::F32)?;
+        runtime.install(|| {
+            let idle = self.idle.try_lock().ok().and_then(|mut idle| idle.take());
+            let mut engine = idle.unwrap_or_else(|| {
+                let mut engine = Engine::new(&runtime);
+                engine.load(network);
+                engine
+            });
+            let [height, width, _] = network.input;
+            let pixels = engine
+                .pixels_in_batch()
+                .max(network.fewest_pixels_in_batch());
+            let batch_size = (pixels / (height * width)).max(1);
+            let mut features = Vec::new();
+            for batch in images.chunks(batch_size * network.input_len()) {
+                features.extend(engine.forward(network, batch, &Mode::Infer));
+            }
+            if let Ok(mut idle) = self.idle.try_lock() {
+                *idle = Some(engine);
+            }
+            Ok(features)
+        })
+    }
+}
+
+/// Returns the node that gives the layer's output.
+fn add_layer(graph: &mut GraphBuilder, nodes: &[NodeId], layer: &Layer) -> Option<NodeId> {
+    // Only a dense convolution can read the image.
+    let map = |value: usize| Some(nodes[value]).filter(|&id| id != GraphBuilder::INPUT);
+    match *layer {
+        Layer::Conv {
+            input,
+            shape: [outputs, inputs_of_group, kernel, _],
+            stride,
+            groups,
+            ..
+        } => {
+            let [_, _, inputs] = graph.nodes[nodes[input]].shape;
+            let is_dense = groups == 1 && inputs_of_group == inputs;
+            let is_depthwise = [groups, outputs, inputs_of_group] == [inputs, inputs, 1];
+            let fits = kernel % 2 == 1 && kernel <= Window::MAX_KERNEL && matches!(stride, 1 | 2);
+            let plan = ConvPlan::new(kernel, stride, outputs).linear();
+            let names = ["conv", "norm"];
+            match (fits, is_dense, is_depthwise) {
+                (true, true, _) => Some(graph.conv(names, nodes[input], plan)),
+                (true, _, true) => Some(graph.conv(names, map(input)?, plan.depthwise())),
+                _ => None,
+            }
+        }
+        Layer::MaxPool(input) => Some(graph.max_pool(map(input)?, 3)),
+        Layer::Add([first, second]) => {
+            let inputs = [map(first)?, map(second)?];
+            let fits = graph.nodes[inputs[0]].shape == graph.nodes[inputs[1]].shape;
+            fits.then(|| graph.add(inputs, Activation::None))
+        }
+        Layer::Relu(input) => add_relu(graph, nodes[input]).then_some(nodes[input]),
+        Layer::GlobalAveragePool(input) => Some(graph.global_pool(map(input)?, Pooling::Average)),
+        Layer::Flatten(_) => None,
+    }
+}
+
+/// Fuses a ReLU into a node. In the graphs that we write, nothing else reads the value before it.
+fn add_relu(graph: &mut GraphBuilder, id: NodeId) -> bool {
+    let node = &mut graph.nodes[id];
+    match &mut node.op {
+        Op::Conv(conv) => conv.activation = Activation::Relu,
+        Op::Add { activation } => *activation = Activation::Relu,
+        // The two commute.
+        Op::MaxPool { .. } => {
+            let input = node.inputs[0];
+            return !matches!(graph.nodes[input].op, Op::MaxPool { .. }) && add_relu(graph, input);
+        }
+        _ => return false,
+    }
+    true
+}
+
+/// Batch norm is already folded into `weight`, so ours only adds the `bias`.
+fn fill(conv: &Conv, weight: &[f32], bias: &[f32], weights: &mut [f32]) {
+    let outputs = bias.len();
+    let taps = conv.kernel * conv.kernel;
+    let inputs = weight.len() / (outputs * taps);
+    // ONNX has [output][input][tap], and we store [tap][input][output].
+    for (row, out) in conv.filter.of_mut(weights).chunks_mut(outputs).enumerate() {
+        let column = weight[row % inputs * taps + row / inputs..].iter();
+        for (out, value) in out.iter_mut().zip(column.step_by(inputs * taps)) {
+            *out = *value;
+        }
+    }
+    let norm = &conv.norm;
+    norm.gain.of_mut(weights).fill(1.0);
+    norm.bias.of_mut(weights).copy_from_slice(bias);
+    norm.variance
+        .of_mut(weights)
+        .fill((1.0 - norm.epsilon) as f32);
+}
