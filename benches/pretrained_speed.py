@@ -1,0 +1,140 @@
+"""Times the well-known networks against PyTorch and ONNX Runtime, as `speed.py` does. Run it on an idle Linux machine.
+
+    pip install timm
+    python benches/pretrained_speed.py [--tests train memory embed] [--eager]
+
+`train` is each side's best at batch 48 with AdamW: MobileNetV4-small at 192×192, and ResNet-18 at 128×128. `embed` runs
+those two and DINOv2-small as frozen backbones at 224×224, in f32 on both sides. The weights are random, except that
+siamlda downloads DINOv2's.
+
+`torch.compile` takes minutes for each network the first time; `--prepare` does only that, and `--eager` leaves it out.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from speed import COMPILED, TUNED_ALLOCATOR, Comparison, Result, Worker, peak_megabytes
+
+PEER = [sys.executable, str(Path(__file__).with_name("pretrained_peer.py"))]
+TRAINING_SIZES = {"mobilenetv4-small": 192, "resnet18": 128}
+ARCHS = [*TRAINING_SIZES, "dinov2-small"]
+TRAINING_BATCH = 48
+EMBEDDING_SIZE = 224
+# What siamlda hands a backbone at a time.
+EMBEDDING_BATCH = 16
+
+
+class TimmWorker(Worker):
+    def __init__(self, arguments: list[str], environment: Mapping[str, str]) -> None:
+        self.process = subprocess.Popen(
+            PEER + arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | environment
+        )
+        self._line()
+
+
+class PretrainedComparison(Comparison):
+    def __init__(self, options: argparse.Namespace, arch: str, folder: Path, test: str) -> None:
+        self.options = options
+        self.arch = arch
+        self.folder = folder
+        self.batch = EMBEDDING_BATCH if test == "embed" else TRAINING_BATCH
+        self.size = EMBEDDING_SIZE if test == "embed" else TRAINING_SIZES[arch]
+        self.peer_flags = [arch, f"--batch={self.batch}", f"--size={self.size}", f"--threads={options.threads}"]
+
+    def _bench(self, *flags: str) -> Result:
+        command = [self.options.binary, "bench", "--json", f"--batch-size={self.batch}", f"--img-size={self.size}"]
+        command += [f"--threads={self.options.threads}", f"--seconds={self.options.seconds}", *flags]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        assert process.stdout
+        output = process.stdout.read()
+        result = {"megabytes": peak_megabytes(process)} | dict(json.loads(output))
+        if result["batch_size"] != self.batch:
+            raise SystemExit(f"siamlda took a batch of {result['batch_size']}")
+        return result
+
+    def _our_training(self) -> Result:
+        return self._bench(f"--arch={self.arch}", "--optimizer=adamw")
+
+    def train(self) -> Result:
+        forms = {"bf16": ["--bf16"], "f32": []}
+        if not self.options.eager:
+            forms |= {name + COMPILED: [*flags, "--compile"] for name, flags in forms.items()}
+        peers = {
+            name: partial(TimmWorker, ["train", *self.peer_flags, *flags], TUNED_ALLOCATOR)
+            for name, flags in forms.items()
+        }
+        if self.options.prepare:
+            peers["bf16" + COMPILED]().close()
+            return {"prepared": "bf16" + COMPILED}
+        return self.against_best(peers, self._our_training, "train")
+
+    def memory(self) -> Result:
+        """Against the leaner of PyTorch's precisions, eager, with its default allocator."""
+        peers = []
+        for precision in (["--bf16"], []):
+            worker = TimmWorker(["train", *self.peer_flags, *precision], {})
+            worker.step_seconds(1e-9)
+            peers.append(worker.close())
+        own = self._our_training()["megabytes"]
+        return {"siamlda_mb": own, "bf16_peer_mb": peers[0], "f32_peer_mb": peers[1], "ratio": own / min(peers)}
+
+    def embed(self) -> Result:
+        """ONNX Runtime is given the batch whole or in smaller runs, whichever is faster."""
+        folder = self.folder / self.arch
+        folder.mkdir()
+        flags = [*self.peer_flags, f"--file={folder / 'network.onnx'}"]
+        subprocess.run([*PEER, "write", *flags], check=True, capture_output=True)
+        peers = {
+            f"runs of {size}": partial(TimmWorker, ["embed", *flags, f"--chunk={size}"], {})
+            for size in (1, 4, self.batch)
+        }
+        # timm names DINOv2's tensors otherwise than its publisher does.
+        backbone = self.arch if self.arch == "dinov2-small" else folder
+
+        def ours() -> Result:
+            result = self._bench(f"--backbone={backbone}", "--precision=f32")
+            return result | {"infer_images_per_second": result["backbone_images_per_second"]}
+
+        figures = self.against_best(peers, ours, "infer")
+        # That share is the head's.
+        del figures["share_of_peak"]
+        return figures
+
+
+def main() -> None:
+    tests = ["train", "memory", "embed"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--binary", default="target/release/siamlda")
+    parser.add_argument("--tests", nargs="+", choices=tests, default=tests)
+    parser.add_argument("--archs", nargs="+", choices=ARCHS, default=ARCHS)
+    compiling = parser.add_mutually_exclusive_group()
+    compiling.add_argument("--eager", action="store_true", help="do not try torch.compile")
+    compiling.add_argument("--prepare", action="store_true", help="only fill PyTorch's cache of compiled steps")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1.0, help="the least time of one side in one round")
+    options = parser.parse_args()
+    # Without cached bytecode, PyTorch would start several times slower than it can.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryDirectory() as folder:
+        for test in ["train"] if options.prepare else options.tests:
+            for arch in options.archs:
+                if test != "embed" and arch not in TRAINING_SIZES:
+                    continue
+                started = time.perf_counter()
+                result = getattr(PretrainedComparison(options, arch, Path(folder), test), test)()
+                result["took_seconds"] = time.perf_counter() - started
+                rounded = json.loads(json.dumps(result), parse_float=lambda text: float(f"{float(text):.4g}"))
+                print(json.dumps({"test": test, "arch": arch} | rounded), flush=True)
+
+
+if __name__ == "__main__":
+    main()
