@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use siamlda::{DataOptions, Dataset, Event, Grouping, Model, Precision, Runtime, Split};
 
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, printable};
 
 #[derive(Args)]
 #[command(next_help_heading = "Computing")]
@@ -246,5 +246,5 @@ impl Format {
 
 /// Unlike `println!`, it returns an error when the pipe is closed.
 pub(crate) fn print_line(line: impl Display) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{line}")?)
+    Ok(writeln!(io::stdout(), "{}", printable(&line.to_string()))?)
 }

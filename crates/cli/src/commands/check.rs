@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde_json::Value;
-use siamlda::{Dataset, Event, ImageSize, Runtime, Survey};
+use siamlda::{Dataset, Event, ImageSize, Output, Runtime, Survey};
 
 use crate::options::{Format, Overwrite, Reading, print_line};
 use crate::wording::with_flags;
@@ -28,11 +28,16 @@ pub(crate) struct Check {
 
 impl Check {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        if let Some(sheet) = &self.sheet {
-            self.overwrite.check(sheet)?;
-        }
         let monitor = runtime.monitor();
+        let claim = |sheet: &PathBuf| {
+            let output = Output::new(sheet).force(self.overwrite.force);
+            output.reading([&self.data]).claim(monitor)
+        };
+        let claim = self.sheet.as_ref().map(claim).transpose()?;
         let (data, survey) = Dataset::check(&self.data, &self.reading.options(), monitor)?;
+        if let Some(claim) = &claim {
+            claim.spare(&data)?;
+        }
         if self.format.json {
             // Whoever runs a program that reads the JSON should still learn of them.
             for guess in survey.guesses() {

@@ -80,44 +80,60 @@ impl Labels {
     }
 }
 
-/// `1` for `1.0` or `1,00`, as pandas and spreadsheets write whole numbers. `None` for other text.
-pub(super) fn whole_number(text: &str) -> Option<&str> {
-    let (whole, zeros) = text.split_once(['.', ',']).unwrap_or((text, "0"));
+/// `1` for the ways in which programs and keyboards write it: `1.0`, `1,00`, `1.000000e+00` and
+/// `１`. `None` for other text. Leading zeros stay, since `007` may be a name.
+fn whole_number(text: &str) -> Option<Cow<'_, str>> {
+    if !text.is_ascii() {
+        let full_width_digit =
+            |letter: char| char::from_digit(u32::from(letter).checked_sub('０'.into())?, 10);
+        return text.chars().map(full_width_digit).collect();
+    }
+    // The sign tells an exponent from a well such as `1E10`.
+    if text.contains('.') && (text.contains("e+") || text.contains("E+")) {
+        let number = text.parse::<f64>().ok()?;
+        // A spreadsheet also shortens long ids so, and those must not merge unnoticed.
+        return (number.fract() == 0.0 && number.abs() < 1e9).then(|| number.to_string().into());
+    }
+    let (whole, decimals) = text.split_once(['.', ',']).unwrap_or((text, ""));
     let digits = whole.strip_prefix('-').unwrap_or(whole);
     let is_integer = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
     // Three zeros may be a thousand.
-    (is_integer && matches!(zeros, "0" | "00")).then_some(whole)
+    let is_whole = decimals.bytes().all(|byte| byte == b'0') && decimals.len() != 3;
+    (is_integer && is_whole).then_some(whole.into())
 }
 
 /// A class's name without what a trip through a table changes: spaces at its ends, and `.0`.
-pub(super) fn plain_spelling(name: &str) -> &str {
-    whole_number(name.trim()).unwrap_or(name.trim())
+pub(super) fn plain_spelling(name: &str) -> Cow<'_, str> {
+    whole_number(name.trim()).unwrap_or(name.trim().into())
 }
 
 /// Whether this is how pandas, R, SQL or a spreadsheet writes a missing value.
 pub(super) fn means_missing(text: &str) -> bool {
-    ["NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"].contains(&text)
+    const WORDS: [&str; 10] = [
+        "NA", "N/A", "<NA>", "NaN", "NULL", "#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?",
+    ];
+    WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
-/// The cells of a column of names. If it holds only whole numbers, they lose their `.0`, and the
-/// words for a missing value become empty.
-pub(super) fn without_float_spelling<'a>(cells: &[&'a str]) -> Vec<&'a str> {
+/// The cells of a column of names. If it holds only whole numbers, they are spelled plainly, and
+/// the words for a missing value become empty.
+pub(super) fn without_float_spelling<'a>(cells: &[&'a str]) -> Vec<Cow<'a, str>> {
     let plain = |&cell: &&'a str| {
         if cell.is_empty() || means_missing(cell) {
-            Some("")
+            Some("".into())
         } else {
             whole_number(cell)
         }
     };
-    let numbers: Option<Vec<&str>> = cells.iter().map(plain).collect();
-    numbers.unwrap_or_else(|| cells.to_vec())
+    let numbers: Option<Vec<Cow<'a, str>>> = cells.iter().map(plain).collect();
+    numbers.unwrap_or_else(|| cells.iter().map(|&cell| cell.into()).collect())
 }
 
 /// The position in `known` of each of `names`: of the same name, or else of the only one with the
 /// same [`plain_spelling`].
 pub(super) fn positions_in(names: &[String], known: &[String]) -> Vec<Option<usize>> {
     let exact: HashMap<&String, usize> = known.iter().zip(0..).collect();
-    let mut plain: HashMap<&str, Option<usize>> = HashMap::new();
+    let mut plain: HashMap<Cow<'_, str>, Option<usize>> = HashMap::new();
     for (position, name) in known.iter().enumerate() {
         let entry = plain.entry(plain_spelling(name));
         entry
@@ -131,7 +147,7 @@ pub(super) fn positions_in(names: &[String], known: &[String]) -> Vec<Option<usi
     }
     let position = |name: &String| match exact.get(name) {
         Some(&position) => Some(position),
-        None if spellings[plain_spelling(name)] == 1 => *plain.get(plain_spelling(name))?,
+        None if spellings[&plain_spelling(name)] == 1 => *plain.get(&plain_spelling(name))?,
         None => None,
     };
     names.iter().map(position).collect()

@@ -44,10 +44,13 @@ pub(super) fn find(
     problems.extend(about_copies(Kind::ConflictingLabels, fault, &conflicting));
 
     let leaks = leaks(data, near_duplicates);
-    if leaks.len() > self::leaks(data, copies).len() {
-        problems.push(about_leaks(data, &leaks));
+    // Nobody can mend a published benchmark, so there they are only counted.
+    if data.benchmark().is_none() {
+        if leaks.len() > self::leaks(data, copies).len() {
+            problems.push(about_leaks(data, &leaks));
+        }
+        problems.extend(about_near_duplicates(data, near_duplicates));
     }
-    problems.extend(about_near_duplicates(data, near_duplicates));
 
     let unseen_classes = train.map_or(Vec::new(), |train| data.unseen_classes(train.classes()));
     if !unseen_classes.is_empty() {
@@ -144,8 +147,9 @@ fn about_leaks(data: &Dataset, leaks: &[[usize; 2]]) -> Problem {
     let [image, original] = leaks[0].map(|index| data.name(index));
     let scored = (0..data.len()).filter(|&index| data.split_of(index) > Some(Split::Train));
     let message = format!(
-        "near-duplicates lie in different splits, which flatters scores: {} of the {} validation \
-         and test images, such as {image}, which is like {original}",
+        "{} of the {} validation and test images seem to have a near-duplicate in another split, \
+         which would flatter scores; {image} is like {original}, and the sheet of `check` shows \
+         more",
         leaks.len(),
         scored.count()
     );
@@ -159,8 +163,6 @@ fn about_near_duplicates(data: &Dataset, sets: &[Vec<usize>]) -> Option<Problem>
     let paths = names_of(data, &sets.concat());
     let consequence = if data.is_ungrouped() {
         "With `group=none` a split may divide them, which flatters scores"
-    } else if data.benchmark().is_some() {
-        "Training takes a well-known benchmark as it is"
     } else {
         "Training and cross-validation keep each set on one side"
     };
@@ -182,7 +184,7 @@ fn similar_names(data: &Dataset) -> Option<Problem> {
         let key = if plain.chars().count() > 1 {
             plain.to_lowercase()
         } else {
-            plain.to_owned()
+            plain.into_owned()
         };
         spellings.entry(key).or_default().push(name);
     }

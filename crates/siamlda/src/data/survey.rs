@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use super::inspection::{Inspections, Repeats};
-use super::names::printable;
+use super::names::{counted, printable};
 use super::problems::{self, names_of};
 use super::remarks::{Kind, Problem};
 use super::{Dataset, Split};
@@ -274,12 +274,16 @@ impl fmt::Display for Survey {
         let items = if self.is_vectors { "Vectors" } else { "Images" };
         writeln!(out, "{items:<10}{}", self.images)?;
         writeln!(out, "Classes   {}", self.classes.0.len())?;
-        match &self.first_group {
-            Some(name) => writeln!(out, "Groups    {}, such as '{name}'", self.groups)?,
-            None if self.groups > 0 => {
-                writeln!(out, "Groups    {}, of near-duplicates", self.groups)?
-            }
-            None => {}
+        if let Some(name) = &self.first_group {
+            writeln!(out, "Groups    {}, such as '{name}'", self.groups)?;
+        }
+        if self.near_duplicates > 0 {
+            let sets = counted(self.near_duplicate_sets.len(), "set");
+            writeln!(
+                out,
+                "Alike     {} near-duplicates, in {sets}",
+                self.near_duplicates
+            )?;
         }
         if !self.splits.is_empty() {
             let splits = self

@@ -1,24 +1,24 @@
 //! Tables that name their images by an id, without a folder or an extension.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::listing::Listing;
 use super::{masks, stem};
 use crate::Result;
-use crate::data::CsvFile;
 use crate::data::names::{as_text, below};
 use crate::data::opener::Opener;
 use crate::data::remarks::Remarks;
 use crate::data::table_paths::or_here;
-use crate::data::{DataOptions, Split};
+use crate::data::{CsvFile, DataOptions, Split};
 
 /// For each row, the only image under the table's folder that has the cell for a name, if one has.
 /// `None` if no row finds any.
 pub(super) fn find<const N: usize>(
     table: &CsvFile<N>,
     table_path: &Path,
-    ids: &[&str],
+    ids: &[Cow<'_, str>],
     opener: &mut Opener<'_>,
 ) -> Result<Option<Vec<Option<PathBuf>>>> {
     let root = or_here(table.folder());
@@ -45,8 +45,8 @@ pub(super) fn find<const N: usize>(
         own_split.is_some() && folders.iter().any(|name| Split::within(name) == own_split)
     };
     let mut found = Vec::with_capacity(ids.len());
-    for (row, &id) in table.rows.iter().zip(ids) {
-        let mut namesakes = by_id.get(id).cloned().unwrap_or_default();
+    for (row, id) in table.rows.iter().zip(ids) {
+        let mut namesakes = by_id.get(&**id).cloned().unwrap_or_default();
         if namesakes.len() > 1 && namesakes.iter().any(is_in_own_split) {
             namesakes.retain(is_in_own_split);
         }

@@ -165,10 +165,12 @@ fn annotate<const N: usize>(
     path: &Path,
     labels_are_verbatim: bool,
 ) -> Result<Dataset> {
-    let mut labels = table.column(LABEL);
-    if !labels_are_verbatim {
-        labels = without_float_spelling(&labels);
-    }
+    let cells = table.column(LABEL);
+    let labels = if labels_are_verbatim {
+        cells.into_iter().map(Into::into).collect()
+    } else {
+        without_float_spelling(&cells)
+    };
     let groups = without_float_spelling(&table.column(GROUP));
     let data = data
         .with_labels(&labels)

@@ -53,13 +53,14 @@ pub(super) fn remove(root: &Path, images: Vec<PathBuf>, remarks: &mut Remarks) -
     };
     let mut masks = files.in_mask_folders();
     masks.extend(files.beside_photographs());
-    let Some(&first) = masks.first().filter(|_| masks.len() < images.len()) else {
+    let typical = masks.iter().nth(masks.len() / 2);
+    let Some(&typical) = typical.filter(|_| masks.len() < images.len()) else {
         return images;
     };
     remarks.guess(format!(
         "left out {}, such as {}; if they are images to use, pass `no_guess=True`",
         counted(masks.len(), "mask"),
-        as_text(&images[first])
+        as_text(&images[typical])
     ));
     let kept = images
         .into_iter()
@@ -103,7 +104,15 @@ impl Files<'_> {
         for (image, stem) in self.stems.iter().enumerate() {
             by_stem.entry(stem).or_default().push(image);
         }
+        // The folders with images below each folder.
+        let mut within: HashMap<&[String], Vec<&[String]>> = HashMap::new();
+        for names in &self.tree.folders {
+            for level in 0..names.len() {
+                within.entry(&names[..level]).or_default().push(names);
+            }
+        }
         for (folder, members) in suspects {
+            let parent = &folder[..folder.len() - 1];
             let photograph_of = |&mask: &usize| {
                 let stem = self.stems[mask].as_str();
                 let namesakes = [Some(stem), without_mask_word(stem).map(|(bare, _)| bare)];
@@ -114,7 +123,7 @@ impl Files<'_> {
                 // Outside the folder, but within its parent.
                 let mut near = found.filter(|&&other| {
                     let home = self.folder(other);
-                    home.starts_with(&folder[..folder.len() - 1]) && !home.starts_with(folder)
+                    home.starts_with(parent) && !home.starts_with(folder)
                 });
                 Some([mask, *near.next()?])
             };
@@ -123,34 +132,11 @@ impl Files<'_> {
                 let pairs: Vec<Pair> = sample.iter().filter_map(photograph_of).collect();
                 is_most(self.plainer_of(&pairs).len(), sample.len())
             };
-            if self.is_placed_as_masks(folder) || has_photographs() {
+            if is_placed_as_masks(folder, &within[parent]) || has_photographs() {
                 masks.extend(members);
             }
         }
         masks
-    }
-
-    /// Whether a folder lies beside `images`, or beside split folders that hold the classes. Either
-    /// way it cannot be a class.
-    fn is_placed_as_masks(&self, folder: &[String]) -> bool {
-        let level = folder.len() - 1;
-        let within_parent = self.tree.folders.iter().filter(|names| {
-            names.len() > level
-                && names.starts_with(&folder[..level])
-                && names[level] != folder[level]
-        });
-        let siblings: BTreeSet<&str> = within_parent.clone().map(|it| it[level].as_str()).collect();
-        if siblings.iter().any(|name| is_container(name)) {
-            return true;
-        }
-        let splits = split_folders::splits_among(&siblings);
-        let with_classes = within_parent.filter(|names| names.len() > level + 1);
-        let found: BTreeSet<_> = with_classes
-            .filter_map(|it| splits.get(&*it[level]))
-            .collect();
-        // In `seg_train` beside `seg_test` and `seg_val`, the word names the data set.
-        let shares_the_word = splits.keys().all(|name| names_masks(name));
-        found.len() > 1 && !shares_the_word
     }
 
     /// Such as `1_mask.png` or `1.png` beside `1.jpg`.
@@ -213,6 +199,33 @@ impl Files<'_> {
         let image = Image::open(&self.images[image]);
         image.is_ok_and(|image| image.channels() == 1 || main_colours(&image) <= MOST_COLOURS)
     }
+}
+
+/// Whether a folder lies beside `images`, or beside split folders that hold the classes. Either way
+/// it cannot be a class. `within_parent` are the folders with images below its parent.
+fn is_placed_as_masks(folder: &[String], within_parent: &[&[String]]) -> bool {
+    let level = folder.len() - 1;
+    // `lung masks` holds masks, but `Face Mask Data` and `seg_val` do not.
+    let last_word = words(&folder[level]).pop().unwrap_or_default();
+    if !MASK_WORDS.contains(&last_word.as_str()) {
+        return false;
+    }
+    let others = || {
+        within_parent
+            .iter()
+            .filter(|names| names[level] != folder[level])
+    };
+    let siblings: BTreeSet<&str> = others().map(|names| names[level].as_str()).collect();
+    if siblings.iter().any(|name| is_container(name)) {
+        return true;
+    }
+    let mut splits = split_folders::splits_among(&siblings);
+    splits.retain(|name, _| !names_masks(name));
+    let with_classes = others().filter(|names| names.len() > level + 1);
+    let found: BTreeSet<_> = with_classes
+        .filter_map(|it| splits.get(&*it[level]))
+        .collect();
+    found.len() > 1
 }
 
 /// Three quarters or more.

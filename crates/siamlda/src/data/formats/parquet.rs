@@ -189,7 +189,7 @@ fn labels(cells: &[String], feature: &Value) -> Result<Labels> {
         return Labels::from_names(cells);
     };
     let mut labels = Labels::from_numbers(&numbers, 0, &names)?;
-    for (label, cell) in labels.rows.iter_mut().zip(cells) {
+    for (label, cell) in labels.rows.iter_mut().zip(&cells) {
         if is_missing(cell) {
             *label = None;
         }

@@ -13,7 +13,7 @@ use crate::base::rng::Rng;
 use crate::{Monitor, Result};
 
 /// The neighbours that are kept for each image. Larger sets of shots are joined through chains.
-const NEIGHBOURS: usize = 5;
+const NEIGHBOURS: usize = 8;
 const BITS: usize = 512;
 const WORDS: usize = BITS / 64;
 /// The strings that follow an image in one sort and are compared with it.

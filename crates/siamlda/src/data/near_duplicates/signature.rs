@@ -19,7 +19,7 @@ const BLANK_BELOW: f32 = 1e-4;
 
 /// The standard deviations, in pixels, of the two Gaussian blurs whose difference is each band.
 static DETAIL_BAND: LazyLock<[Vec<f32>; 2]> = LazyLock::new(|| [0.7, 2.0].map(gaussian));
-static OUTLINE_BAND: LazyLock<[Vec<f32>; 2]> = LazyLock::new(|| [1.2, 3.5].map(gaussian));
+static OUTLINE_BAND: LazyLock<[Vec<f32>; 2]> = LazyLock::new(|| [1.6, 4.0].map(gaussian));
 
 pub(super) type Plane = [[f32; SIDE]; SIDE];
 

@@ -81,6 +81,10 @@ fn classes_that_sound_like_splits_or_masks_stay_classes() {
         ));
     }
     assert_layout(&[
+        ("Face Mask Data/a", ":Face Mask Data/a"),
+        ("images", ":images"),
+    ]);
+    assert_layout(&[
         ("train/mask", "train:mask"),
         ("train/face", "train:face"),
         ("test/mask", "test:mask"),

@@ -58,6 +58,11 @@ fn whole_numbers_lose_their_decimals_and_nothing_else_does() {
         classes_of(&["1.0", "1", "2,00", "-3.0", "", "NA"]),
         ["-3", "1", "2"]
     );
+    assert_eq!(
+        classes_of(&["1.000000000e+00", "1.2E+01", "１２", "n/a", "#REF!"]),
+        ["1", "12"]
+    );
+    assert_eq!(classes_of(&["1E1", "10"]), ["1E1", "10"]);
     assert_eq!(classes_of(&["0.5", "1.0"]), ["0.5", "1.0"]);
     assert_eq!(classes_of(&["007", "7"]), ["007", "7"]);
     assert_eq!(classes_of(&["EU", "NA"]), ["EU", "NA"]);

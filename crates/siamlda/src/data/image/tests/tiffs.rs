@@ -194,3 +194,14 @@ fn wrong_tiffs_are_refused_with_the_cause() {
         "NaN",
     );
 }
+
+#[test]
+fn a_survey_says_when_a_fourth_channel_was_taken_for_alpha() {
+    let tags: [(u16, &[u16]); 3] = [(SAMPLES, &[4]), (PHOTOMETRIC, &[2]), (EXTRA_SAMPLES, &[2])];
+    for (last, is_reported) in [(255, false), (17, true)] {
+        let file = tiff(&[(&tags, &[&[1, 2, 3, 255, 1, 2, 3, last]])]);
+        let data = crate::data::Dataset::from_images(vec![Image::decode(&file).unwrap()]);
+        let text = data.survey(&crate::Silent).unwrap().to_string();
+        assert_eq!(text.contains("marked as alpha"), is_reported, "{text}");
+    }
+}
