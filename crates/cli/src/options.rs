@@ -210,22 +210,6 @@ pub(crate) struct Overwrite {
     pub force: bool,
 }
 
-impl Overwrite {
-    pub(crate) fn check(&self, path: &Path) -> Result<()> {
-        ensure!(
-            !path.is_dir(),
-            "{}: is a folder; give the name of a file to write",
-            path.display()
-        );
-        ensure!(
-            self.force || !path.exists(),
-            "{}: already exists; replace it with --force",
-            path.display()
-        );
-        Ok(())
-    }
-}
-
 #[derive(Args)]
 pub(crate) struct Format {
     /// Print JSON

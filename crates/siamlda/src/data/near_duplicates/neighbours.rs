@@ -111,3 +111,25 @@ fn hamming(left: &Sketch, right: &Sketch) -> u32 {
     let words = left.iter().zip(right);
     words.map(|(left, right)| (left ^ right).count_ones()).sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sorting_finds_close_sketches_in_a_set_too_large_for_every_pair() {
+        let count = 2 * SORTS * WINDOW + 1;
+        let mut rng = Rng::new(0, "sketches");
+        let random = |_| std::array::from_fn(|_| rng.next_u64());
+        let mut sketches: Vec<Sketch> = (0..count).map(random).collect();
+        // A quarter of the bits differ, as between outlines that correlate at 0.7.
+        for original in 0..100 {
+            let altered = sketches[original].map(|word| word ^ (rng.next_u64() & rng.next_u64()));
+            sketches.push(altered);
+        }
+        let nearest = find(&sketches, &crate::Silent).unwrap();
+        let is_found =
+            |&original: &usize| nearest[original].indices().next() == Some(count + original);
+        assert!((0..100).filter(is_found).count() >= 98);
+    }
+}

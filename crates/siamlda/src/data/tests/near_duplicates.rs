@@ -102,23 +102,8 @@ fn a_long_burst_is_one_set() {
 }
 
 #[test]
-fn repeats_are_found_among_thousands_without_comparing_every_pair() {
-    let small = Shot { side: 24, ..PLAIN };
-    let darker = Shot {
-        exposure: 0.7,
-        shift: 0.01,
-        ..small
-    };
-    let mut images = Vec::from_iter((0..4100).map(|scene| photograph(scene, small)));
-    images.extend((0..100).map(|scene| photograph(scene, darker)));
-    let sets = sets_in(images);
-    assert!(sets.len() >= 95, "{}", sets.len());
-    assert!(sets.iter().all(|set| *set == [set[0], 4100 + set[0]]));
-}
-
-#[test]
 fn garments_that_look_alike_do_not_merge() {
-    let garments = open("builtin:demo").split(Split::Test).unwrap();
+    let garments = open("builtin:demo").subset(&Vec::from_iter(0..400));
     let survey = garments.survey(&Silent).unwrap();
     let sizes = Vec::from_iter(survey.near_duplicate_sets().iter().map(Vec::len));
     assert!(sizes.iter().all(|&size| size <= 15), "{sizes:?}");

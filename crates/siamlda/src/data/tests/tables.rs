@@ -88,7 +88,7 @@ fn what_the_library_writes_reads_back() {
     let scratch = Scratch::with_images(&["-1.png", "1.0/1.png"]);
     let path = scratch.root().join("own.csv");
     let names = [
-        "+ve", "-ve", "=x", "@home", "-1", "'quoted'", "'-2", "a,\"b\"", "#3", "NA",
+        "+ve", "-ve", "=x", "@home", "-1", "'quoted'", "'-2", "'=y", "a,\"b\"", "#3", "NA",
     ];
     Table::save(&path, &["path", "label", "group"], |table| {
         names
