@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import operator
 import os
 import sys
@@ -9,6 +10,9 @@ import time
 import warnings
 from dataclasses import dataclass, field
 
+from . import _native
+
+_DEVICES = ("auto", "cpu", "cuda", "mps")
 _BAR_WIDTH = 24
 _REDRAW_SECONDS = 0.2
 
@@ -20,8 +24,10 @@ class Listener:
         self._interactive = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         self._verbose = self._interactive if verbose is None else verbose
         self._task = ""
-        self._started = self._drawn = 0.0
-        self._done_at_start = self._line_length = 0
+        self._started = 0.0
+        self._drawn = 0.0
+        self._done_at_start = 0
+        self._line_length = 0
 
     def progress(self, task: str, unit: str, done: int, total: int) -> None:
         if not (self._verbose and self._interactive):
@@ -30,9 +36,12 @@ class Listener:
         if done >= total or task != self._task:
             self._draw("")
             self._task = task if done < total else ""
-            self._started, self._drawn, self._done_at_start = now, now, done
+            self._started = now
+            self._drawn = now
+            self._done_at_start = done
         elif now - self._drawn >= _REDRAW_SECONDS and done > self._done_at_start:
-            self._drawn, rate = now, (done - self._done_at_start) / (now - self._started)
+            self._drawn = now
+            rate = (done - self._done_at_start) / (now - self._started)
             bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "-")
             self._draw(f"{task} {bar} {done / total:4.0%}  {rate:.0f} {unit}/s  {(total - done) / rate:.0f}s left")
 
@@ -58,10 +67,39 @@ class Compute:
     threads: int | None = None
     precision: str = "auto"
     listener: Listener = field(default_factory=Listener)
+    # Where networks run, unless that is on the library's own kernels.
+    device: _native.Device | None = None
+
+
+def open_device(name: str, precision: str = "auto", threads: int | None = None) -> _native.Device | None:
+    """The device of this name, or ``None`` for the library's own kernels. ``"cpu"`` never imports PyTorch.
+
+    ``"torch-cpu"`` is PyTorch on the CPU with ``threads``, which tests the way to a GPU where there is none.
+    """
+    if name not in (*_DEVICES, "torch-cpu"):
+        raise ValueError(f"unknown device {name!r}; use one of {', '.join(_DEVICES)}")
+    if name == "cpu":
+        return None
+    if importlib.util.find_spec("torch") is None:
+        if name == "auto":
+            return None
+        raise ValueError(f"`device={name}` needs PyTorch; install it with `pip install torch`, or use `device=cpu`")
+
+    import torch
+
+    from .torch import _device
+
+    device = _device.find(name)
+    if device is None:
+        return None
+    if device.type == "cpu" and threads is not None:
+        torch.set_num_threads(threads)
+    return _device.Device(device, precision)
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, given its affinity and its container's CPU quota."""
+    return _native.available_cores()
 
 
 def thread_count(n_jobs: int | None) -> int | None:
@@ -75,7 +113,9 @@ def thread_count(n_jobs: int | None) -> int | None:
 
 def _depth_of_caller() -> int:
     """The ``stacklevel`` of the first frame outside this package."""
-    frame, depth = sys._getframe(1), 1
+    frame = sys._getframe(1)
+    depth = 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "siamlda":
-        frame, depth = frame.f_back, depth + 1
+        frame = frame.f_back
+        depth += 1
     return depth

@@ -1,6 +1,6 @@
 """The native module, built from python/src. Strings that stand for structures are JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Protocol, TypeAlias, final, type_check_only
 
@@ -18,6 +18,7 @@ __all__ = [
     "TrainCommand",
     "Training",
     "__version__",
+    "available_cores",
     "command",
     "kl_loss",
     "with_flags",
@@ -30,6 +31,7 @@ _Doubles: TypeAlias = NDArray[np.float64]
 
 __version__: str
 
+def available_cores() -> int: ...
 def command(arguments: Sequence[str]) -> int: ...
 def write_file(path: _Path, content: bytes) -> None: ...
 def kl_loss(
@@ -125,8 +127,30 @@ class Learner(Protocol):
     def backward(self, gradient: _Doubles) -> None: ...
     def update(self, step: int, schedule: float) -> None: ...
     def weights(self) -> _Floats: ...
+    def snapshot(self) -> Callable[[], _Floats]: ...
     def state(self) -> list[_Floats]: ...
     def should_stop(self, asked: bool) -> bool: ...
+
+@type_check_only
+class DeviceNetwork(Protocol):
+    def infer(self, pixels: _Floats) -> list[_Floats]: ...
+    def measure(self, pixels: _Floats) -> _Doubles: ...
+
+@type_check_only
+class DeviceBackbone(Protocol):
+    def features(self, pixels: _Floats) -> _Floats: ...
+
+@type_check_only
+class Device(Protocol):
+    """Where a `Compute` runs networks. The Rust trait of this name describes each part."""
+
+    name: str
+    memory: int | None
+    bf16: bool
+    processes: int
+    def learner(self, blueprint: str, state: list[_Floats]) -> Learner: ...
+    def network(self, layout: str, weights: _Floats) -> DeviceNetwork: ...
+    def backbone(self, graph: str, constants: list[bytes]) -> DeviceBackbone: ...
 
 @final
 class Session:

@@ -14,6 +14,8 @@ use pyo3::exceptions::{
 use pyo3::prelude::*;
 use siamlda::{Error, ErrorKind, Event, Monitor, Runtime};
 
+use crate::device::PythonDevice;
+
 /// How long a signal may wait while the work is silent.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -23,6 +25,7 @@ pub struct Compute {
     threads: Option<usize>,
     precision: String,
     listener: Py<PyAny>,
+    device: Option<Py<PyAny>>,
 }
 
 enum Message {
@@ -61,11 +64,13 @@ impl Monitor for Relay {
 }
 
 impl Compute {
-    pub fn runtime(&self) -> PyResult<Runtime> {
-        self.precision
-            .parse()
-            .and_then(|precision| Runtime::new(self.threads, precision))
-            .map_err(exception)
+    fn runtime(&self, py: Python<'_>) -> PyResult<Runtime> {
+        let precision = self.precision.parse().map_err(exception)?;
+        let runtime = Runtime::new(self.threads, precision).map_err(exception)?;
+        Ok(match &self.device {
+            Some(device) => runtime.with_device(PythonDevice::shared(device.bind(py))?),
+            None => runtime,
+        })
     }
 
     /// Runs `work` on threads that end with the call, so a forked child never waits for its
@@ -80,7 +85,7 @@ impl Compute {
             sender,
             stop: AtomicBool::new(false),
         });
-        let runtime = self.runtime()?.with_monitor(relay.clone());
+        let runtime = self.runtime(py)?.with_monitor(relay.clone());
         let (relay, runtime) = (&*relay, &runtime);
         py.detach(move || {
             thread::scope(|scope| {

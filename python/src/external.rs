@@ -5,12 +5,12 @@ use std::ffi::OsString;
 use numpy::{PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
-use siamlda::external::{self, Share, State};
+use siamlda::external::{self, Share};
 use siamlda::{Error, ErrorKind, KlLoss, LossValue};
 
 use crate::compute::{Compute, json, quickly};
 use crate::data::{Array, array, values};
-use crate::learner::PythonLearner;
+use crate::learner::{PythonLearner, state_arrays};
 use crate::training::Training;
 
 #[pyclass(module = "siamlda._native")]
@@ -44,17 +44,7 @@ impl Session {
         py: Python<'py>,
         compute: Compute,
     ) -> PyResult<Vec<Array<'py, f32>>> {
-        let State {
-            weights,
-            momentum,
-            squares,
-            average,
-        } = compute.run(py, |runtime| self.0.restore(runtime))?;
-        let arrays = [weights, momentum, squares, average].map(|flat| {
-            let shape = [flat.len()];
-            array(py, flat.into_owned(), &shape)
-        });
-        arrays.into_iter().collect()
+        state_arrays(py, compute.run(py, |runtime| self.0.restore(runtime))?)
     }
 
     fn plan(&self) -> PyResult<String> {

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
-use siamlda::external::{Batch, Learner, Share, State};
-use siamlda::{Error, ErrorKind, Result};
+use siamlda::Result;
+use siamlda::external::{Batch, Learner, Share, Snapshot, State};
 
-use crate::data::{array, values};
+use crate::data::{Array, array, values};
+use crate::device::{call, failure, flat_values, images};
 
 pub struct PythonLearner {
     object: Py<PyAny>,
@@ -33,19 +34,27 @@ impl PythonLearner {
     }
 
     fn call<T>(&mut self, work: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> Result<T> {
-        Python::attach(|py| work(self.object.bind(py))).map_err(|raised| {
-            self.raised = Some(raised);
-            Error::new(ErrorKind::Io, "the learner raised an exception")
+        Python::attach(|py| {
+            work(self.object.bind(py)).map_err(|raised| failure(py, self.raised.insert(raised)))
         })
     }
 }
 
+/// The weights, the two moments and the average.
+pub fn state_arrays<'py>(py: Python<'py>, state: State<'_>) -> PyResult<Vec<Array<'py, f32>>> {
+    let parts = [state.weights, state.momentum, state.squares, state.average];
+    let arrays = parts.map(|flat| {
+        let shape = [flat.len()];
+        array(py, flat.into_owned(), &shape)
+    });
+    arrays.into_iter().collect()
+}
+
 impl Learner for PythonLearner {
     fn forward(&mut self, step: usize, batch: &Batch) -> Result<(Vec<f64>, Vec<usize>)> {
-        let [height, width, channels] = self.input;
-        let shape = [batch.labels.len(), height, width, channels];
+        let input = self.input;
         self.call(|object| {
-            let pixels = array(object.py(), batch.pixels.clone(), &shape)?;
+            let pixels = images(object.py(), &batch.pixels, input)?;
             let returned = object.call_method1("forward", (step, pixels, &batch.labels))?;
             let (outputs, labels): (PyReadonlyArray2<'_, f64>, _) = returned.extract()?;
             Ok((values(&outputs), labels))
@@ -68,10 +77,14 @@ impl Learner for PythonLearner {
     }
 
     fn weights(&mut self) -> Result<Cow<'_, [f32]>> {
-        self.call(|object| {
-            let weights: PyReadonlyArray1<'_, f32> = object.call_method0("weights")?.extract()?;
-            Ok(values(&weights).into())
-        })
+        self.call(|object| Ok(flat_values(&object.call_method0("weights")?)?.into()))
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot> {
+        let fetch = self.call(|object| Ok(object.call_method0("snapshot")?.unbind()))?;
+        Ok(Box::new(move || {
+            call(&fetch, |fetch| flat_values(&fetch.call0()?))
+        }))
     }
 
     fn state(&mut self) -> Result<State<'_>> {

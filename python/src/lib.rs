@@ -3,6 +3,7 @@
 
 mod compute;
 mod data;
+mod device;
 mod external;
 mod index;
 mod learner;
@@ -19,6 +20,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::data::{Dataset, Image};
+    use crate::device::PythonDevice;
     #[pymodule_export]
     use crate::external::{Session, TrainCommand, kl_loss, with_flags};
     #[pymodule_export]
@@ -31,7 +33,15 @@ mod _native {
     /// Runs the `siamlda` command, and returns its exit status.
     #[pyfunction]
     fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-        py.detach(|| siamlda_cli::run(arguments))
+        let open =
+            |name: &str, precision, threads| Ok(PythonDevice::open(name, precision, threads)?);
+        py.detach(|| siamlda_cli::run(arguments, Some(&open)))
+    }
+
+    /// The cores that this process may use, given its affinity and its container's CPU quota.
+    #[pyfunction]
+    fn available_cores() -> usize {
+        std::thread::available_parallelism().map_or(1, usize::from)
     }
 
     #[pymodule_init]

@@ -2,6 +2,7 @@
 //! Internal: no stable interface.
 
 mod commands;
+mod device;
 mod options;
 mod terminal;
 mod wording;
@@ -10,11 +11,12 @@ use std::ffi::OsString;
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 
-use clap::{Args, FromArgMatches, Parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
 use siamlda::ErrorKind;
 
 use crate::commands::Command;
 pub use crate::commands::train::Train;
+use crate::device::OpenDevice;
 use crate::options::Compute;
 pub use crate::wording::with_flags;
 
@@ -25,6 +27,7 @@ pub use crate::wording::with_flags;
     name = "siamlda",
     bin_name = "siamlda",
     version,
+    mut_subcommands = device::add_flag,
     after_help = "Start with: siamlda train demo"
 )]
 struct Cli {
@@ -35,10 +38,15 @@ struct Cli {
 }
 
 /// Runs the command in `arguments`, which start with the program's name, and returns the exit
-/// status.
-pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let cli = match Cli::try_parse_from(arguments) {
-        Ok(cli) => cli,
+/// status. Without `open_device` there is only the CPU.
+pub fn run(
+    arguments: impl IntoIterator<Item = OsString>,
+    open_device: Option<OpenDevice<'_>>,
+) -> u8 {
+    let matches = Cli::command().try_get_matches_from(arguments);
+    let parsed = matches.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let (cli, matches) = match parsed {
+        Ok(parsed) => parsed,
         Err(usage) => {
             let _ = usage.print();
             return usage.exit_code() as u8;
@@ -48,7 +56,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     // one is shown.
     panic::set_hook(Box::new(|_| {}));
     let work = || {
-        let runtime = cli.compute.runtime()?;
+        let mut runtime = cli.compute.runtime()?;
+        if let Some(name) = device::requested(&matches) {
+            runtime = device::attach(runtime, name, open_device)?;
+        }
         runtime.install(|| cli.command.run(&runtime))
     };
     let error = panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|cause| {

@@ -27,28 +27,36 @@ def from_leader(value: _T) -> _T:
     return box[0]
 
 
-def any_process(flag: bool, device: torch.device) -> bool:
+def any_process(flag: bool) -> bool:
     if not is_joined():
         return flag
-    count = torch.tensor(int(flag), device=device)
+    count = torch.tensor(int(flag))
     dist.all_reduce(count)
     return bool(count)
+
+
+def joined_batch(rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, slice]:
+    """The rows and labels of all processes, and the place of this process's among them. No gradient passes."""
+    rank, world = rank_and_world()
+    counts = [int(count) for count in _gather(torch.tensor([len(rows)], device=rows.device), [1] * world)]
+    first = sum(counts[:rank])
+    return torch.cat(_gather(rows, counts)), torch.cat(_gather(labels, counts)), slice(first, first + len(rows))
 
 
 def global_batch(rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The rows and labels of all processes, with a gradient for this process's rows only."""
     if not is_joined():
         return rows, labels
-    world = dist.get_world_size()
-    counts = [int(count) for count in _gather(torch.tensor([len(rows)], device=rows.device), [1] * world)]
-    parts = _gather(rows.detach(), counts)
+    all_rows, all_labels, own = joined_batch(rows.detach(), labels)
     # Each process holds one term of the true gradient. DistributedDataParallel averages where the terms should add up.
-    parts[dist.get_rank()] = rows.detach() + world * (rows - rows.detach())
-    return torch.cat(parts), torch.cat(_gather(labels, counts))
+    own_rows = rows.detach() + dist.get_world_size() * (rows - rows.detach())
+    return torch.cat([all_rows[: own.start], own_rows, all_rows[own.stop :]]), all_labels
 
 
 def _gather(local: Tensor, counts: list[int]) -> list[Tensor]:
     """Every process's tensor. Their lengths may differ, which ``all_gather`` alone does not allow."""
+    if not is_joined():
+        return [local]
     padded = local.new_zeros(max(counts), *local.shape[1:])
     padded[: len(local)] = local
     parts = [torch.empty_like(padded) for _ in counts]

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from . import _plan
+from . import _plan, _transfer
 
 Flat = NDArray[np.float32]
 
@@ -18,6 +18,9 @@ Flat = NDArray[np.float32]
 class HardGelu(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return values * (0.5 + values / 4).clamp(0, 1)
+
+
+ACTIVATIONS = {"relu": nn.ReLU, "hard-gelu": HardGelu, "none": nn.Identity}
 
 
 class Layers(nn.Module):
@@ -29,15 +32,22 @@ class Layers(nn.Module):
     def __init__(self, layout: _plan.Layout) -> None:
         super().__init__()
         self.nodes = layout["nodes"]
+        self.features_node = layout["features_node"]
         self.blocks = nn.Sequential()
         self.head = nn.Sequential()
-        # For each node, the place of its module in `blocks` or in `head`.
+        # The activations after the sums of two maps.
+        self.joins = nn.Sequential()
+        self._last_readers = {read: index for index, node in enumerate(self.nodes) for read in node["inputs"]}
+        # For each node, the place of its module in `blocks`, `joins` or `head`.
         self._places = [self._add_modules(node) for node in self.nodes]
 
     def _add_modules(self, node: _plan.Node) -> int:
         if node["op"] == "conv":
             self.blocks.append(_block(node))
             return len(self.blocks) - 1
+        if node["op"] == "add":
+            self.joins.append(ACTIVATIONS[node["activation"]]())
+            return len(self.joins) - 1
         place = len(self.head)
         if node["op"] == "dropout":
             self.head.append(nn.Dropout(node["rate"]))
@@ -48,24 +58,53 @@ class Layers(nn.Module):
                 self.head.append(nn.ReLU())
         return place
 
+    def prepare_for(self, device: torch.device) -> None:
+        """Moves the layers to a device on which the library runs them."""
+        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for norm in self.norms():
+            # The library measures the statistics after training, so a step need not keep them.
+            norm.track_running_stats = False
+
+    def norms(self) -> list[nn.BatchNorm2d]:
+        return [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
+
     def forward(self, images: Tensor) -> Tensor:
+        return self._values(images)[len(self.nodes) - 1]
+
+    def outputs_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The features are those before whitening."""
+        values = self._values(images)
+        return values[len(self.nodes) - 1], _as_vectors(values[self.features_node])
+
+    def _values(self, images: Tensor) -> dict[int, Tensor]:
+        """Those of the last node and the features node. Every other is freed after its last reader."""
         values = {0: images}
         for index, node in enumerate(self.nodes[1:], start=1):
-            # A value has one reader, so it is freed once it is read.
-            values[index] = self._run(node, self._places[index], values.pop(node["inputs"][0]))
-        return values[len(self.nodes) - 1]
+            values[index] = self._run(node, self._places[index], [values[read] for read in node["inputs"]])
+            for read in node["inputs"]:
+                if self._last_readers[read] == index and read != self.features_node:
+                    del values[read]
+        return values
 
-    def _run(self, node: _plan.Node, place: int, values: Tensor) -> Tensor:
+    def _run(self, node: _plan.Node, place: int, inputs: list[Tensor]) -> Tensor:
+        values = inputs[0]
+        if values.ndim == 2 and node["op"] in ("conv", "global-pool"):
+            values = values[:, :, None, None]
         if node["op"] == "conv":
             values = self.blocks[place](values)
             return values
+        if node["op"] == "add":
+            values = self.joins[place](values + inputs[1])
+            return values
         if node["op"] == "max-pool":
-            return nn.functional.max_pool2d(values, 2)
+            return nn.functional.max_pool2d(
+                values, node.get("kernel", 2), stride=2, padding=(node.get("kernel", 2) - 1) // 2
+            )
         # As in the library, only the convolutions run at a lower precision.
-        with torch.autocast(values.device.type, enabled=False):
+        with _transfer.autocast(values.device, bf16=False):
             values = values.to(next(self.head.parameters()).dtype)
             if node["op"] == "flatten":
-                return values.permute(0, 2, 3, 1).flatten(1)
+                return _as_vectors(values)
             if node["op"] == "global-pool":
                 return values.mean((2, 3)) if node["pooling"] == "average" else values.flatten(2).max(2).values
             values = self.head[place](values)
@@ -78,14 +117,22 @@ class Layers(nn.Module):
         return [tensor for tensor in self.state_dict(keep_vars=True).values() if tensor.is_floating_point()]
 
 
+def _as_vectors(values: Tensor) -> Tensor:
+    """Maps in the library's order: row, column, channel."""
+    return values.permute(0, 2, 3, 1).flatten(1) if values.ndim == 4 else values
+
+
 def _block(node: _plan.Conv) -> nn.Sequential:
-    _, _, inputs, outputs = node["filter"]["shape"]
+    kernel, _, inputs_of_a_group, outputs = node["filter"]["shape"]
+    groups = node.get("groups", 1)
+    conv = nn.Conv2d(
+        inputs_of_a_group * groups, outputs, kernel, node.get("stride", 1), kernel // 2, groups=groups, bias=False
+    )
     is_trained = node["filter"]["role"] != "fixed"
-    activations = {"relu": nn.ReLU, "hard-gelu": HardGelu, "none": nn.Identity}
     layers: OrderedDict[str, nn.Module] = OrderedDict(
-        conv=nn.Conv2d(inputs, outputs, 3, padding=1, bias=False).requires_grad_(is_trained),
+        conv=conv.requires_grad_(is_trained),
         norm=nn.BatchNorm2d(outputs, node["norm"]["epsilon"]),
-        activation=activations[node["activation"]](),
+        activation=ACTIVATIONS[node["activation"]](),
         dropout=nn.Dropout(node["dropout"]["rate"]),
     )
     return nn.Sequential(layers)

@@ -5,28 +5,78 @@ from __future__ import annotations
 import contextlib
 import json
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
 from .. import _native
 from .._compute import Compute
-from . import _group
+from . import _group, _transfer
 from ._layers import Flat, Layers, flatten
 from ._optimizer import Optimizer
-from ._plan import Plan
+from ._plan import Blueprint, Plan
 
 
-class Run:
-    """One process's part in a run. Only the first process touches the run folder, so no disk need be shared."""
+class Learner:
+    """The library's ``Learner`` on one device. A step waits for the device once, when the loss needs the outputs."""
+
+    rank = 0
+    world = 1
+
+    def __init__(self, blueprint: Blueprint, state: list[Flat], device: torch.device, bf16: bool) -> None:
+        self.device = device
+        self.bf16 = bf16
+        self.seed = blueprint["seed"]
+        self.layers = Layers(blueprint["layout"])
+        self.layers.prepare_for(device)
+        self.optimizer = Optimizer(self.layers.tensors(), blueprint["update_rule"], state)
+        self.module: nn.Module = self.layers
+        self._has_dropout = any(isinstance(module, nn.Dropout) and module.p for module in self.layers.modules())
+        # From a forward pass until its backward pass.
+        self._outputs = torch.empty(0)
+
+    def forward(self, step: int, pixels: Flat, labels: list[int]) -> tuple[NDArray[np.float64], list[int]]:
+        if self._has_dropout:
+            # Seeding each step makes dropout the same after a resume.
+            torch.manual_seed(hash((self.seed, step, self.rank)))
+        images = _transfer.upload_images(pixels, self.device)
+        with _transfer.autocast(self.device, self.bf16):
+            self._outputs = self.module(images)
+        # MPS has no float64, so the values are widened on the host, and narrowed there on their way back.
+        return self._outputs.detach().cpu().double().numpy(), labels
+
+    def backward(self, gradient: NDArray[np.float64]) -> None:
+        narrowed = torch.from_numpy(gradient).reshape(self._outputs.shape).to(self._outputs.dtype)
+        torch.autograd.backward(self._outputs, _transfer.upload(narrowed, self.device))
+
+    def update(self, step: int, schedule: float) -> None:
+        self.optimizer.step(step, schedule)
+
+    def weights(self) -> Flat:
+        return flatten(self.layers.tensors())
+
+    def snapshot(self) -> Callable[[], Flat]:
+        copies = self.optimizer.copy_weights()
+        return lambda: flatten(copies)
+
+    def state(self) -> list[Flat]:
+        return self.optimizer.state()
+
+    def should_stop(self, asked: bool) -> bool:
+        return asked
+
+
+class Run(Learner):
+    """One process's part in a run. Only the first process touches the run folder, so no disk need be shared.
+
+    The processes exchange outputs and the wish to stop between their hosts, so these cost no wait for a device.
+    """
 
     def __init__(self, training: _native.Training, compute: Compute, device: torch.device, bf16: bool) -> None:
         self.compute = compute
-        self.device = device
-        self.bf16 = bf16
         self.rank, self.world = _group.rank_and_world()
         self.session, self.plan, state = self._start(training)
         if self.plan["batch_size"] < 2 * self.world:
@@ -34,13 +84,11 @@ class Run:
                 f"a batch of {self.plan['batch_size']} is too small for {self.world} processes; use fewer, or start "
                 "again with `force=True` and a larger `batch_size=`"
             )
-        self.layers = Layers(self.plan["layout"]).to(device)
-        self.optimizer = Optimizer(self.layers.tensors(), self.plan["update_rule"], state)
-        self.module: nn.Module = self.layers
+        super().__init__(self.plan, state, device, bf16)
         if _group.is_joined():
             self.module = nn.parallel.DistributedDataParallel(self.layers)
-        # The whole batch's outputs, from a forward pass until its backward pass.
-        self._outputs = torch.empty(0)
+        # This process's part of the whole batch.
+        self._own_rows = slice(None)
         self._signals: list[int] = []
 
     def _start(self, training: _native.Training) -> tuple[_native.Session, Plan, list[Flat]]:
@@ -73,33 +121,17 @@ class Run:
         return loss
 
     def forward(self, step: int, pixels: Flat, labels: list[int]) -> tuple[NDArray[np.float64], list[int]]:
-        if self.device.type == "cuda":
-            # Each thread has its own current GPU, and the loop calls from one of the library's.
-            torch.cuda.set_device(self.device)
-        # Seeding each step makes dropout the same after a resume.
-        torch.manual_seed(hash((self.plan["seed"], step, self.rank)))
-        images = torch.from_numpy(pixels).to(self.device).permute(0, 3, 1, 2)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            outputs: Tensor = self.module(images)
-        own_labels = torch.tensor(labels, dtype=torch.int64, device=self.device)
-        self._outputs, all_labels = _group.global_batch(outputs, own_labels)
-        return self._outputs.detach().cpu().double().numpy(), all_labels.tolist()
+        own_outputs, _ = super().forward(step, pixels, labels)
+        outputs, all_labels, self._own_rows = _group.joined_batch(torch.from_numpy(own_outputs), torch.tensor(labels))
+        return outputs.numpy(), all_labels.tolist()
 
     def backward(self, gradient: NDArray[np.float64]) -> None:
-        outputs = self._outputs
-        torch.autograd.backward(outputs, torch.from_numpy(gradient).view_as(outputs).to(outputs))
-
-    def update(self, step: int, schedule: float) -> None:
-        self.optimizer.step(step, schedule)
-
-    def weights(self) -> Flat:
-        return flatten(self.layers.tensors())
-
-    def state(self) -> list[Flat]:
-        return self.optimizer.state()
+        own = gradient.reshape(-1, self._outputs.shape[1])[self._own_rows]
+        # The processes' gradients should add up, and DistributedDataParallel averages them.
+        super().backward(self.world * own)
 
     def should_stop(self, asked: bool) -> bool:
-        return _group.any_process(asked or bool(self._signals), self.device)
+        return _group.any_process(asked or bool(self._signals))
 
 
 @contextlib.contextmanager

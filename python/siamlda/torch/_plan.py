@@ -25,15 +25,31 @@ class _Node(TypedDict):
     shape: list[int]
 
 
+Activation = Literal["relu", "hard-gelu", "none"]
+
+
 class Plain(_Node):
-    op: Literal["input", "max-pool", "flatten"]
+    op: Literal["input", "flatten"]
+
+
+class Add(_Node):
+    op: Literal["add"]
+    activation: Activation
+
+
+class MaxPool(_Node):
+    op: Literal["max-pool"]
+    kernel: int
 
 
 class Conv(_Node):
     op: Literal["conv"]
+    kernel: int
+    stride: int
+    groups: int
     filter: Slot
     norm: BatchNorm
-    activation: Literal["relu", "hard-gelu", "none"]
+    activation: Activation
     dropout: Dropout
 
 
@@ -52,7 +68,7 @@ class Linear(_Node):
     relu: bool
 
 
-Node = Plain | Conv | GlobalPool | VectorDropout | Linear
+Node = Plain | Conv | Add | MaxPool | GlobalPool | VectorDropout | Linear
 
 
 class Layout(TypedDict):
@@ -90,11 +106,14 @@ class UpdateRule(TypedDict):
     constants: Constants
 
 
-class Plan(TypedDict):
+class Blueprint(TypedDict):
     layout: Layout
     update_rule: UpdateRule
     seed: int
     batch_size: int
+
+
+class Plan(Blueprint):
     settings: str
     data: int
     first_step: int

@@ -49,7 +49,8 @@ class Network(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         """The descriptors. A model that also sees the mirror image does so in evaluation mode only."""
         if not inputs.is_floating_point() or inputs.shape[1:] != self.input_shape:
-            wanted, given = "×".join(map(str, self.input_shape)), f"{inputs.dtype} {tuple(inputs.shape)}"
+            wanted = "×".join(map(str, self.input_shape))
+            given = f"{inputs.dtype} {tuple(inputs.shape)}"
             raise ValueError(f"the network takes N×{wanted} floats, not {given}; make them with prepare()")
         images = ((inputs if inputs.ndim == 4 else inputs[:, :, None, None]) - self.centre) * self.scale
         descriptors: Tensor = self.layers(images)
@@ -85,7 +86,9 @@ class Network(nn.Module):
             force: Replace a file that exists.
         """
         _files.check_free(path, force)
-        model, weights, compute = self._model, flatten(self.layers.tensors()), Compute()
+        model = self._model
+        weights = flatten(self.layers.tensors())
+        compute = Compute()
         if X is not None:
             data = _inputs.labelled(X, y, compute)[0]
             model = model.refit(weights, data, _inputs.path_or_pair(validation, compute), compute)

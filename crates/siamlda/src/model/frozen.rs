@@ -1,5 +1,7 @@
 //! A backbone with the preprocessing of its images.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::backbone::Backbone;
@@ -7,9 +9,16 @@ use crate::Result;
 use crate::base::error::ensure;
 use crate::data::image::Preprocess;
 use crate::data::{Dataset, ImageSize, fit_preprocess};
-use crate::net::Runtime;
+use crate::net::{Device, DeviceBackbone, Runtime};
+use crate::onnx;
 
+/// The images that are decoded together, at least.
 const BATCH: usize = 16;
+/// A device costs a wait for each batch, so its batches are larger: 64 images of 224×224.
+const PIXELS_FOR_A_DEVICE: usize = 64 * 224 * 224;
+/// How far a device's features may lie from the CPU's, as a share of their length. Rounding, even
+/// to the TF32 of NVIDIA's convolutions, stays well below it.
+const DEVICE_TOLERANCE: f32 = 0.02;
 
 #[derive(Clone)]
 pub(crate) struct Frozen {
@@ -63,26 +72,101 @@ impl Frozen {
 
     /// The features of each image, as unlabelled vectors.
     pub(crate) fn features(&self, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
-        let length = self.preprocess.len();
+        let features = match self.backbone_on_device(data, runtime)? {
+            Some(mut backbone) => self.features_on_device(&mut *backbone, data, runtime)?,
+            None => self.features_on_cpu(data, runtime)?,
+        };
+        Dataset::from_vectors(self.backbone.info().dim, features)
+    }
+
+    fn features_on_cpu(&self, data: &Dataset, runtime: &Runtime) -> Result<Vec<f32>> {
         let batch = BATCH.max(runtime.threads());
         let mut features = Vec::new();
         for first in (0..data.len()).step_by(batch) {
             let end = data.len().min(first + batch);
-            let mut pixels = vec![0.0; (end - first) * length];
-            pixels
-                .par_chunks_mut(length)
-                .zip(first..end)
-                .try_for_each(|(out, index)| {
-                    let image = data.image(index)?;
-                    self.preprocess
-                        .apply(&image, out)
-                        .map_err(|error| error.about(data.name(index)))
-                })?;
+            let pixels = self.pixels(data, first..end)?;
             features.extend(self.backbone.features(&pixels, runtime.threads())?);
             runtime
                 .monitor()
                 .progress("backbone", "images", end, data.len())?;
         }
-        Dataset::from_vectors(self.backbone.info().dim, features)
+        Ok(features)
+    }
+
+    /// Each batch is decoded while the device runs the one before it.
+    fn features_on_device(
+        &self,
+        backbone: &mut dyn DeviceBackbone,
+        data: &Dataset,
+        runtime: &Runtime,
+    ) -> Result<Vec<f32>> {
+        let batch = PIXELS_FOR_A_DEVICE.div_ceil(self.preprocess.height * self.preprocess.width);
+        let read_from = |first: usize| self.pixels(data, first..data.len().min(first + batch));
+        let mut features = Vec::new();
+        let mut pixels = read_from(0)?;
+        for first in (0..data.len()).step_by(batch) {
+            let end = data.len().min(first + batch);
+            let (found, next) = rayon::join(|| backbone.features(&pixels), || read_from(end));
+            features.extend(found?);
+            pixels = next?;
+            runtime
+                .monitor()
+                .progress("backbone", "images", end, data.len())?;
+        }
+        Ok(features)
+    }
+
+    /// The backbone on the runtime's device, if there is one that gives the CPU's features.
+    fn backbone_on_device(
+        &self,
+        data: &Dataset,
+        runtime: &Runtime,
+    ) -> Result<Option<Box<dyn DeviceBackbone>>> {
+        let Some(device) = runtime.device().filter(|_| !data.is_empty()) else {
+            return Ok(None);
+        };
+        // Two images, so that a graph which mixes a batch's images up is found out too.
+        let pixels = self.pixels(data, 0..data.len().min(2))?;
+        let expected = self.backbone.features(&pixels, runtime.threads())?;
+        let tried = self.try_device(&**device, &pixels, &expected);
+        if let Err(reason) = &tried {
+            runtime
+                .monitor()
+                .note(format!("backbone: runs on the CPU ({reason})"));
+        }
+        Ok(tried.ok())
+    }
+
+    fn try_device(
+        &self,
+        device: &dyn Device,
+        pixels: &[f32],
+        expected: &[f32],
+    ) -> Result<Box<dyn DeviceBackbone>> {
+        let info = self.backbone.info();
+        let (graph, constants) = onnx::Model::from_bytes(self.backbone.onnx())?.into_listing()?;
+        let input = [info.height, info.width, info.channels];
+        let mut backbone = device.backbone(&graph, &constants, input)?;
+        let found = backbone.features(pixels)?;
+        let squared_length: f32 = expected.iter().map(|value| value * value).sum();
+        let squared_errors = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2));
+        ensure!(
+            found.len() == expected.len()
+                && squared_errors.sum::<f32>() <= DEVICE_TOLERANCE.powi(2) * squared_length,
+            "its features on the device differ from those on the CPU"
+        );
+        Ok(backbone)
+    }
+
+    /// These images, resized and normalised.
+    fn pixels(&self, data: &Dataset, indices: Range<usize>) -> Result<Vec<f32>> {
+        let length = self.preprocess.len();
+        let mut pixels = vec![0.0; indices.len() * length];
+        let images = pixels.par_chunks_mut(length).zip(indices);
+        images.try_for_each(|(out, index)| {
+            let applied = self.preprocess.apply(&data.image(index)?, out);
+            applied.map_err(|error| error.about(data.name(index)))
+        })?;
+        Ok(pixels)
     }
 }

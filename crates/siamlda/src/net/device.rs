@@ -18,6 +18,15 @@ pub trait Device: Send + Sync {
 
     /// A network whose weights do not change.
     fn network(&self, layout: &Layout<'_>, weights: &[f32]) -> Result<Box<dyn DeviceNetwork>>;
+
+    /// A frozen backbone, from the listing of its ONNX graph, for images of this height, width and
+    /// channels. It may fail for a graph that the CPU can run.
+    fn backbone(
+        &self,
+        graph: &str,
+        constants: &[Vec<u8>],
+        input: [usize; 3],
+    ) -> Result<Box<dyn DeviceBackbone>>;
 }
 
 /// What is known of a device before any work.
@@ -29,6 +38,8 @@ pub struct DeviceInfo {
     pub memory: Option<u64>,
     /// Whether feature maps are bf16 there.
     pub is_bf16: bool,
+    /// The processes that share each training batch, each with a device like this.
+    pub processes: usize,
 }
 
 /// A network on a device, without dropout.
@@ -39,6 +50,12 @@ pub trait DeviceNetwork: Send {
     /// Runs it with the batch's own statistics, and returns them: the mean and the biased variance
     /// of each channel of each convolution.
     fn measure(&mut self, pixels: &[f32]) -> Result<Vec<[f64; 2]>>;
+}
+
+/// A frozen backbone on a device.
+pub trait DeviceBackbone: Send {
+    /// A row for each of the resized and normalised images.
+    fn features(&mut self, pixels: &[f32]) -> Result<Vec<f32>>;
 }
 
 /// What a network gives for a batch, a row for each image.

@@ -53,6 +53,9 @@ impl State<'_> {
     }
 }
 
+/// A copy of the weights, which stays with the learner's device unless it is called for.
+pub type Snapshot = Box<dyn FnOnce() -> Result<Vec<f32>> + Send>;
+
 /// A network and its optimiser, on some device. It is made from a [`State`], and keeps the weights
 /// to itself: in a step only pixels, descriptors and their gradients cross.
 pub trait Learner: Send {
@@ -68,6 +71,12 @@ pub trait Learner: Send {
 
     /// The present weights.
     fn weights(&mut self) -> Result<Cow<'_, [f32]>>;
+
+    /// A copy of the present weights, to fall back to.
+    fn snapshot(&mut self) -> Result<Snapshot> {
+        let weights = self.weights()?.into_owned();
+        Ok(Box::new(|| Ok(weights)))
+    }
 
     /// All that a checkpoint needs.
     fn state(&mut self) -> Result<State<'_>>;

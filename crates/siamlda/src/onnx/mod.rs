@@ -4,6 +4,7 @@ mod convolutional;
 mod defaults;
 mod external;
 mod graph;
+mod listing;
 mod model;
 mod operators;
 mod proto;

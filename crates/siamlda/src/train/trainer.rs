@@ -10,7 +10,7 @@ use super::settings::Recipe;
 use super::{Batches, Checkpoints, Epoch, Progress, duration_in_words};
 use crate::base::error::ensure;
 use crate::data::Rows;
-use crate::net::{Learner, Network, Runner, Runtime};
+use crate::net::{Batch, Learner, Network, Runner, Runtime, Snapshot};
 use crate::stats::loss::LossValue;
 use crate::{Error, ErrorKind, Event, Monitor, Result};
 
@@ -26,6 +26,8 @@ pub(crate) struct Trainer<'a> {
     train: &'a Rows<'a>,
     pub learner: &'a mut dyn Learner,
     batches: Batches,
+    /// The next step's batch, if it was prepared while a device worked.
+    ahead: Option<Result<Batch>>,
     progress: Progress,
     pub validation: Option<&'a Rows<'a>>,
     checkpoints: Option<Checkpoints<'a>>,
@@ -53,6 +55,7 @@ impl<'a> Trainer<'a> {
             recipe,
             train,
             batches: Batches::new(recipe, &train.labels, progress.step, learner.share()),
+            ahead: None,
             learner,
             progress,
             validation: None,
@@ -70,14 +73,14 @@ impl<'a> Trainer<'a> {
 
     /// Trains to the end, or until it diverges.
     pub(crate) fn run(mut self, runtime: &Runtime) -> Result<Learned> {
-        let mut last_good = self.learner.weights()?.into_owned();
+        let mut last_good = self.learner.snapshot()?;
         let trained = self
             .take_steps(&mut last_good, runtime)
             .and_then(|()| self.final_network());
         let (network, diverged) = match trained {
             Ok(network) => (network, None),
             Err(error) if error.kind() == ErrorKind::Diverged => {
-                (self.recipe.network.with_weights(last_good)?, Some(error))
+                (self.recipe.network.with_weights(last_good()?)?, Some(error))
             }
             Err(error) => return Err(error),
         };
@@ -89,21 +92,20 @@ impl<'a> Trainer<'a> {
     }
 
     /// Keeps in `last_good` a recent copy of weights that gave a finite loss.
-    fn take_steps(&mut self, last_good: &mut Vec<f32>, runtime: &Runtime) -> Result<()> {
+    fn take_steps(&mut self, last_good: &mut Snapshot, runtime: &Runtime) -> Result<()> {
         let monitor = runtime.monitor();
         let seconds_before = self.progress.seconds;
         let mut reporter = Reporter::new(self.recipe, self.progress.step);
         let mut last_saved = Instant::now();
-        let mut snapshot = Vec::new();
         while self.progress.step < self.recipe.steps() {
             let takes_snapshot = self.progress.step.is_multiple_of(SNAPSHOT_STEPS);
-            if takes_snapshot {
-                self.learner.weights()?.as_ref().clone_into(&mut snapshot);
-            }
+            let snapshot = takes_snapshot
+                .then(|| self.learner.snapshot())
+                .transpose()?;
             self.step()?;
-            if takes_snapshot {
+            if let Some(snapshot) = snapshot {
                 // It counts as good now that a step has been taken from it.
-                std::mem::swap(last_good, &mut snapshot);
+                *last_good = snapshot;
             }
             self.progress.seconds = seconds_before + reporter.started.elapsed().as_secs_f64();
             if self
@@ -132,27 +134,26 @@ impl<'a> Trainer<'a> {
     /// Draws a batch and learns from it.
     pub(super) fn step(&mut self) -> Result<()> {
         let step = self.progress.step;
-        let batch = self.batches.advance(self.train)?;
-        if let Some(engine) = self.learner.engine() {
+        let taken = if let Some(engine) = self.learner.engine() {
+            // Our own kernels keep every thread busy, so preparing ahead would gain nothing.
+            let batch = self.batches.advance(self.train)?;
             engine.clock.lap(None, "sampling");
-        }
-        let (outputs, labels) = self.learner.forward(step, batch)?;
-        let mut descriptors = outputs.chunks(self.recipe.network.outputs());
-        let first = descriptors.next();
-        self.collapsed = descriptors.all(|descriptor| Some(descriptor) == first);
-        let loss = loss_of_step(self.recipe, step, outputs, &labels)?;
-        self.learner.backward(batch, &loss.gradient)?;
-        self.learner
-            .update(step, self.recipe.schedule(step))
-            .map_err(|error| {
-                if error.kind() == ErrorKind::Diverged {
-                    divergence(self.recipe, step)
-                } else {
-                    error
-                }
-            })?;
+            learn(self.recipe, self.learner, step, batch)?
+        } else {
+            let batch = match self.ahead.take() {
+                Some(prepared) => prepared?,
+                None => self.batches.take(self.train)?,
+            };
+            let (taken, ahead) = rayon::join(
+                || learn(self.recipe, self.learner, step, &batch),
+                || self.batches.take(self.train),
+            );
+            self.ahead = Some(ahead);
+            taken?
+        };
+        self.collapsed = taken.collapsed;
         self.progress.step += 1;
-        self.progress.loss += loss.value;
+        self.progress.loss += taken.loss;
         Ok(())
     }
 
@@ -231,6 +232,35 @@ impl<'a> Trainer<'a> {
             state.average
         };
         self.recipe.network.with_weights(weights.into_owned())
+    }
+}
+
+/// What one step showed.
+struct TakenStep {
+    loss: f64,
+    /// Whether the batch's descriptors were all the same.
+    collapsed: bool,
+}
+
+/// The forward pass, the loss, the backward pass and the update.
+fn learn(
+    recipe: &Recipe,
+    learner: &mut dyn Learner,
+    step: usize,
+    batch: &Batch,
+) -> Result<TakenStep> {
+    let (outputs, labels) = learner.forward(step, batch)?;
+    let mut descriptors = outputs.chunks(recipe.network.outputs());
+    let first = descriptors.next();
+    let collapsed = descriptors.all(|descriptor| Some(descriptor) == first);
+    let loss = loss_of_step(recipe, step, outputs, &labels)?;
+    learner.backward(batch, &loss.gradient)?;
+    match learner.update(step, recipe.schedule(step)) {
+        Err(error) if error.kind() == ErrorKind::Diverged => Err(divergence(recipe, step)),
+        updated => updated.map(|()| TakenStep {
+            loss: loss.value,
+            collapsed,
+        }),
     }
 }
 

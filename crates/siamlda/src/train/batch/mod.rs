@@ -53,6 +53,12 @@ impl Batches {
         }
     }
 
+    /// As [`Self::advance`], but the batch is the caller's, so the next can be prepared meanwhile.
+    pub(crate) fn take(&mut self, rows: &Rows<'_>) -> Result<Batch> {
+        self.advance(rows)?;
+        Ok(std::mem::take(&mut self.batch))
+    }
+
     /// This process's share of the next batch.
     pub(crate) fn advance(&mut self, rows: &Rows<'_>) -> Result<&Batch> {
         self.sampler.advance();
