@@ -8,7 +8,9 @@
 #![warn(missing_docs)]
 
 mod base;
+mod cluster;
 mod data;
+mod explain;
 mod export;
 mod index;
 mod model;
@@ -21,7 +23,9 @@ mod train;
 
 // Each module's `pub use` lines say what it adds to the public interface.
 pub use base::*;
+pub use cluster::*;
 pub use data::*;
+pub use explain::*;
 pub use index::*;
 pub use model::*;
 pub use net::*;

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 /// `docs/development.md` says what each one is for.
-const ROWS: [&[&str]; 8] = [
+const ROWS: [&[&str]; 9] = [
     &["base"],
     &["net", "onnx"],
     &["stats"],
     &["data"],
     &["model"],
-    &["index", "export", "report"],
+    &["index", "export", "explain", "cluster"],
+    &["report"],
     &["train"],
     &["run"],
 ];

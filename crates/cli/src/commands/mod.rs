@@ -1,13 +1,16 @@
 //! One file for each subcommand: parse, call the library, print.
 
+mod audit;
 mod bench;
 mod calibrate;
 mod check;
+mod cluster;
 mod completions;
 mod cv;
 mod embed;
 mod enroll;
 mod eval;
+mod explain;
 mod export;
 mod index;
 mod info;
@@ -33,6 +36,12 @@ pub(crate) enum Command {
     Eval(eval::Eval),
     /// Classify images, as CSV
     Predict(predict::Predict),
+    /// Draw heat maps of the evidence for a class
+    Explain(explain::Explain),
+    /// Rank labelled images by how likely their label is wrong
+    Audit(audit::Audit),
+    /// Group unlabelled images, as CSV
+    Cluster(cluster::Cluster),
     /// Write the descriptors of images to a NumPy file
     Embed(embed::Embed),
     /// Fit a model's probabilities and thresholds again, on new images
@@ -68,6 +77,9 @@ impl Command {
             Self::Check(command) => command.run(runtime),
             Self::Eval(command) => command.run(runtime),
             Self::Predict(command) => command.run(runtime),
+            Self::Explain(command) => command.run(runtime),
+            Self::Audit(command) => command.run(runtime),
+            Self::Cluster(command) => command.run(runtime),
             Self::Embed(command) => command.run(runtime),
             Self::Calibrate(command) => command.run(runtime),
             Self::Enroll(command) => command.run(runtime),

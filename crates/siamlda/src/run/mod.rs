@@ -1,5 +1,6 @@
 //! Training from start to finish: what the command line and Python call.
 
+mod audit;
 mod cross_validation;
 #[doc(hidden)]
 pub mod external;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+pub use self::audit::*;
 pub use self::cross_validation::{CrossValidated, CrossValidation, FoldPrediction};
 use self::folder::{CHECKPOINT, Intent, REPLACEMENT, SPLIT};
 use self::session::Session;
