@@ -82,6 +82,7 @@ fn classes_that_sound_like_splits_or_masks_stay_classes() {
     }
     assert_layout(&[
         ("Face Mask Data/a", ":Face Mask Data/a"),
+        ("Face Mask Data/b", ":Face Mask Data/b"),
         ("images", ":images"),
     ]);
     assert_layout(&[
