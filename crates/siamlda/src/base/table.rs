@@ -86,6 +86,11 @@ impl Table<'_> {
                 _ => io::Error::other(error),
             })
     }
+
+    /// Passes on the rows so far, for a reader that waits for them.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 #[cfg(test)]

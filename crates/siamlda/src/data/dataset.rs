@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Split;
@@ -134,6 +134,12 @@ impl Dataset {
         self.sources[item.source as usize].name(item.row as usize)
     }
 
+    /// The file of an image, if it has one to itself.
+    pub fn path(&self, index: usize) -> Option<&Path> {
+        let item = self.items[index];
+        self.sources[item.source as usize].path(item.row as usize)
+    }
+
     /// Reads and decodes an image.
     pub fn image(&self, index: usize) -> Result<Image> {
         ensure!(
@@ -240,6 +246,13 @@ impl Dataset {
     /// What was guessed and passed over when the data was opened.
     pub(super) fn remarks(&self) -> &Remarks {
         &self.remarks
+    }
+
+    /// What may spoil a score: the problems from opening, and then those of the latest screening.
+    #[allow(dead_code, reason = "for the report")]
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let from_opening = self.remarks.problems.iter().map(ToString::to_string);
+        from_opening.chain(self.remarks.screened.clone()).collect()
     }
 
     pub(super) fn is_ungrouped(&self) -> bool {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::formats::{self, idx};
 use super::limits::check_count;
 use super::names::{counted, examples};
-use super::opener::Opener;
+use super::opener::{Labelling, Opener};
 use super::problems::names_of;
 use super::remarks::Kind;
 use super::{DataOptions, Dataset, Survey};
@@ -39,6 +39,19 @@ impl Dataset {
         Ok(data)
     }
 
+    /// As [`Self::open_with`], but images without a label stay, and none need have one.
+    pub fn open_partly_labelled(
+        spec: impl AsRef<Path>,
+        options: &DataOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let mut opener = Opener::new(options, Labelling::Optional, monitor)?;
+        let data = open_any(spec.as_ref(), &mut opener)?;
+        let data = opener.finish(data);
+        data.remarks().announce(monitor);
+        Ok(data)
+    }
+
     /// [`Self::open_with`] and then [`Self::survey`], except that guesses and warnings are in the
     /// survey only.
     pub fn check(
@@ -67,7 +80,7 @@ impl Dataset {
             !inputs.is_empty(),
             "no input was given; name image files, a folder or a data set"
         );
-        let mut opener = Opener::new(options, false, monitor)?;
+        let mut opener = Opener::new(options, Labelling::Unsought, monitor)?;
         let is_image = |path: &PathBuf| formats::is_single_image(path);
         let mut parts = Vec::new();
         for run in inputs.chunk_by(|left, right| is_image(left) && is_image(right)) {
@@ -87,7 +100,7 @@ impl Dataset {
 }
 
 fn open_labelled(spec: &Path, options: &DataOptions, monitor: &dyn Monitor) -> Result<Dataset> {
-    let mut opener = Opener::new(options, true, monitor)?;
+    let mut opener = Opener::new(options, Labelling::Required, monitor)?;
     let data = open_any(spec, &mut opener)?;
     let (labelled, unlabelled): (Vec<usize>, Vec<usize>) =
         (0..data.len()).partition(|&index| data.label(index).is_some());

@@ -11,12 +11,20 @@ use super::{DataOptions, Dataset, Grouping};
 use crate::base::error::ensure;
 use crate::{Error, Monitor, Result};
 
+/// What the caller wants of labels.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Labelling {
+    Required,
+    /// Sought as if they were required, but images may lack them.
+    Optional,
+    /// For the inputs of a prediction, where a table that lies in a folder must not narrow it down.
+    Unsought,
+}
+
 pub(super) struct Opener<'a> {
     pub(super) options: &'a DataOptions,
     pub(super) monitor: &'a dyn Monitor,
-    /// False for the inputs of a prediction, where a table that lies in a folder must not narrow it
-    /// down.
-    pub(super) needs_labels: bool,
+    pub(super) labelling: Labelling,
     pub(super) exclusions: Exclusions,
     pub(super) remarks: Remarks,
     /// Whether a reader had a use for the options about columns.
@@ -27,7 +35,7 @@ pub(super) struct Opener<'a> {
 impl<'a> Opener<'a> {
     pub(super) fn new(
         options: &'a DataOptions,
-        needs_labels: bool,
+        labelling: Labelling,
         monitor: &'a dyn Monitor,
     ) -> Result<Self> {
         let group_pattern = match &options.group {
@@ -49,12 +57,16 @@ impl<'a> Opener<'a> {
         Ok(Self {
             options,
             monitor,
-            needs_labels,
+            labelling,
             exclusions: Exclusions::new(&options.exclude)?,
             remarks: Remarks::default(),
             read_a_table: false,
             group_pattern,
         })
+    }
+
+    pub(super) fn seeks_labels(&self) -> bool {
+        self.labelling != Labelling::Unsought
     }
 
     /// The spans of `path` that the pattern of groups captures. It has `/` between its names.

@@ -64,12 +64,14 @@ impl fmt::Display for Problem {
     }
 }
 
-/// What came up while a data set was opened.
+/// What came up while a data set was opened and screened.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Remarks {
     /// Each says what was assumed, and how to have it otherwise.
     pub(super) guesses: Vec<String>,
     pub(super) problems: Vec<Problem>,
+    /// The warnings of the latest screening.
+    pub(super) screened: Vec<String>,
 }
 
 impl Remarks {
@@ -85,6 +87,7 @@ impl Remarks {
     pub(super) fn extend(&mut self, other: &Self) {
         self.guesses.extend_from_slice(&other.guesses);
         self.problems.extend_from_slice(&other.problems);
+        self.screened.extend_from_slice(&other.screened);
     }
 
     pub(super) fn announce(&self, monitor: &dyn Monitor) {

@@ -1,6 +1,6 @@
 //! Where a data set's images come from.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::names::as_text;
 use crate::Result;
@@ -14,6 +14,11 @@ pub(super) trait Source: Send + Sync {
     fn image(&self, row: usize) -> Result<Image>;
 
     fn name(&self, row: usize) -> String;
+
+    /// The file of a row that has one to itself.
+    fn path(&self, _row: usize) -> Option<&Path> {
+        None
+    }
 
     fn is_vectors(&self) -> bool {
         false
@@ -31,6 +36,10 @@ impl Source for Vec<PathBuf> {
 
     fn name(&self, row: usize) -> String {
         as_text(&self[row])
+    }
+
+    fn path(&self, row: usize) -> Option<&Path> {
+        Some(&self[row])
     }
 }
 

@@ -135,7 +135,8 @@ impl Dataset {
             .map(|(_, error)| printable(&error.to_string()));
         let errors: Vec<String> = errors.collect();
         if errors.is_empty() {
-            return Ok((self.clone(), Survey::new(self, &inspections, monitor)?));
+            let survey = Survey::new(self, &inspections, monitor)?;
+            return Ok((self.clone().with_warnings_of(&survey), survey));
         }
         let skipped = errors.len();
         let total = self.len();
@@ -153,7 +154,13 @@ impl Dataset {
         let good = self.subset(&readable);
         inspections.drop_unreadable();
         let survey = Survey::new(&good, &inspections, monitor)?;
-        Ok((good, Survey { skipped, ..survey }))
+        Ok((good.with_warnings_of(&survey), Survey { skipped, ..survey }))
+    }
+
+    fn with_warnings_of(self, survey: &Survey) -> Self {
+        let mut remarks = self.remarks().clone();
+        remarks.screened = survey.warnings();
+        self.with_remarks(remarks)
     }
 }
 

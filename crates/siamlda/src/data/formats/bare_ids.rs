@@ -8,7 +8,7 @@ use super::listing::Listing;
 use super::{masks, stem};
 use crate::Result;
 use crate::data::names::{as_text, below};
-use crate::data::opener::Opener;
+use crate::data::opener::{Labelling, Opener};
 use crate::data::remarks::Remarks;
 use crate::data::table_paths::or_here;
 use crate::data::{CsvFile, DataOptions, Split};
@@ -24,7 +24,10 @@ pub(super) fn find<const N: usize>(
     let root = or_here(table.folder());
     // Excluded images must be found too, so that their rows are left out and not missed.
     let everything = DataOptions::default();
-    let listing = Listing::of(root, &mut Opener::new(&everything, false, opener.monitor)?)?;
+    let listing = Listing::of(
+        root,
+        &mut Opener::new(&everything, Labelling::Unsought, opener.monitor)?,
+    )?;
     let images = masks::remove(root, listing.images, &mut Remarks::default());
     let mut by_id: HashMap<String, Vec<&Path>> = HashMap::new();
     for image in &images {

@@ -35,7 +35,7 @@ pub(super) fn open(root: &Path, listing: Listing, opener: &mut Opener<'_>) -> Re
     for guess in &layout.guesses {
         opener.remarks.guess(guess);
     }
-    if layout.is_nested && opener.needs_labels && opener.options.group == Grouping::Auto {
+    if layout.is_nested && opener.seeks_labels() && opener.options.group == Grouping::Auto {
         opener.remarks.guess(
             "each innermost folder is a class; if they are patients, plates or the like within a \
              class, pass `group=folder`",

@@ -7,7 +7,7 @@ use crate::base::error::ensure;
 use crate::data::classes::without_float_spelling;
 use crate::data::csv_file::{Row, plain};
 use crate::data::names::{as_text, below};
-use crate::data::opener::Opener;
+use crate::data::opener::{Labelling, Opener};
 use crate::data::{Column, CsvFile, Dataset, Split};
 use crate::{Error, Result};
 
@@ -107,7 +107,7 @@ fn read(path: &Path, opener: &mut Opener<'_>) -> Result<CsvFile<4>> {
         Column::required(path_names).named_by("`path_column=`"),
     ];
     let table = CsvFile::read(path, columns)?;
-    if !table.has[LABEL] && (opener.needs_labels || given_label.is_some()) {
+    if !table.has[LABEL] && (opener.labelling == Labelling::Required || given_label.is_some()) {
         let wanted = options.label_column.as_deref().unwrap_or("label");
         let reason = format!(
             "has no labels; it needs a column named {wanted}, but has {}. Name the columns to use \

@@ -11,7 +11,7 @@ use super::{extension, first_bytes, stem};
 use crate::base::error::ensure;
 use crate::data::csv_file::plain;
 use crate::data::names::{as_text, examples, words};
-use crate::data::opener::Opener;
+use crate::data::opener::{Labelling, Opener};
 use crate::data::remarks::Kind;
 use crate::data::{DataOptions, Dataset, Grouping, Split};
 use crate::{Error, ErrorKind, Result};
@@ -52,7 +52,7 @@ pub(super) fn open(
 ) -> Result<Option<Dataset>> {
     let options = opener.options;
     let was_asked = options.describes_a_table();
-    if !was_asked && (options.no_guess || !opener.needs_labels) {
+    if !was_asked && (options.no_guess || !opener.seeks_labels()) {
         return Ok(None);
     }
     let tables = naming_images(files, images);
@@ -68,7 +68,7 @@ pub(super) fn open(
             group: Grouping::Auto,
             ..options.clone()
         };
-        let mut trial = Opener::new(&trial_options, true, opener.monitor)?;
+        let mut trial = Opener::new(&trial_options, Labelling::Required, opener.monitor)?;
         let manifest = match extension(table).as_str() {
             "csv" | "tsv" => manifest::open(table, &mut trial),
             _ => Err(Error::file(table, "is not a CSV file; save it as one")),

@@ -155,3 +155,30 @@ fn letter_case_and_backslashes_never_choose_between_files() {
         &["line 3", "also listed as 'c.png'"],
     );
 }
+
+#[test]
+fn partly_labelled_data_keeps_its_unlabelled_images() {
+    let scratch = Scratch::with_images(&["x/1.png", "x/2.png"]);
+    let labels_of = |path: &Path| {
+        let data = Dataset::open_partly_labelled(path, &DataOptions::default(), &Silent).unwrap();
+        Vec::from_iter((0..data.len()).map(|index| data.label(index)))
+    };
+    assert_eq!(labels_of(&scratch.root().join("x")), [None, None]);
+    let paths = scratch.write("paths.csv", "path\nx/1.png\nx/2.png\n");
+    assert_eq!(labels_of(&paths), [None, None]);
+    scratch.write("x/labels.csv", "path,label\n1.png,cat\n2.png,\n");
+    assert_eq!(labels_of(&scratch.root().join("x")), [Some(0), None]);
+}
+
+#[test]
+fn data_remembers_its_problems_once_however_often_it_is_screened() {
+    let scratch = Scratch::with_images(&["1.png", "2.png", "3.png"]);
+    let table = scratch.write("t.csv", "path,label\n1.png,Cat\n2.png,cat\n3.png,\n");
+    let once = open(&table).screened(false, &Silent).unwrap().0;
+    let twice = once.screened(false, &Silent).unwrap().0;
+    assert_mentions(
+        &once.problems().concat(),
+        &["want of a label", "'Cat' and 'cat'"],
+    );
+    assert_eq!(twice.subset(&[0]).problems(), once.problems());
+}
