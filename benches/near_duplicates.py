@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from command import siamlda
 from PIL import Image, ImageEnhance
+
+from command import siamlda
 
 SHIFT = 0.02
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from ._native import __version__
 
-__all__ = ["CrossValidated", "Index", "Matches", "SiameseLDA", "Source", "Verdicts", "__version__"]
+__all__ = ["CrossValidated", "Index", "Matches", "Scores", "SiameseLDA", "Source", "Verdicts", "__version__"]
 
 if TYPE_CHECKING:
     from ._estimator import SiameseLDA
-    from ._results import CrossValidated, Matches, Verdicts
+    from ._results import CrossValidated, Matches, Scores, Verdicts
     from ._search import Index
     from ._source import Source
 else:
@@ -20,6 +20,7 @@ else:
         "CrossValidated": "._results",
         "Index": "._search",
         "Matches": "._results",
+        "Scores": "._results",
         "SiameseLDA": "._estimator",
         "Source": "._source",
         "Verdicts": "._results",

@@ -48,11 +48,11 @@ class Listener:
     def note(self, text: str) -> None:
         if self._verbose:
             self._draw("")
-            print(text, file=sys.stderr, flush=True)
+            print(_native.printable(text), file=sys.stderr, flush=True)
 
     def warning(self, text: str) -> None:
         self._draw("")
-        warnings.warn(text, UserWarning, stacklevel=_depth_of_caller())
+        warnings.warn(_native.printable(text), UserWarning, stacklevel=_depth_of_caller())
 
     def _draw(self, line: str) -> None:
         if line or self._line_length:

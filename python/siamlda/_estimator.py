@@ -11,17 +11,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _files, _inputs, _labels, _native
-from ._compute import Compute, Listener, thread_count
+from . import _files, _inputs, _labels, _native, _notebook
+from ._compute import Compute, Listener, open_device, thread_count
 from ._inputs import Data, PathLike
-from ._results import CrossValidated, Verdicts
+from ._results import CrossValidated, Scores, Verdicts
 from ._search import Index
 from ._sklearn import Estimator, NotFittedError
 
 Space: TypeAlias = Literal["discriminant", "features"]
-
-# A truth value for each sample, if the model has the threshold.
-_Flags: TypeAlias = list[bool] | None
+Device: TypeAlias = Literal["auto", "cpu", "cuda", "mps"]
 
 # Parameters that are settings of the same name.
 _SETTINGS = "preset arch backbone img_size loss kl_power kl_cap optimizer epochs batch_size lr dropout augment"
@@ -41,6 +39,7 @@ class SiameseLDA(Estimator):
         settings: Any other key of a run's ``config.toml``, such as ``{"val_fraction": 0.2}``.
         random_state: The seed. ``None`` is the command line's default, so fits always repeat.
         precision: ``"auto"``, ``"f32"`` or ``"bf16"``.
+        device: Where networks run: ``"cpu"``, or through PyTorch ``"cuda"`` or ``"mps"``. ``"auto"`` takes any GPU.
         n_jobs: Threads, which never change a result. The default is all cores, or ``OMP_NUM_THREADS``.
         verbose: Whether to show progress. The default is to do so in a terminal or a notebook.
 
@@ -52,6 +51,9 @@ class SiameseLDA(Estimator):
         history_: After ``fit``, the rows of a run's ``history.csv``.
         metrics_: After ``fit``, the content of a run's ``metrics.json``.
     """
+
+    # An estimator that version 0.1 pickled has no such attribute of its own.
+    device: Device = "cpu"
 
     def __init__(
         self,
@@ -73,6 +75,7 @@ class SiameseLDA(Estimator):
         settings: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
         precision: Literal["auto", "f32", "bf16"] = "auto",
+        device: Device = "cpu",
         n_jobs: int | None = None,
         verbose: bool | None = None,
     ) -> None:
@@ -93,6 +96,7 @@ class SiameseLDA(Estimator):
         self.settings = settings
         self.random_state = random_state
         self.precision = precision
+        self.device = device
         self.n_jobs = n_jobs
         self.verbose = verbose
 
@@ -114,7 +118,7 @@ class SiameseLDA(Estimator):
             groups: The plate, patient or camera of each sample. Each group stays on one side of the split.
             skip_bad: Leave out unreadable image files instead of failing.
         """
-        compute = self._compute()
+        compute = self._compute_for_training()
         data, label_type = _inputs.labelled(X, y, compute)
         data = _inputs.with_groups(data, groups)
         training = _native.Training(data, _inputs.path_or_pair(validation, compute), None, self._settings(), skip_bad)
@@ -122,6 +126,8 @@ class SiameseLDA(Estimator):
         for stale in ("n_features_in_", "feature_names_in_"):
             vars(self).pop(stale, None)
         self.metrics_: dict[str, Any] = json.loads(metrics)
+        for split in ("validation", "test"):
+            self.metrics_[split] = self.metrics_[split] and Scores(self.metrics_[split])
         self.history_: list[dict[str, Any]] = json.loads(history)
         if model.takes_vectors() and (columns := _column_names(X)):
             self.feature_names_in_ = np.array(columns, object)
@@ -144,13 +150,13 @@ class SiameseLDA(Estimator):
         The folds are stratified, and keep groups and repeated shots whole. With ``out`` it also writes the scores, the
         predictions and the report to that folder.
         """
-        compute = self._compute()
+        compute = self._compute_for_training()
         data, label_type = _inputs.labelled(X, y, compute)
         data = _inputs.with_groups(data, groups)
         metrics, rows = data.cross_validate(self._settings(), folds, _name(good), out, force, skip_bad, compute)
         paths, predicted, probability, fold = zip(*rows, strict=True)
         return CrossValidated(
-            json.loads(metrics),
+            Scores(json.loads(metrics)),
             np.array(paths),
             _labels.typed(list(predicted), label_type),
             np.array(probability),
@@ -166,19 +172,20 @@ class SiameseLDA(Estimator):
 
     def predict(self, X: Data) -> NDArray[Any]:
         """The most probable label of each sample. An unknown sample gets one too."""
-        classes = self._predictions(X)[0]
+        classes = self._decisions(X).classes
         return self._labels[classes]
 
     def predict_proba(self, X: Data) -> NDArray[np.float64]:
         """The calibrated probabilities, with a column for each of ``classes_``."""
-        probabilities = self._predictions(X)[1][:, np.argsort(self._labels)].astype(np.float64)
+        in_model_order = self._fitted().probabilities(self._samples(X), self._compute())
+        probabilities = in_model_order[:, np.argsort(self._labels)].astype(np.float64)
         probabilities /= probabilities.sum(axis=1, keepdims=True)
         return probabilities
 
     def score(self, X: Data, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy. Of a path that has a test split, only that is scored."""
         data = self._to_score(X, y)
-        predicted = np.array(self.info_["classes"], object)[self._model.predict(data, self._compute())[0]]
+        predicted = np.array(self.info_["classes"], object)[self._model.decide(data, self._compute()).classes]
         weights = None if sample_weight is None else np.asarray(sample_weight, float)
         return float(np.average(predicted == np.array(data.labels(), object), weights=weights))
 
@@ -190,8 +197,8 @@ class SiameseLDA(Estimator):
         groups: ArrayLike | None = None,
         good: object = None,
         retrieval: bool = True,
-    ) -> dict[str, Any]:
-        """What ``siamlda eval --json`` prints.
+    ) -> Scores:
+        """What ``siamlda eval --json`` prints, as a dictionary.
 
         Args:
             X: The samples.
@@ -201,21 +208,23 @@ class SiameseLDA(Estimator):
             retrieval: Whether to measure retrieval, which takes the longest on many samples.
         """
         data = _inputs.with_groups(self._labelled(X, y)[0], groups).preferring(["test"])
-        return dict(json.loads(self._with_good(good).evaluate(data, retrieval, self._compute())))
+        return Scores(json.loads(self._with_good(good).evaluate(data, retrieval, self._compute())))
 
     def unknown_score(self, X: Data) -> NDArray[np.float32]:
         """The distance from each sample to the nearest class, in within-class standard deviations."""
-        return np.array(self._predictions(X)[2], np.float32)
+        return np.array(self._decisions(X).unknown_scores, np.float32)
 
     def is_unknown(self, X: Data) -> NDArray[np.bool_]:
         """Whether each sample belongs to no class, at the model's false-reject rate."""
-        if (flags := self._predictions(X)[3]) is None:
+        flags = self._decisions(X).is_unknown
+        if None in flags:
             raise ValueError("too few held-out images set no threshold for unknowns; call calibrate with more")
         return np.array(flags, bool)
 
     def passed(self, X: Data) -> NDArray[np.bool_]:
         """Whether each sample passes inspection. An unknown sample does not."""
-        if (flags := self._predictions(X)[4]) is None:
+        flags = self._decisions(X).passed
+        if None in flags:
             raise ValueError("the model has no good class; call calibrate with `good=`")
         return np.array(flags, bool)
 
@@ -273,18 +282,18 @@ class SiameseLDA(Estimator):
         _files.check_free(path, force)
         data, compute = self._to_score(X, y), self._compute()
         trained_on = _inputs.path_or_pair(training, compute)
-        self._model.save_report(path, data, trained_on and trained_on.preferring(["train"]), compute)
+        self._model.save_report(path, data, trained_on and trained_on.preferring(["train"]), force, compute)
 
     def export(self, path: PathLike, *, force: bool = False) -> None:
         """Writes the model as ONNX."""
         _files.check_free(path, force)
-        self._fitted().save_onnx(path)
+        self._fitted().save_onnx(path, force)
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Writes the model file that the command line reads. Unlike a pickle, it can run no code."""
         _files.check_free(path, force)
         content = self._fitted().to_bytes()
-        _native.write_file(path, _files.with_note(content, {"label_type": self.classes_.dtype.str}))
+        _native.write_file(path, _files.with_note(content, {"label_type": self.classes_.dtype.str}), force)
 
     @classmethod
     def load(cls, path: PathLike) -> SiameseLDA:
@@ -296,6 +305,16 @@ class SiameseLDA(Estimator):
         """The names of a descriptor's numbers."""
         self._fitted()
         return np.array([f"siameselda{axis}" for axis in range(self.n_components_)], object)
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        if not hasattr(self, "_model"):
+            return _notebook.unfitted(repr(self))
+        return _notebook.model(repr(self), self.info_, getattr(self, "history_", []), getattr(self, "metrics_", {}))
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """A notebook prefers this to ``_repr_html_``, and scikit-learn's would show only the parameters."""
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def _adopt(self, model: _native.Model, label_type: np.dtype[Any]) -> SiameseLDA:
         self._model = model
@@ -318,7 +337,14 @@ class SiameseLDA(Estimator):
         return self._fitted() if name is None else self._fitted().with_good_class(name)
 
     def _compute(self) -> Compute:
-        return Compute(thread_count(self.n_jobs), self.precision, Listener(self.verbose))
+        threads = thread_count(self.n_jobs)
+        return Compute(threads, self.precision, Listener(self.verbose), open_device(self.device, self.precision))
+
+    def _compute_for_training(self) -> Compute:
+        compute = self._compute()
+        if self.device != "cpu":
+            compute.listener.note(f"device: {'cpu' if compute.device is None else compute.device.name}")
+        return compute
 
     def _features_for(self, X: Data) -> int | None:
         """The columns that a matrix must have. A data frame must also name them as in training."""
@@ -337,8 +363,8 @@ class SiameseLDA(Estimator):
     def _to_score(self, X: Data, y: ArrayLike | None) -> _native.Dataset:
         return self._labelled(X, y)[0].preferring(["test"])
 
-    def _predictions(self, X: Data) -> tuple[list[int], NDArray[np.float32], list[float], _Flags, _Flags]:
-        return self._fitted().predict(self._samples(X), self._compute())
+    def _decisions(self, X: Data) -> _native.Decisions:
+        return self._fitted().decide(self._samples(X), self._compute())
 
     def _settings(self) -> list[tuple[str, str]]:
         named = {name: getattr(self, name) for name in _SETTINGS.split()}

@@ -1,4 +1,4 @@
-"""What searching, verifying and cross-validation give."""
+"""What the estimator and an index return, where that is more than one array."""
 
 from __future__ import annotations
 
@@ -7,6 +7,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from . import _notebook
+
+
+class Scores(dict[str, Any]):
+    """The scores of a labelled set: a dictionary, which a notebook shows as tables and pictures."""
+
+    def _repr_html_(self) -> str:
+        return _notebook.scores(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +48,7 @@ class Verdicts:
 class CrossValidated:
     """The scores of a cross-validation, and what each sample got from the model that did not see it."""
 
-    metrics: dict[str, Any]
+    metrics: Scores
     """The ``metrics.json`` of ``siamlda cv``: the pooled scores, and those of each fold under ``"folds"``."""
     paths: NDArray[np.str_]
     """The path of each sample's image, or a name such as ``images#3``."""
@@ -49,3 +58,6 @@ class CrossValidated:
     """The probability of that label."""
     fold: NDArray[np.int64]
     """The fold that held it out, counted from 1."""
+
+    def _repr_html_(self) -> str:
+        return _notebook.scores(self.metrics)

@@ -52,7 +52,7 @@ class Index:
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Writes the file that ``siamlda search`` reads."""
         _files.check_free(path, force)
-        _native.write_file(path, _files.with_note(self._index.to_bytes(), {"label_type": self._label_type}))
+        _native.write_file(path, _files.with_note(self._index.to_bytes(), {"label_type": self._label_type}), force)
 
     @classmethod
     def load(cls, path: PathLike) -> Index:

@@ -13,7 +13,7 @@ class Source:
 
     Args:
         path: A folder, a table, a file of arrays, or the name of a data set.
-        group: The images that a split keeps together: ``"folder"``, a regular expression for their paths, or ``"none"``.
+        group: The images that a split keeps together: ``"folder"``, a regular expression for paths, or ``"none"``.
         exclude: Glob patterns of files and folders to leave out.
         path_column: The column of a table that names each image.
         label_column: The column of a table that has the labels.

@@ -12,7 +12,7 @@ use pyo3::exceptions::{
     PyRuntimeError, PyValueError,
 };
 use pyo3::prelude::*;
-use siamlda::{Error, ErrorKind, Event, Monitor, Runtime};
+use siamlda::{Error, ErrorKind, Event, Monitor, Precision, Runtime};
 
 use crate::device::PythonDevice;
 
@@ -65,7 +65,11 @@ impl Monitor for Relay {
 
 impl Compute {
     fn runtime(&self, py: Python<'_>) -> PyResult<Runtime> {
-        let precision = self.precision.parse().map_err(exception)?;
+        let precision = match self.precision.parse().map_err(exception)? {
+            // A device can have bf16 though its host has none.
+            Precision::Bf16 if self.device.is_some() => Precision::Auto,
+            precision => precision,
+        };
         let runtime = Runtime::new(self.threads, precision).map_err(exception)?;
         Ok(match &self.device {
             Some(device) => runtime.with_device(PythonDevice::shared(device.bind(py))?),

@@ -35,7 +35,7 @@ impl PythonDevice {
     pub fn open(
         name: &str,
         precision: Precision,
-        threads: usize,
+        threads: Option<usize>,
     ) -> Result<Option<Arc<dyn Device>>> {
         let precision = match precision {
             Precision::F32 => "f32",

@@ -26,7 +26,7 @@ mod _native {
     #[pymodule_export]
     use crate::index::Index;
     #[pymodule_export]
-    use crate::model::{Model, write_file};
+    use crate::model::{Decisions, Model, write_file};
     #[pymodule_export]
     use crate::training::Training;
 
@@ -42,6 +42,12 @@ mod _native {
     #[pyfunction]
     fn available_cores() -> usize {
         std::thread::available_parallelism().map_or(1, usize::from)
+    }
+
+    /// `text` with its control characters spelled out.
+    #[pyfunction]
+    fn printable(text: &str) -> String {
+        siamlda_cli::printable(text)
     }
 
     #[pymodule_init]

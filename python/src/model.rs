@@ -4,15 +4,21 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use siamlda::{EvalOptions, Rates, external};
+use siamlda::{EvalOptions, Output, Rates, Silent, external};
 
 use crate::compute::{Compute, exception, json, quickly};
 use crate::data::{Array, Dataset, array, values};
 
-/// The class, the probabilities, the unknown score, whether it is unknown, and whether it passed.
-type Predictions<'py> = (Vec<usize>, Array<'py, f32>, Vec<f32>, Flags, Flags);
-/// A truth value for each image, if the model has the threshold.
-type Flags = Option<Vec<bool>>;
+/// What a model decides of each image. A flag is `None` if the model lacks its threshold.
+#[derive(Default)]
+#[pyclass(frozen, get_all, module = "siamlda._native")]
+pub struct Decisions {
+    classes: Vec<usize>,
+    unknown_scores: Vec<f32>,
+    is_unknown: Vec<Option<bool>>,
+    passed: Vec<Option<bool>>,
+}
+
 /// The distance, and the probability and verdict if the model is calibrated for them.
 type Verifications = (Vec<f32>, Option<Vec<f32>>, Option<Vec<bool>>);
 
@@ -40,8 +46,11 @@ impl Model {
         Ok(PyBytes::new(py, &quickly(py, || self.0.to_bytes())?))
     }
 
-    fn save_onnx(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        quickly(py, || self.0.save_onnx(path))
+    fn save_onnx(&self, py: Python<'_>, path: PathBuf, force: bool) -> PyResult<()> {
+        quickly(py, || {
+            let claim = Output::new(path).force(force).claim(&Silent)?;
+            self.0.save_onnx(claim.path())
+        })
     }
 
     fn info(&self) -> PyResult<String> {
@@ -68,25 +77,35 @@ impl Model {
         )
     }
 
-    fn predict<'py>(
+    /// It holds no table of images × classes.
+    fn decide(&self, py: Python<'_>, data: &Dataset, compute: Compute) -> PyResult<Decisions> {
+        compute.run(py, |runtime| {
+            let mut all = Decisions::default();
+            for prediction in self.0.predictions(&data.0, runtime) {
+                let prediction = prediction?;
+                all.classes.push(prediction.class);
+                all.unknown_scores.push(prediction.unknown_score);
+                all.is_unknown.push(prediction.is_unknown);
+                all.passed.push(prediction.passed);
+            }
+            Ok(all)
+        })
+    }
+
+    fn probabilities<'py>(
         &self,
         py: Python<'py>,
         data: &Dataset,
         compute: Compute,
-    ) -> PyResult<Predictions<'py>> {
-        let all = compute.run(py, |runtime| self.0.predict(&data.0, runtime))?;
-        let probabilities = all
-            .iter()
-            .flat_map(|one| &one.probabilities)
-            .copied()
-            .collect();
-        Ok((
-            all.iter().map(|one| one.class).collect(),
-            array(py, probabilities, &[all.len(), self.0.classes().len()])?,
-            all.iter().map(|one| one.unknown_score).collect(),
-            all.iter().map(|one| one.is_unknown).collect(),
-            all.iter().map(|one| one.passed).collect(),
-        ))
+    ) -> PyResult<Array<'py, f32>> {
+        let probabilities = compute.run(py, |runtime| {
+            let mut all = Vec::new();
+            for prediction in self.0.predictions(&data.0, runtime) {
+                all.extend(prediction?.probabilities);
+            }
+            Ok(all)
+        })?;
+        array(py, probabilities, &[data.0.len(), self.0.classes().len()])
     }
 
     fn evaluate(
@@ -165,11 +184,22 @@ impl Model {
         path: PathBuf,
         data: &Dataset,
         training: Option<&Dataset>,
+        force: bool,
         compute: Compute,
     ) -> PyResult<()> {
+        let training = training.map(|data| &data.0);
         compute.run(py, |runtime| {
-            self.0
-                .save_report(path, &data.0, training.map(|data| &data.0), None, runtime)
+            let claim = Output::new(path).force(force).claim(runtime.monitor())?;
+            for images in training.into_iter().chain([&data.0]) {
+                claim.spare(images)?;
+            }
+            self.0.save_report(
+                claim.path(),
+                &data.grouped(runtime)?,
+                training,
+                None,
+                runtime,
+            )
         })
     }
 
@@ -211,6 +241,10 @@ impl Model {
 }
 
 #[pyfunction]
-pub fn write_file(py: Python<'_>, path: PathBuf, content: &[u8]) -> PyResult<()> {
-    quickly(py, || external::write_file(&path, content))
+#[pyo3(signature = (path, content, force = true))]
+pub fn write_file(py: Python<'_>, path: PathBuf, content: &[u8], force: bool) -> PyResult<()> {
+    quickly(py, || {
+        let claim = Output::new(path).force(force).claim(&Silent)?;
+        external::write_file(claim.path(), content)
+    })
 }

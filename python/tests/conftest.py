@@ -1,7 +1,11 @@
+import os
 import re
 
 import pytest
 from support import CLASSES, SMALL_NETWORK, command, write_folder
+
+# The tests, and the commands that they start, keep out of the user's cache.
+os.environ["SIAMLDA_FEATURE_CACHE_MB"] = "0"
 
 # No installation can supply a graphics card, so a test that needs one may always be skipped.
 NEEDS_A_GPU = re.compile(r"\b(CUDA|MPS|GPU)\b")

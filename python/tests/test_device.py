@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from support import command
 
-from siamlda import _inputs, _native
+from siamlda import SiameseLDA, _inputs, _native
 from siamlda._compute import Compute, Listener, open_device
 
 torch = pytest.importorskip("torch")
@@ -113,7 +114,38 @@ def test_the_command_trains_on_a_device(photos, small_network, tmp_path):
     flags = ["--arch", small_network, "--epochs", 6, "--threads", 1, "--out", tmp_path]
     assert "through PyTorch" in command("train", photos, *flags, "--device", "torch-cpu").stderr
     assert json.loads(command("eval", tmp_path, photos, "--json").stdout)["accuracy"] > 0.8
-    assert "--device" in command("sweep", "--help").stdout
+
+
+def test_cross_validation_and_sweeps_take_the_flag(photos, small_network, tmp_path):
+    (tmp_path / "grid.toml").write_text("[grid]\nlr = [0.1]")
+    flags = [photos, "--arch", small_network, "--epochs", 1, "--threads", 1, "--device", "torch-cpu"]
+    program = (
+        "import sys; from siamlda.__main__ import main; from siamlda.torch._loop import Learner;"
+        "Learner.update = lambda *_: print('a step on the device'); sys.exit(main())"
+    )
+    for job in (["cv", "--folds", 2], ["sweep", "--grid", tmp_path / "grid.toml"]):
+        arguments = [sys.executable, "-c", program, *job, *flags, "--out", tmp_path / job[0]]
+        done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True)
+        assert done.returncode == 0 and "a step on the device" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_the_estimator_fits_and_predicts_on_its_device(precision, photos, small_network, monkeypatch, capsys):
+    """bf16 is the device's, so it needs no such kernels on the host."""
+    steps = count_calls(monkeypatch, _device.Learner, "update")
+    model = SiameseLDA(arch=small_network, epochs=6, device="torch-cpu", precision=precision, n_jobs=1, verbose=True)
+    model.fit(photos)
+    assert steps and capsys.readouterr().err.startswith("device: cpu")
+    inferred = count_calls(monkeypatch, _device.FixedNetwork, "infer")
+    assert pickle.loads(pickle.dumps(model)).score(photos) > 0.8 and inferred
+    inferred.clear()
+    assert model.set_params(device="cpu", precision="f32").score(photos) > 0.8 and not inferred
+
+
+def test_an_estimator_pickled_before_it_had_a_device_runs_on_the_cpu(trained, photos):
+    model = SiameseLDA.load(trained)
+    del model.device
+    assert model.get_params()["device"] == "cpu" and model.score(photos) > 0.8
 
 
 def test_a_full_device_is_an_error_with_the_cure(photos, small_network, monkeypatch):
@@ -130,7 +162,7 @@ def test_a_missing_gpu_is_an_error_unless_any_device_will_do():
     assert open_device("auto") is None
     for name in ("cuda", "mps", "tpu"):
         with pytest.raises(ValueError, match="cpu"):
-            open_device(name)
+            SiameseLDA(device=name).fit([[0], [1], [1]], [0, 1, 1])
 
 
 def test_without_pytorch_the_default_trains_and_a_gpu_is_refused(photos, tmp_path):

@@ -8,13 +8,17 @@ use clap::{Arg, ArgMatches, Command};
 use siamlda::external::Device;
 use siamlda::{Precision, Runtime};
 
+use crate::options::Compute;
+use crate::terminal::say;
+
 const FLAG: &str = "device";
 const COMMANDS_THAT_TRAIN: [&str; 3] = ["train", "sweep", "cv"];
 const OWN_KERNELS: &str = "cpu";
 const ANY_GPU: &str = "auto";
 
-/// Opens a device by its name, with a number of threads. `None` means that `auto` found no GPU.
-pub type OpenDevice<'a> = &'a dyn Fn(&str, Precision, usize) -> Result<Option<Arc<dyn Device>>>;
+/// Opens a device by its name, with a number of threads. It finds none if `auto` sees no GPU.
+pub type OpenDevice<'a> =
+    &'a dyn Fn(&str, Precision, Option<usize>) -> Result<Option<Arc<dyn Device>>>;
 
 /// Gives a subcommand the flag, if it trains.
 pub(crate) fn add_flag(command: Command) -> Command {
@@ -42,14 +46,14 @@ pub(crate) fn requested(matches: &ArgMatches) -> Option<&str> {
     (name != OWN_KERNELS).then_some(name)
 }
 
-/// `runtime` with the device of this name.
-pub(crate) fn attach(
-    runtime: Runtime,
+/// A runtime with the device of this name.
+pub(crate) fn runtime(
+    compute: &Compute,
     name: &str,
     open: Option<OpenDevice<'_>>,
 ) -> Result<Runtime> {
     let device = match open {
-        Some(open) => open(name, runtime.precision(), runtime.threads())?,
+        Some(open) => open(name, compute.precision, compute.threads())?,
         None if name == ANY_GPU => None,
         None => bail!(
             "this binary runs on CPUs only; for --device {name}, install the Python package with \
@@ -61,14 +65,19 @@ pub(crate) fn attach(
             Some(_) => "PyTorch is missing or sees no GPU",
             None => "a GPU needs the Python package's `siamlda` command",
         };
-        crate::terminal::say(&format!("device: cpu, since {reason}"));
-        return Ok(runtime);
+        say(&format!("device: cpu, since {reason}"));
+        return compute.runtime();
     };
     let info = device.info();
     let precision = if info.is_bf16 { "bf16" } else { "f32" };
-    crate::terminal::say(&format!(
+    say(&format!(
         "device: {} through PyTorch, {precision}",
         info.name
     ));
-    Ok(runtime.with_device(device))
+    let mut host = *compute;
+    // A device can have bf16 though its host has none.
+    if host.precision == Precision::Bf16 {
+        host.precision = Precision::Auto;
+    }
+    Ok(host.runtime()?.with_device(device))
 }

@@ -18,6 +18,7 @@ use crate::commands::Command;
 pub use crate::commands::train::Train;
 use crate::device::OpenDevice;
 use crate::options::Compute;
+pub use crate::terminal::printable;
 pub use crate::wording::with_flags;
 
 /// Learns a tiny image descriptor from labelled images, then classifies, searches, compares and
@@ -56,10 +57,10 @@ pub fn run(
     // one is shown.
     panic::set_hook(Box::new(|_| {}));
     let work = || {
-        let mut runtime = cli.compute.runtime()?;
-        if let Some(name) = device::requested(&matches) {
-            runtime = device::attach(runtime, name, open_device)?;
-        }
+        let runtime = match device::requested(&matches) {
+            Some(name) => device::runtime(&cli.compute, name, open_device)?,
+            None => cli.compute.runtime()?,
+        };
         runtime.install(|| cli.command.run(&runtime))
     };
     let error = panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|cause| {

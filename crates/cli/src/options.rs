@@ -11,7 +11,7 @@ use siamlda::{DataOptions, Dataset, Event, Grouping, Model, Precision, Runtime, 
 
 use crate::terminal::{Terminal, printable};
 
-#[derive(Args)]
+#[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Computing")]
 pub(crate) struct Compute {
     /// Threads to use; the result is the same for any number [default: all cores]
@@ -20,13 +20,17 @@ pub(crate) struct Compute {
     threads: Option<u16>,
     /// auto, f32 or bf16
     #[arg(long, global = true, value_name = "NAME", default_value = "auto")]
-    precision: Precision,
+    pub precision: Precision,
 }
 
 impl Compute {
     pub(crate) fn runtime(&self) -> Result<Runtime> {
-        Ok(Runtime::new(self.threads.map(usize::from), self.precision)?
-            .with_monitor(Arc::new(Terminal::default())))
+        let runtime = Runtime::new(self.threads(), self.precision)?;
+        Ok(runtime.with_monitor(Arc::new(Terminal::default())))
+    }
+
+    pub(crate) fn threads(&self) -> Option<usize> {
+        self.threads.map(usize::from)
     }
 }
 

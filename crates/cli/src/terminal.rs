@@ -21,7 +21,7 @@ pub(crate) fn say(line: &str) {
 
 /// `text` with its control characters spelled out, so that a file's name cannot move the cursor or
 /// give the terminal orders. Line ends and tabs stay. The spelling is JSON's, so JSON stays valid.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

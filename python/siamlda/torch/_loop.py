@@ -136,8 +136,11 @@ class Run(Learner):
 
 @contextlib.contextmanager
 def _noting_signals(received: list[int]) -> Iterator[None]:
-    """Ctrl-C and a scheduler's SIGTERM must wait for the end of a step, where all processes can stop together."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    """A signal to stop must wait for the end of a step, where all processes can stop together."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # Windows has no SIGHUP, and under nohup it must stay ignored.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
     handlers = [signal.signal(number, lambda number, _: received.append(number)) for number in numbers]
     try:
         yield

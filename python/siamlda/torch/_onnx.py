@@ -106,6 +106,13 @@ def _pad(values: Tensor, pads: list[int]) -> Tensor:
     return functional.pad(values, [pads[side + axis] for axis in axes for side in (0, values.ndim)])
 
 
+def _slice(values: Tensor, starts: list[int], ends: list[int], axes: list[int]) -> Tensor:
+    ranges = [slice(None)] * values.ndim
+    for start, end, axis in zip(starts, ends, axes, strict=True):
+        ranges[axis] = slice(start, end)
+    return values[tuple(ranges)]
+
+
 def _layer_norm(values: Tensor, gain: Tensor, bias: Tensor | None = None, **given: Any) -> Tensor:
     shape = values.shape[given.get("axis", -1) :]
     return functional.layer_norm(values, shape, gain, bias, given.get("epsilon", 1e-5))
@@ -132,6 +139,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Gelu": functional.gelu,
     "Gemm": _gemm,
     "GlobalAveragePool": lambda maps: maps.mean((2, 3), keepdim=True),
+    "GlobalMaxPool": lambda maps: maps.amax((2, 3), keepdim=True),
     "HardSigmoid": lambda values, alpha=0.2, beta=0.5: (alpha * values + beta).clamp(0, 1),
     "HardSwish": functional.hardswish,
     "Identity": lambda values: values,
@@ -144,6 +152,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Relu": torch.relu,
     "Reshape": _reshape,
     "Sigmoid": torch.sigmoid,
+    "Slice": _slice,
     "Softmax": lambda values, axis=-1: values.softmax(axis),
     "Sub": torch.sub,
     "Transpose": lambda values, perm: values.permute(perm),
