@@ -54,14 +54,16 @@ impl Element for u8 {
 
 #[derive(Default)]
 pub(crate) struct Writer<'a> {
-    tensors: Vec<(&'a str, TensorView<'a>)>,
+    tensors: Vec<(String, TensorView<'a>)>,
 }
 
 impl<'a> Writer<'a> {
-    pub(crate) fn add<T: Element>(&mut self, name: &'a str, shape: &[usize], values: &'a [T]) {
+    pub(crate) fn add<T: Element>(&mut self, name: &str, shape: &[usize], values: &'a [T]) {
         let view = TensorView::new(T::DTYPE, shape.to_vec(), bytemuck::cast_slice(values));
-        self.tensors
-            .push((name, view.expect("a tensor's shape matches its values")));
+        self.tensors.push((
+            name.into(),
+            view.expect("a tensor's shape matches its values"),
+        ));
     }
 
     pub(crate) fn finish(self, format: Format, content: &impl Serialize) -> Result<Vec<u8>> {
@@ -113,6 +115,11 @@ impl<'a> Reader<'a> {
         let content = serde_json::from_value(envelope.content).map_err(damaged)?;
         let data = &bytes[LENGTH_BYTES + length..];
         Ok((Self { metadata, data }, content))
+    }
+
+    /// The size of all tensors together.
+    pub(crate) fn tensor_bytes(&self) -> usize {
+        self.data.len()
     }
 
     /// The bytes of a tensor that must have this type, and this shape if one is given.

@@ -1,9 +1,10 @@
-//! A model's preprocessing, backbone and network as ONNX nodes.
+//! A model's branches as ONNX nodes: preprocessing, backbone and network.
 
 use super::network::add_network;
+use super::resize::conform;
 use crate::Result;
 use crate::data::image::Preprocess;
-use crate::model::{Both, Model, Space};
+use crate::model::{Both, Branch, Model};
 use crate::onnx::{self, Attribute, Element, Graph, Value};
 
 /// Old enough for most runtimes in the field. A backbone brings its own.
@@ -25,43 +26,64 @@ impl Preprocess {
 
 /// A graph from the input to the descriptors of both spaces.
 pub(super) fn descriptors(model: &Model) -> Result<(Graph, Both<Value>)> {
-    let encoder = &model.encoder;
-    let network = &encoder.network;
-    let (mut graph, input) = network_input(model)?;
-    let mut input = normalise(&mut graph, input, &model.preprocess);
-    if encoder.mirror_view {
-        input = append_mirrored(&mut graph, input, model.preprocess.width);
+    let mut backbones = Vec::new();
+    for branch in &model.branches {
+        let frozen = branch.frozen.as_ref();
+        let backbone = frozen.map(|frozen| onnx::Model::from_bytes(frozen.backbone.onnx()));
+        backbones.push(backbone.transpose()?);
     }
-    let is_vectors = model.preprocess.is_vectors();
-    let (mut discriminant, mut features) = add_network(&mut graph, network, input, is_vectors);
-    if encoder.mirror_view {
-        discriminant = mean_of_views(&mut graph, discriminant, network.outputs());
-        features = mean_of_views(&mut graph, features, network.features());
-    }
+    let newest = backbones.iter().flatten().max_by_key(|model| model.opset);
+    let mut graph = newest.map_or_else(|| Graph::new(OPSET), Graph::around);
 
-    let centre = graph.floats(&[network.features()], &encoder.whitening.centre);
-    let centred = graph.node("Sub", &[features, centre], &[]);
-    let no_bias = vec![0.0; model.dim(Space::Features)];
+    let declared = model.image_preprocess();
+    let input = declare_input(&mut graph, declared);
+    let mut discriminant = None;
+    let mut features = Vec::new();
+    for (branch, backbone) in model.branches.iter().zip(backbones) {
+        let mut input = conform(&mut graph, input, declared, branch.image_preprocess());
+        if let Some(backbone) = backbone {
+            let image = normalise(&mut graph, input, branch.image_preprocess());
+            input = graph.splice(backbone, image)?;
+        }
+        let own = add_encoder(&mut graph, branch, input);
+        discriminant = Some(match discriminant {
+            Some(sum) => graph.node("Add", &[sum, own.discriminant], &[]),
+            None => own.discriminant,
+        });
+        features.push(own.features);
+    }
     let descriptors = Both {
-        discriminant,
-        features: graph.linear(centred, &encoder.whitening.axes, &no_bias),
+        discriminant: discriminant.expect("a model has a branch"),
+        features: match features[..] {
+            [only] => only,
+            _ => graph.node("Concat", &features, &[("axis", Attribute::Int(1))]),
+        },
     };
     Ok((graph, descriptors))
 }
 
-/// Starts a graph, up to what the trained network reads: the input, or a backbone's features of it.
-fn network_input(model: &Model) -> Result<(Graph, Value)> {
-    let Some(frozen) = &model.frozen else {
-        let mut graph = Graph::new(OPSET);
-        let input = declare_input(&mut graph, &model.preprocess);
-        return Ok((graph, input));
-    };
-    let backbone = onnx::Model::from_bytes(frozen.backbone.onnx())?;
-    let mut graph = Graph::around(&backbone);
-    let image = declare_input(&mut graph, &frozen.preprocess);
-    let image = normalise(&mut graph, image, &frozen.preprocess);
-    let features = graph.splice(backbone, image)?;
-    Ok((graph, features))
+/// `input` is what the trained network reads: images, vectors or a backbone's features.
+fn add_encoder(graph: &mut Graph, branch: &Branch, input: Value) -> Both<Value> {
+    let encoder = &branch.encoder;
+    let network = &encoder.network;
+    let mut input = normalise(graph, input, &branch.preprocess);
+    if encoder.mirror_view {
+        input = append_mirrored(graph, input, branch.preprocess.width);
+    }
+    let is_vectors = branch.preprocess.is_vectors();
+    let (mut discriminant, mut features) = add_network(graph, network, input, is_vectors);
+    if encoder.mirror_view {
+        discriminant = mean_of_views(graph, discriminant, network.outputs());
+        features = mean_of_views(graph, features, network.features());
+    }
+
+    let centre = graph.floats(&[network.features()], &encoder.whitening.centre);
+    let centred = graph.node("Sub", &[features, centre], &[]);
+    let no_bias = vec![0.0; encoder.whitening.dim()];
+    Both {
+        discriminant,
+        features: graph.linear(centred, &encoder.whitening.axes, &no_bias),
+    }
 }
 
 fn declare_input(graph: &mut Graph, preprocess: &Preprocess) -> Value {

@@ -3,6 +3,7 @@
 mod decision;
 mod layers;
 mod network;
+mod resize;
 #[cfg(test)]
 mod tests;
 
@@ -48,10 +49,7 @@ impl Model {
 
     /// All that another runtime needs in order to feed the graph and to read its outputs.
     fn onnx_metadata(&self) -> Vec<(&'static str, Value)> {
-        let preprocess = match &self.frozen {
-            Some(frozen) => &frozen.preprocess,
-            None => &self.preprocess,
-        };
+        let preprocess = self.image_preprocess();
         let mut entries = vec![
             ("class_names", json!(self.classes)),
             ("unknown_threshold", json!(self.decision().threshold)),

@@ -69,8 +69,21 @@ impl Descriptors {
         Self::new(self.dim, values.copied().collect())
     }
 
+    /// Each row of the first part followed by the same row of the others.
+    pub(crate) fn side_by_side(parts: &[&Self]) -> Self {
+        let dim = parts.iter().map(|part| part.dim).sum();
+        let row = |row| parts.iter().flat_map(move |part| part.row(row));
+        let values = (0..parts[0].rows().len()).flat_map(row);
+        Self::new(dim, values.copied().collect())
+    }
+
+    pub(crate) fn scaled(&self, factor: f32) -> Self {
+        let values = self.values.iter().map(|value| value * factor);
+        Self::new(self.dim, values.collect())
+    }
+
     /// From `other` to each of these rows.
-    pub(super) fn half_squared_distances(&self, other: &[f32]) -> impl Iterator<Item = f32> {
+    pub(crate) fn half_squared_distances(&self, other: &[f32]) -> impl Iterator<Item = f32> {
         self.rows()
             .map(move |row| 0.5 * squared_distance(other, row))
     }

@@ -77,6 +77,14 @@ impl Encoder {
         }
     }
 
+    /// Empty descriptors to append to.
+    pub(crate) fn no_descriptors(&self) -> Both<Descriptors> {
+        Both {
+            discriminant: Descriptors::new(self.network.outputs(), Vec::new()),
+            features: Descriptors::new(self.whitening.dim(), Vec::new()),
+        }
+    }
+
     /// Describes `count` inputs, and hands over each batch with the index of its first input.
     pub(crate) fn run(
         &self,

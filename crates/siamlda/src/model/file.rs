@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Both, Calibration, Descriptors, Encoder, Frozen, Model, Whitening};
+use super::{Both, Branch, Calibration, Descriptors, Encoder, Frozen, Model, Whitening};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::base::files;
@@ -16,22 +16,39 @@ use crate::net::{Architecture, Network};
 
 /// The model's name in a run folder.
 pub(crate) const MODEL_FILE: &str = "model.safetensors";
-pub(super) const FORMAT: Format = Format {
+const FORMAT: Format = Format {
     kind: "model",
-    version: 1,
+    version: 2,
 };
 
 #[derive(Serialize, Deserialize)]
 struct Header {
-    backbone: Option<BackboneHeader>,
-    preprocess: Preprocess,
-    network: Architecture,
-    mirror_view: bool,
+    #[serde(flatten)]
+    first_branch: BranchHeader,
+    /// Over all branches.
     dim: Both<usize>,
     classes: Vec<String>,
     counts: Vec<usize>,
     lda_eigenvalues: Vec<f64>,
     calibration: Calibration,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    more_branches: Vec<FurtherBranch>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BranchHeader {
+    backbone: Option<BackboneHeader>,
+    preprocess: Preprocess,
+    network: Architecture,
+    mirror_view: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct FurtherBranch {
+    #[serde(flatten)]
+    branch: BranchHeader,
+    /// Its part of the features space. The first branch has what the others leave.
+    features_dim: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,23 +72,32 @@ impl Model {
         files::write(path.as_ref(), self.to_bytes()?)
     }
 
+    /// The oldest format that can hold this model, so that as many releases as possible open it.
+    pub(super) fn format(&self) -> Format {
+        let has_body = |branch: &Branch| branch.encoder.network.architecture.body.is_some();
+        if self.branches.len() > 1 || self.branches.iter().any(has_body) {
+            FORMAT
+        } else {
+            Format {
+                version: 1,
+                ..FORMAT
+            }
+        }
+    }
+
     /// The content of the model file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let Encoder {
-            network,
-            mirror_view,
-            whitening,
-            ..
-        } = &*self.encoder;
         let dim = Both::from_fn(|space| self.dim(space));
         let classes = self.classes.len();
-        let width = network.features();
         let mut file = Writer::default();
-        for slot in network.slots() {
-            file.add(&slot.name, &slot.shape, slot.of(&network.weights));
+        let first_branch = write_branch(&mut file, &self.branches[0], "");
+        let mut more_branches = Vec::new();
+        for (index, branch) in self.branches.iter().enumerate().skip(1) {
+            more_branches.push(FurtherBranch {
+                branch: write_branch(&mut file, branch, &prefix(index)),
+                features_dim: branch.encoder.whitening.dim(),
+            });
         }
-        file.add("features.centre", &[width], &whitening.centre);
-        file.add("features.axes", &[dim.features, width], &whitening.axes);
         file.add(
             "features.means",
             &[classes, dim.features],
@@ -100,39 +126,28 @@ impl Model {
             &[self.training_images.len()],
             &self.training_images,
         );
-        if let Some(frozen) = &self.frozen {
-            let onnx = frozen.backbone.onnx();
-            file.add("backbone.onnx", &[onnx.len()], onnx);
-        }
         let header = Header {
-            backbone: self.frozen.as_ref().map(|frozen| BackboneHeader {
-                info: frozen.backbone.info().clone(),
-                preprocess: frozen.preprocess.clone(),
-            }),
-            preprocess: self.preprocess.clone(),
-            network: network.architecture.clone(),
-            mirror_view: *mirror_view,
+            first_branch,
             dim,
             classes: self.classes.clone(),
             counts: self.counts.clone(),
             lda_eigenvalues: self.eigenvalues.clone(),
             calibration: self.calibration.clone(),
+            more_branches,
         };
-        file.finish(FORMAT, &header)
+        file.finish(self.format(), &header)
     }
 
     /// Reads the content of a model file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (file, header): (_, Header) = Reader::open(bytes, FORMAT)?;
         let Header {
-            preprocess,
             dim,
             classes,
             counts,
             mut calibration,
             ..
         } = header;
-        preprocess.validate()?;
         calibration.validate(&classes)?;
         calibration.unknown_scores = Both {
             discriminant: file.finite("discriminant.unknown_scores", &[calibration.images])?,
@@ -145,18 +160,19 @@ impl Model {
                 && dim.features > 0,
             "has a damaged list of classes"
         );
-        let input = [preprocess.height, preprocess.width, preprocess.channels];
-        let mut network = Network::plan(header.network, input, dim.discriminant)?;
-        // A damaged header must not reserve more than the file can fill.
-        let mut weights = Vec::with_capacity(network.weight_count().min(bytes.len() / 4));
-        for slot in network.slots() {
-            file.append_finite(&slot.name, &slot.shape, &mut weights)?;
-        }
-        network.weights = weights;
-        let whitening = Whitening {
-            centre: file.finite("features.centre", &[network.features()])?,
-            axes: file.finite("features.axes", &[dim.features, network.features()])?,
+        let further_dims = header.more_branches.iter().map(|more| more.features_dim);
+        let first_dim = Both {
+            features: further_dims.fold(dim.features, usize::saturating_sub),
+            ..dim
         };
+        let mut branches = vec![read_branch(&file, header.first_branch, &first_dim, "")?];
+        for (index, more) in (1..).zip(header.more_branches) {
+            let dim = Both {
+                features: more.features_dim,
+                ..dim
+            };
+            branches.push(read_branch(&file, more.branch, &dim, &prefix(index))?);
+        }
         let means = |name, dim| {
             Ok(Descriptors::new(
                 dim,
@@ -164,12 +180,7 @@ impl Model {
             ))
         };
         Ok(Self {
-            frozen: header
-                .backbone
-                .map(|backbone| read_backbone(&file, backbone, input))
-                .transpose()?,
-            preprocess,
-            encoder: Arc::new(Encoder::new(network, header.mirror_view, whitening)),
+            branches,
             means: Both {
                 discriminant: means("discriminant.means", dim.discriminant)?,
                 features: means("features.means", dim.features)?,
@@ -184,8 +195,74 @@ impl Model {
     }
 }
 
+/// What the names of a further branch's tensors start with.
+fn prefix(branch: usize) -> String {
+    format!("branch.{branch}.")
+}
+
+fn write_branch<'a>(file: &mut Writer<'a>, branch: &'a Branch, prefix: &str) -> BranchHeader {
+    let Encoder {
+        network, whitening, ..
+    } = &*branch.encoder;
+    let named = |name: &str| format!("{prefix}{name}");
+    for slot in network.slots() {
+        file.add(&named(&slot.name), &slot.shape, slot.of(&network.weights));
+    }
+    let width = network.features();
+    file.add(&named("features.centre"), &[width], &whitening.centre);
+    let shape = [whitening.dim(), width];
+    file.add(&named("features.axes"), &shape, &whitening.axes);
+    if let Some(frozen) = &branch.frozen {
+        let onnx = frozen.backbone.onnx();
+        file.add(&named("backbone.onnx"), &[onnx.len()], onnx);
+    }
+    BranchHeader {
+        backbone: branch.frozen.as_ref().map(|frozen| BackboneHeader {
+            info: frozen.backbone.info().clone(),
+            preprocess: frozen.preprocess.clone(),
+        }),
+        preprocess: branch.preprocess.clone(),
+        network: network.architecture.clone(),
+        mirror_view: branch.encoder.mirror_view,
+    }
+}
+
+fn read_branch(
+    file: &Reader<'_>,
+    header: BranchHeader,
+    dim: &Both<usize>,
+    prefix: &str,
+) -> Result<Branch> {
+    let named = |name: &str| format!("{prefix}{name}");
+    let preprocess = header.preprocess;
+    preprocess.validate()?;
+    ensure!(dim.features > 0, "has a branch without features");
+    let input = [preprocess.height, preprocess.width, preprocess.channels];
+    let mut network = Network::plan(header.network, input, dim.discriminant)?;
+    // A damaged header must not reserve more than the file can fill.
+    let mut weights = Vec::with_capacity(network.weight_count().min(file.tensor_bytes() / 4));
+    for slot in network.slots() {
+        file.append_finite(&named(&slot.name), &slot.shape, &mut weights)?;
+    }
+    network.weights = weights;
+    let width = network.features();
+    let whitening = Whitening {
+        centre: file.finite(&named("features.centre"), &[width])?,
+        axes: file.finite(&named("features.axes"), &[dim.features, width])?,
+    };
+    let frozen = header
+        .backbone
+        .map(|backbone| read_backbone(file, &named("backbone.onnx"), backbone, input));
+    Ok(Branch {
+        frozen: frozen.transpose()?,
+        preprocess,
+        encoder: Arc::new(Encoder::new(network, header.mirror_view, whitening)),
+    })
+}
+
 fn read_backbone(
     file: &Reader<'_>,
+    tensor: &str,
     header: BackboneHeader,
     head_input: [usize; 3],
 ) -> Result<Frozen> {
@@ -197,7 +274,7 @@ fn read_backbone(
             && head_input == [1, 1, info.dim],
         "has a backbone that does not fit its preprocessing or its head"
     );
-    let onnx = file.bytes::<u8>("backbone.onnx", None)?.to_vec();
+    let onnx = file.bytes::<u8>(tensor, None)?.to_vec();
     Ok(Frozen {
         backbone: Backbone::from_parts(info, onnx)?,
         preprocess,

@@ -1,12 +1,15 @@
 //! Descriptors for new images.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use super::{Both, Descriptors, Model, Space};
 use crate::Result;
 use crate::base::error::ensure;
-use crate::data::Dataset;
+use crate::data::{Dataset, Rows};
 use crate::net::Runtime;
+
+/// The images that one of several branches describes before the next takes its turn.
+const IMAGES_IN_TURN: usize = 256;
 
 impl Model {
     /// The descriptor of each image.
@@ -51,35 +54,68 @@ impl Model {
         runtime: &Runtime,
         mut take: impl FnMut(Both<Descriptors>) + Send,
     ) -> Result<()> {
+        let mut hand_over = |first: usize, batch: Both<Descriptors>| {
+            check_size(&batch, data, first)?;
+            let done = first + batch.discriminant.rows().len();
+            take(batch);
+            runtime
+                .monitor()
+                .progress("embedding", "images", done, data.len())
+        };
         runtime.install(|| {
-            let frozen = self.frozen.as_ref().filter(|_| !data.is_empty());
-            let features = frozen
-                .map(|frozen| frozen.features(data, runtime))
-                .transpose()?;
-            let read = |index: usize, out: &mut [f32]| {
-                let input = features.as_ref().unwrap_or(data).image(index)?;
-                if let Some(fingerprints) = fingerprints {
-                    // A fingerprint is of the pixels, not of a backbone's features.
-                    let fingerprint = match features {
-                        Some(_) => data.image(index)?.fingerprint(),
-                        None => input.fingerprint(),
-                    };
-                    fingerprints[index].store(fingerprint, Ordering::Relaxed);
-                }
-                self.preprocess
-                    .apply(&input, out)
-                    .map_err(|error| error.about(data.name(index)))
-            };
-            self.encoder
-                .run(data.len(), &read, runtime, |first, batch| {
-                    check_size(&batch, data, first)?;
-                    let done = first + batch.discriminant.rows().len();
-                    take(batch);
-                    runtime
-                        .monitor()
-                        .progress("embedding", "images", done, data.len())
-                })
+            if let [only] = &self.branches[..] {
+                return only.describe(data, fingerprints, runtime, hand_over);
+            }
+            let quiet = runtime.silenced();
+            for first in (0..data.len()).step_by(IMAGES_IN_TURN) {
+                let rows = first..data.len().min(first + IMAGES_IN_TURN);
+                let fingerprints = fingerprints.map(|all| &all[rows.clone()]);
+                let part = data.subset(&Vec::from_iter(rows));
+                hand_over(first, self.join_branches(&part, fingerprints, &quiet)?)?;
+            }
+            Ok(())
         })
+    }
+
+    fn join_branches(
+        &self,
+        data: &Dataset,
+        mut fingerprints: Option<&[AtomicU64]>,
+        runtime: &Runtime,
+    ) -> Result<Both<Descriptors>> {
+        let mut parts = Vec::new();
+        for branch in &self.branches {
+            let mut part = branch.encoder.no_descriptors();
+            branch.describe(data, fingerprints.take(), runtime, |_, batch| {
+                part.append(&batch);
+                runtime.monitor().check_stop()
+            })?;
+            parts.push(part);
+        }
+        Ok(Both::joined(&parts))
+    }
+
+    /// The descriptors of images that training has loaded, which need no decoding and no backbone.
+    /// `rows` has them as each branch reads them.
+    pub(crate) fn describe_rows(
+        &self,
+        rows: &[Rows<'_>],
+        runtime: &Runtime,
+    ) -> Result<Both<Descriptors>> {
+        let mut parts = Vec::new();
+        for (branch, rows) in self.branches.iter().zip(rows) {
+            let mut part = branch.encoder.no_descriptors();
+            let read = |index, out: &mut [f32]| rows.read(index, out);
+            branch.encoder.run(rows.len(), &read, runtime, |_, batch| {
+                part.append(&batch);
+                let done = part.discriminant.rows().len();
+                runtime
+                    .monitor()
+                    .progress("embedding", "images", done, rows.len())
+            })?;
+            parts.push(part);
+        }
+        Ok(Both::joined(&parts))
     }
 }
 

@@ -4,23 +4,22 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use super::file::FORMAT;
-use super::{Model, Space, Task};
+use super::{Branch, Model, Space, Task};
 use crate::stats::eval::printable;
 
 /// What a model takes, knows and gives. It is what `siamlda info --json` prints.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ModelInfo {
-    /// The version of the model file that this release writes.
+    /// The version of the file that this model is saved as.
     pub format_version: u32,
-    /// The height, width and channels that images are brought to.
+    /// The height, width and channels that images are brought to; of several branches, the largest.
     pub input: [usize; 3],
     /// How they are brought to it.
     pub resize: String,
     /// The name of the frozen backbone, if there is one.
     pub backbone: Option<String>,
-    /// The layers, in words.
+    /// The layers, in words, with ` + ` between branches.
     pub network: String,
     /// The weights, without the backbone's.
     pub weights: usize,
@@ -71,6 +70,56 @@ pub struct ModelInfo {
     pub pass_threshold: Option<f64>,
     /// Whether the classes or the rule for unknowns have changed since the escape rate was set.
     pub escape_stale: bool,
+    /// Each path from an image to the descriptor.
+    pub branches: Vec<BranchInfo>,
+}
+
+/// One of a model's branches. The fields mean what those of [`ModelInfo`] do.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct BranchInfo {
+    /// Height, width and channels.
+    pub input: [usize; 3],
+    /// The name of its frozen backbone, if it has one.
+    pub backbone: Option<String>,
+    /// The layers that were trained, in words.
+    pub network: String,
+    /// Their weights.
+    pub weights: usize,
+    /// Whether it also sees the mirror image.
+    pub mirror_view: bool,
+}
+
+impl Branch {
+    fn info(&self) -> BranchInfo {
+        let preprocess = self.image_preprocess();
+        let network = &self.encoder.network;
+        let frozen = self.frozen.as_ref();
+        BranchInfo {
+            input: [preprocess.height, preprocess.width, preprocess.channels],
+            backbone: frozen.map(|frozen| frozen.backbone.info().name.clone()),
+            network: network.architecture.summary(),
+            weights: network.weight_count(),
+            mirror_view: self.encoder.mirror_view,
+        }
+    }
+}
+
+impl Display for BranchInfo {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(backbone) = &self.backbone {
+            writeln!(out, "backbone     {}", printable(backbone))?;
+        }
+        write!(
+            out,
+            "network      {}; {} weights",
+            self.network, self.weights
+        )?;
+        if self.mirror_view {
+            write!(out, "; also sees the mirror image")?;
+        }
+        writeln!(out)
+    }
 }
 
 impl Model {
@@ -86,17 +135,16 @@ impl Model {
             .and_then(|verifier| verifier.threshold);
         let class_space = self.space(Task::Classes);
         let escape = self.escape_threshold(class_space);
+        let branches: Vec<BranchInfo> = self.branches.iter().map(Branch::info).collect();
+        let networks: Vec<&str> = branches.iter().map(|branch| &*branch.network).collect();
         ModelInfo {
-            format_version: FORMAT.version,
+            format_version: self.format().version,
             input: [preprocess.height, preprocess.width, preprocess.channels],
             resize: preprocess.resize_rule(),
-            backbone: self
-                .frozen
-                .as_ref()
-                .map(|frozen| frozen.backbone.info().name.clone()),
-            network: self.encoder.network.architecture.summary(),
-            weights: self.encoder.network.weight_count(),
-            mirror_view: self.encoder.mirror_view,
+            backbone: branches.iter().find_map(|branch| branch.backbone.clone()),
+            network: networks.join(" + "),
+            weights: branches.iter().map(|branch| branch.weights).sum(),
+            mirror_view: branches.iter().any(|branch| branch.mirror_view),
             dim: self.dim(Space::Discriminant),
             features_dim: self.dim(Space::Features),
             classes: self.classes.clone(),
@@ -124,6 +172,7 @@ impl Model {
             false_alarm_rate: escape.and_then(|threshold| threshold.false_alarm_rate),
             pass_threshold: self.pass_rule(class_space).map(|rule| rule.threshold),
             escape_stale: self.is_escape_threshold_stale(),
+            branches,
         }
     }
 }
@@ -136,18 +185,13 @@ impl Display for ModelInfo {
             "input        {height}×{width}×{channels}; {}",
             self.resize
         )?;
-        if let Some(backbone) = &self.backbone {
-            writeln!(out, "backbone     {}", printable(backbone))?;
+        for (number, branch) in (1..).zip(&self.branches) {
+            if self.branches.len() > 1 {
+                let [height, width, channels] = branch.input;
+                writeln!(out, "branch {number}     {height}×{width}×{channels}")?;
+            }
+            branch.fmt(out)?;
         }
-        write!(
-            out,
-            "network      {}; {} weights",
-            self.network, self.weights
-        )?;
-        if self.mirror_view {
-            write!(out, "; also sees the mirror image")?;
-        }
-        writeln!(out)?;
         write!(out, "descriptor   {} numbers; ", self.dim)?;
         writeln!(out, "{} in the features space", self.features_dim)?;
         self.write_calibration(out)?;

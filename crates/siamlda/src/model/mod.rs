@@ -1,6 +1,7 @@
-//! A trained model: preprocessing, a network, the classes in its two spaces, and their calibration.
+//! A trained model: its branches, the classes in its two spaces, and their calibration.
 
 pub(crate) mod backbone;
+mod branch;
 mod calibration;
 mod decision;
 mod descriptors;
@@ -22,8 +23,8 @@ mod tests;
 mod verify;
 
 use std::fmt;
-use std::sync::Arc;
 
+pub(crate) use self::branch::Branch;
 pub(crate) use self::calibration::Calibration;
 pub use self::calibration::Rates;
 pub(crate) use self::decision::PassRule;
@@ -33,7 +34,7 @@ pub use self::evaluate::EvalOptions;
 pub(crate) use self::evaluate::Evaluation;
 pub(crate) use self::file::MODEL_FILE;
 pub(crate) use self::frozen::Frozen;
-pub use self::info::ModelInfo;
+pub use self::info::{BranchInfo, ModelInfo};
 pub(crate) use self::out_of_fold::OutOfFold;
 pub(crate) use self::outputs::Outputs;
 pub use self::pairs::Pairs;
@@ -46,10 +47,8 @@ use crate::data::image::Preprocess;
 /// A trained model. It classifies images and turns them into descriptors.
 #[derive(Clone)]
 pub struct Model {
-    /// With a backbone, `preprocess` and the network read its features.
-    pub(crate) frozen: Option<Frozen>,
-    pub(crate) preprocess: Preprocess,
-    pub(crate) encoder: Arc<Encoder>,
+    /// At least one.
+    pub(crate) branches: Vec<Branch>,
     pub(crate) classes: Vec<String>,
     /// The images of each class.
     pub(crate) counts: Vec<usize>,
@@ -75,11 +74,15 @@ impl Model {
         self.means.get(space).dim()
     }
 
-    /// What is done to the user's images, with or without a backbone.
+    /// What is done to the user's images in the branch that sees the most of them.
     pub(crate) fn image_preprocess(&self) -> &Preprocess {
-        self.frozen
-            .as_ref()
-            .map_or(&self.preprocess, |frozen| &frozen.preprocess)
+        let mut largest = self.branches[0].image_preprocess();
+        for other in self.branches.iter().map(Branch::image_preprocess) {
+            if other.len() > largest.len() {
+                largest = other;
+            }
+        }
+        largest
     }
 }
 

@@ -59,19 +59,16 @@ impl Model {
         Ok(outputs)
     }
 
-    /// As [`Self::outputs`], for rows that training has loaded. They need no decoding and no
-    /// backbone.
-    pub(crate) fn outputs_of_rows(&self, rows: &Rows<'_>, runtime: &Runtime) -> Result<Outputs> {
-        let decision = self.decision();
+    /// As [`Self::outputs`], for images that training has loaded, as each branch reads them.
+    pub(crate) fn outputs_of_rows(&self, rows: &[Rows<'_>], runtime: &Runtime) -> Result<Outputs> {
         let mut outputs = Outputs::new(self.dim(self.space(Task::Pairs)));
-        let read = |index, out: &mut [f32]| rows.read(index, out);
-        self.encoder.run(rows.len(), &read, runtime, |_, batch| {
-            self.append_outputs(&mut outputs, &decision, &batch, &rows.labels);
-            let done = outputs.verdicts.len();
-            runtime
-                .monitor()
-                .progress("embedding", "images", done, rows.len())
-        })?;
+        let descriptors = self.describe_rows(rows, runtime)?;
+        self.append_outputs(
+            &mut outputs,
+            &self.decision(),
+            &descriptors,
+            &rows[0].labels,
+        );
         Ok(outputs)
     }
 

@@ -30,17 +30,17 @@ pub struct ModelLayout<'a> {
 
 /// Whether a model reads feature vectors rather than images.
 pub fn takes_vectors(model: &Model) -> bool {
-    model.frozen.is_none() && model.preprocess.is_vectors()
+    model.image_preprocess().is_vectors()
 }
 
 /// A model's layers and their weights.
 pub fn network(model: &Model) -> (ModelLayout<'_>, &[f32]) {
-    let network = &model.encoder.network;
-    let (centre, scale) = model.preprocess.unit_normalisation();
+    let network = &model.branches[0].encoder.network;
+    let (centre, scale) = model.branches[0].preprocess.unit_normalisation();
     let layout = ModelLayout {
         layout: Layout::of(network),
-        vectors: model.preprocess.is_vectors(),
-        mirror_view: model.encoder.mirror_view,
+        vectors: model.branches[0].preprocess.is_vectors(),
+        mirror_view: model.branches[0].encoder.mirror_view,
         centre,
         scale,
     };
@@ -50,8 +50,8 @@ pub fn network(model: &Model) -> (ModelLayout<'_>, &[f32]) {
 /// What a model's [`network`] reads, and the height, width and channels of each input: resized
 /// images on the scale where white is 1, or vectors, or the backbone's features.
 pub fn inputs(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<(Vec<f32>, [usize; 3])> {
-    let preprocess = &model.preprocess;
-    let inputs = Frozen::head_inputs(model.frozen.as_ref(), data, runtime)?;
+    let preprocess = &model.branches[0].preprocess;
+    let inputs = Frozen::head_inputs(model.branches[0].frozen.as_ref(), data, runtime)?;
     let mut values = vec![0.0; data.len() * preprocess.len()];
     values
         .par_chunks_mut(preprocess.len())
@@ -66,7 +66,7 @@ pub fn inputs(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<(Vec<f
             }
             runtime.monitor().check_stop()
         })?;
-    Ok((values, model.encoder.network.input))
+    Ok((values, model.branches[0].encoder.network.input))
 }
 
 /// `model` with new weights: its statistics and LDA are fitted to `data`, and its calibration to
@@ -78,31 +78,31 @@ pub fn refit(
     validation: Option<&Dataset>,
     runtime: &Runtime,
 ) -> Result<Model> {
-    let network = model.encoder.network.with_weights(weights)?;
+    let network = model.branches[0].encoder.network.with_weights(weights)?;
     let mut settings = Settings::default();
     // Nothing is held out of `data`, because the weights have seen all of it.
     settings.val_fraction = Some(0.0);
     settings.augment = Some(Augment::default());
     settings.dim = Some(model.dim(Space::Discriminant));
-    settings.mirror_view = Some(model.encoder.mirror_view);
+    settings.mirror_view = Some(model.branches[0].encoder.mirror_view);
     let splits = Splits::new(data, validation, &settings, false, runtime.monitor())?;
     let facts = Facts {
         images: splits.train.len(),
         classes: splits.train.classes().len(),
         input: network.input,
-        vectors: model.preprocess.is_vectors(),
+        vectors: model.branches[0].preprocess.is_vectors(),
         ..Facts::default()
     };
     let load = |data: &Dataset| {
-        let inputs = Frozen::head_inputs(model.frozen.as_ref(), data, runtime)?;
-        Samples::load(&inputs, &model.preprocess, runtime.monitor())
+        let inputs = Frozen::head_inputs(model.branches[0].frozen.as_ref(), data, runtime)?;
+        Samples::load(&inputs, &model.branches[0].preprocess, runtime.monitor())
     };
     let job = Job {
         train: load(&splits.train)?,
         validation: splits.validation.as_ref().map(load).transpose()?,
         recipe: Recipe::new(settings.with_layers(&network.architecture), &facts)?,
-        frozen: model.frozen.clone(),
-        preprocess: model.preprocess.clone(),
+        frozen: model.branches[0].frozen.clone(),
+        preprocess: model.branches[0].preprocess.clone(),
         splits,
         facts,
     };

@@ -50,10 +50,11 @@ impl RunFolder {
         }
     }
 
-    /// Draws `evaluation`, which is of `data`, and marks the run as finished.
+    /// Draws `evaluation`, which is of `data`, and marks the run as finished. There is a job for
+    /// each of the model's branches, and they have the same splits.
     pub(super) fn finish(
         &self,
-        job: &Job,
+        jobs: &[&Job],
         trained: &Trained,
         data: &Dataset,
         evaluation: &Evaluation,
@@ -64,7 +65,7 @@ impl RunFolder {
         files::write(&self.work.join(PROJECTION), projection)?;
         let kl_matrix = report::kl_figure(&trained.model, &evaluation.metrics);
         files::write(&self.work.join(KL_MATRIX), kl_matrix)?;
-        let page = self.report(job, trained, data, evaluation, runtime)?;
+        let page = self.report(jobs, trained, data, evaluation, runtime)?;
         files::write(&self.work.join(REPORT), page)?;
         files::write_json(&self.work.join(METRICS), trained)?;
         self.close(runtime.monitor())
@@ -72,18 +73,20 @@ impl RunFolder {
 
     fn report(
         &self,
-        job: &Job,
+        jobs: &[&Job],
         trained: &Trained,
         data: &Dataset,
         evaluation: &Evaluation,
         runtime: &Runtime,
     ) -> Result<String> {
         let model = &trained.model;
+        let job = jobs[0];
         let sample = report::training_sample(&job.splits.labels);
-        let rows = job.training_rows().pick(&sample);
+        let sampled = jobs.iter().map(|job| job.training_rows().pick(&sample));
+        let rows: Vec<_> = sampled.collect();
         let training = Examined {
             data: &job.splits.train.subset(&sample),
-            labels: &rows.labels,
+            labels: &rows[0].labels,
             outputs: &model.outputs_of_rows(&rows, runtime)?,
         };
         let scored = match (&trained.test, &trained.validation) {

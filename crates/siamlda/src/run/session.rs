@@ -211,7 +211,7 @@ impl Session {
                     trained.model.evaluation(&splits.train, runtime)?,
                 ),
             };
-            folder.finish(&self.job, &trained, &data, &evaluation, runtime)?;
+            folder.finish(&[&self.job], &trained, &data, &evaluation, runtime)?;
         }
         Ok(trained)
     }

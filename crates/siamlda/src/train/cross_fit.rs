@@ -3,7 +3,7 @@
 
 use siamlda_linalg::Matrix;
 
-use super::job::{Job, describe};
+use super::job::Job;
 use super::settings::{Facts, Recipe};
 use super::{Folds, Progress, Splits, Trainer, initial_state};
 use crate::Result;
@@ -97,7 +97,7 @@ impl Job {
             ..self.fitted_model(learned.network, &rows, runtime)?
         };
         Ok(Head {
-            descriptors: describe(&model, &all.pick(&held), runtime)?,
+            descriptors: model.describe_rows(&[all.pick(&held)], runtime)?,
             model,
             train,
             held,
@@ -114,9 +114,9 @@ impl Job {
         labels: &mut Vec<usize>,
         runtime: &Runtime,
     ) -> Result<()> {
-        let train = self.training_rows().pick(&head.train);
-        let from = describe(&head.model, &train, runtime)?.discriminant;
-        let to = describe(model, &train, runtime)?.discriminant;
+        let train = [self.training_rows().pick(&head.train)];
+        let from = head.model.describe_rows(&train, runtime)?.discriminant;
+        let to = model.describe_rows(&train, runtime)?.discriminant;
         let discriminant = carried(&head.descriptors.discriminant, &from, &to)?;
 
         let held = self.splits.train.subset(&head.held);

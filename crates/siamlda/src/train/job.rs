@@ -8,7 +8,7 @@ use super::settings::{Facts, Recipe, Settings};
 use super::{Epoch, Learned, Splits, memory};
 use crate::data::image::{Preprocess, Resize};
 use crate::data::{Dataset, ImageSize, Rows, Samples, fit_preprocess};
-use crate::model::{Both, Calibration, Descriptors, Evaluation, Frozen, Model};
+use crate::model::{Branch, Calibration, Evaluation, Frozen, Model};
 use crate::net::{Network, Runtime};
 use crate::{Error, Monitor, Result};
 
@@ -166,10 +166,13 @@ impl Job {
         } = fit(network, &self.recipe, train, runtime)?;
         let mut training_images = self.splits.fingerprints.clone();
         training_images.sort_unstable();
-        Ok(Model {
+        let branch = Branch {
             frozen: self.frozen.clone(),
             preprocess: self.preprocess.clone(),
             encoder: Arc::new(encoder),
+        };
+        Ok(Model {
+            branches: vec![branch],
             classes: self.splits.train.classes().to_vec(),
             counts: self.splits.train.class_counts(),
             means,
@@ -194,7 +197,7 @@ impl Job {
             model.calibrate_on(&model.no_descriptors(), &[], runtime.monitor());
             return Ok(None);
         };
-        let descriptors = describe(model, &Rows::all(samples, &[]), runtime)?;
+        let descriptors = model.describe_rows(&[Rows::all(samples, &[])], runtime)?;
         let mut of_known_classes = model.no_descriptors();
         let mut labels = Vec::new();
         for (row, label) in data.labels_in(&model.classes).into_iter().enumerate() {
@@ -234,25 +237,4 @@ fn announce(recipe: &Recipe, facts: &Facts, images: &Preprocess, monitor: &dyn M
              validation scores",
         );
     }
-}
-
-pub(super) fn describe(
-    model: &Model,
-    rows: &Rows<'_>,
-    runtime: &Runtime,
-) -> Result<Both<Descriptors>> {
-    let mut all = model.no_descriptors();
-    model.encoder.run(
-        rows.len(),
-        &|index, out| rows.read(index, out),
-        runtime,
-        |_, batch| {
-            all.append(&batch);
-            let done = all.discriminant.rows().len();
-            runtime
-                .monitor()
-                .progress("validating", "images", done, rows.len())
-        },
-    )?;
-    Ok(all)
 }

@@ -361,8 +361,8 @@ fn in_f32() -> Runtime {
 fn assert_same_weights(model: &Model, released: &str) {
     let released = Model::load(fixture(released)).unwrap();
     let error = relative_error(
-        &model.encoder.network.weights,
-        &released.encoder.network.weights,
+        &model.branches[0].encoder.network.weights,
+        &released.branches[0].encoder.network.weights,
     );
     assert!(error < 2e-2, "the weights are off by {error}");
 }
