@@ -88,12 +88,14 @@ fn argument(flag: SettingFlag) -> Arg {
     };
     // clap wants names that live as long as the program.
     let long: &'static str = flag.key.replace('_', "-").leak();
-    Arg::new(flag.key)
+    let argument = Arg::new(flag.key)
         .long(long)
-        .value_name(flag.value_name)
         .value_parser(flag.parse)
-        .allow_negative_numbers(true)
-        .help(help)
+        .help(help);
+    match flag.value_name {
+        "" => argument.num_args(0).default_missing_value("true"),
+        name => argument.value_name(name).allow_negative_numbers(true),
+    }
 }
 
 fn one_setting(text: &str) -> Result<Settings> {

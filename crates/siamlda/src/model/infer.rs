@@ -9,7 +9,7 @@ use crate::data::{Dataset, Rows};
 use crate::net::Runtime;
 
 /// The images that one of several branches describes before the next takes its turn.
-const IMAGES_IN_TURN: usize = 256;
+const IMAGES_IN_TURN: usize = 64;
 
 impl Model {
     /// The descriptor of each image.
@@ -27,7 +27,7 @@ impl Model {
     }
 
     /// Whether the model was trained on, or enrolled from, the image with this fingerprint.
-    pub(super) fn has_seen(&self, fingerprint: u64) -> bool {
+    pub(crate) fn has_seen(&self, fingerprint: u64) -> bool {
         self.training_images.binary_search(&fingerprint).is_ok()
     }
 

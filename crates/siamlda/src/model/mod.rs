@@ -20,6 +20,7 @@ mod predict;
 mod space;
 #[cfg(test)]
 mod tests;
+mod units;
 mod verify;
 
 use std::fmt;

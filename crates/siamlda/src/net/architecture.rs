@@ -87,11 +87,15 @@ impl Architecture {
     /// `resnet18` or `mobilenetv4-small`, with a linear map in place of its classifier.
     pub(crate) fn well_known(name: &str) -> Option<Self> {
         let body = Body::ALL.into_iter().find(|body| body.name() == name)?;
-        Some(Self {
+        Some(Self::of(body))
+    }
+
+    pub(crate) fn of(body: Body) -> Self {
+        Self {
             body: Some(body),
             global_pool: MapSummary::Average,
             ..Self::default()
-        })
+        }
     }
 
     pub(crate) fn has_convolutions(&self) -> bool {
@@ -152,9 +156,11 @@ impl Architecture {
             stream: streams.next().unwrap_or_default(),
         };
 
-        let mut top = self
-            .body
-            .map_or(GraphBuilder::INPUT, |body| body.lower(graph));
+        let mut top = match self.body {
+            Some(body) if self.global_pool == MapSummary::Average => body.lower(graph),
+            Some(body) => body.lower_maps(graph),
+            None => GraphBuilder::INPUT,
+        };
         for (index, block) in self.conv.iter().enumerate() {
             let name = format!("conv.{index}");
             let role = if block.whiten {

@@ -65,6 +65,18 @@ impl Body {
     /// Adds the layers to `graph`, and returns the node of the last map. Its average is what the
     /// classifier would read.
     pub(crate) fn lower(self, graph: &mut GraphBuilder) -> NodeId {
+        let top = self.lower_maps(graph);
+        if self != Self::MobileNetV4Small {
+            return top;
+        }
+        // Its last convolution comes after the pooling, where it costs next to nothing.
+        let pooled = graph.global_pool(top, Pooling::Average);
+        let head = ConvPlan::new(1, 1, MOBILENET_FEATURES);
+        graph.conv(["conv_head", "norm_head"], pooled, head)
+    }
+
+    /// As [`Self::lower`], but only the layers before any pooling over the whole image.
+    pub(super) fn lower_maps(self, graph: &mut GraphBuilder) -> NodeId {
         match self {
             Self::ResNet18 => resnet(graph),
             Self::MobileNetV4Small => mobilenet(graph),
@@ -115,10 +127,7 @@ fn mobilenet(graph: &mut GraphBuilder) -> NodeId {
             top = mobilenet_block(graph, &format!("blocks.{stage}.{index}"), top, block);
         }
     }
-    // Its last convolution comes after the pooling, where it costs next to nothing.
-    top = graph.global_pool(top, Pooling::Average);
-    let head = ConvPlan::new(1, 1, MOBILENET_FEATURES);
-    graph.conv(["conv_head", "norm_head"], top, head)
+    top
 }
 
 fn mobilenet_block(graph: &mut GraphBuilder, name: &str, input: NodeId, block: Block) -> NodeId {

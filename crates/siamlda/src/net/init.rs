@@ -1,9 +1,11 @@
 //! The weights that training starts from.
 
+use std::collections::HashMap;
+
 use siamlda_linalg::Matrix;
 
-use super::Network;
 use super::slot::{Initial, Slot};
+use super::{Network, Node};
 use crate::base::rng::Rng;
 
 /// The middle of a 3×3 filter, counted along its rows.
@@ -35,6 +37,25 @@ impl Network {
             }
         }
         self.weights = weights;
+    }
+
+    /// Takes each tensor that `earlier` has under the same name and shape, except those of the last
+    /// layer, which belong to its classes.
+    pub(crate) fn inherit(&mut self, earlier: &Self) {
+        let before_last = &earlier.nodes[..earlier.nodes.len() - 1];
+        let known: HashMap<&str, &Slot> = before_last
+            .iter()
+            .flat_map(Node::slots)
+            .map(|slot| (slot.name.as_str(), slot))
+            .collect();
+        for slot in self.nodes.iter().flat_map(Node::slots) {
+            if let Some(old) = known.get(slot.name.as_str())
+                && old.shape == slot.shape
+            {
+                slot.of_mut(&mut self.weights)
+                    .copy_from_slice(old.of(&earlier.weights));
+            }
+        }
     }
 
     /// Makes a network of one square linear layer pass its input through.

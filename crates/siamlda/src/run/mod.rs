@@ -13,6 +13,7 @@ mod split_file;
 mod sweep;
 
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use serde::Serialize;
 
@@ -182,8 +183,9 @@ impl Training {
     fn all_inputs(&self) -> Vec<PathBuf> {
         let mut inputs = self.inputs.clone();
         inputs.extend(self.settings.arch.as_ref().map(PathBuf::from));
-        if let Some(backbone) = &self.settings.backbone {
-            inputs.push(Path::new(backbone).join(MODEL_FILE));
+        inputs.extend(self.settings.init.as_ref().map(PathBuf::from));
+        for folder in self.settings.backbone.iter().chain(&self.settings.init) {
+            inputs.push(Path::new(folder).join(MODEL_FILE));
         }
         inputs
     }
@@ -195,6 +197,7 @@ impl Training {
         began_with: Option<u64>,
         runtime: &Runtime,
     ) -> Result<Job> {
+        let started = Instant::now();
         let monitor = runtime.monitor();
         let given = settings.with_preset();
         given.validate()?;
@@ -206,6 +209,6 @@ impl Training {
             Some(fingerprint) => Splits::matching(fingerprint, &screened, &given, monitor)?,
             None => Splits::of(&screened, &given)?,
         };
-        Job::load(splits, given, runtime)
+        Job::load(splits, given, started, runtime)
     }
 }

@@ -11,6 +11,9 @@ use crate::{Error, ErrorKind, Result};
 /// This share of the total variance is added to the covariance, so that it always has an inverse.
 pub(crate) const FLOOR: f64 = 1e-6;
 
+/// Beyond this many columns, a full eigendecomposition takes seconds.
+const WIDE: usize = 512;
+
 /// The means and the pooled within-class covariance of labelled rows.
 pub(crate) struct Scatter {
     /// P: the labels that occur, in order. Rows of `means` and entries of `counts` follow it.
@@ -138,8 +141,7 @@ impl Scatter {
         // LDA is a principal component analysis of the whitened class means.
         let whitening = self.whitening(shrinkage)?;
         let whitened_means = self.means.mul_transpose(&whitening.axes);
-        let between = covariance(whitened_means);
-        let (eigenvalues, eigenvectors) = between.symmetric_eigen().ok_or_else(degenerate)?;
+        let (eigenvalues, eigenvectors) = principal_axes(whitened_means, dim)?;
 
         let dim = dim.min(self.dim());
         let leading = Matrix::from_fn(dim, self.dim(), |i, j| eigenvectors[(i, j)]);
@@ -170,6 +172,33 @@ impl Projection {
             axes: Matrix::from_fn(kept, dim, |_, _| rng.normal().into()),
         }
     }
+}
+
+/// The variances of `rows` along their principal axes, largest first, and those axes as rows. There
+/// are at least `wanted`, or as many as there are columns.
+pub(crate) fn principal_axes(rows: Matrix, wanted: usize) -> Result<(Vec<f64>, Matrix)> {
+    if rows.cols() > WIDE && wanted < rows.rows() && rows.rows() < rows.cols() {
+        // Few rows span few axes, and their small Gram matrix has the same eigenvalues.
+        let count = rows.rows() as f64;
+        let centred = centred(&rows);
+        let gram = centred.mul_transpose(&centred).scaled(1.0 / count);
+        let (variances, mixtures) = gram.symmetric_eigen().ok_or_else(degenerate)?;
+        if variances[wanted - 1] > FLOOR * variances[0] {
+            let scale = |axis: usize| (count * variances[axis]).sqrt().recip();
+            let mixtures = Matrix::from_fn(wanted, rows.rows(), |i, j| mixtures[(i, j)] * scale(i));
+            return Ok((variances, mixtures.mul(&centred)));
+        }
+    }
+    covariance(rows).symmetric_eigen().ok_or_else(degenerate)
+}
+
+/// `rows` less their one mean.
+fn centred(rows: &Matrix) -> Matrix {
+    let mut mean = vec![0.0; rows.cols()];
+    for row in 0..rows.rows() {
+        add_scaled(&mut mean, 1.0 / rows.rows() as f64, rows.row(row));
+    }
+    Matrix::from_fn(rows.rows(), rows.cols(), |i, j| rows[(i, j)] - mean[j])
 }
 
 /// The covariance of `rows` around their one mean.

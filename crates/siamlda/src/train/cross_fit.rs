@@ -9,11 +9,11 @@ use super::{Folds, Progress, Splits, Trainer, initial_state};
 use crate::Result;
 use crate::data::Rows;
 use crate::model::{Both, Descriptors, Evaluation, Model, OutOfFold};
-use crate::net::Runtime;
+use crate::net::{Network, Runtime};
 use crate::stats::lda::{Scatter, whitener};
 
 /// Each head then learns from four fifths of the images, and scores nearly as the model would.
-const FOLDS: usize = 5;
+pub(super) const FOLDS: usize = 5;
 
 /// A head that was trained without one fold.
 struct Head {
@@ -28,7 +28,8 @@ struct Head {
 /// The folds of the training images, for a head that has no validation images, if there are enough
 /// to learn from without any one fold.
 pub(super) fn folds_of(splits: &Splits, recipe: &Recipe) -> Option<Folds> {
-    if splits.validation.is_some() || !recipe.network.is_head() {
+    // A head that starts from earlier weights may have seen its fold through them.
+    if splits.validation.is_some() || !recipe.network.is_head() || recipe.earlier.is_some() {
         return None;
     }
     let groups = splits.train.group_numbers().into_iter().max()? + 1;
@@ -60,6 +61,15 @@ impl Job {
             heads.push(head);
             monitor.progress("cross-fitting", "folds", fold + 1, folds.count)?;
         }
+        if self.recipe.held_out_units {
+            let factors = model.factors_to_held_out_units(&descriptors, &labels);
+            *model = model.scaled(&factors)?;
+            descriptors = descriptors.scaled(&factors);
+            for head in &mut heads {
+                head.model = head.model.scaled(&factors)?;
+                head.descriptors = head.descriptors.scaled(&factors);
+            }
+        }
         model.calibrate_on(&descriptors, &labels, monitor);
 
         let mut pool = OutOfFold::new(&self.splits.train, &model.classes, folds.method())?;
@@ -84,17 +94,11 @@ impl Job {
             ..self.facts.clone()
         };
         let recipe = Recipe::new(self.recipe.settings.clone(), &facts)?;
-        let mut learner = recipe.learner(initial_state(&recipe, &rows)?, runtime)?;
-        let trainer = Trainer::new(&recipe, &rows, &mut *learner, Progress::default());
-        let learned = trainer.run(runtime)?;
-        drop(learner);
-        if let Some(error) = learned.diverged {
-            return Err(error);
-        }
+        let network = learn_quietly(&recipe, &rows, runtime)?;
         let model = Model {
             classes: data.classes().to_vec(),
             counts: data.class_counts(),
-            ..self.fitted_model(learned.network, &rows, runtime)?
+            ..self.fitted_model(network, &rows, runtime)?
         };
         Ok(Head {
             descriptors: model.describe_rows(&[all.pick(&held)], runtime)?,
@@ -136,6 +140,18 @@ impl Job {
         }
         Ok(())
     }
+}
+
+/// Trains without validation or checkpoints.
+pub(super) fn learn_quietly(
+    recipe: &Recipe,
+    rows: &Rows<'_>,
+    runtime: &Runtime,
+) -> Result<Network> {
+    let mut learner = recipe.learner(initial_state(recipe, rows)?, runtime)?;
+    let trainer = Trainer::new(recipe, rows, &mut *learner, Progress::default());
+    let learned = trainer.run(runtime)?;
+    learned.diverged.map_or(Ok(learned.network), Err)
 }
 
 /// `points` after the affine map that best takes the rows of `from` to those of `to`.

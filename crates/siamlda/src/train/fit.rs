@@ -96,6 +96,12 @@ pub(crate) fn fit(
     })
 }
 
+/// About how many forward passes [`fit`] takes for so many training images.
+pub(super) fn images_in_fit(recipe: &Recipe, images: usize) -> usize {
+    let views = 1 + usize::from(recipe.mirror_view);
+    images.min(BATCH_NORM_IMAGES) + views * images.min(LDA_IMAGES)
+}
+
 fn projected_means(scatter: &Scatter, projection: &Projection) -> Descriptors {
     let means = scatter.means.mul_transpose(&projection.axes);
     Descriptors::new(means.cols(), means.to_f32())
@@ -109,6 +115,22 @@ pub(super) fn quick_accuracy(
     train: &Rows<'_>,
     validation: &Rows<'_>,
 ) -> Result<f64> {
+    let hits = quick_hits(runner, network, recipe, train, validation)?;
+    Ok(share_of_hits(&hits))
+}
+
+pub(super) fn share_of_hits(hits: &[bool]) -> f64 {
+    hits.iter().filter(|&&is_hit| is_hit).count() as f64 / hits.len() as f64
+}
+
+/// For each of the `validation` images, whether that fit classifies it rightly.
+pub(super) fn quick_hits(
+    runner: &mut dyn Runner,
+    network: Network,
+    recipe: &Recipe,
+    train: &Rows<'_>,
+    validation: &Rows<'_>,
+) -> Result<Vec<bool>> {
     let network = with_statistics(runner, network, recipe, &train.mixed(recipe.batch_size()))?;
     let scatter = Scatter::new(outputs_of(runner, &network, train)?, &train.labels);
     let (Projection { axes, .. }, _) = scatter.discriminants(shrinkage(&scatter), recipe.dim)?;
@@ -118,12 +140,12 @@ pub(super) fn quick_accuracy(
     let descriptors = outputs_of(runner, &network, validation)?.mul_transpose(&axes);
 
     let found = nearest(&means.to_f32(), &descriptors.to_f32(), axes.rows(), 1);
-    let mut right = 0;
+    let mut hits = Vec::new();
     for (neighbours, &label) in found.iter().zip(&validation.labels) {
         let class = neighbours.first().map(|mean| scatter.classes[mean.index]);
-        right += usize::from(class == Some(label));
+        hits.push(class == Some(label));
     }
-    Ok(right as f64 / validation.len() as f64)
+    Ok(hits)
 }
 
 fn outputs_of(runner: &mut dyn Runner, network: &Network, rows: &Rows<'_>) -> Result<Matrix> {

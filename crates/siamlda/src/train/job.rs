@@ -1,19 +1,19 @@
 //! A training job: loaded data and a recipe, and the way from trained weights to a model.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::cross_fit::folds_of;
 use super::fit::{Fitted, fit};
+use super::origin::Origin;
 use super::settings::{Facts, Recipe, Settings};
 use super::{Epoch, Learned, Splits, memory};
+use crate::base::error::ensure;
 use crate::data::image::{Preprocess, Resize};
-use crate::data::{Dataset, ImageSize, Rows, Samples, fit_preprocess};
-use crate::model::{Branch, Calibration, Evaluation, Frozen, Model};
+use crate::data::{Dataset, ImageSize, Rows, Samples};
+use crate::model::{Both, Branch, Calibration, Descriptors, Evaluation, Frozen, Model};
 use crate::net::{Network, Runtime};
 use crate::{Error, Monitor, Result};
-
-/// With fewer images a class than this, a pretrained backbone often beats training from scratch.
-const SUGGEST_BACKBONE_BELOW: usize = 200;
 
 pub(crate) struct Job {
     pub splits: Splits,
@@ -44,36 +44,47 @@ impl Job {
         skip_bad: bool,
         runtime: &Runtime,
     ) -> Result<Self> {
+        let started = Instant::now();
         let given = settings.with_preset();
         given.validate()?;
         let splits = Splits::new(data, validation, &given, skip_bad, runtime.monitor())?;
-        Self::load(splits, given, runtime)
+        Self::load(splits, given, started, runtime)
     }
 
-    /// Loads the images, and makes the recipe. `given` has its preset, and is valid.
-    pub(crate) fn load(splits: Splits, given: Settings, runtime: &Runtime) -> Result<Self> {
+    /// Loads the images, and makes the recipe. `given` has its preset, and is valid. A time budget
+    /// counts from `started`.
+    pub(crate) fn load(
+        splits: Splits,
+        given: Settings,
+        started: Instant,
+        runtime: &Runtime,
+    ) -> Result<Self> {
         let monitor = runtime.monitor();
-        let frozen = match &given.backbone {
-            Some(name) => Some(Frozen::open(name, given.img_size, &splits.train, runtime)?),
-            None => None,
-        };
-        let size = match &frozen {
-            Some(frozen) => ImageSize::new(frozen.preprocess.height, frozen.preprocess.width),
-            None => given.input_size(splits.typical_size)?,
-        };
-
-        let train = Frozen::head_inputs(frozen.as_ref(), &splits.train, runtime)?;
-        let preprocess = fit_preprocess(&train, (size.height, size.width), None, monitor)?;
+        ensure!(
+            !given.asks_for_auto(),
+            "`backbone=auto` trains several networks, and this command trains one; name a \
+             backbone, or give `backbone=none`"
+        );
+        let origin = Origin::open(&given, &splits, runtime)?;
+        let images = origin.image_preprocess().clone();
+        let Origin {
+            frozen,
+            inputs,
+            preprocess,
+            earlier,
+        } = origin;
         let facts = Facts {
-            images: train.len(),
+            images: inputs.len(),
             classes: splits.train.classes().len(),
             input: [preprocess.height, preprocess.width, preprocess.channels],
             vectors: preprocess.is_vectors(),
             benchmark: splits.train.benchmark().map(String::from),
-            image_size: (!splits.train.is_vectors()).then_some(size),
+            image_size: (!images.is_vectors()).then(|| ImageSize::new(images.height, images.width)),
             held_out_share: splits.held_out_share,
+            photographs: splits.are_photographs(),
+            earlier,
         };
-        let recipe = Recipe::new(given, &facts)?;
+        let recipe = Recipe::new(given.clone(), &facts)?;
         monitor.note(splits.describe(folds_of(&splits, &recipe).as_ref()));
         memory::check(&recipe, runtime)?;
 
@@ -81,14 +92,13 @@ impl Job {
             Some(data) => Some(Frozen::head_inputs(frozen.as_ref(), data, runtime)?),
             None => None,
         };
-        let image_preprocess = frozen
-            .as_ref()
-            .map_or(&preprocess, |frozen| &frozen.preprocess);
-        announce(&recipe, &facts, image_preprocess, monitor);
+        if images.resize == Resize::Pad {
+            monitor.note("resizing: images vary in shape, so they are padded, not stretched");
+        }
         let load = |data: &Dataset| Samples::load(data, &preprocess, monitor);
         let validation = validation.as_ref().map(load).transpose()?;
-        let train = load(&train)?;
-        Ok(Self {
+        let train = load(&inputs)?;
+        let mut job = Self {
             splits,
             facts,
             recipe,
@@ -96,7 +106,18 @@ impl Job {
             preprocess,
             train,
             validation,
-        })
+        };
+        let mut given = given;
+        if job.has_choice_of_head(&given) {
+            given = job.choose_head(given, runtime)?;
+            job.recipe = Recipe::new(given.clone(), &job.facts)?;
+        }
+        if let (Some(budget), None) = (given.time, given.steps) {
+            given.steps = Some(job.steps_within(budget, started, runtime)?);
+            job.recipe = Recipe::new(given, &job.facts)?;
+        }
+        announce(&job.recipe, monitor);
+        Ok(job)
     }
 
     pub(crate) fn training_rows(&self) -> Rows<'_> {
@@ -106,16 +127,7 @@ impl Job {
     /// The validation images of known classes.
     pub(crate) fn validation_rows(&self) -> Option<Rows<'_>> {
         let samples = self.validation.as_ref()?;
-        let labels = self
-            .splits
-            .validation
-            .as_ref()?
-            .labels_in(self.splits.train.classes());
-        let known = labels
-            .into_iter()
-            .enumerate()
-            .filter_map(|(row, label)| Some((row, label?)));
-        let (rows, labels): (Vec<_>, Vec<_>) = known.unzip();
+        let (rows, labels) = self.splits.known_validation();
         (!rows.is_empty()).then_some(Rows {
             samples,
             rows,
@@ -165,6 +177,9 @@ impl Job {
             eigenvalues,
         } = fit(network, &self.recipe, train, runtime)?;
         let mut training_images = self.splits.fingerprints.clone();
+        if let Some(earlier) = &self.splits.earlier {
+            training_images.extend(&earlier.training_images);
+        }
         training_images.sort_unstable();
         let branch = Branch {
             frozen: self.frozen.clone(),
@@ -198,30 +213,33 @@ impl Job {
             return Ok(None);
         };
         let descriptors = model.describe_rows(&[Rows::all(samples, &[])], runtime)?;
-        let mut of_known_classes = model.no_descriptors();
-        let mut labels = Vec::new();
-        for (row, label) in data.labels_in(&model.classes).into_iter().enumerate() {
-            let Some(label) = label else { continue };
-            of_known_classes
-                .discriminant
-                .extend(descriptors.discriminant.row(row));
-            of_known_classes
-                .features
-                .extend(descriptors.features.row(row));
-            labels.push(label);
-        }
-        model.calibrate_on(&of_known_classes, &labels, runtime.monitor());
+        let descriptors = self.calibrate(model, descriptors, runtime.monitor())?;
         let mut scores = model.score(data, descriptors.discriminant)?;
         scores.metrics.method = self.splits.method();
         Ok(Some((data.clone(), scores)))
     }
+
+    /// Calibrates `model` on its `descriptors` of the validation images, and returns them in its
+    /// new units.
+    pub(super) fn calibrate(
+        &self,
+        model: &mut Model,
+        mut descriptors: Both<Descriptors>,
+        monitor: &dyn Monitor,
+    ) -> Result<Both<Descriptors>> {
+        let (rows, labels) = self.splits.known_validation();
+        if self.recipe.held_out_units {
+            let factors = model.factors_to_held_out_units(&descriptors.pick(&rows), &labels);
+            *model = model.scaled(&factors)?;
+            descriptors = descriptors.scaled(&factors);
+        }
+        model.calibrate_on(&descriptors.pick(&rows), &labels, monitor);
+        Ok(descriptors)
+    }
 }
 
 /// Tells the user what was chosen.
-fn announce(recipe: &Recipe, facts: &Facts, images: &Preprocess, monitor: &dyn Monitor) {
-    if images.resize == Resize::Pad {
-        monitor.note("resizing: images vary in shape, so they are padded, not stretched");
-    }
+fn announce(recipe: &Recipe, monitor: &dyn Monitor) {
     if let Some(name) = recipe.settings.overruled_arch() {
         monitor.warn(format!(
             "the settings' [network] section is trained, and not {name:?}; delete the section to \
@@ -230,11 +248,5 @@ fn announce(recipe: &Recipe, facts: &Facts, images: &Preprocess, monitor: &dyn M
     }
     for line in recipe.describe() {
         monitor.note(line);
-    }
-    if !facts.vectors && facts.images < SUGGEST_BACKBONE_BELOW * facts.classes {
-        monitor.note(
-            "hint: with so few images, also try `backbone=dinov2-small`, and compare the \
-             validation scores",
-        );
     }
 }

@@ -2,12 +2,14 @@
 
 mod batch;
 mod bench;
+mod budget;
 mod checkpoint;
 mod cross_fit;
 mod fit;
 mod history;
 mod job;
 mod memory;
+mod origin;
 mod screening;
 pub(crate) mod settings;
 mod splits;
@@ -15,6 +17,7 @@ mod start;
 #[cfg(test)]
 mod tests;
 mod trainer;
+mod trial;
 
 pub(crate) use batch::Batches;
 pub use bench::{Benchmark, LayerTime, benchmark};
@@ -23,7 +26,7 @@ pub use history::Epoch;
 pub(crate) use history::{Progress, duration_in_words};
 pub(crate) use job::{Job, Outcome};
 pub(crate) use screening::Screened;
-pub use settings::{Augment, Dropout, LossKind, Preset, SettingFlag, Settings};
+pub use settings::{Augment, Dropout, LossKind, Preset, SettingFlag, Settings, TimeBudget};
 pub(crate) use splits::{Folds, Splits};
 pub(crate) use start::initial_state;
 pub(crate) use trainer::{Learned, Trainer, loss_of_step};

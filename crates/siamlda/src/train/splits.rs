@@ -1,10 +1,14 @@
 //! Deciding which images train, which validate and which test.
 
+use std::collections::HashSet;
+
 use super::Screened;
-use super::settings::Settings;
+use super::settings::{Settings, are_photographs};
 use crate::base::error::ensure;
+use crate::base::rng::Rng;
 use crate::data::image::stable_hash;
 use crate::data::{Dataset, Split, hold_out};
+use crate::model::Model;
 use crate::{Monitor, Result};
 
 const VALIDATION_SHARE: f64 = 0.1;
@@ -27,6 +31,8 @@ pub(crate) struct Splits {
     pub typical_size: (usize, usize),
     /// The share of the training images that was held out, unless there was a validation split.
     pub held_out_share: Option<f64>,
+    /// The model that training starts from. None of its images is held out.
+    pub earlier: Option<Model>,
 }
 
 impl Splits {
@@ -52,15 +58,21 @@ impl Splits {
         );
         check_learnable(&data.subset(&rows))?;
 
+        let earlier = settings.init.as_ref().map(Model::load).transpose()?;
         let given = screened.validation.clone();
         let mut validation = given.or_else(|| data.split(Split::Val));
         let mut held_out_share = None;
         if validation.is_none() {
-            let head_only = data.is_vectors() || settings.backbone.is_some();
+            let reads_vectors = data.is_vectors() || settings.frozen_backbone().is_some();
+            let head_only = reads_vectors && earlier.is_none();
             let share = settings
                 .val_fraction
                 .unwrap_or(usual_share(rows.len(), head_only));
-            let (kept, held) = hold_out(&data.subset(&rows), share, settings.seed.unwrap_or(0));
+            let seed = settings.seed.unwrap_or(0);
+            let (kept, held) = match &earlier {
+                Some(model) => hold_out_unseen(&screened.subset(&rows), model, share, seed),
+                None => hold_out(&data.subset(&rows), share, seed),
+            };
             let held: Vec<usize> = held.iter().map(|&at| rows[at]).collect();
             rows = kept.iter().map(|&at| rows[at]).collect();
             validation = (!held.is_empty()).then(|| data.subset(&held));
@@ -75,6 +87,7 @@ impl Splits {
             test: data.split(Split::Test),
             typical_size: screened.typical_size,
             held_out_share,
+            earlier,
         })
     }
 
@@ -111,19 +124,39 @@ impl Splits {
         ])
     }
 
+    /// The numbers of training, validation and test images.
+    pub(crate) fn counts(&self) -> [usize; 3] {
+        let count = |part: &Option<Dataset>| part.as_ref().map_or(0, Dataset::len);
+        [self.train.len(), count(&self.validation), count(&self.test)]
+    }
+
+    /// Whether the images are a user's own, and more than thumbnails.
+    pub(crate) fn are_photographs(&self) -> bool {
+        let train = &self.train;
+        !train.is_vectors() && train.benchmark().is_none() && are_photographs(self.typical_size)
+    }
+
+    /// The rows of the validation images whose classes are trained, and their labels.
+    pub(crate) fn known_validation(&self) -> (Vec<usize>, Vec<usize>) {
+        let labels = self.validation.iter();
+        let labels = labels.flat_map(|data| data.labels_in(self.train.classes()));
+        let known = labels
+            .enumerate()
+            .filter_map(|(row, label)| Some((row, label?)));
+        known.unzip()
+    }
+
     /// The counts, for the user. With `folds`, the training images also validate.
     pub(crate) fn describe(&self, folds: Option<&Folds>) -> String {
-        let count = |part: &Option<Dataset>| part.as_ref().map_or(0, Dataset::len);
+        let [train, validation, test] = self.counts();
         let validated = match folds {
             Some(folds) => format!("each also validated in one of {} folds", folds.count),
-            None => format!("{} to validate", count(&self.validation)),
+            None => format!("{validation} to validate"),
         };
         format!(
-            "data: {}; {} classes; {} to train, {validated}, {} to test",
+            "data: {}; {} classes; {train} to train, {validated}, {test} to test",
             self.train.origin(),
             self.train.classes().len(),
-            self.train.len(),
-            count(&self.test)
         )
     }
 
@@ -204,6 +237,46 @@ fn manner(grouped: bool) -> &'static str {
     } else {
         "stratified"
     }
+}
+
+/// As [`hold_out`], but never an image that `earlier` learned from, or one in its group: the score
+/// would measure memory. Each class gives up its `share` as far as it has other images.
+fn hold_out_unseen(
+    images: &Screened,
+    earlier: &Model,
+    share: f64,
+    seed: u64,
+) -> (Vec<usize>, Vec<usize>) {
+    let data = &images.data;
+    let groups = data.group_numbers();
+    let is_seen = |row: &usize| earlier.has_seen(images.fingerprints[*row]);
+    let seen_groups: HashSet<usize> = (0..data.len())
+        .filter(is_seen)
+        .map(|row| groups[row])
+        .collect();
+
+    let mut unseen = vec![Vec::new(); data.len()];
+    for row in (0..data.len()).filter(|&row| !seen_groups.contains(&groups[row])) {
+        unseen[groups[row]].push(row);
+    }
+    Rng::new(seed, "hold out").shuffle(&mut unseen);
+    let counts = data.class_counts().into_iter();
+    // Two images stay, for the scatter within the class.
+    let wanted =
+        |count: usize| ((share * count as f64).ceil() as usize).min(count.saturating_sub(2));
+    let mut wanted: Vec<usize> = counts.map(wanted).collect();
+    let mut is_held = vec![false; data.len()];
+    for group in unseen {
+        let labels: Vec<usize> = group.iter().filter_map(|&row| data.label(row)).collect();
+        let count = |label| labels.iter().filter(|&&other| other == label).count();
+        if labels.iter().all(|&label| count(label) <= wanted[label]) {
+            for (row, label) in group.into_iter().zip(labels) {
+                is_held[row] = true;
+                wanted[label] -= 1;
+            }
+        }
+    }
+    (0..data.len()).partition(|&row| !is_held[row])
 }
 
 /// The share of `images` to hold out when the user names none.

@@ -15,7 +15,9 @@ pub(crate) fn initial_state(recipe: &Recipe, train: &Rows<'_>) -> Result<State<'
     } else {
         network.initialise(recipe.seed, recipe.optimizer == OptimizerKind::Muon);
     }
-    if network.architecture.whitens() {
+    if let Some(earlier) = &recipe.earlier {
+        network.inherit(earlier);
+    } else if network.architecture.whitens() {
         let [height, width, _] = network.input;
         let sample = train.mixed(WHITENING_PIXELS.div_ceil(height * width));
         let every_row: Vec<usize> = (0..sample.len()).collect();

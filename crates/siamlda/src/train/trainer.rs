@@ -80,7 +80,7 @@ impl<'a> Trainer<'a> {
         let (network, diverged) = match trained {
             Ok(network) => (network, None),
             Err(error) if error.kind() == ErrorKind::Diverged => {
-                (self.recipe.network.with_weights(last_good()?)?, Some(error))
+                (self.recipe.trained_network(last_good()?)?, Some(error))
             }
             Err(error) => return Err(error),
         };
@@ -108,17 +108,14 @@ impl<'a> Trainer<'a> {
                 *last_good = snapshot;
             }
             self.progress.seconds = seconds_before + reporter.started.elapsed().as_secs_f64();
-            if self
-                .progress
-                .step
-                .is_multiple_of(self.recipe.steps_per_epoch)
-            {
+            let step = self.progress.step;
+            let is_last = step == self.recipe.steps();
+            if is_last || step.is_multiple_of(self.recipe.steps_per_epoch) {
                 self.close_epoch(runtime)?;
             }
             reporter.report(self.progress.step, self.collapsed, monitor);
 
             let stopping = self.learner.should_stop(monitor.should_stop())?;
-            let is_last = self.progress.step == self.recipe.steps();
             let is_due = last_saved.elapsed().as_secs_f64() >= self.recipe.checkpoint_seconds;
             if stopping || is_last || is_due {
                 self.save(runtime)?;
@@ -159,13 +156,14 @@ impl<'a> Trainer<'a> {
 
     fn close_epoch(&mut self, runtime: &Runtime) -> Result<()> {
         let recipe = self.recipe;
-        let epoch = self.progress.step / recipe.steps_per_epoch;
+        let epoch = self.progress.step.div_ceil(recipe.steps_per_epoch);
+        let steps = self.progress.step - (epoch - 1) * recipe.steps_per_epoch;
         // Counted back from the end, so that the last epoch is shown.
         let interval = recipe.epochs.div_ceil(VALIDATIONS);
         let is_shown = (recipe.epochs - epoch).is_multiple_of(interval);
         let line = Epoch {
             epoch,
-            loss: std::mem::take(&mut self.progress.loss) / recipe.steps_per_epoch as f64,
+            loss: std::mem::take(&mut self.progress.loss) / steps as f64,
             validation_accuracy: if is_shown {
                 self.validate(interval, runtime)?
             } else {
@@ -189,10 +187,10 @@ impl<'a> Trainer<'a> {
         let Some(validation) = self.validation else {
             return Ok(None);
         };
-        let trained = epochs * self.train.len();
         let classes = self.train.labels.iter().max().map_or(0, |last| last + 1);
-        let train = self.train.mixed((trained / 40).max(200).max(4 * classes));
-        let validation = validation.mixed((trained / 10).max(500));
+        let [to_fit, to_score] = validation_samples(epochs * self.train.len());
+        let train = self.train.mixed(to_fit.max(4 * classes));
+        let validation = validation.mixed(to_score);
         let weights = self.learner.weights()?.into_owned();
         let mut own_runner;
         let runner: &mut dyn Runner = match self.learner.engine() {
@@ -202,7 +200,7 @@ impl<'a> Trainer<'a> {
                 &mut *own_runner
             }
         };
-        let network = self.recipe.network.with_weights(weights);
+        let network = self.recipe.trained_network(weights);
         let accuracy = network
             .and_then(|network| quick_accuracy(runner, network, self.recipe, &train, &validation));
         match accuracy {
@@ -231,8 +229,31 @@ impl<'a> Trainer<'a> {
         } else {
             state.average
         };
-        self.recipe.network.with_weights(weights.into_owned())
+        self.recipe.trained_network(weights.into_owned())
     }
+}
+
+/// The most images that a validation fits and scores, after training has seen so many more.
+fn validation_samples(trained: usize) -> [usize; 2] {
+    [(trained / 40).max(200), (trained / 10).max(500)]
+}
+
+/// About how many forward passes the validations take in a run of `steps`, with so many training
+/// and validation images.
+pub(super) fn images_in_validations(
+    recipe: &Recipe,
+    steps: usize,
+    train: usize,
+    validation: usize,
+) -> usize {
+    if validation == 0 {
+        return 0;
+    }
+    let epochs = steps.div_ceil(recipe.steps_per_epoch).max(1);
+    let interval = epochs.div_ceil(VALIDATIONS);
+    let [to_fit, to_score] = validation_samples(interval * train);
+    let each = recipe.batch_size() + to_fit.min(train) + to_score.min(validation);
+    epochs.div_ceil(interval) * each
 }
 
 /// What one step showed.
@@ -279,9 +300,11 @@ pub(crate) fn loss_of_step(
     if !outputs.iter().all(|value| value.is_finite()) {
         return Err(divergence(recipe, step));
     }
-    let loss = recipe
-        .loss
-        .evaluate(Matrix::new(labels.len(), width, outputs), labels)?;
+    let outputs = Matrix::new(labels.len(), width, outputs);
+    let loss = match recipe.auxiliary {
+        Some(auxiliary) => auxiliary.evaluate(&recipe.loss, &outputs, labels)?,
+        None => recipe.loss.evaluate(outputs, labels)?,
+    };
     if loss.value.is_finite() {
         Ok(loss)
     } else {

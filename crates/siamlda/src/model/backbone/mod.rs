@@ -13,6 +13,7 @@ mod native;
 mod resnet;
 #[cfg(test)]
 mod tests;
+pub(crate) mod trainable;
 mod weights;
 
 use std::fmt;

@@ -1,5 +1,6 @@
 //! Losses: descriptors and labels in, a value and its gradient out. Everything is f64.
 
+mod auxiliary;
 mod contrastive;
 mod deep_lda;
 mod kl;
@@ -13,6 +14,7 @@ mod two_branch;
 
 use siamlda_linalg::Matrix;
 
+pub(crate) use self::auxiliary::Auxiliary;
 pub use self::kl::KlLoss;
 pub use self::two_branch::{Divergence, kl_divergence};
 use crate::Result;

@@ -11,6 +11,10 @@ use crate::train::settings::Augment;
 const ROTATION_DEGREES: f32 = 10.0;
 /// The largest relative change of scale, which comes with a rotation.
 const ZOOM: f32 = 0.1;
+/// The shortest side of a crop, as a share of the image's.
+const SMALLEST_CROP: f32 = 0.6;
+/// The largest relative change of a crop's proportions.
+const CROP_STRETCH: f32 = 0.15;
 /// The largest shift is one in this many pixels of a side, rounded.
 const SIDE_PER_SHIFT: usize = 16;
 /// The largest relative change of contrast.
@@ -56,7 +60,10 @@ struct Warp {
     /// The cosine and sine of the rotation, both times the scale.
     cos: f32,
     sin: f32,
-    /// Whole pixels.
+    /// The share of each side that is kept, before the rotation.
+    crop_y: f32,
+    crop_x: f32,
+    /// Whole pixels, unless there is a crop.
     shift_y: f32,
     shift_x: f32,
     /// −1 for a horizontal flip, and otherwise 1.
@@ -82,16 +89,27 @@ impl Warp {
             cos = scale * sum_cos;
             sin = scale * sum_sin;
         }
-        let shift_y = draw_shift(augment, height, rng);
-        let shift_x = draw_shift(augment, width, rng);
+        let mut shift_y = draw_shift(augment, height, rng);
+        let mut shift_x = draw_shift(augment, width, rng);
+        let [crop_y, crop_x] = if augment.crops {
+            draw_crop(rng)
+        } else {
+            [1.0; 2]
+        };
+        if augment.crops {
+            shift_y += rng.within((1.0 - crop_y) * height as f32 / 2.0);
+            shift_x += rng.within((1.0 - crop_x) * width as f32 / 2.0);
+        }
         let flipped = augment.flips && view.flipped;
         Self {
             cos,
             sin,
+            crop_y,
+            crop_x,
             shift_y,
             shift_x,
             x_sign: if flipped { -1.0 } else { 1.0 },
-            interpolates: augment.rotations,
+            interpolates: augment.rotations || augment.crops,
         }
     }
 
@@ -100,9 +118,9 @@ impl Warp {
         let middle_y = (height - 1) as f32 / 2.0;
         let middle_x = (width - 1) as f32 / 2.0;
         for (row, pixels) in out.chunks_exact_mut(width * channels).enumerate() {
-            let y = row as f32 - middle_y;
+            let y = (row as f32 - middle_y) * self.crop_y;
             for (column, pixel) in pixels.chunks_exact_mut(channels).enumerate() {
-                let x = (column as f32 - middle_x) * self.x_sign;
+                let x = (column as f32 - middle_x) * self.x_sign * self.crop_x;
                 let source_y = middle_y + self.shift_y + self.sin * x + self.cos * y;
                 let source_x = middle_x + self.shift_x + self.cos * x - self.sin * y;
                 let source_y = reflect(source_y, height);
@@ -115,6 +133,17 @@ impl Warp {
             }
         }
     }
+}
+
+/// The shares of the height and of the width that a crop keeps.
+fn draw_crop(rng: &mut Rng) -> [f32; 2] {
+    static TUNED: std::sync::LazyLock<f32> = std::sync::LazyLock::new(|| {
+        std::env::var("CROP").map_or(SMALLEST_CROP, |text| text.parse().unwrap())
+    });
+    let reach = (1.0 - *TUNED) / 2.0;
+    let side = 1.0 - reach + rng.within(reach);
+    let stretch = (1.0 + rng.within(CROP_STRETCH)).sqrt();
+    [side * stretch, side / stretch].map(|share| share.min(1.0))
 }
 
 /// A shift along one side. It takes a random number even when shifts are off.

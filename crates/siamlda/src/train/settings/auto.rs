@@ -11,6 +11,41 @@ const LARGEST_AREA: f64 = 64.0 * 64.0;
 /// Pooling goes on until a feature map has at most this many pixels.
 const LAST_MAP_AREA: f64 = 25.0;
 
+/// Larger images than this are taken for photographs, which pretrained networks can help with.
+const LARGEST_THUMBNAIL_AREA: usize = 40 * 40;
+const FINE_TUNING_AREA: f64 = 160.0 * 160.0;
+/// A pretrained network halves its maps five times, and wants to see small images enlarged.
+const MOST_ENLARGEMENT: f64 = 2.0;
+
+pub(crate) fn are_photographs((height, width): (usize, usize)) -> bool {
+    height.saturating_mul(width) > LARGEST_THUMBNAIL_AREA
+}
+
+/// The proportions of `typical` at about this `area`, with sides that are multiples of `step`.
+pub(crate) fn size_with_area((height, width): (usize, usize), area: f64, step: usize) -> ImageSize {
+    let scale = (area / (height * width) as f64)
+        .sqrt()
+        .min(MOST_ENLARGEMENT);
+    let fit = |side: usize| ((side as f64 * scale / step as f64).round() as usize).max(1) * step;
+    ImageSize::new(fit(height), fit(width))
+}
+
+impl ImageSize {
+    pub(crate) fn for_fine_tuning(typical: (usize, usize)) -> Self {
+        size_with_area(typical, FINE_TUNING_AREA, 32)
+    }
+}
+
+/// What version 0.1 did, for the keys that its `config.toml` lacks.
+pub(super) fn first_release() -> Settings {
+    Settings {
+        several_depths: Some(false),
+        held_out_units: Some(false),
+        softmax_weight: Some(0.0),
+        ..Settings::default()
+    }
+}
+
 /// The paper gives the network, rate, dropout and batch. We pin the optimiser, the epochs and the
 /// augmentation.
 pub(super) fn preset(preset: Preset) -> Settings {
@@ -33,6 +68,7 @@ pub(super) fn preset(preset: Preset) -> Settings {
         }),
         mirror_view: Some(false),
         kl_image_weight: Some(0.0),
+        softmax_weight: Some(0.0),
         ..Settings::default()
     }
 }
@@ -122,6 +158,13 @@ pub(super) fn augment(facts: &Facts) -> Augment {
     if facts.vectors || height.min(width) < 8 {
         return Augment::default();
     }
+    if facts.fine_tunes() {
+        return Augment {
+            flips: true,
+            crops: true,
+            ..Augment::default()
+        };
+    }
     let clothes = matches!(facts.benchmark.as_deref(), Some("fashion-mnist" | "demo"));
     let flips = channels == 3 || clothes;
     Augment {
@@ -134,6 +177,7 @@ pub(super) fn augment(facts: &Facts) -> Augment {
 
 pub(super) fn batch_size(facts: &Facts) -> usize {
     match facts.images {
+        _ if facts.fine_tunes() => 48,
         _ if facts.vectors || facts.classes > 25 => 200,
         PLENTY.. => 500,
         2000.. => 100,
@@ -145,6 +189,7 @@ pub(super) fn batch_size(facts: &Facts) -> usize {
 pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
     let (passes_over_5000, fewest_steps) = match facts.images {
         _ if facts.vectors => (10.0, 400),
+        _ if facts.earlier.is_some() => (10.0, 300),
         PLENTY.. => (25.0, 600),
         _ => (20.0, 600),
     };
@@ -156,6 +201,8 @@ pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
 pub(super) fn lr(optimizer: OptimizerKind, facts: &Facts, steps: usize) -> f64 {
     match optimizer {
         OptimizerKind::Sgd => 0.01,
+        OptimizerKind::AdamW if facts.fine_tunes() => 1e-3,
+        OptimizerKind::Muon if facts.earlier.is_some() => 0.03,
         OptimizerKind::AdamW => 2e-3,
         OptimizerKind::Muon if facts.images < PLENTY => 0.12,
         // Filters keep their length, so a long run needs shorter steps.
@@ -164,6 +211,10 @@ pub(super) fn lr(optimizer: OptimizerKind, facts: &Facts, steps: usize) -> f64 {
             thousandths.clamp(20.0, 120.0) / 1000.0
         }
     }
+}
+
+pub(super) fn softmax_weight(_facts: &Facts) -> f64 {
+    0.0
 }
 
 /// The rate of AdamW beside Muon.

@@ -10,6 +10,7 @@ use crate::{Error, Result};
 stored_as_text!(Augment);
 stored_as_text!(Dropout);
 stored_as_text!(ImageSize);
+stored_as_text!(TimeBudget);
 
 named_choices! {
     /// A network of the paper with the best cell of its grid.
@@ -56,6 +57,37 @@ impl Display for Dropout {
     }
 }
 
+/// How long a run may take, written as `90s`, `10m` or `2h`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TimeBudget {
+    pub(crate) seconds: f64,
+}
+
+impl FromStr for TimeBudget {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        const UNITS: [(&str, f64); 4] = [("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)];
+        const YEAR: f64 = 365.0 * 24.0 * 3600.0;
+        let in_unit = |(unit, seconds): (&str, f64)| {
+            let number: f64 = text.trim().strip_suffix(unit)?.trim().parse().ok()?;
+            Some(number * seconds)
+        };
+        match UNITS.into_iter().find_map(in_unit) {
+            Some(seconds) if seconds > 0.0 && seconds <= YEAR => Ok(Self { seconds }),
+            _ => Err(Error::invalid(format_args!(
+                "a time is a positive number with its unit, such as 90s, 10m or 2h, not {text}"
+            ))),
+        }
+    }
+}
+
+impl Display for TimeBudget {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}s", self.seconds)
+    }
+}
+
 /// Which random changes are made to training images, written as a list such as `flips,shifts`, or
 /// `none`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,6 +99,8 @@ pub struct Augment {
     pub shifts: bool,
     /// `rotations`: by up to 10°, with a change of scale of up to a tenth.
     pub rotations: bool,
+    /// `crops`: a random part of the image, zoomed to fill it.
+    pub crops: bool,
     /// `colour`: brightness, contrast and colour balance.
     pub colour: bool,
     /// `erase`: a blank rectangle in half of the images.
@@ -79,11 +113,12 @@ pub struct Augment {
 
 impl Augment {
     /// Each change's name, and whether it is on.
-    fn switches(&mut self) -> [(&'static str, &mut bool); 7] {
+    fn switches(&mut self) -> [(&'static str, &mut bool); 8] {
         [
             ("flips", &mut self.flips),
             ("shifts", &mut self.shifts),
             ("rotations", &mut self.rotations),
+            ("crops", &mut self.crops),
             ("colour", &mut self.colour),
             ("erase", &mut self.erase),
             ("turns", &mut self.turns),

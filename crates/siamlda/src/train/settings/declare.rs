@@ -10,6 +10,7 @@ use crate::{Error, Result};
 #[doc(hidden)]
 pub struct SettingFlag {
     pub key: &'static str,
+    /// Empty for a switch, which takes no value.
     pub value_name: &'static str,
     pub help: &'static str,
     /// The names that it takes, or none if it takes other values.
@@ -42,17 +43,19 @@ macro_rules! settings {
             $($(#[doc = $doc])+ pub $key: Option<$type>,)*
             /// The network itself, in place of the one that `arch` names.
             network: Option<Architecture>,
+            /// In a run that joins several networks, the settings of each.
+            pub(crate) candidates: Option<Vec<Settings>>,
         }
 
         impl Settings {
             /// These settings, with `fallback`'s wherever they are silent.
             #[must_use]
             pub fn or(self, fallback: &Self) -> Self {
-                // A network that is named here beats one that the fallback describes.
-                let described = fallback.network.clone().filter(|_| self.arch.is_none());
+                let fallback = fallback.unless_overruled_by(&self);
                 Self {
-                    $($key: self.$key.or_else(|| fallback.$key.clone()),)*
-                    network: self.network.or(described),
+                    $($key: self.$key.or(fallback.$key),)*
+                    network: self.network.or(fallback.network),
+                    candidates: self.candidates.or(fallback.candidates),
                 }
             }
 
@@ -118,6 +121,10 @@ pub(super) fn positive(value: f64) -> Checked {
 
 pub(super) fn at_least_zero(value: f64) -> Checked {
     require(value >= 0.0, "0 or more")
+}
+
+pub(super) fn finite_from_zero(value: f64) -> Checked {
+    require((0.0..f64::INFINITY).contains(&value), "0 or more")
 }
 
 pub(super) fn share(value: f64) -> Checked {

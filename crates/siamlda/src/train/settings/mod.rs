@@ -3,6 +3,7 @@
 //! Settings flow one way: what the user gave, plus facts about the data, give a [`Recipe`].
 
 mod auto;
+mod backbone;
 mod choices;
 mod declare;
 mod loss;
@@ -13,9 +14,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::choices::{Augment, Dropout, Preset};
+pub(crate) use self::auto::{are_photographs, size_with_area};
+pub(crate) use self::backbone::{AUTO, NONE};
+pub use self::choices::{Augment, Dropout, Preset, TimeBudget};
 pub use self::declare::SettingFlag;
-use self::declare::{at_least_zero, count, fits_toml, positive, settings, share};
+use self::declare::{at_least_zero, count, finite_from_zero, fits_toml, positive, settings, share};
+pub(crate) use self::network::CLOSED_FORM;
 pub(crate) use self::recipe::{Facts, Recipe};
 pub(crate) use crate::base::choices::text_of;
 use crate::base::files;
@@ -27,6 +31,8 @@ use crate::{Error, Result};
 const MAX_DIM: usize = 2048;
 const MAX_BATCH: usize = 16_384;
 const MAX_EPOCHS: usize = 1_000_000;
+const MAX_STEPS: usize = 1_000_000_000;
+const MAX_BRANCHES: usize = 16;
 
 // This is the only list of the settings. A `flag` also makes one a flag of the command line, with
 // its comment as the help.
@@ -35,9 +41,17 @@ settings! {
     preset: Preset, flag "NAME" one_of Preset::NAMES;
     /// auto, mnist, cifar10, stl10, resnet18, mobilenetv4-small, lda (closed form) or FILE.toml.
     arch: String, flag "NAME";
-    /// Train a head on a frozen network: mobilenetv4-small, resnet18, dinov2-small, a folder or
-    /// FILE.onnx.
+    /// A pretrained network: mobilenetv4-small, resnet18, dinov2-small, a folder or FILE.onnx. For
+    /// photographs the default is auto, which tries several methods; none trains from scratch.
     backbone: String, flag "NAME";
+    /// Train the backbone too, which is otherwise frozen. It is mobilenetv4-small or resnet18.
+    fine_tune: bool, flag "";
+    /// Whether a frozen backbone's features come from several depths, or from its end alone.
+    several_depths: bool;
+    /// Start from the weights of this model or run. The classes may differ.
+    init: String, flag "MODEL";
+    /// The one branch of that model to train, counted from 1. The default is all of them.
+    init_branch: usize, check count(1, MAX_BRANCHES);
     /// The numbers in a descriptor. The default is classes − 1, and at most 64.
     dim: usize, flag "D", check count(1, MAX_DIM);
     /// The size that images are resized to.
@@ -58,29 +72,39 @@ settings! {
     temperature: f64, check positive;
     /// The label smoothing of the softmax loss.
     label_smoothing: f64, check share;
+    /// The weight of a softmax layer beside the KL loss, which is dropped after training. With 0
+    /// the loss is the paper's alone.
+    softmax_weight: f64, check finite_from_zero;
     /// The optimiser.
     optimizer: OptimizerKind, flag "NAME" one_of OptimizerKind::NAMES;
     /// Passes over the training images.
     epochs: usize, flag "N", check count(1, MAX_EPOCHS);
+    /// The length of training in batches, in place of `epochs`.
+    steps: usize, check count(1, MAX_STEPS);
+    /// How long the whole run should take, in place of epochs.
+    time: TimeBudget, flag "90s|10m|2h";
     /// Images in a batch, rounded down to the same number from each of its classes.
     batch_size: usize, flag "N", check count(4, MAX_BATCH);
     /// Classes in a batch.
     classes_per_batch: usize, check count(2, MAX_BATCH / 2);
     /// The peak learning rate. With Muon it is the convolutions' rate.
     lr: f64, flag "X", check positive;
-    /// With Muon, the peak learning rate of everything but the convolutions' filters.
+    /// With Muon or when fine-tuning, the peak learning rate of everything but the convolutions' filters.
     head_lr: f64, check positive;
     /// Weight decay of filters and linear layers.
     weight_decay: f64, check at_least_zero;
     /// One dropout rate, or `table` for the network's own rates.
     dropout: Dropout, flag "P|table";
-    /// Any of flips, shifts, rotations, colour, erase, turns and turn-classes, with commas; or
+    /// Any of flips, shifts, rotations, crops, colour, erase, turns and turn-classes, with commas; or
     /// none.
     augment: Augment, flag "LIST";
     /// Whether a descriptor is the mean of the image's and its mirror image's.
     mirror_view: bool;
     /// The last share of the steps, whose weights are averaged.
     average: f64, check share;
+    /// Whether distances are rescaled to the spread of held-out images, where that is much wider
+    /// than the training images'.
+    held_out_units: bool;
     /// The share of the training images that is held out, unless the data has a validation split.
     val_fraction: f64, check share;
     /// The seed of every random choice. The default is 0.
@@ -126,6 +150,28 @@ impl Settings {
         toml::Table::try_from(self).expect("every setting has a TOML form")
     }
 
+    /// These settings, less those that `stronger` settles under another key.
+    fn unless_overruled_by(&self, stronger: &Self) -> Self {
+        let mut kept = self.clone();
+        if stronger.arch.is_some() {
+            kept.network = None;
+        }
+        if stronger.has_length() {
+            kept.epochs = None;
+            kept.steps = None;
+            kept.time = None;
+        }
+        // A recorded plan has each candidate's length, so another length needs a new plan.
+        if stronger.backbone.is_some() || stronger.has_length() {
+            kept.candidates = None;
+        }
+        kept
+    }
+
+    pub(crate) fn has_length(&self) -> bool {
+        self.epochs.is_some() || self.steps.is_some() || self.time.is_some()
+    }
+
     /// In words, the first of these settings that `other` does not share. The time between
     /// checkpoints changes no result, and does not count.
     pub(crate) fn first_not_in(&self, other: &Self) -> Option<String> {
@@ -134,7 +180,7 @@ impl Settings {
             key != "checkpoint_seconds" && other.get(key) != Some(value)
         };
         let (key, value) = self.to_table().into_iter().find(differs)?;
-        Some(if value.is_table() {
+        Some(if value.is_table() || value.is_array() {
             format!("a [{key}] section")
         } else {
             format!("`{key} = {value}`")
@@ -143,7 +189,8 @@ impl Settings {
 
     /// Whether a run recorded these settings, which then leave nothing to be chosen.
     pub(crate) fn are_resolved(&self) -> bool {
-        self.network.is_some() && self.seed.is_some() && self.checkpoint_seconds.is_some()
+        let has_networks = self.network.is_some() || self.candidates.is_some();
+        has_networks && self.seed.is_some() && self.checkpoint_seconds.is_some()
     }
 
     /// The network of the paper that `arch` names in vain, because `[network]` describes another.
@@ -156,13 +203,20 @@ impl Settings {
 
     /// With the preset, if there is one, filling what is not set.
     pub(crate) fn with_preset(&self) -> Self {
-        self.clone()
-            .or(&self.preset.map(auto::preset).unwrap_or_default())
+        let mut settings = self
+            .clone()
+            .or(&self.preset.map(auto::preset).unwrap_or_default());
+        // Every later version records this key.
+        if self.are_resolved() && self.held_out_units.is_none() {
+            settings = settings.or(&auto::first_release());
+        }
+        settings
     }
 
     /// Refuses what is wrong whatever the data, so that no time is spent on loading first.
     pub(crate) fn validate(&self) -> Result<()> {
         network::named(self)?;
+        self.check_backbone()?;
         loss::choose(self, f64::INFINITY)?;
         self.check_ranges()
     }

@@ -9,8 +9,8 @@ use crate::net::Architecture;
 use crate::{Error, Result};
 
 /// The name of the closed-form shrinkage LDA, which has no layer to train.
-pub(super) const CLOSED_FORM: &str = "lda";
-const AUTO: &str = "auto";
+pub(crate) const CLOSED_FORM: &str = "lda";
+pub(super) const AUTO: &str = "auto";
 
 /// A network that the user chose.
 pub(super) struct Named {
@@ -71,7 +71,11 @@ pub(super) fn choose(given: &Settings, facts: &Facts) -> Result<(Architecture, S
         Dropout::Table
     };
     let dropout = given.dropout.unwrap_or(usual_dropout);
-    let described = named.map_or_else(|| auto::network(facts), |named| named.architecture);
+    let described = match (named, &facts.earlier) {
+        (Some(named), _) => named.architecture,
+        (None, Some(earlier)) => earlier.architecture.clone(),
+        (None, None) => auto::network(facts),
+    };
     ensure!(
         !facts.vectors || !described.has_convolutions(),
         "a network with convolutions cannot read feature vectors or a backbone's features; use \

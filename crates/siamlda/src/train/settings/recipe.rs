@@ -1,11 +1,15 @@
 //! Settings that are complete and checked.
 
+use std::sync::Arc;
+
+use siamlda_linalg::Matrix;
+
 use super::{Augment, LossKind, Settings, auto, loss, network};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::data::ImageSize;
-use crate::net::{Network, OptimizerKind, UpdateRule};
-use crate::stats::loss::Loss;
+use crate::net::{Architecture, Network, OptimizerKind, UpdateRule};
+use crate::stats::loss::{Auxiliary, Loss};
 
 /// The closed form takes the cube of this width in time.
 const MAX_CLOSED_FORM_INPUTS: usize = 4096;
@@ -27,27 +31,44 @@ pub(crate) struct Facts {
     pub image_size: Option<ImageSize>,
     /// The share of the images that was held out, unless there was a validation split.
     pub held_out_share: Option<f64>,
+    /// Whether the user's images are more than thumbnails.
+    pub photographs: bool,
+    /// The network whose weights training starts from: a pretrained one, or an earlier model's.
+    pub earlier: Option<Arc<Network>>,
+}
+
+impl Facts {
+    /// Whether a well-known network is trained further.
+    pub(super) fn fine_tunes(&self) -> bool {
+        let earlier = self.earlier.as_ref();
+        earlier.is_some_and(|network| network.architecture.body.is_some())
+    }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Recipe {
     /// Every setting, resolved. Resolving it again gives this recipe.
     pub settings: Settings,
-    /// Without weights.
+    /// Without weights. Its outputs end with the auxiliary layer's, if there is one.
     pub network: Network,
+    pub earlier: Option<Arc<Network>>,
     /// Whether the model is a plain LDA of its inputs, which takes no steps.
     pub closed_form: bool,
     pub dim: usize,
     pub loss: Loss,
+    pub auxiliary: Option<Auxiliary>,
     pub optimizer: OptimizerKind,
     pub update_rule: UpdateRule,
     pub lr: f64,
+    steps: usize,
+    /// The last may be cut short.
     pub epochs: usize,
     pub steps_per_epoch: usize,
     pub classes_per_batch: usize,
     pub images_per_class: usize,
     pub augment: Augment,
     pub mirror_view: bool,
+    pub held_out_units: bool,
     pub seed: u64,
     pub checkpoint_seconds: f64,
 }
@@ -73,11 +94,19 @@ impl Recipe {
         };
         let (loss, loss_settings) = loss::choose(&given, default_kl_cap)?;
         let dim = given.dim.unwrap_or((facts.classes - 1).min(64));
-        let closed_form = given.arch.as_deref() == Some(network::CLOSED_FORM);
+        // An earlier model of one linear map is fitted again as it was the first time.
+        let closed_form = given.arch.as_deref() == Some(network::CLOSED_FORM)
+            || (facts.earlier.is_some() && architecture == Architecture::default());
+        let can_have_softmax = matches!(loss, Loss::Kl(_)) && !closed_form;
+        let softmax_weight = given
+            .softmax_weight
+            .unwrap_or_else(|| auto::softmax_weight(facts));
+        let auxiliary = (can_have_softmax && softmax_weight > 0.0)
+            .then(|| Auxiliary::new(softmax_weight, facts.classes));
         let outputs = if closed_form {
             closed_form_width(facts)?
         } else {
-            loss.outputs(dim, facts.classes)
+            loss.outputs(dim, facts.classes) + auxiliary.map_or(0, |layer| layer.logits)
         };
         let network = Network::plan(architecture, facts.input, outputs)?;
 
@@ -93,12 +122,14 @@ impl Recipe {
         let images_per_class = batch_size / classes_per_batch;
         let steps_per_epoch =
             (copies * facts.images).div_ceil(classes_per_batch * images_per_class);
-        let epochs = given
-            .epochs
-            .unwrap_or_else(|| auto::epochs(facts, steps_per_epoch));
-        let steps = epochs.saturating_mul(steps_per_epoch);
+        let usual_epochs = || auto::epochs(facts, steps_per_epoch);
+        let steps = given.steps.unwrap_or_else(|| {
+            let epochs = given.epochs.unwrap_or_else(usual_epochs);
+            epochs.saturating_mul(steps_per_epoch)
+        });
+        let epochs = steps.div_ceil(steps_per_epoch);
 
-        let usual = if network.is_head() {
+        let usual = if network.is_head() || facts.fine_tunes() {
             OptimizerKind::AdamW
         } else {
             OptimizerKind::Muon
@@ -107,8 +138,8 @@ impl Recipe {
         let lr = given
             .lr
             .unwrap_or_else(|| auto::lr(optimizer, facts, steps));
-        let is_muon = optimizer == OptimizerKind::Muon;
-        let head_lr = is_muon.then(|| given.head_lr.unwrap_or_else(|| auto::head_lr(facts)));
+        let has_two_rates = optimizer == OptimizerKind::Muon || facts.fine_tunes();
+        let head_lr = has_two_rates.then(|| given.head_lr.unwrap_or_else(|| auto::head_lr(facts)));
         let weight_decay = given
             .weight_decay
             .unwrap_or_else(|| auto::weight_decay(optimizer));
@@ -123,12 +154,17 @@ impl Recipe {
             first_averaged_step,
         );
 
+        let held_out_units = given.held_out_units.unwrap_or(true);
         let seed = given.seed.unwrap_or(0);
         let checkpoint_seconds = given.checkpoint_seconds.unwrap_or(30.0);
         let resolved = Settings {
             dim: Some(dim),
             optimizer: Some(optimizer),
-            epochs: Some(epochs),
+            epochs: given.steps.is_none().then_some(epochs),
+            steps: given.steps,
+            time: given.time,
+            softmax_weight: can_have_softmax.then_some(softmax_weight),
+            held_out_units: Some(held_out_units),
             batch_size: Some(batch_size),
             classes_per_batch: Some(most_classes),
             lr: Some(lr),
@@ -146,32 +182,44 @@ impl Recipe {
         Ok(Self {
             settings: Settings {
                 img_size: facts.image_size,
+                candidates: None,
                 ..settings
             },
             network,
+            earlier: facts.earlier.clone(),
             closed_form,
             dim,
             loss,
+            auxiliary,
             optimizer,
             update_rule,
             lr,
+            steps,
             epochs,
             steps_per_epoch,
             classes_per_batch,
             images_per_class,
             augment,
             mirror_view,
+            held_out_units,
             seed,
             checkpoint_seconds,
         })
     }
 
     pub(crate) fn steps(&self) -> usize {
-        if self.closed_form {
-            0
-        } else {
-            self.epochs * self.steps_per_epoch
+        if self.closed_form { 0 } else { self.steps }
+    }
+
+    /// The network with these trained `weights`, less the auxiliary layer.
+    pub(crate) fn trained_network(&self, weights: Vec<f32>) -> Result<Network> {
+        let network = self.network.with_weights(weights)?;
+        if self.auxiliary.is_none() {
+            return Ok(network);
         }
+        let outputs = network.outputs();
+        let descriptor = Matrix::from_fn(self.dim, outputs, |row, column| f64::from(row == column));
+        network.folded(&vec![0.0; outputs], &descriptor)
     }
 
     pub(crate) fn batch_size(&self) -> usize {
@@ -209,12 +257,17 @@ impl Recipe {
         let layers = network.architecture.summary();
         let weights = network.weight_count();
         let loss = self.settings.loss.unwrap_or(LossKind::Kl);
+        let beside = if self.auxiliary.is_some() {
+            " with a softmax layer beside it"
+        } else {
+            ""
+        };
         let mut lines = vec![
             format!(
                 "network: {height}×{width}×{channels} in, {layers}, {dim} out; {weights} weights"
             ),
             format!(
-                "training: {loss} loss, {optimizer} at {lr}, {epochs} epochs, batches of {} \
+                "training: {loss} loss{beside}, {optimizer} at {lr}, {epochs} epochs, batches of {} \
                  classes × {} images",
                 self.classes_per_batch, self.images_per_class
             ),

@@ -1,0 +1,81 @@
+//! Turning a time into a number of steps, which a run stores so that it can resume exactly.
+
+use std::time::Instant;
+
+use super::cross_fit::FOLDS;
+use super::fit::images_in_fit;
+use super::settings::TimeBudget;
+use super::trainer::images_in_validations;
+use super::{Job, Progress, Trainer, duration_in_words, initial_state};
+use crate::Result;
+use crate::net::Runtime;
+
+/// The share of the budget that goes to timing steps, within the bounds below.
+const SHARE_FOR_TIMING: f64 = 0.02;
+const FEWEST_TIMED_STEPS: usize = 3;
+const MOST_TIMING_SECONDS: f64 = 10.0;
+/// A network learns next to nothing in fewer.
+const FEWEST_STEPS: usize = 20;
+/// A step is a forward pass and two gradients, each of about the same cost.
+const PASSES_IN_STEP: f64 = 3.0;
+
+impl Job {
+    /// The steps after which a run that began at `started` will end on time.
+    pub(super) fn steps_within(
+        &self,
+        budget: TimeBudget,
+        started: Instant,
+        runtime: &Runtime,
+    ) -> Result<usize> {
+        if self.recipe.closed_form {
+            return Ok(1);
+        }
+        let loading = started.elapsed().as_secs_f64();
+        let timing = (SHARE_FOR_TIMING * budget.seconds).min(MOST_TIMING_SECONDS);
+        let step = self.time_a_step(timing, runtime)?;
+        let pass = step / (PASSES_IN_STEP * self.recipe.batch_size() as f64);
+        let networks = 1 + if self.folds().is_some() { FOLDS } else { 0 };
+
+        // The test images have yet to be decoded, and to go through any backbone.
+        let [train, validation, test] = self.splits.counts();
+        let loading_test = loading * test as f64 / (train + validation) as f64 / 2.0;
+        let views = 1 + usize::from(self.recipe.mirror_view);
+        let passes = images_in_fit(&self.recipe, train) + views * (train + validation + test);
+        let left =
+            budget.seconds - started.elapsed().as_secs_f64() - loading_test - pass * passes as f64;
+
+        let rough_steps = (left / (step * networks as f64)).max(0.0) as usize;
+        let validating =
+            pass * images_in_validations(&self.recipe, rough_steps, train, validation) as f64;
+        let steps = ((left - validating) / (step * networks as f64)).max(0.0) as usize;
+        if steps < FEWEST_STEPS {
+            let needed =
+                budget.seconds - left + validating + step * (networks * FEWEST_STEPS) as f64;
+            runtime.monitor().warn(format!(
+                "`time=` is too short for these images; the shortest run takes about {}",
+                duration_in_words(needed)
+            ));
+        }
+        Ok(steps.max(FEWEST_STEPS))
+    }
+
+    /// The median time, on a learner that is then thrown away.
+    fn time_a_step(&self, seconds: f64, runtime: &Runtime) -> Result<f64> {
+        let rows = self.training_rows();
+        let mut learner = self
+            .recipe
+            .learner(initial_state(&self.recipe, &rows)?, runtime)?;
+        let mut trainer = Trainer::new(&self.recipe, &rows, &mut *learner, Progress::default());
+        // The first step allocates the buffers.
+        trainer.step()?;
+        let mut times: Vec<f64> = Vec::new();
+        while times.len() < FEWEST_TIMED_STEPS || times.iter().sum::<f64>() < seconds {
+            let started = Instant::now();
+            trainer.step()?;
+            times.push(started.elapsed().as_secs_f64());
+            runtime.monitor().check_stop()?;
+        }
+        times.sort_by(f64::total_cmp);
+        Ok(times[times.len() / 2])
+    }
+}

@@ -1,0 +1,100 @@
+//! Choosing between cheap recipes by cross-validation within the training images.
+
+use super::cross_fit::learn_quietly;
+use super::fit::{quick_hits, share_of_hits};
+use super::settings::{CLOSED_FORM, Recipe, Settings};
+use super::{Folds, Job};
+use crate::Result;
+use crate::net::Runtime;
+
+/// A choice needs no more than a rough score.
+const FOLDS: usize = 3;
+/// With more images than this, one fold is enough.
+const IMAGES_FOR_ONE_FOLD: usize = 3000;
+
+/// Whether each image was classified rightly by a fit that had not seen it.
+pub(crate) struct Trial(Vec<bool>);
+
+impl Trial {
+    pub(crate) fn accuracy(&self) -> f64 {
+        share_of_hits(&self.0)
+    }
+
+    /// Whether it leads `other`, on the same images, by more than this many standard errors.
+    pub(crate) fn beats(&self, other: &Self, standard_errors: f64) -> bool {
+        let pairs = || self.0.iter().zip(&other.0);
+        let wins = pairs().filter(|(own, other)| own > other).count() as f64;
+        let losses = pairs().filter(|(own, other)| own < other).count() as f64;
+        // McNemar's test: only the images on which they disagree count.
+        wins - losses > standard_errors * (wins + losses).sqrt()
+    }
+}
+
+impl Job {
+    /// `None` if there are too few images to divide.
+    pub(crate) fn trial(&self, recipe: &Recipe, runtime: &Runtime) -> Result<Option<Trial>> {
+        let Ok(folds) = Folds::new(&self.splits.train, FOLDS, recipe.seed) else {
+            return Ok(None);
+        };
+        let quiet = runtime.silenced();
+        let all = self.training_rows();
+        let mut hits = Vec::new();
+        let tried = if all.len() > IMAGES_FOR_ONE_FOLD {
+            1
+        } else {
+            FOLDS
+        };
+        for fold in 0..tried {
+            let (train, held) = folds.rows(fold);
+            let train = all.pick(&train);
+            let network = learn_quietly(recipe, &train, &quiet)?;
+            let runner = &mut *quiet.runner();
+            hits.extend(quick_hits(
+                runner,
+                network,
+                recipe,
+                &train,
+                &all.pick(&held),
+            )?);
+            runtime
+                .monitor()
+                .progress("comparing", "folds", fold + 1, tried)?;
+        }
+        Ok(Some(Trial(hits)))
+    }
+
+    /// Whether there is a frozen backbone, and the user has said nothing of how to train its head.
+    pub(super) fn has_choice_of_head(&self, given: &Settings) -> bool {
+        let trains_head = given.tune_one_network()
+            || given.has_length()
+            || given.loss.is_some()
+            || given.batch_size.is_some();
+        self.frozen.is_some() && given.init.is_none() && !trains_head
+    }
+
+    /// Returns `given` with the closed form, unless a trained head is clearly better. A choice that
+    /// followed every small lead would flatter the score.
+    pub(super) fn choose_head(&self, given: Settings, runtime: &Runtime) -> Result<Settings> {
+        let mut closed = given.clone();
+        closed.arch = Some(CLOSED_FORM.into());
+        // The features may be too wide for it.
+        let Ok(closed_recipe) = Recipe::new(closed.clone(), &self.facts) else {
+            return Ok(given);
+        };
+        let (Some(lda), Some(head)) = (
+            self.trial(&closed_recipe, runtime)?,
+            self.trial(&self.recipe, runtime)?,
+        ) else {
+            return Ok(closed);
+        };
+        let head_wins = head.beats(&lda, 1.0);
+        runtime.monitor().note(format!(
+            "head: in cross-validation the closed-form LDA scores {:.4} and a trained head {:.4}; \
+             keeping the {}",
+            lda.accuracy(),
+            head.accuracy(),
+            if head_wins { "head" } else { "LDA" }
+        ));
+        Ok(if head_wins { given } else { closed })
+    }
+}
