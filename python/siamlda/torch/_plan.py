@@ -76,7 +76,7 @@ class Layout(TypedDict):
     features_node: int
 
 
-class ModelLayout(TypedDict):
+class BranchLayout(TypedDict):
     layout: Layout
     vectors: bool
     mirror_view: bool

@@ -11,15 +11,15 @@ pub use super::session::{Plan, Session};
 use crate::Result;
 use crate::base::files;
 use crate::data::{Dataset, Samples};
-use crate::model::{Frozen, Model, Space};
+use crate::model::{Branch, Descriptors, Frozen, Model};
 use crate::net::Runtime;
 pub use crate::net::shared::*;
 use crate::train::settings::{Augment, Facts, Recipe, Settings};
-use crate::train::{Job, Learned, Splits};
+use crate::train::{Candidate, Job, Learned, Pace, Screened, Splits, join};
 
-/// A model's layers, with the normalisation before them.
+/// A branch's layers, with the normalisation before them.
 #[derive(Serialize)]
-pub struct ModelLayout<'a> {
+pub struct BranchLayout<'a> {
     layout: Layout<'a>,
     vectors: bool,
     mirror_view: bool,
@@ -33,25 +33,44 @@ pub fn takes_vectors(model: &Model) -> bool {
     model.image_preprocess().is_vectors()
 }
 
-/// A model's layers and their weights.
-pub fn network(model: &Model) -> (ModelLayout<'_>, &[f32]) {
-    let network = &model.branches[0].encoder.network;
-    let (centre, scale) = model.branches[0].preprocess.unit_normalisation();
-    let layout = ModelLayout {
-        layout: Layout::of(network),
-        vectors: model.branches[0].preprocess.is_vectors(),
-        mirror_view: model.branches[0].encoder.mirror_view,
-        centre,
-        scale,
-    };
-    (layout, &network.weights)
+/// The layers of each of a model's branches, and all their weights.
+pub fn network(model: &Model) -> (Vec<BranchLayout<'_>>, Vec<f32>) {
+    let mut layouts = Vec::new();
+    let mut weights = Vec::new();
+    for branch in &model.branches {
+        let (centre, scale) = branch.preprocess.unit_normalisation();
+        layouts.push(BranchLayout {
+            layout: Layout::of(&branch.encoder.network),
+            vectors: branch.preprocess.is_vectors(),
+            mirror_view: branch.encoder.mirror_view,
+            centre,
+            scale,
+        });
+        weights.extend(&branch.encoder.network.weights);
+    }
+    (layouts, weights)
 }
 
 /// What a model's [`network`] reads, and the height, width and channels of each input: resized
-/// images on the scale where white is 1, or vectors, or the backbone's features.
+/// images on the scale where white is 1, or vectors, or the backbone's features. The inputs of
+/// several branches lie side by side in one vector.
 pub fn inputs(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<(Vec<f32>, [usize; 3])> {
-    let preprocess = &model.branches[0].preprocess;
-    let inputs = Frozen::head_inputs(model.branches[0].frozen.as_ref(), data, runtime)?;
+    let parts = model
+        .branches
+        .iter()
+        .map(|branch| inputs_of(branch, data, runtime));
+    let parts: Vec<Descriptors> = parts.collect::<Result<_>>()?;
+    let joined = Descriptors::side_by_side(&Vec::from_iter(&parts));
+    let shape = match &model.branches[..] {
+        [only] => only.encoder.network.input,
+        _ => [1, 1, joined.dim()],
+    };
+    Ok((joined.values().to_vec(), shape))
+}
+
+fn inputs_of(branch: &Branch, data: &Dataset, runtime: &Runtime) -> Result<Descriptors> {
+    let preprocess = &branch.preprocess;
+    let inputs = Frozen::head_inputs(branch.frozen.as_ref(), data, runtime)?;
     let mut values = vec![0.0; data.len() * preprocess.len()];
     values
         .par_chunks_mut(preprocess.len())
@@ -66,52 +85,77 @@ pub fn inputs(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<(Vec<f
             }
             runtime.monitor().check_stop()
         })?;
-    Ok((values, model.branches[0].encoder.network.input))
+    Ok(Descriptors::new(preprocess.len(), values))
 }
 
 /// `model` with new weights: its statistics and LDA are fitted to `data`, and its calibration to
-/// `validation`.
+/// `validation`. Several branches are fitted one by one, and joined anew.
 pub fn refit(
     model: &Model,
-    weights: Vec<f32>,
+    mut weights: Vec<f32>,
     data: &Dataset,
     validation: Option<&Dataset>,
     runtime: &Runtime,
 ) -> Result<Model> {
-    let network = model.branches[0].encoder.network.with_weights(weights)?;
-    let mut settings = Settings::default();
-    // Nothing is held out of `data`, because the weights have seen all of it.
-    settings.val_fraction = Some(0.0);
-    settings.augment = Some(Augment::default());
-    settings.dim = Some(model.dim(Space::Discriminant));
-    settings.mirror_view = Some(model.branches[0].encoder.mirror_view);
-    let splits = Splits::new(data, validation, &settings, false, runtime.monitor())?;
+    let screened = Screened::new(data, validation, false, runtime.monitor())?;
+    let mut candidates = Vec::new();
+    for (index, branch) in model.branches.iter().enumerate() {
+        let old = &branch.encoder.network;
+        // The last branch takes all that is left, so that a wrong count is noticed.
+        let is_last = index + 1 == model.branches.len();
+        let count = if is_last {
+            weights.len()
+        } else {
+            old.weight_count().min(weights.len())
+        };
+        let learned = Learned {
+            network: old.with_weights(weights.drain(..count).collect())?,
+            history: Vec::new(),
+            diverged: None,
+        };
+        let job = job_to_fit(branch, &screened, runtime)?;
+        let model = job.conclude(learned, runtime)?.model;
+        candidates.push(Candidate { job, model });
+    }
+    match &candidates[..] {
+        [only] => Ok(only.model.clone()),
+        several => Ok(join(several, false, runtime)?.model),
+    }
+}
+
+fn job_to_fit(branch: &Branch, screened: &Screened, runtime: &Runtime) -> Result<Job> {
+    let network = &branch.encoder.network;
+    let settings = Settings {
+        // Nothing is held out, because the weights have seen all of it.
+        val_fraction: Some(0.0),
+        augment: Some(Augment::default()),
+        dim: Some(network.outputs()),
+        mirror_view: Some(branch.encoder.mirror_view),
+        network: Some(network.architecture.clone()),
+        ..Settings::default()
+    };
+    let splits = Splits::of(screened, &settings)?;
     let facts = Facts {
         images: splits.train.len(),
         classes: splits.train.classes().len(),
         input: network.input,
-        vectors: model.branches[0].preprocess.is_vectors(),
+        vectors: branch.preprocess.is_vectors(),
         ..Facts::default()
     };
     let load = |data: &Dataset| {
-        let inputs = Frozen::head_inputs(model.branches[0].frozen.as_ref(), data, runtime)?;
-        Samples::load(&inputs, &model.branches[0].preprocess, runtime.monitor())
+        let inputs = Frozen::head_inputs(branch.frozen.as_ref(), data, runtime)?;
+        Samples::load(&inputs, &branch.preprocess, runtime.monitor())
     };
-    let job = Job {
+    Ok(Job {
         train: load(&splits.train)?,
         validation: splits.validation.as_ref().map(load).transpose()?,
-        recipe: Recipe::new(settings.with_layers(&network.architecture), &facts)?,
-        frozen: model.branches[0].frozen.clone(),
-        preprocess: model.branches[0].preprocess.clone(),
+        recipe: Recipe::new(settings, &facts)?,
+        frozen: branch.frozen.clone(),
+        preprocess: branch.preprocess.clone(),
+        pace: Pace::default(),
         splits,
         facts,
-    };
-    let learned = Learned {
-        network,
-        history: Vec::new(),
-        diverged: None,
-    };
-    Ok(job.conclude(learned, runtime)?.model)
+    })
 }
 
 /// Writes a file as the library does: an old one stays whole until the new one is complete.

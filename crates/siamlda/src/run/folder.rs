@@ -10,9 +10,9 @@ use crate::base::error::ensure;
 use crate::base::lock::Lock;
 use crate::base::{Staged, files};
 use crate::model::{MODEL_FILE, Model};
-use crate::train::Job;
 use crate::train::settings::Settings;
-use crate::{Error, Monitor, Result};
+use crate::train::{Folds, Splits};
+use crate::{Error, ErrorKind, Monitor, Result};
 
 pub(super) const CONFIG: &str = "config.toml";
 pub(super) const SPLIT: &str = "split.csv";
@@ -27,6 +27,8 @@ const LAST_GOOD: &str = "last-good.safetensors";
 const LOCK: &str = ".lock";
 /// The folder, within a run's, in which its replacement is trained.
 pub(super) const REPLACEMENT: &str = ".siamlda-new-run";
+/// The folder, within a run's, in which each of several candidates keeps its checkpoint.
+const CANDIDATES: &str = ".siamlda-candidates";
 /// What a finished run has, besides its history.
 const RESULTS: [&str; 7] = [
     CONFIG, SPLIT, MODEL_FILE, PROJECTION, KL_MATRIX, REPORT, METRICS,
@@ -98,7 +100,8 @@ impl RunFolder {
         let replacement = path.join(REPLACEMENT);
         let is_being_replaced = replacement.join(CONFIG).exists();
         let is_taken = is_being_replaced || file_names().any(has);
-        let is_finished = has(METRICS) && !has(CHECKPOINT) && !is_being_replaced;
+        let is_finished =
+            has(METRICS) && !has(CHECKPOINT) && !has(CANDIDATES) && !is_being_replaced;
         let work = if is_being_replaced || (intent.force && is_taken) {
             replacement
         } else {
@@ -156,18 +159,56 @@ impl RunFolder {
     }
 
     /// Records the run. The data has loaded, so little can still go wrong.
-    pub(super) fn begin(&self, job: &Job) -> Result<()> {
-        if self.is_a_replacement() && !self.resuming {
-            discard(&self.work)?;
+    pub(super) fn begin(
+        &self,
+        settings: &Settings,
+        splits: &Splits,
+        folds: Option<Folds>,
+    ) -> Result<()> {
+        if !self.resuming {
+            discard(&self.work.join(CANDIDATES))?;
+            if self.is_a_replacement() {
+                discard(&self.work)?;
+            }
         }
         self.remove_partial_files()?;
-        if self.checkpoint().exists() {
+        if self.has_saved_work() {
             return Ok(());
         }
         if !self.resuming {
-            files::write(&self.work.join(CONFIG), job.recipe.settings.to_toml())?;
+            self.record(settings)?;
         }
-        split_file::write(&self.work.join(SPLIT), job)
+        split_file::write(&self.work.join(SPLIT), splits, folds)
+    }
+
+    pub(super) fn record(&self, settings: &Settings) -> Result<()> {
+        files::write(&self.work.join(CONFIG), settings.to_toml())
+    }
+
+    fn has_saved_work(&self) -> bool {
+        self.checkpoint().exists() || self.work.join(CANDIDATES).exists()
+    }
+
+    /// The run folder of one of several candidates.
+    pub(super) fn of_candidate(&self, index: usize) -> PathBuf {
+        self.work.join(CANDIDATES).join((index + 1).to_string())
+    }
+
+    /// Adds to an error that the run is not lost, where that is so.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        let can_go_on = matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Io);
+        if !(can_go_on && self.has_saved_work()) {
+            return error;
+        }
+        let path = self.path.display();
+        error.followed_by(if self.is_a_replacement() {
+            format!(
+                "The new run is saved, and {path} still has the old one; give `resume=True` in \
+                 place of `force=True` to go on"
+            )
+        } else {
+            format!("The run is saved in {path}; add `resume=True` to go on")
+        })
     }
 
     pub(super) fn checkpoint(&self) -> PathBuf {
@@ -192,6 +233,7 @@ impl RunFolder {
     /// is killed here can be resumed.
     pub(super) fn close(&self, monitor: &dyn Monitor) -> Result<()> {
         if !self.is_a_replacement() {
+            discard(&self.work.join(CANDIDATES))?;
             return files::remove(&self.checkpoint());
         }
         // Copied and not moved, so that links and permissions stay.
@@ -206,6 +248,7 @@ impl RunFolder {
         }
         files::remove(&self.path.join(CHECKPOINT))?;
         files::remove(&self.path.join(LAST_GOOD))?;
+        discard(&self.path.join(CANDIDATES))?;
         // Without its settings, whatever else stays behind is no run.
         files::remove(&self.work.join(CONFIG))?;
         discard(&self.work)

@@ -1,6 +1,7 @@
 //! Training from start to finish: what the command line and Python call.
 
 mod audit;
+mod auto;
 mod cross_validation;
 #[doc(hidden)]
 pub mod external;
@@ -19,10 +20,11 @@ use serde::Serialize;
 
 pub use self::audit::*;
 pub use self::cross_validation::{CrossValidated, CrossValidation, FoldPrediction};
-use self::folder::{CHECKPOINT, Intent, REPLACEMENT, SPLIT};
+use self::folder::{CHECKPOINT, Intent, REPLACEMENT, RunFolder, SPLIT};
 use self::session::Session;
 pub use self::sweep::{Grid, Sweep, Swept};
 use crate::Result;
+use crate::base::error::ensure;
 use crate::data::Dataset;
 use crate::model::{MODEL_FILE, Model};
 use crate::net::Runtime;
@@ -59,6 +61,8 @@ pub struct Training {
     screened: Option<Screened>,
     /// Whether the folder is only for stopping and resuming, and gets no results.
     checkpoints_only: bool,
+    /// When a time budget began to count.
+    started: Option<Instant>,
 }
 
 /// The result of a run.
@@ -71,7 +75,7 @@ pub struct Trained {
     /// Every setting, resolved.
     #[serde(skip)]
     pub settings: Settings,
-    /// A line for each epoch.
+    /// A line for each epoch. Of several branches, it is that of the last one that was trained.
     #[serde(skip)]
     pub history: Vec<Epoch>,
     /// The time of the training loop.
@@ -96,6 +100,7 @@ impl Training {
             skip_bad: false,
             screened: None,
             checkpoints_only: false,
+            started: None,
         }
     }
 
@@ -147,13 +152,42 @@ impl Training {
     /// Trains, fits, calibrates and scores a model.
     pub fn run(&self, runtime: &Runtime) -> Result<Trained> {
         runtime.install(|| {
-            let mut session = Session::lead(self, runtime)?;
-            let state = session.restore(runtime)?;
-            let mut learner = session.learner(state, runtime)?;
-            session.train(&mut *learner, runtime)?;
-            drop(learner);
+            let (folder, settings) = self.claim()?;
+            settings.with_preset().validate()?;
+            let mut training = self.clone();
+            training.started = Some(Instant::now());
+            training.screened = Some(self.screen(runtime)?);
+            let settings = auto::plan(&training, settings, runtime)?;
+            if settings.candidates.is_some() {
+                return auto::run(&training, folder, settings, runtime);
+            }
+            let mut session = Session::begin(&training, folder, &settings, runtime)?;
+            session.learn(runtime)?;
             session.finish(runtime)
         })
+    }
+
+    /// Takes the folder, if there is one, and returns it with the settings to train by.
+    fn claim(&self) -> Result<(Option<RunFolder>, Settings)> {
+        let Some(path) = &self.folder else {
+            ensure!(!self.intent.resume, "there is no run folder to resume from");
+            return Ok((None, self.settings.clone()));
+        };
+        let folder = RunFolder::claim(path, self.intent, &self.all_inputs())?;
+        let settings = folder.settings(&self.settings)?;
+        Ok((Some(folder), settings))
+    }
+
+    fn screen(&self, runtime: &Runtime) -> Result<Screened> {
+        match &self.screened {
+            Some(screened) => Ok(screened.clone()),
+            None => Screened::new(
+                &self.data,
+                self.validation.as_ref(),
+                self.skip_bad,
+                runtime.monitor(),
+            ),
+        }
     }
 
     /// Whether `folder` has a stopped run of version 0.1, which read its data as
@@ -197,14 +231,11 @@ impl Training {
         began_with: Option<u64>,
         runtime: &Runtime,
     ) -> Result<Job> {
-        let started = Instant::now();
+        let started = self.started.unwrap_or_else(Instant::now);
         let monitor = runtime.monitor();
         let given = settings.with_preset();
         given.validate()?;
-        let screened = match &self.screened {
-            Some(screened) => screened.clone(),
-            None => Screened::new(&self.data, self.validation.as_ref(), self.skip_bad, monitor)?,
-        };
+        let screened = self.screen(runtime)?;
         let splits = match began_with {
             Some(fingerprint) => Splits::matching(fingerprint, &screened, &given, monitor)?,
             None => Splits::of(&screened, &given)?,

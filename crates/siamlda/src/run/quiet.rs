@@ -1,4 +1,4 @@
-//! Many runs in a row, whose notes would bury those of the sweep or the cross-validation.
+//! Many runs in a row, whose notes would bury those of the work that they are part of.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -8,14 +8,25 @@ use crate::{Event, Monitor};
 
 struct Quiet {
     loud: Runtime,
-    warned: Mutex<HashSet<String>>,
+    shows_notes: bool,
+    said: Mutex<HashSet<String>>,
 }
 
 /// The same runtime, with progress, each warning once, and no notes.
 pub(super) fn without_notes(runtime: &Runtime) -> Runtime {
+    quietened(runtime, false)
+}
+
+/// The same runtime, with progress, and each note and warning once.
+pub(super) fn without_repeats(runtime: &Runtime) -> Runtime {
+    quietened(runtime, true)
+}
+
+fn quietened(runtime: &Runtime, shows_notes: bool) -> Runtime {
     let monitor = Quiet {
         loud: runtime.clone(),
-        warned: Mutex::default(),
+        shows_notes,
+        said: Mutex::default(),
     };
     runtime.clone().with_monitor(Arc::new(monitor))
 }
@@ -24,10 +35,10 @@ impl Monitor for Quiet {
     fn event(&self, event: Event<'_>) {
         let is_shown = match event {
             Event::Progress { .. } => true,
-            Event::Note(_) => false,
-            Event::Warning(warning) => {
-                let warned = self.warned.lock();
-                warned.is_ok_and(|mut warned| warned.insert(warning.into()))
+            Event::Note(_) if !self.shows_notes => false,
+            Event::Note(text) | Event::Warning(text) => {
+                let said = self.said.lock();
+                said.is_ok_and(|mut said| said.insert(text.into()))
             }
         };
         if is_shown {

@@ -7,11 +7,12 @@ use super::{Trained, Training};
 use crate::base::error::ensure;
 use crate::net::{Batch, Blueprint, Learner, Runtime, Share, State};
 use crate::stats::loss::LossValue;
+use crate::train::settings::Settings;
 use crate::train::{
     Batches, Checkpoints, Epoch, Job, Learned, Outcome, Progress, Trainer, initial_state,
     loss_of_step,
 };
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// One process's part in a run: [`Self::restore`], then [`Self::train`], then [`Self::finish`].
 ///
@@ -40,25 +41,24 @@ pub struct Plan<'a> {
 impl Session {
     /// Claims the folder, loads the data, and records the settings and the split.
     pub fn lead(training: &Training, runtime: &Runtime) -> Result<Self> {
-        let intent = training.intent;
-        let folder = match &training.folder {
-            Some(path) => Some(RunFolder::claim(path, intent, &training.all_inputs())?),
-            None => None,
-        };
-        let settings = match &folder {
-            Some(folder) => folder.settings(&training.settings)?,
-            None if intent.resume => {
-                return Err(Error::invalid("there is no run folder to resume from"));
-            }
-            None => training.settings.clone(),
-        };
+        let (folder, settings) = training.claim()?;
+        Self::begin(training, folder, &settings, runtime)
+    }
+
+    /// As [`Self::lead`], with what [`Training::claim`] gave.
+    pub(super) fn begin(
+        training: &Training,
+        folder: Option<RunFolder>,
+        settings: &Settings,
+        runtime: &Runtime,
+    ) -> Result<Self> {
         let began_with = match folder.as_ref().and_then(RunFolder::checkpoint_to_resume) {
             Some(checkpoint) => Some(Checkpoints::data_of(&checkpoint)?),
             None => None,
         };
-        let job = training.prepare(&settings, began_with, runtime)?;
+        let job = training.prepare(settings, began_with, runtime)?;
         if let Some(folder) = &folder {
-            folder.begin(&job)?;
+            folder.begin(&job.recipe.settings, &job.splits, job.folds())?;
         }
         Ok(Self {
             job,
@@ -127,8 +127,11 @@ impl Session {
         }
     }
 
-    pub(super) fn learner(&self, state: State<'_>, runtime: &Runtime) -> Result<Box<dyn Learner>> {
-        self.job.recipe.learner(state, runtime)
+    /// Restores, and takes the remaining steps on the runtime's own learner.
+    pub(super) fn learn(&mut self, runtime: &Runtime) -> Result<()> {
+        let state = self.restore(runtime)?;
+        let mut learner = self.job.recipe.learner(state, runtime)?;
+        self.train(&mut *learner, runtime)
     }
 
     /// Takes the remaining steps. A divergence is reported by [`Self::finish`], which first keeps
@@ -166,76 +169,42 @@ impl Session {
     }
 
     fn try_to_finish(&mut self, runtime: &Runtime) -> Result<Trained> {
+        let mut outcome = self.conclude(runtime)?;
+        let folder = self.folder_for_results();
+        if let Some(error) = outcome.diverged.take() {
+            let Some(folder) = folder else {
+                return Err(error);
+            };
+            let path = folder.give_up(&outcome.model)?;
+            let kept = format!("The last good weights are in {}", path.display());
+            return Err(error.followed_by(kept));
+        }
+        let settings = self.job.recipe.settings.clone();
+        deliver(outcome, settings, &[&self.job], folder, runtime)
+    }
+
+    fn conclude(&mut self, runtime: &Runtime) -> Result<Outcome> {
         let learned = self
             .learned
             .take()
             .ok_or_else(|| Error::invalid("nothing was trained"))?;
-        let Outcome {
-            model,
-            history,
-            validation,
-            diverged,
-        } = self.job.conclude(learned, runtime)?;
-        let folder = self.folder_for_results();
-        if let Some(error) = diverged {
-            let Some(folder) = folder else {
-                return Err(error);
-            };
-            let path = folder.give_up(&model)?;
-            let kept = format!("The last good weights are in {}", path.display());
-            return Err(error.followed_by(kept));
-        }
-        if let Some(folder) = folder {
-            folder.save_model(&model)?;
-        }
-        let splits = &self.job.splits;
-        let test = match &splits.test {
-            Some(data) => Some((data.clone(), model.evaluation(data, runtime)?)),
-            None => None,
-        };
-        let trained = Trained {
-            model,
-            settings: self.job.recipe.settings.clone(),
-            training_seconds: history.last().map_or(0.0, |epoch| epoch.seconds),
-            history,
-            validation: validation
-                .as_ref()
-                .map(|(_, scored)| scored.metrics.clone()),
-            test: test.as_ref().map(|(_, scored)| scored.metrics.clone()),
-        };
-        if let Some(folder) = folder {
-            let (data, evaluation) = match test.or(validation) {
-                Some(held_out) => held_out,
-                None => (
-                    splits.train.clone(),
-                    trained.model.evaluation(&splits.train, runtime)?,
-                ),
-            };
-            folder.finish(&[&self.job], &trained, &data, &evaluation, runtime)?;
-        }
-        Ok(trained)
+        self.job.conclude(learned, runtime)
+    }
+
+    /// In place of [`Self::finish`], for one of several candidates: it scores no test image.
+    pub(super) fn into_outcome(mut self, runtime: &Runtime) -> Result<(Job, Outcome)> {
+        let outcome = self.conclude(runtime)?;
+        Ok((self.job, outcome))
     }
 
     fn folder_for_results(&self) -> Option<&RunFolder> {
         self.folder.as_ref().filter(|_| !self.checkpoints_only)
     }
 
-    /// Adds to an error that the run is not lost, where that is so.
     fn explain(&self, error: Error) -> Error {
-        let can_go_on = matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Io);
         match self.folder_for_results() {
-            Some(folder) if can_go_on && folder.checkpoint().exists() => {
-                let path = folder.path.display();
-                error.followed_by(if folder.is_a_replacement() {
-                    format!(
-                        "The new run is saved, and {path} still has the old one; give \
-                         `resume=True` in place of `force=True` to go on"
-                    )
-                } else {
-                    format!("The run is saved in {path}; add `resume=True` to go on")
-                })
-            }
-            _ => error,
+            Some(folder) => folder.explain(error),
+            None => error,
         }
     }
 
@@ -258,4 +227,51 @@ impl Session {
     pub fn loss(&self, step: usize, outputs: Vec<f64>, labels: &[usize]) -> Result<LossValue> {
         loss_of_step(&self.job.recipe, step, outputs, labels)
     }
+}
+
+/// Scores a trained model on the test images, and completes the run folder. There is a job for each
+/// of its branches.
+pub(super) fn deliver(
+    outcome: Outcome,
+    settings: Settings,
+    jobs: &[&Job],
+    folder: Option<&RunFolder>,
+    runtime: &Runtime,
+) -> Result<Trained> {
+    let Outcome {
+        model,
+        history,
+        training_seconds,
+        validation,
+        ..
+    } = outcome;
+    if let Some(folder) = folder {
+        folder.save_model(&model)?;
+    }
+    let splits = &jobs[0].splits;
+    let test = match &splits.test {
+        Some(data) => Some((data.clone(), model.evaluation(data, runtime)?)),
+        None => None,
+    };
+    let trained = Trained {
+        model,
+        settings,
+        training_seconds,
+        history,
+        validation: validation
+            .as_ref()
+            .map(|(_, scored)| scored.metrics.clone()),
+        test: test.as_ref().map(|(_, scored)| scored.metrics.clone()),
+    };
+    if let Some(folder) = folder {
+        let (data, evaluation) = match test.or(validation) {
+            Some(held_out) => held_out,
+            None => (
+                splits.train.clone(),
+                trained.model.evaluation(&splits.train, runtime)?,
+            ),
+        };
+        folder.finish(jobs, &trained, &data, &evaluation, runtime)?;
+    }
+    Ok(trained)
 }

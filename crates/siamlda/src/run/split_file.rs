@@ -10,16 +10,14 @@ use super::folder::SPLIT;
 use crate::Result;
 use crate::base::{Cell, Table};
 use crate::data::{Dataset, Split, unguarded};
-use crate::train::{Folds, Job};
+use crate::train::{Folds, Splits};
 
 /// Only a cross-fitted run has the last.
 const COLUMNS: [&str; 5] = ["path", "label", "split", "group", "fold"];
 /// Version 0.1 wrote this many of them.
 const FIRST_COLUMNS: usize = 3;
 
-pub(super) fn write(path: &Path, job: &Job) -> Result<()> {
-    let folds = job.folds();
-    let splits = &job.splits;
+pub(super) fn write(path: &Path, splits: &Splits, folds: Option<Folds>) -> Result<()> {
     let columns = COLUMNS.len() - usize::from(folds.is_none());
     let add = |table: &mut Table<'_>, data: &Dataset, split: Split, folds: Option<&Folds>| {
         for index in 0..data.len() {

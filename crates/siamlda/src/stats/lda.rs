@@ -180,7 +180,8 @@ pub(crate) fn principal_axes(rows: Matrix, wanted: usize) -> Result<(Vec<f64>, M
     if rows.cols() > WIDE && wanted < rows.rows() && rows.rows() < rows.cols() {
         // Few rows span few axes, and their small Gram matrix has the same eigenvalues.
         let count = rows.rows() as f64;
-        let centred = centred(&rows);
+        let mean = mean_row(&rows);
+        let centred = Matrix::from_fn(rows.rows(), rows.cols(), |i, j| rows[(i, j)] - mean[j]);
         let gram = centred.mul_transpose(&centred).scaled(1.0 / count);
         let (variances, mixtures) = gram.symmetric_eigen().ok_or_else(degenerate)?;
         if variances[wanted - 1] > FLOOR * variances[0] {
@@ -192,13 +193,12 @@ pub(crate) fn principal_axes(rows: Matrix, wanted: usize) -> Result<(Vec<f64>, M
     covariance(rows).symmetric_eigen().ok_or_else(degenerate)
 }
 
-/// `rows` less their one mean.
-fn centred(rows: &Matrix) -> Matrix {
+pub(crate) fn mean_row(rows: &Matrix) -> Vec<f64> {
     let mut mean = vec![0.0; rows.cols()];
     for row in 0..rows.rows() {
         add_scaled(&mut mean, 1.0 / rows.rows() as f64, rows.row(row));
     }
-    Matrix::from_fn(rows.rows(), rows.cols(), |i, j| rows[(i, j)] - mean[j])
+    mean
 }
 
 /// The covariance of `rows` around their one mean.

@@ -18,11 +18,39 @@ const MOST_TIMING_SECONDS: f64 = 10.0;
 const FEWEST_STEPS: usize = 20;
 /// A step is a forward pass and two gradients, each of about the same cost.
 const PASSES_IN_STEP: f64 = 3.0;
+/// About how many training images a report describes.
+const IMAGES_IN_REPORT: usize = 5000;
+
+/// The seconds that one image takes, as far as they have been measured.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Pace {
+    /// Decoding, and any backbone.
+    loading: f64,
+    /// A forward pass.
+    pass: f64,
+}
+
+impl Pace {
+    pub(super) fn loading(seconds: f64) -> Self {
+        Self {
+            loading: seconds,
+            pass: 0.0,
+        }
+    }
+}
 
 impl Job {
+    /// What scoring the test images and writing the report will take with this network.
+    pub(crate) fn seconds_to_deliver(&self) -> f64 {
+        let [train, _, test] = self.splits.counts();
+        let views = 1 + usize::from(self.recipe.mirror_view);
+        self.pace.loading * test as f64
+            + self.pace.pass * (views * (train.min(IMAGES_IN_REPORT) + test)) as f64
+    }
+
     /// The steps after which a run that began at `started` will end on time.
     pub(super) fn steps_within(
-        &self,
+        &mut self,
         budget: TimeBudget,
         started: Instant,
         runtime: &Runtime,
@@ -30,20 +58,17 @@ impl Job {
         if self.recipe.closed_form {
             return Ok(1);
         }
-        let loading = started.elapsed().as_secs_f64();
         let timing = (SHARE_FOR_TIMING * budget.seconds).min(MOST_TIMING_SECONDS);
         let step = self.time_a_step(timing, runtime)?;
         let pass = step / (PASSES_IN_STEP * self.recipe.batch_size() as f64);
         let networks = 1 + if self.folds().is_some() { FOLDS } else { 0 };
 
-        // The test images have yet to be decoded, and to go through any backbone.
-        let [train, validation, test] = self.splits.counts();
-        let loading_test = loading * test as f64 / (train + validation) as f64 / 2.0;
-        let views = 1 + usize::from(self.recipe.mirror_view);
-        let passes = images_in_fit(&self.recipe, train) + views * (train + validation + test);
-        let left =
-            budget.seconds - started.elapsed().as_secs_f64() - loading_test - pass * passes as f64;
+        self.pace.pass = pass;
 
+        let [train, validation, _] = self.splits.counts();
+        let fitting = pass * images_in_fit(&self.recipe, train + validation) as f64;
+        let left =
+            budget.seconds - started.elapsed().as_secs_f64() - fitting - self.seconds_to_deliver();
         let rough_steps = (left / (step * networks as f64)).max(0.0) as usize;
         let validating =
             pass * images_in_validations(&self.recipe, rough_steps, train, validation) as f64;

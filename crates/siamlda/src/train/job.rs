@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::budget::Pace;
 use super::cross_fit::folds_of;
 use super::fit::{Fitted, fit};
 use super::origin::Origin;
@@ -23,12 +24,14 @@ pub(crate) struct Job {
     pub preprocess: Preprocess,
     pub train: Samples,
     pub validation: Option<Samples>,
+    pub pace: Pace,
 }
 
 /// What training gives.
 pub(crate) struct Outcome {
     pub model: Model,
     pub history: Vec<Epoch>,
+    pub training_seconds: f64,
     /// The held-out images and their scores.
     pub validation: Option<(Dataset, Evaluation)>,
     /// Why training stopped early, in which case the model has the last good weights.
@@ -65,6 +68,7 @@ impl Job {
             "`backbone=auto` trains several networks, and this command trains one; name a \
              backbone, or give `backbone=none`"
         );
+        let loading = Instant::now();
         let origin = Origin::open(&given, &splits, runtime)?;
         let images = origin.image_preprocess().clone();
         let Origin {
@@ -98,7 +102,9 @@ impl Job {
         let load = |data: &Dataset| Samples::load(data, &preprocess, monitor);
         let validation = validation.as_ref().map(load).transpose()?;
         let train = load(&inputs)?;
+        let loaded = (train.len() + validation.as_ref().map_or(0, Samples::len)) as f64;
         let mut job = Self {
+            pace: Pace::loading(loading.elapsed().as_secs_f64() / loaded),
             splits,
             facts,
             recipe,
@@ -142,6 +148,7 @@ impl Job {
             history,
             diverged,
         } = learned;
+        let training_seconds = history.last().map_or(0.0, |epoch| epoch.seconds);
         let fitted = self.fitted_model(network, &self.training_rows(), runtime);
         if let Some(error) = diverged {
             // If not even the last good weights give a model, the divergence is still the cause.
@@ -149,6 +156,7 @@ impl Job {
             return Ok(Outcome {
                 model,
                 history,
+                training_seconds,
                 validation: None,
                 diverged: Some(error),
             });
@@ -158,6 +166,7 @@ impl Job {
         Ok(Outcome {
             model,
             history,
+            training_seconds,
             validation,
             diverged: None,
         })

@@ -21,7 +21,8 @@ pub(super) fn check(recipe: &Recipe, runtime: &Runtime) -> Result<()> {
         (None, Some(bytes)) => (bytes, "this machine or job".into()),
         (None, None) => return Ok(()),
     };
-    let images = recipe.batch_size();
+    let processes = device.map_or(1, |device| device.processes);
+    let images = recipe.batch_size().div_ceil(processes);
     let [height, width, _] = recipe.network.input;
     let is_bf16 = device.map_or(runtime.backend().is_bf16(), |device| device.is_bf16);
     let bytes_in_a_value = if is_bf16 { 2 } else { 4 };

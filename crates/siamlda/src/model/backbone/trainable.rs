@@ -25,6 +25,11 @@ pub(crate) fn open(spec: &str, size: ImageSize, monitor: &dyn Monitor) -> Result
     read(&files::read(&path)?, size).map_err(|error| error.about(path.display()))
 }
 
+/// Downloads a named network, unless it is in the cache. It fails offline.
+pub(crate) fn is_available(name: &str, monitor: &dyn Monitor) -> Result<()> {
+    locate(name, monitor).map(drop)
+}
+
 /// The range and the resize rule of the training images, with the normalisation of pretraining.
 pub(crate) fn preprocess(
     train: &Dataset,

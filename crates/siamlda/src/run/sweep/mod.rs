@@ -16,7 +16,7 @@ use crate::net::Runtime;
 use crate::run::Training;
 use crate::run::folder::spare;
 use crate::run::quiet::without_notes;
-use crate::train::settings::{Recipe, Settings};
+use crate::train::settings::{NONE, Recipe, Settings};
 use crate::train::{Screened, duration_in_words};
 use crate::{Error, ErrorKind, Monitor, Result};
 
@@ -283,7 +283,12 @@ fn estimate(data: &Screened, pending: &[&Run], runtime: &Runtime, quiet: &Runtim
 
 /// A run that diverges is a result of the sweep. Any other error ends it.
 fn train(data: &Screened, run: &Run, runtime: &Runtime) -> Result<Record> {
-    let training = Training::screened(data.clone()).settings(run.settings.clone());
+    // A sweep compares recipes, so each run is one network.
+    let mut settings = run.settings.clone();
+    if settings.fine_tune.is_none() {
+        settings.backbone.get_or_insert(NONE.into());
+    }
+    let training = Training::screened(data.clone()).settings(settings);
     match training.run(runtime) {
         Ok(trained) => {
             ensure!(

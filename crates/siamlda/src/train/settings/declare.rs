@@ -42,7 +42,7 @@ macro_rules! settings {
         pub struct Settings {
             $($(#[doc = $doc])+ pub $key: Option<$type>,)*
             /// The network itself, in place of the one that `arch` names.
-            network: Option<Architecture>,
+            pub(crate) network: Option<Architecture>,
             /// In a run that joins several networks, the settings of each.
             pub(crate) candidates: Option<Vec<Settings>>,
         }

@@ -265,7 +265,10 @@ mod tests {
     #[test]
     fn an_edited_name_does_not_go_unnoticed_beside_another_network() {
         let (layers, _) = Architecture::paper("mnist").unwrap();
-        let mut settings = Settings::default().with_layers(&layers);
+        let mut settings = Settings {
+            network: Some(layers),
+            ..Settings::default()
+        };
         for (name, overruled) in [("mnist", None), ("auto", None), ("stl10", Some("stl10"))] {
             settings.arch = Some(name.into());
             assert_eq!(settings.overruled_arch(), overruled);

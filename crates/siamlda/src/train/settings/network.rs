@@ -95,14 +95,6 @@ pub(super) fn choose(given: &Settings, facts: &Facts) -> Result<(Architecture, S
 }
 
 impl Settings {
-    /// These settings for a network that is already there.
-    pub(crate) fn with_layers(self, architecture: &Architecture) -> Self {
-        Self {
-            network: Some(architecture.clone()),
-            ..self
-        }
-    }
-
     /// The size that images of this typical size are resized to, without a backbone.
     pub(crate) fn input_size(&self, typical: (usize, usize)) -> Result<ImageSize> {
         let named = named(self)?;

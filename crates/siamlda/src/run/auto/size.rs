@@ -1,0 +1,1 @@
+//! Whether the images hold small details that a larger input would show.
