@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use siamlda::{SettingFlag, Settings};
 
 use crate::terminal::say;
@@ -50,7 +50,9 @@ impl Args for RecipeFlags {
             .into_iter()
             .map(argument)
             .chain([config, set]);
-        command.args(flags.map(|flag| flag.help_heading(HEADING)))
+        command
+            .args(flags.map(|flag| flag.help_heading(HEADING)))
+            .group(ArgGroup::new("length").args(["epochs", "time"]))
     }
 
     fn augment_args_for_update(command: Command) -> Command {

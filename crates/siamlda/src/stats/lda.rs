@@ -288,6 +288,21 @@ mod tests {
     }
 
     #[test]
+    fn few_wide_rows_have_the_axes_of_their_full_covariance() {
+        let mut rng = Rng::new(0, "test");
+        let rows = Matrix::from_fn(5, WIDE + 1, |_, _| f64::from(rng.normal()) + 3.0);
+        let (variances, axes) = principal_axes(rows.clone(), 4).unwrap();
+        let stretched = axes.mul(&covariance(rows));
+        assert_eq!(axes.rows(), 4);
+        for axis in 0..4 {
+            assert!((squared_length(axes.row(axis)) - 1.0).abs() < 1e-9);
+            for (found, unit) in stretched.row(axis).iter().zip(axes.row(axis)) {
+                assert!((found - variances[axis] * unit).abs() < 1e-9);
+            }
+        }
+    }
+
+    #[test]
     fn the_kl_matrix_of_two_points_on_a_line() {
         // The means are 1 and 7, and the pooled variance is 1.
         let scatter = Scatter::from_f32(&[0.0, 2.0, 6.0, 8.0], 1, &[0, 0, 1, 1]);

@@ -1,3 +1,6 @@
+mod branches;
+mod transfer;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -210,6 +213,7 @@ fn every_loss_and_optimiser_learns() {
         "optimizer=adamw",
         "average=0.3",
         "kl_image_weight=1",
+        "softmax_weight=10",
     ]) {
         let trained = train(
             &three_classes(150),

@@ -85,6 +85,30 @@ fn every_gradient_matches_finite_differences() {
 }
 
 #[test]
+fn the_auxiliary_layer_adds_its_cross_entropy_and_its_gradient() {
+    // Two outputs are the descriptor, and the four classes share the other two.
+    let auxiliary = Auxiliary::new(3.0, 2);
+    let loss = Loss::Kl(KlLoss::default());
+    let evaluate = |values: &[f64]| {
+        let outputs = Matrix::new(LABELS.len(), DIM, values.to_vec());
+        auxiliary.evaluate(&loss, &outputs, &LABELS).unwrap()
+    };
+    let mut point = descriptors(0);
+    let gradient = evaluate(&point).gradient;
+    assert_gradient("auxiliary", &point, &gradient, |at| evaluate(at).value);
+
+    // Equal logits have the cross-entropy ln 2, whatever the smoothing.
+    let mut alone = Vec::new();
+    for row in point.chunks_mut(DIM) {
+        row[2..].fill(0.3);
+        alone.extend(&row[..2]);
+    }
+    let kl = KlLoss::default().evaluate(&alone, 2, &LABELS).unwrap();
+    let expected = 0.25 * kl.value + 0.75 * 2_f64.ln();
+    assert!((evaluate(&point).value - expected).abs() < 1e-12);
+}
+
+#[test]
 fn the_two_branch_gradient_matches_finite_differences() {
     let divergence = |values: &[f64]| {
         let (a, b) = values.split_at(7 * DIM);

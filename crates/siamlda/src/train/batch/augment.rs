@@ -284,11 +284,29 @@ mod tests {
     }
 
     #[test]
+    fn a_crop_is_a_part_of_the_image_and_any_part_can_be_drawn() {
+        let ramp: Vec<f32> = (0..100 * 100).map(|at| (at % 100) as f32).collect();
+        let mut widths = Vec::new();
+        let mut middles = Vec::new();
+        for seed in 0..200 {
+            let cropped = augmented("crops", [100, 100, 1], PLAIN, seed, &ramp);
+            // A crop that reached over the edge would be reflected there.
+            assert!(cropped[1..99].is_sorted());
+            widths.push((cropped[99] - cropped[0]) / 99.0);
+            middles.push(cropped[50]);
+        }
+        let least = |values: &[f32]| values.iter().copied().fold(f32::MAX, f32::min);
+        let most = |values: &[f32]| values.iter().copied().fold(0.0, f32::max);
+        assert!((least(&widths) - SMALLEST_CROP).abs() < 0.07 && most(&widths) > 0.98);
+        assert!(least(&middles) < 42.0 && most(&middles) > 58.0);
+    }
+
+    #[test]
     fn resampling_stays_inside_any_image() {
         let shapes = [[1, 1, 1], [1, 40, 2], [33, 2, 3], [9, 9, 5]];
         for (seed, shape) in (0..).zip(shapes.repeat(20)) {
             let grey = vec![0.5; shape.iter().product()];
-            let warped = augmented("flips,shifts,rotations", shape, PLAIN, seed, &grey);
+            let warped = augmented("flips,shifts,rotations,crops", shape, PLAIN, seed, &grey);
             assert_eq!(warped, grey);
             let recoloured = augmented("colour,erase", shape, PLAIN, seed, &grey);
             assert!(recoloured.iter().all(|value| value.abs() <= 1.0));

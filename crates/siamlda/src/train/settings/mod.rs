@@ -22,6 +22,7 @@ use self::declare::{at_least_zero, count, finite_from_zero, fits_toml, positive,
 pub(crate) use self::network::CLOSED_FORM;
 pub(crate) use self::recipe::{Facts, Recipe};
 pub(crate) use crate::base::choices::text_of;
+use crate::base::error::ensure;
 use crate::base::files;
 use crate::data::ImageSize;
 use crate::net::{Architecture, OptimizerKind};
@@ -217,6 +218,10 @@ impl Settings {
     pub(crate) fn validate(&self) -> Result<()> {
         network::named(self)?;
         self.check_backbone()?;
+        ensure!(
+            self.epochs.is_none() || (self.steps.is_none() && self.time.is_none()),
+            "give the length once: as `epochs=`, as `time=` or as steps"
+        );
         loss::choose(self, f64::INFINITY)?;
         self.check_ranges()
     }
@@ -272,6 +277,25 @@ mod tests {
         for (name, overruled) in [("mnist", None), ("auto", None), ("stl10", Some("stl10"))] {
             settings.arch = Some(name.into());
             assert_eq!(settings.overruled_arch(), overruled);
+        }
+    }
+
+    #[test]
+    fn a_time_needs_its_unit_and_replaces_any_other_length() {
+        let mut settings = Settings::default();
+        settings.set("epochs", "3").unwrap();
+        for (text, seconds) in [
+            ("90s", 90.0),
+            ("1.5m", 90.0),
+            ("10 min", 600.0),
+            ("2h", 7200.0),
+        ] {
+            settings.set("time", text).unwrap();
+            assert_eq!(settings.time, Some(TimeBudget { seconds }));
+        }
+        assert_eq!(settings.to_toml(), "time = \"7200s\"\n");
+        for wrong in ["90", "0s", "-1m", "nans", "infh", "soon"] {
+            assert!(settings.set("time", wrong).is_err(), "{wrong}");
         }
     }
 
