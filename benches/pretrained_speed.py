@@ -50,18 +50,18 @@ class PretrainedComparison(Comparison):
         self.peer_flags = [arch, f"--batch={self.batch}", f"--size={self.size}", f"--threads={options.threads}"]
 
     def _bench(self, *flags: str) -> Result:
-        command = [self.options.binary, "bench", "--json", f"--batch-size={self.batch}", f"--img-size={self.size}"]
+        command = [self.options.binary, "bench", "--json", f"--img-size={self.size}"]
         command += [f"--threads={self.options.threads}", f"--seconds={self.options.seconds}", *flags]
         process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         assert process.stdout
         output = process.stdout.read()
-        result = {"megabytes": peak_megabytes(process)} | dict(json.loads(output))
+        return {"megabytes": peak_megabytes(process)} | dict(json.loads(output))
+
+    def _our_training(self) -> Result:
+        result = self._bench(f"--arch={self.arch}", "--optimizer=adamw", f"--batch-size={self.batch}")
         if result["batch_size"] != self.batch:
             raise SystemExit(f"siamlda took a batch of {result['batch_size']}")
         return result
-
-    def _our_training(self) -> Result:
-        return self._bench(f"--arch={self.arch}", "--optimizer=adamw")
 
     def train(self) -> Result:
         forms = {"bf16": ["--bf16"], "f32": []}

@@ -151,7 +151,7 @@ class Comparison:
         flags = {"bf16": ["--bf16"], "f32": [], "": [], COMPILED: ["--compile"]}
         peers = {
             precision + mode: partial(Worker, ["train", *self.peer_flags, *flags[precision], *flags[mode]], environment)
-            for mode in ("", COMPILED)
+            for mode in (("",) if self.options.eager else ("", COMPILED))
             for precision in precisions
         }
         if self.options.prepare:
@@ -229,7 +229,9 @@ def main() -> None:
     parser.add_argument("--tests", nargs="+", choices=tests, default=tests)
     parser.add_argument("--archs", nargs="+", choices=list(BATCHES), default=list(BATCHES))
     parser.add_argument("--dropout", action="store_true", help="train with Table 1's dropout on both sides")
-    parser.add_argument("--prepare", action="store_true", help="only fill PyTorch's cache of compiled steps")
+    compiling = parser.add_mutually_exclusive_group()
+    compiling.add_argument("--eager", action="store_true", help="do not try torch.compile")
+    compiling.add_argument("--prepare", action="store_true", help="only fill PyTorch's cache of compiled steps")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2.0, help="the least time of one side in one round")
