@@ -137,10 +137,7 @@ impl Warp {
 
 /// The shares of the height and of the width that a crop keeps.
 fn draw_crop(rng: &mut Rng) -> [f32; 2] {
-    static TUNED: std::sync::LazyLock<f32> = std::sync::LazyLock::new(|| {
-        std::env::var("CROP").map_or(SMALLEST_CROP, |text| text.parse().unwrap())
-    });
-    let reach = (1.0 - *TUNED) / 2.0;
+    let reach = (1.0 - SMALLEST_CROP) / 2.0;
     let side = 1.0 - reach + rng.within(reach);
     let stretch = (1.0 + rng.within(CROP_STRETCH)).sqrt();
     [side * stretch, side / stretch].map(|share| share.min(1.0))

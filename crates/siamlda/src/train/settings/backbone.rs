@@ -31,15 +31,6 @@ impl Settings {
         self.backbone.as_deref() == Some(AUTO)
     }
 
-    /// Whether the network is the user's choice.
-    pub(crate) fn has_network(&self) -> bool {
-        self.network.is_some()
-            || self
-                .arch
-                .as_deref()
-                .is_some_and(|arch| arch != network::AUTO)
-    }
-
     /// Whether they tune the training of one network, in ways that would not suit another.
     pub(crate) fn tune_one_network(&self) -> bool {
         self.arch.is_some()
