@@ -1,17 +1,21 @@
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
 use clap::Args;
-use siamlda::Runtime;
+use siamlda::{Model, Runtime, Settings};
 
 use super::recipe_flags::RecipeFlags;
 use crate::options::{Format, print_line};
 
 #[derive(Args)]
 pub(crate) struct Bench {
-    /// How long to time training; inference gets half as long
+    /// A run folder or a model file, whose predictions are timed instead of a recipe
+    model: Option<PathBuf>,
+    /// How long to time a model, or training; a recipe's inference gets half as long
     #[arg(long, value_name = "S", default_value = "4")]
     seconds: f64,
     /// Also print the time of each layer and pass
-    #[arg(long)]
+    #[arg(long, conflicts_with = "model")]
     layers: bool,
     #[command(flatten)]
     format: Format,
@@ -21,7 +25,16 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        let benchmark = siamlda::benchmark(&self.recipe.settings()?, self.seconds, runtime)?;
+        let settings = self.recipe.settings()?;
+        if let Some(model) = &self.model {
+            ensure!(
+                settings == Settings::default(),
+                "a model is timed as it is; give either MODEL or the flags of a recipe"
+            );
+            let benchmark = Model::load(model)?.benchmark(self.seconds, runtime)?;
+            return self.format.print(&benchmark);
+        }
+        let benchmark = siamlda::benchmark(&settings, self.seconds, runtime)?;
         self.format.print(&benchmark)?;
         let mut layers = benchmark
             .layers

@@ -3,6 +3,7 @@
 pub(crate) mod choices;
 mod claim;
 pub(crate) mod error;
+pub(crate) mod file_names;
 pub(crate) mod files;
 pub(crate) mod lock;
 pub(crate) mod monitor;

@@ -41,6 +41,16 @@ pub struct Prediction {
     pub passed: Option<bool>,
 }
 
+/// One answer for an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The class at this place in [`Model::classes`].
+    Class(usize),
+    /// None of the classes.
+    Unknown,
+}
+
 impl Prediction {
     /// The classes, most probable first.
     pub fn ranking(&self) -> Vec<usize> {
@@ -107,7 +117,26 @@ impl Model {
         })
     }
 
-    fn predict_by(
+    /// The answer to act on: unknown if the image is, and otherwise its likeliest class. In a model
+    /// with a good class, exactly the images that pass are good, and any other has its likeliest
+    /// defect.
+    pub fn verdict(&self, prediction: &Prediction) -> Verdict {
+        if prediction.is_unknown == Some(true) {
+            return Verdict::Unknown;
+        }
+        let is_good = |&class: &usize| {
+            let name = self.classes.get(class);
+            name.map(String::as_str) == self.good_class()
+        };
+        let class = match prediction.passed {
+            None => None,
+            Some(true) => (0..self.classes.len()).find(is_good),
+            Some(false) => prediction.top(2).into_iter().find(|class| !is_good(class)),
+        };
+        Verdict::Class(class.unwrap_or(prediction.class))
+    }
+
+    pub(super) fn predict_by(
         &self,
         decision: &Decision<'_>,
         data: &Dataset,

@@ -1,0 +1,204 @@
+mod answers;
+
+use std::io::{self, BufRead, IsTerminal};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use siamlda::{Dataset, Event, Model, Monitor, Prediction, Runtime, Sorter, Space, Task};
+
+use self::answers::{Answer, Layout};
+use crate::options::{Inputs, Priors, rate};
+use crate::terminal::{say, stdout};
+
+const STANDARD_INPUT: &str = "-";
+
+#[derive(Args)]
+#[command(
+    after_help = "With - as INPUT, the model stays loaded and answers each path on standard input \
+                  at once."
+)]
+pub(crate) struct Predict {
+    /// A run folder or a model file
+    model: PathBuf,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Rows for each image, most probable class first
+    #[arg(long, value_name = "N", default_value = "1")]
+    top_k: NonZeroUsize,
+    /// The share of images of known classes to flag as unknown [default: the model's]
+    #[arg(long, value_name = "R", value_parser = rate)]
+    false_reject_rate: Option<f64>,
+    /// Flag unknowns in the discriminant or the features space [default: as the model does]
+    #[arg(long, value_name = "NAME")]
+    unknown_space: Option<Space>,
+    /// Add the column unknown_score, the distance that decides is_unknown
+    #[arg(long)]
+    unknown_score: bool,
+    /// Print a line of JSON for each image, instead of CSV
+    #[arg(long)]
+    json: bool,
+    /// Copy each image into a folder for its class, or `unknown`; nothing is overwritten
+    #[arg(long, value_name = "DIR")]
+    sort_into: Option<PathBuf>,
+    #[command(flatten)]
+    priors: Priors,
+}
+
+impl Predict {
+    pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
+        let inputs = self.inputs.paths();
+        let is_stream = inputs.contains(&STANDARD_INPUT.into());
+        ensure!(
+            !is_stream || inputs.len() == 1,
+            "- reads the paths from standard input, so give no other input beside it"
+        );
+        let model = self.model()?;
+        let layout = Layout {
+            model: &model,
+            top_k: self.top_k.get(),
+            has_unknown_score: self.unknown_score,
+            has_sorted_to: self.sort_into.is_some(),
+            is_stream,
+        };
+        if is_stream {
+            self.answer_stream(&layout, runtime)
+        } else {
+            self.answer_inputs(&layout, runtime)
+        }
+    }
+
+    /// Stops at the first error.
+    fn answer_inputs(&self, layout: &Layout<'_>, runtime: &Runtime) -> Result<()> {
+        let data = self.inputs.open(runtime)?;
+        if self.sort_into.is_some() {
+            ensure_files(&data)?;
+        }
+        let mut sorter = self.sorter(layout.model, runtime)?;
+        let runtime = without_bar_on_screen(runtime);
+        let mut predictions = layout.model.predictions(&data, &runtime);
+        // An error in the first images leaves the output empty, without even a header.
+        let first = predictions.next().transpose()?;
+        let predictions = first.map(Ok).into_iter().chain(predictions);
+        let mut failure = None;
+        let answers = predictions.enumerate().map_while(|(index, prediction)| {
+            let outcome = sorted(&mut sorter, data.path(index), prediction);
+            failure = outcome.as_ref().err().cloned();
+            let path = data.name(index);
+            failure.is_none().then_some(Answer { path, outcome })
+        });
+        self.write(layout, answers)?;
+        failure.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// Answers an error too, and goes on.
+    fn answer_stream(&self, layout: &Layout<'_>, runtime: &Runtime) -> Result<()> {
+        let mut sorter = self.sorter(layout.model, runtime)?;
+        let predictor = layout.model.predictor(runtime)?;
+        let mut reading = Ok(());
+        let lines = io::stdin().lock().split(b'\n');
+        let lines = lines.map_while(|line| line.map_err(|cause| reading = Err(cause)).ok());
+        let mut errors = 0;
+        let answers = lines.filter_map(|line| path_on(&line)).map(|file| {
+            let outcome = sorted(&mut sorter, Some(&file), predictor.predict_file(&file));
+            errors += usize::from(outcome.is_err());
+            let path = Dataset::from_paths(vec![file]).name(0);
+            Answer { path, outcome }
+        });
+        self.write(layout, answers)?;
+        if errors > 0 {
+            say(&format!("warning: {errors} of the answers had an error"));
+        }
+        reading.context("standard input")
+    }
+
+    fn write(&self, layout: &Layout<'_>, answers: impl Iterator<Item = Answer>) -> io::Result<()> {
+        if self.json {
+            layout.write_json_lines(&mut stdout(), answers)
+        } else {
+            layout.write_csv(&mut stdout(), answers)
+        }
+    }
+
+    fn sorter<'a>(&self, model: &'a Model, runtime: &Runtime) -> Result<Option<Sorter<'a>>> {
+        let open = |folder| Sorter::new(model, folder, runtime.monitor());
+        Ok(self.sort_into.as_ref().map(open).transpose()?)
+    }
+
+    fn model(&self) -> Result<Model> {
+        let mut model = self.priors.apply(Model::load(&self.model)?)?;
+        if let Some(space) = self.unknown_space {
+            model = model.with_space(Task::Unknowns, space);
+        }
+        if let Some(rate) = self.false_reject_rate {
+            model = model.with_false_reject_rate(rate)?;
+        }
+        if model.info().false_reject_rate.is_none() {
+            say(
+                "warning: is_unknown is empty, because too few held-out images calibrated the \
+                 model; run `calibrate`",
+            );
+        }
+        Ok(model)
+    }
+}
+
+fn ensure_files(data: &Dataset) -> Result<()> {
+    match (0..data.len()).find(|&index| data.path(index).is_none()) {
+        Some(index) => bail!(
+            "{}: is not a file of its own, so --sort-into cannot copy it",
+            data.name(index)
+        ),
+        None => Ok(()),
+    }
+}
+
+/// The prediction, and the file's copy if there is a sorter.
+fn sorted(
+    sorter: &mut Option<Sorter<'_>>,
+    file: Option<&Path>,
+    prediction: siamlda::Result<Prediction>,
+) -> siamlda::Result<(Prediction, Option<PathBuf>)> {
+    let prediction = prediction?;
+    let copy = match sorter.as_mut().zip(file) {
+        Some((sorter, file)) => Some(sorter.copy(file, &prediction)?),
+        None => None,
+    };
+    Ok((prediction, copy))
+}
+
+/// `None` for an empty line. Programs on Windows add a byte-order mark and a carriage return.
+fn path_on(line: &[u8]) -> Option<PathBuf> {
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    #[cfg(unix)]
+    let path = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(line);
+    #[cfg(not(unix))]
+    let path = String::from_utf8_lossy(line).into_owned();
+    (!line.is_empty()).then(|| path.into())
+}
+
+/// A progress bar would draw over the rows as they come.
+fn without_bar_on_screen(runtime: &Runtime) -> Runtime {
+    struct WithoutProgress(Runtime);
+
+    impl Monitor for WithoutProgress {
+        fn event(&self, event: Event<'_>) {
+            if !matches!(event, Event::Progress { .. }) {
+                self.0.monitor().event(event);
+            }
+        }
+
+        fn should_stop(&self) -> bool {
+            self.0.monitor().should_stop()
+        }
+    }
+
+    if !io::stdout().is_terminal() {
+        return runtime.clone();
+    }
+    let monitor = WithoutProgress(runtime.clone());
+    runtime.clone().with_monitor(Arc::new(monitor))
+}
