@@ -23,6 +23,7 @@ OUTPUT = Path(__file__).parents[1] / "crates/siamlda/src/model/backbone/oracle.j
 IMAGES = 2
 # Of DINOv2's and MobileNet's features, every 32nd is kept.
 FEATURE_STEP = 32
+MOBILENET_LAYERS = ["blocks.1", "blocks.2", "blocks.3", "blocks.4"]
 
 
 def pattern(name: str, shape: Sequence[int]) -> Tensor:
@@ -80,6 +81,37 @@ def tiny_dinov2() -> nn.Module:
     return network.eval()
 
 
+def outputs_of(network: nn.Module, layers: Sequence[str], batch: Tensor) -> list[Tensor]:
+    """What these layers give, in the order in which they run."""
+    outputs: list[Tensor] = []
+    for name in layers:
+        network.get_submodule(name).register_forward_hook(lambda _, __, output: outputs.append(output.clone()))
+    network(batch)
+    return outputs
+
+
+def mean_and_maximum(maps: Tensor) -> Tensor:
+    return torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], 1)
+
+
+def of_several_depths() -> dict[str, Tensor]:
+    stages = outputs_of(tiny_resnet(), ["layer2", "layer3", "layer4"], images(70, 45))
+    features = {"resnet several": torch.cat([mean_and_maximum(maps) for maps in stages], 1).flatten()}
+
+    *early, last = outputs_of(mobilenet(), MOBILENET_LAYERS, images(70, 45))
+    blocks = [*map(mean_and_maximum, early), last.mean((2, 3))]
+    features["mobilenet several"] = torch.cat(blocks, 1).flatten()[::FEATURE_STEP]
+
+    dinov2 = tiny_dinov2()
+    states = dinov2(images(9, 20), output_hidden_states=True).hidden_states
+    last, middle = (dinov2.get_submodule("layernorm")(states[layer]) for layer in (2, 1))
+    blocks = [last[:, 0]]
+    for tokens in (last, middle):
+        blocks += [tokens[:, 1:].mean(1), tokens[:, 1:].amax(1)]
+    features["dinov2 several"] = torch.cat(blocks, 1).flatten()[::FEATURE_STEP]
+    return features
+
+
 @torch.no_grad()
 def main() -> None:
     features = {"resnet 70x45": tiny_resnet()(images(70, 45)).flatten()}
@@ -88,6 +120,7 @@ def main() -> None:
     for height, width in [(12, 12), (9, 20)]:
         class_tokens = dinov2(images(height, width)).pooler_output
         features[f"dinov2 {height}x{width}"] = class_tokens.flatten()[::FEATURE_STEP]
+    features |= of_several_depths()
     rounded = {name: [round(value, 5) for value in values.tolist()] for name, values in features.items()}
     OUTPUT.write_text(json.dumps(rounded, indent=1) + "\n")
 

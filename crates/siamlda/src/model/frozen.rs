@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::backbone::Backbone;
+use super::backbone::{Backbone, Cache, CachedPass, Depths};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::data::image::Preprocess;
@@ -33,6 +33,7 @@ impl Frozen {
         spec: &str,
         size: Option<ImageSize>,
         train: &Dataset,
+        depths: Depths,
         runtime: &Runtime,
     ) -> Result<Self> {
         ensure!(
@@ -40,7 +41,7 @@ impl Frozen {
             "a backbone reads images, and these are feature vectors; drop `backbone=`"
         );
         let size = size.map(|size| (size.height, size.width));
-        let backbone = Backbone::open(spec, size, runtime.monitor())?;
+        let backbone = Backbone::open(spec, size, depths, runtime.monitor())?;
         let info = backbone.info();
         // The size affects only the mean and deviation, which are replaced, so a small one will do.
         let fitted = fit_preprocess(train, (8, 8), Some(info.channels), runtime.monitor())?;
@@ -58,14 +59,23 @@ impl Frozen {
         })
     }
 
-    /// What the trained layers read: the backbone's features if there is one, or else `data`.
+    /// A copy that keeps its features in the user's cache, unless that is turned off. It is for the
+    /// images of a training run. A model that is handed out must not hold it.
+    pub(crate) fn with_cache(&self) -> Result<Self> {
+        let mut frozen = self.clone();
+        frozen.backbone.cache = Cache::from_env()?;
+        Ok(frozen)
+    }
+
+    /// What the trained layers read: the backbone's features if there is one, or else `data`. The
+    /// features go through the cache.
     pub(crate) fn head_inputs(
         frozen: Option<&Self>,
         data: &Dataset,
         runtime: &Runtime,
     ) -> Result<Dataset> {
         match frozen {
-            Some(frozen) => frozen.features(data, runtime),
+            Some(frozen) => frozen.with_cache()?.features(data, runtime),
             None => Ok(data.clone()),
         }
     }
@@ -80,12 +90,20 @@ impl Frozen {
     }
 
     fn features_on_cpu(&self, data: &Dataset, runtime: &Runtime) -> Result<Vec<f32>> {
-        let batch = BATCH.max(runtime.threads());
+        let threads = runtime.threads();
+        let batch = BATCH.max(threads);
+        let mut cached = match &self.backbone.cache {
+            Some(cache) => Some(CachedPass::new(cache, &self.backbone, threads)?),
+            None => None,
+        };
         let mut features = Vec::new();
         for first in (0..data.len()).step_by(batch) {
             let end = data.len().min(first + batch);
             let pixels = self.pixels(data, first..end)?;
-            features.extend(self.backbone.features(&pixels, runtime.threads())?);
+            features.extend(match &mut cached {
+                Some(cached) => cached.features(&pixels)?,
+                None => self.backbone.features(&pixels, threads)?,
+            });
             runtime
                 .monitor()
                 .progress("backbone", "images", end, data.len())?;

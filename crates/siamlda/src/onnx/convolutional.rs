@@ -22,6 +22,9 @@ pub(crate) enum Layer {
     Add([usize; 2]),
     Relu(usize),
     GlobalAveragePool(usize),
+    GlobalMaxPool(usize),
+    /// Along the channels.
+    Concat(Vec<usize>),
     Flatten(usize),
 }
 
@@ -83,6 +86,10 @@ impl Model {
                 "Add" => Layer::Add([first, input(1)?]),
                 "Relu" => Layer::Relu(first),
                 "GlobalAveragePool" => Layer::GlobalAveragePool(first),
+                "GlobalMaxPool" => Layer::GlobalMaxPool(first),
+                "Concat" if attribute(node, "axis")?.i() == 1 => {
+                    Layer::Concat((0..node.input.len()).map(input).collect::<Option<_>>()?)
+                }
                 "Flatten" => Layer::Flatten(first),
                 _ => return None,
             });

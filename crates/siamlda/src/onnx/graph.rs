@@ -140,7 +140,7 @@ impl Graph {
         format!("/{}_{stem}", self.names.len())
     }
 
-    pub(super) fn name(&self, value: Value) -> &str {
+    pub(crate) fn name(&self, value: Value) -> &str {
         &self.names[value.0]
     }
 

@@ -1,6 +1,8 @@
 //! Common operators, written so that they hold in every operator set that a spliced model may
 //! bring.
 
+use std::ops::Range;
+
 use super::{Attribute, Graph, Value};
 
 impl Graph {
@@ -19,6 +21,14 @@ impl Graph {
         let position = self.ints(&[], &[position]);
         let axis = [("axis", Attribute::Int(axis))];
         self.node("Gather", &[input, position], &axis)
+    }
+
+    /// Takes a range of positions along an axis. It needs opset 10.
+    pub(crate) fn slice(&mut self, input: Value, axis: i64, range: Range<i64>) -> Value {
+        let starts = self.ints(&[1], &[range.start]);
+        let ends = self.ints(&[1], &[range.end]);
+        let axes = self.ints(&[1], &[axis]);
+        self.node("Slice", &[input, starts, ends, axes], &[])
     }
 
     /// `input · weightᵀ + bias` for a matrix `input`. `weight` has one row for each element of

@@ -7,7 +7,7 @@ use super::settings::Settings;
 use crate::base::error::ensure;
 use crate::data::image::Preprocess;
 use crate::data::{Dataset, ImageSize, fit_preprocess};
-use crate::model::backbone::trainable;
+use crate::model::backbone::{Depths, trainable};
 use crate::model::{Frozen, Model};
 use crate::net::{Network, Runtime};
 use crate::{Error, Result};
@@ -39,7 +39,13 @@ impl Origin {
             });
         }
         let frozen = match given.frozen_backbone() {
-            Some(name) => Some(Frozen::open(name, given.img_size, train, runtime)?),
+            Some(name) => Some(Frozen::open(
+                name,
+                given.img_size,
+                train,
+                Depths::Last,
+                runtime,
+            )?),
             None => None,
         };
         let size = given.input_size(splits.typical_size)?;

@@ -3,9 +3,10 @@
 //! Tokens travel as one (images · tokens) × width matrix, so that each linear layer is one `Gemm`
 //! with its bias.
 
-use super::BackboneInfo;
 use super::bicubic::resize_bicubic;
+use super::blocks::Blocks;
 use super::weights::{Weights, scale_outputs};
+use super::{BackboneInfo, BlockPooling, Depths};
 use crate::base::error::ensure;
 use crate::onnx::{Attribute::*, Graph, Value};
 use crate::{Monitor, Result};
@@ -18,6 +19,16 @@ const HEAD_WIDTH: usize = 64;
 const LAYER_NORM_EPSILON: f32 = 1e-6;
 /// Attention's memory grows with the square of this.
 const MAX_PATCHES: usize = 64 * 64;
+/// The work of fitting an LDA grows with the cube of the features. Small has five blocks within
+/// this, and base and large have two.
+const MAX_FEATURES: usize = 2048;
+/// Each variant's width and name.
+const NAMES: [(usize, &str); 3] = [
+    (384, "dinov2-small"),
+    (768, "dinov2-base"),
+    (1024, "dinov2-large"),
+];
+const OTHER_NAME: &str = "dinov2";
 const PROJECTION: &str = "embeddings.patch_embeddings.projection";
 const POSITIONS: &str = "embeddings.position_embeddings";
 
@@ -49,10 +60,16 @@ pub(super) fn recognises(weights: &Weights) -> bool {
         && weights.contains("encoder.layer.0.layer_scale1.lambda1")
 }
 
-/// The features are the class token after the last layer norm.
+/// Whether [`build`] may have given this name.
+pub(super) fn is_name(name: &str) -> bool {
+    name == OTHER_NAME || NAMES.iter().any(|(_, known)| *known == name)
+}
+
+/// A classifier would read the class token after the last layer norm.
 pub(super) fn build(
     weights: Weights,
     size: (usize, usize),
+    depths: Depths,
     monitor: &dyn Monitor,
 ) -> Result<(BackboneInfo, Vec<u8>)> {
     let [width, _, patch, _] = weights.shape(&format!("{PROJECTION}.weight"))?;
@@ -61,13 +78,9 @@ pub(super) fn build(
         "is an unknown variant of DINOv2, {width} wide; export it to ONNX"
     );
     let (rows, columns) = patch_grid(size, patch, monitor)?;
-    let name = match width {
-        384 => "dinov2-small",
-        768 => "dinov2-base",
-        1024 => "dinov2-large",
-        _ => "dinov2",
-    };
-    let info = BackboneInfo::new(name.into(), size, 3, width);
+    let variant = NAMES.into_iter().find(|(known, _)| *known == width);
+    let name = variant.map_or(OTHER_NAME, |(_, name)| name);
+    let mut info = BackboneInfo::new(name.into(), size, 3, width);
 
     let names = if weights.contains("encoder.layer.0.attention.q_proj.weight") {
         PROJ_NAMES
@@ -83,19 +96,22 @@ pub(super) fn build(
     };
     let image = info.declare_input(&mut net.graph);
     let mut tokens = net.embed(image, patch, (rows, columns))?;
+    let mut after_layers = Vec::new();
     for name in (0..).map(|index| format!("encoder.layer.{index}")) {
         let layer_scale = format!("{name}.layer_scale1.lambda1");
         if !net.weights.contains(&layer_scale) {
             break;
         }
         tokens = net.layer(tokens, &name)?;
+        after_layers.push(tokens);
     }
-    // Picking the class token earlier would save work, but rten rounds a one-row product by the
-    // number of threads.
-    let by_image = [-1, net.tokens as i64, width as i64];
-    let tokens = net.graph.reshape(tokens, &by_image);
-    let class_token = net.graph.select(tokens, 1, 0);
-    let features = net.layer_norm(class_token, "layernorm")?;
+    let features = match depths {
+        Depths::Last => net.class_token(tokens)?,
+        Depths::Several => {
+            let blocks = net.blocks(&after_layers, (rows, columns))?;
+            blocks.join(&mut net.graph, &mut info)
+        }
+    };
 
     net.weights.finish(|name| name == "embeddings.mask_token")?;
     info.finish(net.graph, features)
@@ -166,6 +182,55 @@ impl Builder<'_> {
         Ok(self.graph.reshape(tokens, &[-1, width as i64]))
     }
 
+    fn class_token(&mut self, tokens: Value) -> Result<Value> {
+        // Picking it earlier would save work, but rten rounds a one-row product by the number of
+        // threads.
+        let by_image = [-1, self.tokens as i64, self.width as i64];
+        let tokens = self.graph.reshape(tokens, &by_image);
+        let class_token = self.graph.select(tokens, 1, 0);
+        self.layer_norm(class_token, "layernorm")
+    }
+
+    /// The class token, and the mean and maximum of the patches after the last layer and the middle
+    /// one, as far as [`MAX_FEATURES`] allows. All go through the last layer norm.
+    fn blocks(
+        &mut self,
+        after_layers: &[Value],
+        (rows, columns): (usize, usize),
+    ) -> Result<Blocks> {
+        let width = self.width;
+        let norm = self.norm_weights("layernorm")?;
+        let by_image = [-1, self.tokens as i64, width as i64];
+        let last = after_layers.len();
+        let mut blocks = Blocks::default();
+        let mut room = (MAX_FEATURES / width).max(1);
+        for (nth, depth) in [last, last.div_ceil(2)].into_iter().enumerate() {
+            if room == 0 {
+                break;
+            }
+            let normed = self.normalise(after_layers[depth - 1], norm);
+            let graph = &mut self.graph;
+            let tokens = graph.reshape(normed, &by_image);
+            if nth == 0 {
+                let token = graph.slice(tokens, 1, 0..1);
+                let map = graph.reshape(token, &[-1, width as i64, 1, 1]);
+                blocks.push(graph, map, depth, width, BlockPooling::Token);
+                room -= 1;
+            }
+            let patches = graph.slice(tokens, 1, 1..self.tokens as i64);
+            let planes = graph.transpose(patches, &[0, 2, 1]);
+            let map = graph.reshape(planes, &[-1, width as i64, rows as i64, columns as i64]);
+            for pooling in [BlockPooling::Mean, BlockPooling::Max]
+                .into_iter()
+                .take(room)
+            {
+                blocks.push(graph, map, depth, width, pooling);
+                room -= 1;
+            }
+        }
+        Ok(blocks)
+    }
+
     /// A pre-norm transformer layer. Each layer scale is folded into the linear layer before it.
     fn layer(&mut self, input: Value, name: &str) -> Result<Value> {
         let width = self.width;
@@ -229,14 +294,24 @@ impl Builder<'_> {
     }
 
     fn layer_norm(&mut self, input: Value, name: &str) -> Result<Value> {
+        let norm = self.norm_weights(name)?;
+        Ok(self.normalise(input, norm))
+    }
+
+    /// A layer norm's gain and shift.
+    fn norm_weights(&mut self, name: &str) -> Result<[Value; 2]> {
         let shape = [self.width];
         let gain = self.weights.take(&format!("{name}.weight"), &shape)?;
         let shift = self.weights.take(&format!("{name}.bias"), &shape)?;
         let gain = self.graph.floats(&shape, &gain);
         let shift = self.graph.floats(&shape, &shift);
+        Ok([gain, shift])
+    }
+
+    fn normalise(&mut self, input: Value, [gain, shift]: [Value; 2]) -> Value {
         let inputs = [input, gain, shift];
         let epsilon = [("epsilon", Float(LAYER_NORM_EPSILON))];
-        Ok(self.graph.node("LayerNormalization", &inputs, &epsilon))
+        self.graph.node("LayerNormalization", &inputs, &epsilon)
     }
 }
 
@@ -279,7 +354,7 @@ mod tests {
             tensors.push((name, TensorView::new(Dtype::F32, shape, bytes).unwrap()));
         }
         let file = safetensors::serialize(tensors, None).unwrap();
-        let (_, onnx) = build(Weights::new(&file)?, (4, 4), &Silent)?;
+        let (_, onnx) = build(Weights::new(&file)?, (4, 4), Depths::Last, &Silent)?;
         Ok(onnx)
     }
 

@@ -6,6 +6,8 @@
 
 mod batches;
 mod bicubic;
+mod blocks;
+mod cache;
 mod custom;
 mod dinov2;
 mod mobilenet;
@@ -27,6 +29,8 @@ use crate::base::files;
 use crate::data::hub;
 use crate::onnx;
 use crate::{Error, ErrorKind, Monitor, Result};
+pub(crate) use blocks::{BlockPooling, Depths, FeatureBlock};
+pub(crate) use cache::{Cache, CachedPass};
 use native::Native;
 use weights::Weights;
 
@@ -58,6 +62,10 @@ pub(crate) struct BackboneInfo {
     /// differ, so they stay there.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) native: bool,
+    /// What the features are pooled from, in their order. Empty unless they are of
+    /// [`Depths::Several`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) blocks: Vec<FeatureBlock>,
 }
 
 /// A frozen network, ready to run. Clones share it.
@@ -68,6 +76,8 @@ pub(crate) struct Backbone {
     /// The only batch size that the network takes, if it insists on one.
     fixed_batch: Option<usize>,
     runner: Arc<Runner>,
+    /// Where a pass over a data set keeps the features, if anywhere.
+    pub(super) cache: Option<Cache>,
 }
 
 enum Runner {
@@ -81,6 +91,7 @@ impl Backbone {
     pub(crate) fn open(
         spec: &str,
         size: Option<(usize, usize)>,
+        depths: Depths,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         if let Some((height, width)) = size {
@@ -88,7 +99,8 @@ impl Backbone {
         }
         let path = locate(spec, monitor)?;
         let built = if path.extension() == Some("safetensors".as_ref()) {
-            from_safetensors(&files::read(&path)?, size.unwrap_or(DEFAULT_SIZE), monitor)
+            let size = size.unwrap_or(DEFAULT_SIZE);
+            from_safetensors(&files::read(&path)?, size, depths, monitor)
         } else {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             custom::wrap(onnx::Model::read(&path)?, &name, size, monitor)
@@ -117,6 +129,12 @@ impl Backbone {
     pub(crate) fn features(&self, images: &[f32], threads: usize) -> Result<Vec<f32>> {
         self.checked_features(images, threads.max(1))
             .map_err(|error| error.about(format_args!("the backbone {}", self.info.name)))
+    }
+
+    /// Whether an image's features have the same bits in any batch. In a user's network a product
+    /// with one row may round differently, and dynamic quantisation reads the whole batch.
+    fn treats_images_apart(&self) -> bool {
+        self.info.native || dinov2::is_name(&self.info.name)
     }
 
     fn checked_features(&self, images: &[f32], threads: usize) -> Result<Vec<f32>> {
@@ -166,6 +184,7 @@ impl Backbone {
             onnx: Arc::new(onnx),
             fixed_batch,
             runner: Arc::new(runner),
+            cache: None,
         })
     }
 }
@@ -199,6 +218,7 @@ impl BackboneInfo {
             std: per_channel(IMAGENET_STD),
             dim,
             native: false,
+            blocks: Vec::new(),
         }
     }
 
@@ -214,7 +234,9 @@ impl BackboneInfo {
 
     /// A description that was read from a file may hold anything.
     fn is_usable(&self) -> bool {
+        let widths = self.blocks.iter().map(|block| block.width);
         self.dim > 0
+            && (self.blocks.is_empty() || widths.fold(0, usize::saturating_add) == self.dim)
             && self.mean.len() == self.channels
             && self.std.len() == self.channels
             && self.mean.iter().all(|mean| mean.is_finite())
@@ -256,17 +278,18 @@ fn locate(spec: &str, monitor: &dyn Monitor) -> Result<PathBuf> {
 fn from_safetensors(
     bytes: &[u8],
     size: (usize, usize),
+    depths: Depths,
     monitor: &dyn Monitor,
 ) -> Result<(BackboneInfo, Vec<u8>)> {
     let (height, width) = size;
     check_input_shape([1, 3, height, width])?;
     let weights = Weights::new(bytes)?;
     if resnet::recognises(&weights) {
-        resnet::build(weights, size)
+        resnet::build(weights, size, depths)
     } else if mobilenet::recognises(&weights) {
-        mobilenet::build(weights, size)
+        mobilenet::build(weights, size, depths)
     } else if dinov2::recognises(&weights) {
-        dinov2::build(weights, size, monitor)
+        dinov2::build(weights, size, depths, monitor)
     } else {
         Err(Error::invalid(
             "holds neither a ResNet, a MobileNetV4 nor a DINOv2; export the network to ONNX and \

@@ -14,6 +14,8 @@ use crate::onnx::{Layer, Model};
 
 pub(super) struct Native {
     network: Network,
+    /// The nodes whose vectors are the features, one after another.
+    outputs: Vec<NodeId>,
     /// An engine that has the filters packed, which costs as much as several images do.
     idle: Mutex<Option<Engine>>,
 }
@@ -25,15 +27,22 @@ impl Native {
         let mut graph = GraphBuilder::new([info.height, info.width, info.channels]);
         // For each of the model's values, our node.
         let mut nodes = vec![GraphBuilder::INPUT];
-        let (Layer::Flatten(last), body) = layers.split_last()? else {
-            return None;
+        let (body, joined) = match &layers[..] {
+            [body @ .., Layer::Concat(blocks), Layer::Flatten(last)] if *last == body.len() + 1 => {
+                (body, &blocks[..])
+            }
+            [body @ .., Layer::Flatten(last)] => (body, std::slice::from_ref(last)),
+            _ => return None,
         };
         for layer in body {
             nodes.push(add_layer(&mut graph, &nodes, layer)?);
         }
-        graph.flatten(nodes[*last]);
-        if graph.nodes[nodes[*last]].shape != [1, 1, info.dim] {
+        let mut outputs: Vec<NodeId> = joined.iter().map(|&value| nodes[value]).collect();
+        if !gives_the_features(&graph, &outputs, info) {
             return None;
+        }
+        if info.blocks.is_empty() {
+            outputs = vec![graph.flatten(outputs[0])];
         }
 
         let mut network = Network::from_graph(graph);
@@ -47,6 +56,7 @@ impl Native {
         }
         Some(Self {
             network: Network { weights, ..network },
+            outputs,
             idle: Mutex::default(),
         })
     }
@@ -69,7 +79,13 @@ impl Native {
             let batch_size = (pixels / (height * width)).max(1);
             let mut features = Vec::new();
             for batch in images.chunks(batch_size * network.input_len()) {
-                features.extend(engine.forward(network, batch, &Mode::Infer));
+                engine.forward(network, batch, &Mode::Infer);
+                for image in 0..batch.len() / network.input_len() {
+                    for &id in &self.outputs {
+                        let length = network.nodes[id].len();
+                        features.extend(&engine.vectors(id)[image * length..][..length]);
+                    }
+                }
             }
             if let Ok(mut idle) = self.idle.try_lock() {
                 *idle = Some(engine);
@@ -77,6 +93,19 @@ impl Native {
             Ok(features)
         })
     }
+}
+
+/// Whether these nodes give what `info` describes: a pooling for each block, or else one vector.
+fn gives_the_features(graph: &GraphBuilder, outputs: &[NodeId], info: &BackboneInfo) -> bool {
+    if info.blocks.is_empty() {
+        return matches!(outputs, [id] if graph.nodes[*id].shape == [1, 1, info.dim]);
+    }
+    let mut blocks = outputs.iter().zip(&info.blocks);
+    outputs.len() == info.blocks.len()
+        && blocks.all(|(&id, block)| {
+            let node = &graph.nodes[id];
+            matches!(node.op, Op::GlobalPool { .. }) && node.len() == block.width
+        })
 }
 
 /// Returns the node that gives the layer's output.
@@ -111,7 +140,8 @@ fn add_layer(graph: &mut GraphBuilder, nodes: &[NodeId], layer: &Layer) -> Optio
         }
         Layer::Relu(input) => add_relu(graph, nodes[input]).then_some(nodes[input]),
         Layer::GlobalAveragePool(input) => Some(graph.global_pool(map(input)?, Pooling::Average)),
-        Layer::Flatten(_) => None,
+        Layer::GlobalMaxPool(input) => Some(graph.global_pool(map(input)?, Pooling::Max)),
+        Layer::Concat(_) | Layer::Flatten(_) => None,
     }
 }
 

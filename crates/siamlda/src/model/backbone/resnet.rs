@@ -1,18 +1,25 @@
 //! A ResNet of basic blocks, such as ResNet-18, from weights named as in timm and torchvision.
 
-use super::BackboneInfo;
+use super::blocks::Blocks;
 use super::weights::Weights;
+use super::{BackboneInfo, BlockPooling, Depths};
 use crate::Result;
 use crate::onnx::{Graph, Value};
 
 const OPSET: i64 = 17;
+/// Features of several depths come from the ends of this stage and of those after it.
+const FIRST_POOLED_STAGE: usize = 2;
 
 pub(super) fn recognises(weights: &Weights) -> bool {
     weights.contains("conv1.weight") && weights.contains("layer1.0.conv1.weight")
 }
 
-/// The features are the last map's average, which is what the classifier would see.
-pub(super) fn build(weights: Weights, size: (usize, usize)) -> Result<(BackboneInfo, Vec<u8>)> {
+/// The classifier would read the last map's average.
+pub(super) fn build(
+    weights: Weights,
+    size: (usize, usize),
+    depths: Depths,
+) -> Result<(BackboneInfo, Vec<u8>)> {
     let mut net = Builder {
         graph: Graph::new(OPSET),
         weights,
@@ -30,6 +37,7 @@ pub(super) fn build(weights: Weights, size: (usize, usize)) -> Result<(BackboneI
     map = net.relu(map);
 
     let mut blocks = 0;
+    let mut pooled = Blocks::default();
     for stage in 1..=4 {
         for index in 0.. {
             let name = format!("layer{stage}.{index}");
@@ -40,16 +48,26 @@ pub(super) fn build(weights: Weights, size: (usize, usize)) -> Result<(BackboneI
             map = net.basic_block(map, &name, stride)?;
             blocks += 1;
         }
+        if depths == Depths::Several && stage >= FIRST_POOLED_STAGE {
+            for pooling in [BlockPooling::Mean, BlockPooling::Max] {
+                pooled.push(&mut net.graph, map.value, stage, map.channels, pooling);
+            }
+        }
     }
-    let average = net.graph.node("GlobalAveragePool", &[map.value], &[]);
-    let features = net.graph.node("Flatten", &[average], &[]);
+    let features = match depths {
+        Depths::Several => pooled.join(&mut net.graph, &mut info),
+        Depths::Last => {
+            info.dim = map.channels;
+            let average = net.graph.node("GlobalAveragePool", &[map.value], &[]);
+            net.graph.node("Flatten", &[average], &[])
+        }
+    };
 
     let is_unneeded =
         |name: &str| name.starts_with("fc.") || name.ends_with(".num_batches_tracked");
     net.weights.finish(is_unneeded)?;
     // A ResNet is called after its depth: two layers a block, the stem and the classifier.
     info.name = format!("resnet{}", 2 * blocks + 2);
-    info.dim = map.channels;
     info.native = true;
     info.finish(net.graph, features)
 }

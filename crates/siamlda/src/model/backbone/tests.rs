@@ -1,3 +1,6 @@
+mod cache;
+mod depths;
+
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
@@ -152,6 +155,15 @@ fn safetensors(shapes: &Shapes) -> Vec<u8> {
 /// Opens a file with this content, or the folder around it if it is `model.safetensors`. Also gives
 /// the warnings.
 fn open(name: &str, content: &[u8], size: Option<(usize, usize)>) -> Result<(Backbone, String)> {
+    open_at(name, content, size, Depths::Last)
+}
+
+fn open_at(
+    name: &str,
+    content: &[u8],
+    size: Option<(usize, usize)>,
+    depths: Depths,
+) -> Result<(Backbone, String)> {
     let folder = tempfile::tempdir().unwrap();
     let warnings = Warnings::default();
     files::write(&folder.path().join(name), content)?;
@@ -161,7 +173,7 @@ fn open(name: &str, content: &[u8], size: Option<(usize, usize)>) -> Result<(Bac
         folder.path().join(name)
     };
     Ok((
-        Backbone::open(spec.to_str().unwrap(), size, &warnings)?,
+        Backbone::open(spec.to_str().unwrap(), size, depths, &warnings)?,
         warnings.0.into_inner().unwrap(),
     ))
 }
@@ -358,7 +370,7 @@ fn unknown_variants_are_refused_rather_than_run_wrongly() {
         "not a whole safetensors",
     );
     assert_refused(
-        Backbone::open("resnet-18", None, &crate::Silent),
+        Backbone::open("resnet-18", None, Depths::Last, &crate::Silent),
         "give mobilenetv4-small, resnet18, dinov2-small, a folder",
     );
 }

@@ -53,6 +53,11 @@ impl Engine {
         }
     }
 
+    /// What a node that gives vectors gave in the last forward pass, a row for each image.
+    pub(crate) fn vectors(&self, id: NodeId) -> &[f32] {
+        &self.states[id].vectors
+    }
+
     pub(super) fn pool_backward(&mut self, network: &Network, id: NodeId, pooling: Pooling) {
         let node = &network.nodes[id];
         if self.store.holds(id) {
