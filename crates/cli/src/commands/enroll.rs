@@ -20,6 +20,9 @@ pub(crate) struct Enroll {
     /// Drop all the old classes
     #[arg(long, conflicts_with = "remove")]
     replace: bool,
+    /// Let images of a class that the model knows join that class
+    #[arg(long, conflicts_with = "replace", requires = "data")]
+    add: bool,
     /// Drop this class first; may be repeated
     #[arg(long, value_name = "NAME")]
     remove: Vec<String>,
@@ -51,7 +54,11 @@ impl Enroll {
                 .open_split(path, self.split, &[Split::Train], runtime)?;
             claim.spare(&data)?;
             let data = self.bad.check(&data, runtime)?;
-            model = model.enroll(&data, self.replace, runtime)?;
+            model = if self.add {
+                model.enroll_more(&data, runtime)?
+            } else {
+                model.enroll(&data, self.replace, runtime)?
+            };
         }
         if let Some(space) = self.space {
             model = model.with_space(Task::Classes, space);
