@@ -3,23 +3,24 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Dataset, Model, Output, Runtime, Space, Staged, Table};
+use siamlda::{Dataset, Output, Runtime, Space, Staged, Table};
 
+use super::embedder::ModelOrBackbone;
 use crate::options::{Inputs, Overwrite};
 use crate::terminal::say;
 
 #[derive(Args)]
 pub(crate) struct Embed {
-    /// A run folder or a model file
-    model: PathBuf,
+    #[command(flatten)]
+    source: ModelOrBackbone,
     #[command(flatten)]
     inputs: Inputs,
     /// The float32 array to write; X.paths.csv beside it names each row
     #[arg(long, value_name = "X.npy")]
     out: PathBuf,
-    /// discriminant or features
-    #[arg(long, value_name = "NAME", default_value = "discriminant")]
-    space: Space,
+    /// discriminant or features [default: discriminant]
+    #[arg(long, value_name = "NAME")]
+    space: Option<Space>,
     #[command(flatten)]
     overwrite: Overwrite,
 }
@@ -30,18 +31,19 @@ impl Embed {
         let claim = |path: &Path| {
             Output::new(path)
                 .force(self.overwrite.force)
-                .reading_model(&self.model)
+                .reading_model(&self.source.model)
                 .reading(self.inputs.paths())
                 .claim(runtime.monitor())
         };
         let array_file = claim(&self.out)?;
         let names_file = claim(&names)?;
-        let model = Model::load(&self.model)?;
-        let data = self.inputs.open(runtime)?;
+        let (embedder, data) =
+            self.source
+                .open(self.space, Space::Discriminant, &self.inputs, runtime)?;
         array_file.spare(&data)?;
         names_file.spare(&data)?;
 
-        let descriptors = model.embed(&data, self.space, runtime)?;
+        let descriptors = embedder.embed(&data, runtime)?;
         // New descriptors beside old names would be wrong without a sign of it.
         Staged::commit_together([
             array_file.stage(|out| descriptors.write_npy(out))?,

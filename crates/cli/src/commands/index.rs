@@ -3,21 +3,23 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use siamlda::{Model, Output, Runtime, Space};
+use siamlda::{Dataset, Embedder, Output, Runtime, Space};
 
+use super::embedder::ModelOrBackbone;
 use crate::options::{Inputs, Overwrite};
 use crate::terminal::say;
 
 #[derive(Args)]
 pub(crate) struct Index {
-    /// A run folder or a model file; with --add, also the index itself
-    model: PathBuf,
+    #[command(flatten)]
+    source: ModelOrBackbone,
     #[command(flatten)]
     inputs: Inputs,
     /// The index file to write; it carries the model
     #[arg(long, value_name = "INDEX")]
     out: PathBuf,
-    /// Add to the index at --out, leaving out the paths that it already has
+    /// Add to the index at --out, leaving out the paths that it already has. MODEL may then be
+    /// the index itself
     #[arg(long, conflicts_with = "force")]
     add: bool,
     /// discriminant, or features for classes that the model does not know [default: discriminant]
@@ -38,16 +40,16 @@ impl Index {
             .force(self.add || self.overwrite.force)
             .reading(self.inputs.paths());
         if !self.add {
-            output = output.reading_model(&self.model);
+            output = output.reading_model(&self.source.model);
         }
         // The old index is read under the claim, so that two commands that add take turns.
         let claim = output.claim(runtime.monitor())?;
-        let mut index = if self.add {
-            self.existing()?
+        let (mut index, data) = if self.add {
+            self.existing(runtime)?
         } else {
-            siamlda::Index::new(&Model::load(&self.model)?, self.space.unwrap_or_default())
+            let (embedder, data) = self.open(runtime)?;
+            (siamlda::Index::with_embedder(&embedder), data)
         };
-        let data = self.inputs.open(runtime)?;
         claim.spare(&data)?;
         let present: HashSet<&str> = (0..index.len()).filter_map(|row| index.name(row)).collect();
         let new: Vec<usize> = (0..data.len())
@@ -69,21 +71,31 @@ impl Index {
         Ok(())
     }
 
-    /// Descriptors of two models or two spaces cannot be compared.
-    fn existing(&self) -> Result<siamlda::Index> {
-        let index = siamlda::Index::load(&self.out)?;
+    fn open(&self, runtime: &Runtime) -> Result<(Embedder, Dataset)> {
+        self.source
+            .open(self.space, Space::Discriminant, &self.inputs, runtime)
+    }
+
+    /// The index at --out, and the inputs. Descriptors of two models or two spaces cannot be
+    /// compared.
+    fn existing(&self, runtime: &Runtime) -> Result<(siamlda::Index<Embedder>, Dataset)> {
+        let index = siamlda::Index::load_any(&self.out)?;
         let out = self.out.display();
-        ensure!(
-            self.model == self.out
-                || Model::load(&self.model)?.to_bytes()? == index.model().to_bytes()?,
-            "{out}: was made with another model; give the index itself as MODEL to use the one \
-             that it carries"
-        );
         let space = index.space();
         ensure!(
             self.space.is_none_or(|given| given == space),
             "{out}: is in the {space} space; leave out --space"
         );
-        Ok(index)
+        if self.source.model == self.out {
+            self.source.refuse_img_size()?;
+            return Ok((index, self.inputs.open(runtime)?));
+        }
+        let (embedder, data) = self.open(runtime)?;
+        ensure!(
+            embedder.has_network_of(index.embedder())?,
+            "{out}: was made with another model; give the index itself as MODEL to use the one \
+             that it carries"
+        );
+        Ok((index, data))
     }
 }

@@ -8,6 +8,7 @@ mod cluster;
 mod completions;
 mod cv;
 mod embed;
+mod embedder;
 mod enroll;
 mod eval;
 mod explain;

@@ -21,7 +21,7 @@ pub(crate) struct Search {
 
 impl Search {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        let index = Index::load(&self.index)?;
+        let index = Index::load_any(&self.index)?;
         let queries = self.inputs.open(runtime)?;
         let found = index.search(&queries, self.top_k.get(), runtime)?;
         let header = ["query", "rank", "path", "label", "distance"];

@@ -9,6 +9,7 @@ use super::Both;
 use crate::Result;
 use crate::base::files;
 use crate::stats::eval::Labelled;
+use crate::stats::neighbours::squared_distance;
 
 /// One descriptor for each image, row by row.
 #[derive(Clone, Debug, PartialEq)]
@@ -105,20 +106,6 @@ impl Descriptors {
             labels,
         }
     }
-}
-
-/// Summed in independent lanes, which the compiler can vectorise.
-fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
-    /// One AVX2 register of f32.
-    const LANES: usize = 8;
-    let (a, a_rest) = a.as_chunks::<LANES>();
-    let (b, b_rest) = b.as_chunks::<LANES>();
-    let mut sums = [0.0; LANES];
-    for (a, b) in a.iter().zip(b) {
-        sums = std::array::from_fn(|lane| sums[lane] + (a[lane] - b[lane]) * (a[lane] - b[lane]));
-    }
-    let rest = a_rest.iter().zip(b_rest).map(|(a, b)| (a - b) * (a - b));
-    sums.iter().sum::<f32>() + rest.sum::<f32>()
 }
 
 impl Both<Descriptors> {

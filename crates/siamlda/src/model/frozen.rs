@@ -82,11 +82,15 @@ impl Frozen {
 
     /// The features of each image, as unlabelled vectors.
     pub(crate) fn features(&self, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
-        let features = match self.backbone_on_device(data, runtime)? {
-            Some(mut backbone) => self.features_on_device(&mut *backbone, data, runtime)?,
-            None => self.features_on_cpu(data, runtime)?,
-        };
-        Dataset::from_vectors(self.backbone.info().dim, features)
+        Dataset::from_vectors(self.backbone.info().dim, self.feature_rows(data, runtime)?)
+    }
+
+    /// Images × features.
+    pub(super) fn feature_rows(&self, data: &Dataset, runtime: &Runtime) -> Result<Vec<f32>> {
+        match self.backbone_on_device(data, runtime)? {
+            Some(mut backbone) => self.features_on_device(&mut *backbone, data, runtime),
+            None => self.features_on_cpu(data, runtime),
+        }
     }
 
     fn features_on_cpu(&self, data: &Dataset, runtime: &Runtime) -> Result<Vec<f32>> {

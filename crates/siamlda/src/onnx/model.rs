@@ -106,6 +106,12 @@ impl Model {
         self.input_shape().first().copied().flatten()
     }
 
+    /// Whether this is a trained model of ours, which takes pixels that are not normalised.
+    pub(crate) fn is_our_export(&self) -> bool {
+        let mut keys = self.header.metadata_props.iter().map(proto::Entry::key);
+        self.header.producer_name() == "siamlda" && keys.any(|key| key == "class_names")
+    }
+
     /// Whether some node applies `operator` with this text attribute.
     pub(crate) fn has_node(&self, operator: &str, attribute: &str, text: &str) -> bool {
         let is_wanted =

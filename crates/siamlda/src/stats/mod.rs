@@ -1,7 +1,8 @@
-//! Statistics on plain arrays: scatter and LDA, losses, calibration, metrics and nearest
-//! neighbours.
+//! Statistics on plain arrays: scatter and LDA, losses, calibration, metrics, nearest
+//! neighbours and clusters.
 
 pub(crate) mod calibrate;
+pub(crate) mod clusters;
 pub(crate) mod eval;
 pub(crate) mod lda;
 pub(crate) mod loss;

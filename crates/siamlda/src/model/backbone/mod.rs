@@ -254,6 +254,29 @@ impl BackboneInfo {
     }
 }
 
+/// Whether `path` is an ONNX file, holds a known network's weights, or else is a backbone's name.
+pub(crate) fn is_backbone(path: &Path) -> bool {
+    let file = if path.is_dir() {
+        path.join(hub::WEIGHTS_FILE)
+    } else {
+        path.into()
+    };
+    if !file.is_file() {
+        return NAMED.iter().any(|(name, _)| path == Path::new(name));
+    }
+    if file.extension() == Some("onnx".as_ref()) {
+        // A damaged file counts, so that it is refused as ONNX.
+        return !onnx::Model::read(&file).is_ok_and(|model| model.is_our_export());
+    }
+    let recognisers = [
+        resnet::recognises,
+        mobilenet::recognises,
+        dinov2::recognises,
+    ];
+    let is_known = |weights: Weights| recognisers.iter().any(|recognises| recognises(&weights));
+    files::read(&file).is_ok_and(|bytes| Weights::new(&bytes).is_ok_and(is_known))
+}
+
 /// The file that `spec` stands for, which is downloaded if need be.
 fn locate(spec: &str, monitor: &dyn Monitor) -> Result<PathBuf> {
     // A name wins over a path, because a run folder may well be called after its backbone.

@@ -38,6 +38,20 @@ pub(crate) fn nearest(
     Gallery::new(gallery, dim).nearest(queries, k)
 }
 
+/// Summed in independent lanes, which the compiler can vectorise.
+pub(crate) fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
+    /// One AVX2 register of f32.
+    const LANES: usize = 8;
+    let (a, a_rest) = a.as_chunks::<LANES>();
+    let (b, b_rest) = b.as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
+    for (a, b) in a.iter().zip(b) {
+        sums = std::array::from_fn(|lane| sums[lane] + (a[lane] - b[lane]) * (a[lane] - b[lane]));
+    }
+    let rest = a_rest.iter().zip(b_rest).map(|(a, b)| (a - b) * (a - b));
+    sums.iter().sum::<f32>() + rest.sum::<f32>()
+}
+
 /// Up to 2³² descriptors, in blocks that are transposed so that a SIMD vector holds one coordinate
 /// of many rows. A distance then needs no sum across lanes, and no dimension is too small or too
 /// odd to fill a vector.

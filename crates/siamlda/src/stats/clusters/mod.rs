@@ -1,0 +1,138 @@
+//! Dividing unlabelled descriptors into clusters, in memory that is linear in their number.
+//!
+//! The descriptors become directions in a few principal axes, and each moves towards its nearest
+//! neighbours. Ward's method joins them into a tree, the tree is cut, and k-means refines the cut.
+//! `docs/descriptors.md` compares that with plain k-means.
+
+mod graph;
+mod points;
+#[cfg(test)]
+mod tests;
+mod ward;
+
+use std::cmp::Reverse;
+
+use self::graph::NeighbourGraph;
+use self::points::Points;
+pub(crate) use self::points::scale_to_unit_length;
+use self::ward::Tree;
+use super::neighbours::{nearest, squared_distance};
+use crate::base::rng::Rng;
+
+/// Ward's method takes quadratic time, so the tree is that of a sample of this many rows.
+const ROWS_IN_TREE: usize = 4000;
+/// The most clusters that are chosen unasked.
+const MOST_CHOSEN: usize = 500;
+const SMOOTHING_ROUNDS: usize = 2;
+const MOST_KMEANS_ROUNDS: usize = 30;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Clustering {
+    /// None of them is empty.
+    pub count: usize,
+    /// Each row's cluster. They are numbered from 0, largest first.
+    pub labels: Vec<usize>,
+    /// From each row's direction to the mean direction of its cluster: 0 to 2.
+    pub distances: Vec<f32>,
+}
+
+/// Divides finite rows of `dim` numbers into `count` clusters, or with `None` into the number with
+/// the greatest modularity. There are fewer than `count` if too few rows differ.
+pub(crate) fn cluster(descriptors: &[f32], dim: usize, count: Option<usize>) -> Clustering {
+    if descriptors.is_empty() {
+        return Clustering::default();
+    }
+    let directions = Points::directions(descriptors, dim);
+    let graph = NeighbourGraph::new(&directions);
+    let mut smoothed = directions.clone();
+    for _ in 0..SMOOTHING_ROUNDS {
+        smoothed = graph.smooth(&smoothed);
+    }
+
+    let sample = sample_of(directions.len(), ROWS_IN_TREE.max(count.unwrap_or(0)));
+    let in_tree = smoothed.pick(&sample);
+    let tree = Tree::new(&in_tree);
+    let count = match count {
+        Some(count) => count.clamp(1, tree.most_clusters()),
+        None => most_modular_count(&tree, &directions.pick(&sample)),
+    };
+    let cut = tree.cut(count);
+    let mut labels = nearest_centres(&smoothed, &in_tree.means(&cut, count));
+    for (&row, label) in sample.iter().zip(cut) {
+        labels[row] = label;
+    }
+    let labels = largest_first(&kmeans(&smoothed, labels, count), count);
+
+    let centres = directions.means(&labels, count);
+    let distances = directions
+        .rows()
+        .zip(&labels)
+        .map(|(row, &label)| squared_distance(row, centres.row(label)).sqrt());
+    Clustering {
+        count,
+        distances: distances.collect(),
+        labels,
+    }
+}
+
+/// At most `most` of the rows, in order.
+fn sample_of(rows: usize, most: usize) -> Vec<usize> {
+    let mut sample: Vec<usize> = (0..rows).collect();
+    Rng::new(0, "clusters").shuffle(&mut sample);
+    sample.truncate(most);
+    sample.sort_unstable();
+    sample
+}
+
+/// The cut of the tree over `points` that divides the graph of their neighbours best. A tie goes to
+/// the fewest clusters.
+fn most_modular_count(tree: &Tree, points: &Points) -> usize {
+    let graph = NeighbourGraph::new(points);
+    let mut best_count = 1;
+    let mut best_modularity = 0.0;
+    for count in 2..=tree.most_clusters().min(MOST_CHOSEN) {
+        let modularity = graph.modularity(&tree.cut(count), count);
+        if modularity > best_modularity {
+            best_count = count;
+            best_modularity = modularity;
+        }
+    }
+    best_count
+}
+
+fn nearest_centres(points: &Points, centres: &Points) -> Vec<usize> {
+    let found = nearest(&centres.values, &points.values, points.dim, 1);
+    found.iter().map(|nearest| nearest[0].index).collect()
+}
+
+/// Lloyd's algorithm from these labels. It stops before it would empty a cluster.
+fn kmeans(points: &Points, mut labels: Vec<usize>, count: usize) -> Vec<usize> {
+    for _ in 0..MOST_KMEANS_ROUNDS {
+        let next = nearest_centres(points, &points.means(&labels, count));
+        if next == labels || sizes(&next, count).contains(&0) {
+            break;
+        }
+        labels = next;
+    }
+    labels
+}
+
+fn sizes(labels: &[usize], count: usize) -> Vec<usize> {
+    let mut sizes = vec![0; count];
+    for &label in labels {
+        sizes[label] += 1;
+    }
+    sizes
+}
+
+/// Numbers the clusters anew. Those of one size keep their order.
+fn largest_first(labels: &[usize], count: usize) -> Vec<usize> {
+    let sizes = sizes(labels, count);
+    let mut order: Vec<usize> = (0..count).collect();
+    order.sort_by_key(|&label| Reverse(sizes[label]));
+    let mut new_labels = vec![0; count];
+    for (new, old) in order.into_iter().enumerate() {
+        new_labels[old] = new;
+    }
+    labels.iter().map(|&label| new_labels[label]).collect()
+}
