@@ -36,6 +36,8 @@ def vectors(path: Path, classes: int, rows: int, seed: int) -> Path:
 
 def cost(*command: object) -> tuple[float, float]:
     """CPU seconds and peak megabytes. Linux counts the memory in kilobytes."""
+    # Threads that wait for work would add CPU time of their own.
+    command = (*command, "--threads=1")
     with tempfile.TemporaryFile("w+") as messages:
         process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=messages)
         _, process.returncode, usage = os.wait4(process.pid, 0)
