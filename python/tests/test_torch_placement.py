@@ -54,7 +54,13 @@ def start(photos, small_network):
     def start(optimizer="muon"):
         """A plan, the first state, and a batch."""
         compute = Compute(1)
-        settings = {"arch": str(small_network), "optimizer": optimizer, "average": "1", "dropout": "0.1", "epochs": "1"}
+        settings = {
+            "arch": str(small_network),
+            "optimizer": optimizer,
+            "average": "0.9",
+            "dropout": "0.1",
+            "epochs": "1",
+        }
         data = _inputs.labelled(photos, None, compute)[0]
         session = _native.Session.lead(_native.Training(data, None, None, list(settings.items()), False), compute)
         state = session.restore(compute)
@@ -70,7 +76,7 @@ def take_a_step(plan, state, batch):
         learner.snapshot()
         outputs, _ = learner.forward(0, *batch)
         learner.backward(np.ones(outputs.size))
-        learner.update(0, 1.0)
+        learner.update(json.loads(plan)["update_rule"]["first_averaged_step"], 1.0)
         learner.should_stop(False)
         waits = device.waits
         assert [len(part) for part in learner.state()] == [len(state[0])] * 4

@@ -103,7 +103,7 @@ fn a_long_burst_is_one_set() {
 
 #[test]
 fn garments_that_look_alike_do_not_merge() {
-    let garments = open("builtin:demo").subset(&Vec::from_iter(0..400));
+    let garments = open("builtin:demo").split(Split::Test).unwrap();
     let survey = garments.survey(&Silent).unwrap();
     let sizes = Vec::from_iter(survey.near_duplicate_sets().iter().map(Vec::len));
     assert!(sizes.iter().all(|&size| size <= 15), "{sizes:?}");
