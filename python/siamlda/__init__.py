@@ -7,17 +7,33 @@ from typing import TYPE_CHECKING
 
 from ._native import __version__
 
-__all__ = ["CrossValidated", "Index", "Matches", "Scores", "SiameseLDA", "Source", "Verdicts", "__version__"]
+__all__ = [
+    "Backbone",
+    "Clusters",
+    "CrossValidated",
+    "HeatMaps",
+    "Index",
+    "Matches",
+    "Scores",
+    "SiameseLDA",
+    "Source",
+    "Verdicts",
+    "__version__",
+]
 
 if TYPE_CHECKING:
+    from ._backbone import Backbone
     from ._estimator import SiameseLDA
-    from ._results import CrossValidated, Matches, Scores, Verdicts
+    from ._results import Clusters, CrossValidated, HeatMaps, Matches, Scores, Verdicts
     from ._search import Index
     from ._source import Source
 else:
     # Imported on first use, so that the command starts without loading NumPy and scikit-learn.
     _HOMES = {
+        "Backbone": "._backbone",
+        "Clusters": "._results",
         "CrossValidated": "._results",
+        "HeatMaps": "._results",
         "Index": "._search",
         "Matches": "._results",
         "Scores": "._results",

@@ -9,10 +9,14 @@ import sys
 import time
 import warnings
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
 
 from . import _native
 
-_DEVICES = ("auto", "cpu", "cuda", "mps")
+Device: TypeAlias = Literal["auto", "cpu", "cuda", "mps"]
+Precision: TypeAlias = Literal["auto", "f32", "bf16"]
+
+_DEVICES = get_args(Device)
 _BAR_WIDTH = 24
 _REDRAW_SECONDS = 0.2
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import numbers
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -12,17 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _files, _inputs, _labels, _native, _notebook
-from ._compute import Compute, Listener, open_device, thread_count
+from ._compute import Compute, Device, Listener, Precision, open_device, thread_count
 from ._inputs import Data, PathLike
-from ._results import CrossValidated, Scores, Verdicts
-from ._search import Index
+from ._results import Clusters, CrossValidated, HeatMaps, Scores, Verdicts
+from ._search import Index, cluster
 from ._sklearn import Estimator, NotFittedError
 
 Space: TypeAlias = Literal["discriminant", "features"]
-Device: TypeAlias = Literal["auto", "cpu", "cuda", "mps"]
 
 # Parameters that are settings of the same name.
-_SETTINGS = "preset arch backbone img_size loss kl_power kl_cap optimizer epochs batch_size lr dropout augment"
+_SETTINGS = (
+    "preset arch backbone fine_tune init img_size loss kl_power kl_cap optimizer epochs batch_size lr dropout augment"
+)
 
 
 class SiameseLDA(Estimator):
@@ -36,6 +36,7 @@ class SiameseLDA(Estimator):
 
     Args:
         n_components: The numbers in a descriptor. The default is classes − 1, at most 64.
+        time: A budget, such as ``"10m"``, or a number of seconds.
         settings: Any other key of a run's ``config.toml``, such as ``{"val_fraction": 0.2}``.
         random_state: The seed. ``None`` is the command line's default, so fits always repeat.
         precision: ``"auto"``, ``"f32"`` or ``"bf16"``.
@@ -52,7 +53,10 @@ class SiameseLDA(Estimator):
         metrics_: After ``fit``, the content of a run's ``metrics.json``.
     """
 
-    # An estimator that version 0.1 pickled has no such attribute of its own.
+    # An estimator that version 0.1 pickled has none of these as its own.
+    fine_tune: bool | None = None
+    init: PathLike | None = None
+    time: str | float | None = None
     device: Device = "cpu"
 
     def __init__(
@@ -62,19 +66,22 @@ class SiameseLDA(Estimator):
         preset: str | None = None,
         arch: PathLike | None = None,
         backbone: PathLike | None = None,
+        fine_tune: bool | None = None,
+        init: PathLike | None = None,
         img_size: int | tuple[int, int] | str | None = None,
         loss: str | None = None,
         kl_power: float | None = None,
         kl_cap: float | None = None,
         optimizer: str | None = None,
         epochs: int | None = None,
+        time: str | float | None = None,
         batch_size: int | None = None,
         lr: float | None = None,
         dropout: float | str | None = None,
         augment: str | Sequence[str] | None = None,
         settings: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
-        precision: Literal["auto", "f32", "bf16"] = "auto",
+        precision: Precision = "auto",
         device: Device = "cpu",
         n_jobs: int | None = None,
         verbose: bool | None = None,
@@ -83,12 +90,15 @@ class SiameseLDA(Estimator):
         self.preset = preset
         self.arch = arch
         self.backbone = backbone
+        self.fine_tune = fine_tune
+        self.init = init
         self.img_size = img_size
         self.loss = loss
         self.kl_power = kl_power
         self.kl_cap = kl_cap
         self.optimizer = optimizer
         self.epochs = epochs
+        self.time = time
         self.batch_size = batch_size
         self.lr = lr
         self.dropout = dropout
@@ -228,6 +238,27 @@ class SiameseLDA(Estimator):
             raise ValueError("the model has no good class; call calibrate with `good=`")
         return np.array(flags, bool)
 
+    def explain(self, X: Data, label: object = None, *, unknown: bool = False, passes: int | None = None) -> HeatMaps:
+        """A heat map for each image: an array of its height × width, which holds each pixel's share of the evidence.
+
+        Args:
+            X: The images.
+            label: The class whose evidence is mapped. The default is the model's own answer for each image.
+            unknown: Map what makes each image unknown.
+            passes: Runs of the model for each image. More give a finer map.
+        """
+        if unknown and label is not None:
+            raise ValueError("give a label or `unknown=True`, not both")
+        data = self._samples(X)
+        rows = _native.explain(self._model, data, _name(label), unknown, passes, self._compute())
+        maps, classes, overlays = zip(*rows, strict=True)
+        labels = [None if place is None else self._labels[place].item() for place in classes]
+        return HeatMaps(maps, labels, data.names(), [overlay for overlay in overlays if overlay])
+
+    def cluster(self, X: Data, n_clusters: int | None = None, *, space: Space = "features") -> Clusters:
+        """Groups of similar samples, whatever their classes. By default their number is chosen."""
+        return cluster(self._embedder(space), self._samples(X), n_clusters, self._compute())
+
     def verify(self, a: Data, b: Data) -> Verdicts:
         """Compares each sample of ``a`` with the one at its place in ``b``, or a single one with all the others."""
         distance, probability, same = self._fitted().verify(self._samples(a), self._samples(b), self._compute())
@@ -239,12 +270,18 @@ class SiameseLDA(Estimator):
 
     def index(self, X: Data, y: ArrayLike | None = None, *, space: Space = "discriminant") -> Index:
         """An index of these samples, to search. It keeps its own copy of the model."""
-        return Index(_native.Index.empty(self._fitted(), space), self._compute()).add(X, y)
+        return Index(_native.Index.empty(self._embedder(space)), self._compute()).add(X, y)
 
-    def enroll(self, X: Data, y: ArrayLike | None = None, *, replace: bool = False) -> SiameseLDA:
-        """Adds classes without training, or with ``replace`` swaps the old ones for them. Calibrate afterwards."""
+    def enroll(self, X: Data, y: ArrayLike | None = None, *, replace: bool = False, add: bool = False) -> SiameseLDA:
+        """Adds classes without training. Calibrate afterwards.
+
+        With ``replace`` the old classes are dropped. With ``add``, samples of a class that the model knows join it.
+        """
+        if replace and add:
+            raise ValueError("`replace=True` leaves no class to add to; give one of `replace` and `add`")
         data, label_type = self._labelled(X, y)
-        model = self._model.enroll(data, replace, self._compute())
+        compute = self._compute()
+        model = self._model.enroll_more(data, compute) if add else self._model.enroll(data, replace, compute)
         if not replace:
             both = (self.classes_.dtype, label_type)
             label_type = np.result_type(*both) if all(part.kind in "iuf" for part in both) else both[0]
@@ -278,9 +315,13 @@ class SiameseLDA(Estimator):
     def report(
         self, path: PathLike, X: Data, y: ArrayLike | None = None, *, training: Data | None = None, force: bool = False
     ) -> None:
-        """Writes the HTML report. With ``training``, a path or ``(X, y)``, errors are shown beside their neighbours."""
+        """Writes the HTML report.
+
+        With ``training``, a path or ``(X, y)``, errors are shown beside their neighbours.
+        """
         _files.check_free(path, force)
-        data, compute = self._to_score(X, y), self._compute()
+        compute = self._compute()
+        data = self._to_score(X, y)
         trained_on = _inputs.path_or_pair(training, compute)
         self._model.save_report(path, data, trained_on and trained_on.preferring(["train"]), force, compute)
 
@@ -332,6 +373,9 @@ class SiameseLDA(Estimator):
             raise NotFittedError("this SiameseLDA is not fitted yet; call fit, or SiameseLDA.load")
         return self._model
 
+    def _embedder(self, space: Space) -> _native.Embedder:
+        return _native.Embedder.from_model(self._fitted(), space)
+
     def _with_good(self, label: object) -> _native.Model:
         name = _name(label)
         return self._fitted() if name is None else self._fitted().with_good_class(name)
@@ -367,10 +411,13 @@ class SiameseLDA(Estimator):
         return self._fitted().decide(self._samples(X), self._compute())
 
     def _settings(self) -> list[tuple[str, str]]:
+        if self.time is not None and self.epochs is not None:
+            raise ValueError("give the length once: as `epochs=` or as `time=`")
         named = {name: getattr(self, name) for name in _SETTINGS.split()}
         named.update(dim=self.n_components, seed=_seed(self.random_state))
+        named.update(time=f"{self.time}s" if isinstance(self.time, numbers.Real) else self.time)
         pairs = [*(self.settings or {}).items(), *named.items()]
-        return [(key, _text(value)) for key, value in pairs if value is not None]
+        return [(key, _inputs.as_flag(value)) for key, value in pairs if value is not None]
 
 
 def _name(label: Any) -> str | None:
@@ -384,15 +431,6 @@ def _seed(random_state: object) -> int | None:
     if random_state is None or isinstance(random_state, numbers.Integral):
         return None if random_state is None else int(random_state)
     raise ValueError(f"random_state must be an integer or a NumPy generator, not {random_state!r}")
-
-
-def _text(value: object) -> str:
-    """A value as the command line would give it."""
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if isinstance(value, list | tuple):
-        return ",".join(map(_text, value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
 def _column_names(X: Data) -> list[str]:

@@ -61,6 +61,15 @@ def labelled(
     return data.with_labels(_labels.names(labels)), labels.dtype
 
 
+def as_flag(value: object) -> str:
+    """A value as the command line would give it."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, list | tuple):
+        return ",".join(map(as_flag, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
 def with_groups(data: _native.Dataset, groups: ArrayLike | None) -> _native.Dataset:
     return data if groups is None else data.with_groups([str(group) for group in np.asarray(groups).ravel()])
 

@@ -1,4 +1,4 @@
-"""What a notebook shows of a model and of its scores.
+"""What a notebook shows of a model and of its results.
 
 Styles are inline and colours are translucent, so that they suit any notebook, light or dark. Names are the user's
 text, so everything that is not `_Markup` is escaped.
@@ -6,12 +6,13 @@ text, so everything that is not `_Markup` is escaped.
 
 from __future__ import annotations
 
+import base64
 import html
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 # More rows than this push the rest of a notebook out of sight.
-_MOST_CLASSES = 20
+_MOST_ROWS = 20
 _BLUE = "31, 119, 180"
 _RED = "214, 39, 40"
 _SCORES = {
@@ -25,6 +26,7 @@ _SCORES = {
 }
 # In pixels.
 _BAR_WIDTH = 120
+_PICTURE_WIDTH = 256
 _PLOT_WIDTH = 260
 _PLOT_HEIGHT = 110
 
@@ -52,6 +54,18 @@ def scores(metrics: Mapping[str, Any]) -> _Markup:
     return _side_by_side(_headlines(metrics), _class_scores(metrics), _confusion(metrics))
 
 
+def overlays(files: Sequence[bytes], labels: Sequence[object], paths: Sequence[str]) -> str:
+    """`files` are the PNG files of the first few images."""
+    figures = []
+    for png, label, path in zip(files, labels, paths, strict=False):
+        picture = _tag("img", src=f"data:image/png;base64,{base64.b64encode(png).decode()}", width=_PICTURE_WIDTH)
+        title = _tag("div", _tag("b", "unknown" if label is None else str(label)), " ", path)
+        figures.append(_tag("div", picture, title, style=f"width: {_PICTURE_WIDTH}px; overflow-wrap: anywhere"))
+    if len(paths) > len(files):
+        figures.append(_tag("div", f"and {len(paths) - len(files)} more"))
+    return _side_by_side(*figures)
+
+
 def _model_facts(info: Mapping[str, Any]) -> _Markup:
     rate = info["false_reject_rate"]
     facts = {
@@ -70,8 +84,8 @@ def _model_facts(info: Mapping[str, Any]) -> _Markup:
 def _class_counts(info: Mapping[str, Any]) -> _Markup:
     most = max(info["counts"])
     rows = [[name, count, _bar(count / most)] for name, count in zip(info["classes"], info["counts"], strict=True)]
-    caption = "Classes" if len(rows) <= _MOST_CLASSES else f"The first {_MOST_CLASSES} of {len(rows)} classes"
-    return _table(caption, ["", "Samples", ""], rows[:_MOST_CLASSES])
+    caption = "Classes" if len(rows) <= _MOST_ROWS else f"The first {_MOST_ROWS} of {len(rows)} classes"
+    return _table(caption, ["", "Samples", ""], rows[:_MOST_ROWS])
 
 
 def _headlines(metrics: Mapping[str, Any]) -> _Markup:
@@ -92,15 +106,15 @@ def _class_scores(metrics: Mapping[str, Any]) -> _Markup:
     # `classes` goes on with the unseen ones, which have no scores.
     rows = [list(row) for row in zip(metrics["classes"], *columns, strict=False) if row[-1] is not None]
     rows.sort(key=lambda row: row[-1])
-    caption = "Classes" if len(rows) <= _MOST_CLASSES else f"The {_MOST_CLASSES} weakest of {len(rows)} classes"
+    caption = "Classes" if len(rows) <= _MOST_ROWS else f"The {_MOST_ROWS} weakest of {len(rows)} classes"
     header = ["", "Samples", "Precision", "F1", "AUROC", "Recall", ""]
-    return _table(caption, header, [[*row, _bar(row[-1])] for row in rows[:_MOST_CLASSES]])
+    return _table(caption, header, [[*row, _bar(row[-1])] for row in rows[:_MOST_ROWS]])
 
 
 def _confusion(metrics: Mapping[str, Any]) -> _Markup:
     """A heat map. The shade of a cell is its share of the row."""
     matrix = metrics["confusion"]
-    if not matrix or len(matrix) > _MOST_CLASSES:
+    if not matrix or len(matrix) > _MOST_ROWS:
         return _Markup()
     names = metrics["classes"][: len(matrix)]
     rows = [_tag("tr", _tag("th"), *(_tag("th", name, style="writing-mode: vertical-rl") for name in names))]
@@ -155,7 +169,7 @@ def _side_by_side(*parts: _Markup) -> _Markup:
 def _tag(name: str, *children: object, **attributes: object) -> _Markup:
     opening = "".join(f' {key}="{html.escape(str(value))}"' for key, value in attributes.items())
     content = "".join(child if isinstance(child, _Markup) else _escaped(_text(child)) for child in children)
-    return _Markup(f"<{name}{opening}>{content}</{name}>")
+    return _Markup(f"<img{opening}/>" if name == "img" else f"<{name}{opening}>{content}</{name}>")
 
 
 def _text(value: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,3 +62,35 @@ class CrossValidated:
 
     def _repr_html_(self) -> str:
         return _notebook.scores(self.metrics)
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """Samples in groups of similar ones."""
+
+    labels: NDArray[np.int64]
+    """The cluster of each sample. They are numbered from 0, largest first."""
+    distances: NDArray[np.float32]
+    """From the centre of its cluster, from 0 to 2."""
+    paths: NDArray[np.str_]
+    """The path of its image, or a name such as ``images#3``."""
+
+
+class HeatMaps(list[NDArray[np.float32]]):
+    """A list with an array for each image. A notebook shows the first few, laid over their images.
+
+    Attributes:
+        labels: The class that each map is the evidence for, or ``None`` for "unknown".
+        paths: The path of each image, or a name such as ``images#3``.
+    """
+
+    def __init__(
+        self, maps: Iterable[NDArray[np.float32]], labels: list[Any], paths: list[str], overlays: list[bytes]
+    ) -> None:
+        super().__init__(maps)
+        self.labels = labels
+        self.paths = paths
+        self._overlays = overlays
+
+    def _repr_html_(self) -> str:
+        return _notebook.overlays(self._overlays, self.labels, self.paths)

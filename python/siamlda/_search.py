@@ -1,4 +1,4 @@
-"""Finding the most similar images."""
+"""Finding the most similar images, and groups of them."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from . import _files, _inputs, _labels, _native
 from ._compute import Compute
 from ._inputs import Data, PathLike
-from ._results import Matches
+from ._results import Clusters, Matches
 
 
 class Index:
-    """Descriptors to search exactly, with the model that made them. Get one from ``SiameseLDA.index`` or ``load``."""
+    """Descriptors to search exactly, with the model that made them. Get one from an ``index`` method or ``load``."""
 
     def __init__(self, index: _native.Index, compute: Compute, label_type: str = "U") -> None:
         self._index, self._compute, self._label_type = index, compute, label_type
@@ -58,3 +58,10 @@ class Index:
     def load(cls, path: PathLike) -> Index:
         """Reads a file from :meth:`save` or ``siamlda index``."""
         return cls(_native.Index.load(path), Compute(), _files.read_note(path).get("label_type", "U"))
+
+
+def cluster(embedder: _native.Embedder, data: _native.Dataset, count: int | None, compute: Compute) -> Clusters:
+    if count is not None and count < 1:
+        raise ValueError(f"n_clusters must be at least 1, not {count}")
+    labels, distances = embedder.cluster(data, count, compute)
+    return Clusters(np.array(labels, np.int64), np.array(distances, np.float32), np.array(data.names()))

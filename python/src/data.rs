@@ -99,7 +99,19 @@ impl Source {
 /// A sample's name, its predicted label, the probability of that, and its fold.
 type FoldRow = (String, String, f64, usize);
 
+fn parse_settings(pairs: &[(String, String)]) -> PyResult<Settings> {
+    let mut settings = Settings::default();
+    for (key, value) in pairs {
+        settings.set(key, value).map_err(exception)?;
+    }
+    Ok(settings)
+}
+
 impl Dataset {
+    fn label(&self, index: usize) -> Option<&str> {
+        Some(&self.0.classes()[self.0.label(index)?])
+    }
+
     /// With repeated shots as groups, as the command line has them for scores and thresholds.
     pub fn grouped(&self, runtime: &Runtime) -> siamlda::Result<siamlda::Dataset> {
         let (data, survey) = self.0.screened(false, runtime.monitor())?;
@@ -191,13 +203,9 @@ impl Dataset {
         skip_bad: bool,
         compute: Compute,
     ) -> PyResult<(String, Vec<FoldRow>)> {
-        let mut merged = Settings::default();
-        for (key, value) in &settings {
-            merged.set(key, value).map_err(exception)?;
-        }
         let mut job = CrossValidation::new(&self.0)
             .folds(folds)
-            .settings(merged)
+            .settings(parse_settings(&settings)?)
             .force(force)
             .skip_bad(skip_bad);
         if let Some(name) = &good {
@@ -216,9 +224,11 @@ impl Dataset {
     }
 
     fn labels(&self) -> Vec<Option<&str>> {
-        (0..self.0.len())
-            .map(|index| Some(self.0.classes()[self.0.label(index)?].as_str()))
-            .collect()
+        (0..self.0.len()).map(|index| self.label(index)).collect()
+    }
+
+    fn names(&self) -> Vec<String> {
+        (0..self.0.len()).map(|index| self.0.name(index)).collect()
     }
 
     fn __len__(&self) -> usize {

@@ -1,25 +1,25 @@
-//! Descriptors to search, with their model.
+//! Descriptors to search, with their model or backbone.
 
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::compute::{Compute, exception, quickly};
+use crate::compute::{Compute, quickly};
 use crate::data::Dataset;
-use crate::model::Model;
+use crate::embedder::Embedder;
 
 /// The row, the distance, and the row's name and label.
 type Match = (usize, f32, Option<String>, Option<String>);
 
 #[pyclass(module = "siamlda._native")]
-pub struct Index(siamlda::Index);
+pub struct Index(siamlda::Index<siamlda::Embedder>);
 
 #[pymethods]
 impl Index {
     #[new]
     fn new(py: Python<'_>, content: &[u8]) -> PyResult<Self> {
-        quickly(py, || siamlda::Index::from_bytes(content)).map(Self)
+        quickly(py, || siamlda::Index::from_bytes_any(content)).map(Self)
     }
 
     /// A pickle holds the index file.
@@ -28,16 +28,13 @@ impl Index {
     }
 
     #[staticmethod]
-    fn empty(model: &Model, space: &str) -> PyResult<Self> {
-        Ok(Self(siamlda::Index::new(
-            &model.0,
-            space.parse().map_err(exception)?,
-        )))
+    fn empty(embedder: &Embedder) -> Self {
+        Self(siamlda::Index::with_embedder(&embedder.0))
     }
 
     #[staticmethod]
     fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
-        quickly(py, || siamlda::Index::load(path)).map(Self)
+        quickly(py, || siamlda::Index::load_any(path)).map(Self)
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {

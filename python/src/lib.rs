@@ -4,6 +4,8 @@
 mod compute;
 mod data;
 mod device;
+mod embedder;
+mod explain;
 mod external;
 mod index;
 mod learner;
@@ -21,6 +23,10 @@ mod _native {
     #[pymodule_export]
     use crate::data::{Dataset, Image};
     use crate::device::PythonDevice;
+    #[pymodule_export]
+    use crate::embedder::Embedder;
+    #[pymodule_export]
+    use crate::explain::explain;
     #[pymodule_export]
     use crate::external::{Session, TrainCommand, kl_loss, with_flags};
     #[pymodule_export]

@@ -174,6 +174,10 @@ impl Model {
             .map(Self)
     }
 
+    fn enroll_more(&self, py: Python<'_>, data: &Dataset, compute: Compute) -> PyResult<Self> {
+        compute.run(py, |runtime| self.0.enroll_more(&data.0, runtime).map(Self))
+    }
+
     fn remove_classes(&self, names: Vec<String>) -> PyResult<Self> {
         self.0.remove_classes(&names).map(Self).map_err(exception)
     }

@@ -48,7 +48,7 @@ def test_control_characters_do_not_reach_the_terminal(tmp_path, capsys):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_predicting_holds_no_table_of_samples_by_classes():
-    """The table of probabilities alone would take 80 MB."""
+    """The table of probabilities alone would take 20 MB, and the distances as much."""
     program = """
 import numpy as np
 from siamlda import SiameseLDA
@@ -56,14 +56,14 @@ from siamlda import SiameseLDA
 def peak_kilobytes():
     return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
 
-X = np.random.default_rng(0).normal(size=(20_000, 2))
+X = np.random.default_rng(0).normal(size=(5000, 2))
 model = SiameseLDA(arch="lda", n_jobs=1).fit(X[:60], np.arange(60) % 3).enroll(X[:1000], np.arange(3, 1003))
 before = peak_kilobytes()
 assert len(model.predict(X)) == len(X)
 print(peak_kilobytes() - before)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    assert int(done.stdout) < 40_000
+    assert int(done.stdout) < 20_000
 
 
 def test_a_hangup_saves_a_run_of_the_pytorch_trainer(photos, small_network, tmp_path):
