@@ -15,42 +15,50 @@ pub(crate) struct Cv {
     /// The folder for metrics.json, predictions.csv and report.html
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
+    #[command(flatten)]
+    flags: FoldFlags,
+}
+
+/// The flags that `audit` shares.
+#[derive(Args)]
+pub(super) struct FoldFlags {
     /// The number of folds
     #[arg(long, value_name = "K", default_value_t = 5)]
     #[arg(value_parser = clap::value_parser!(u32).range(2..))]
-    folds: u32,
+    pub folds: u32,
     /// The class that should pass; also counts escapes and false alarms
     #[arg(long, value_name = "CLASS")]
-    good: Option<String>,
-    /// Go on with a cross-validation that was stopped, to the same scores
+    pub good: Option<String>,
+    /// Go on with work that was stopped, to the same result
     #[arg(long, conflicts_with = "force")]
-    resume: bool,
+    pub resume: bool,
     #[command(flatten)]
-    overwrite: Overwrite,
+    pub overwrite: Overwrite,
     #[command(flatten)]
-    bad: BadFiles,
+    pub bad: BadFiles,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
     #[command(flatten)]
-    recipe: RecipeFlags,
+    pub recipe: RecipeFlags,
     #[command(flatten)]
-    reading: Reading,
+    pub reading: Reading,
 }
 
 impl Cv {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
         signals::stop_gently();
-        let settings = self.recipe.settings()?;
-        let data = self.reading.open(&self.data, runtime)?;
+        let flags = &self.flags;
+        let settings = flags.recipe.settings()?;
+        let data = flags.reading.open(&self.data, runtime)?;
         let mut validation = CrossValidation::new(&data)
-            .folds(self.folds as usize)
+            .folds(flags.folds as usize)
             .settings(settings)
             .folder(&self.out)
             .reading([&self.data])
-            .resume(self.resume)
-            .force(self.overwrite.force)
-            .skip_bad(self.bad.skip_bad);
-        if let Some(name) = &self.good {
+            .resume(flags.resume)
+            .force(flags.overwrite.force)
+            .skip_bad(flags.bad.skip_bad);
+        if let Some(name) = &flags.good {
             validation = validation.good_class(name);
         }
         let result = validation.run(runtime)?;
@@ -58,6 +66,6 @@ impl Cv {
             "wrote metrics.json, predictions.csv and report.html to {}",
             self.out.display()
         ));
-        self.format.print(&result)
+        flags.format.print(&result)
     }
 }

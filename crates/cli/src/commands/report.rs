@@ -12,7 +12,7 @@ use crate::terminal::say;
 pub(crate) struct Report {
     /// A model file, or a run folder, which adds the learning curves and the settings
     model: PathBuf,
-    /// Labelled images
+    /// Images. Those with a label are scored, and the others are sorted by predicted class
     data: PathBuf,
     /// The page to write
     #[arg(long, value_name = "X.html")]
@@ -27,6 +27,9 @@ pub(crate) struct Report {
     /// good class]
     #[arg(long, value_name = "CLASS")]
     good: Option<String>,
+    /// Ignore DATA's labels, as when its folders are days or cameras and not classes
+    #[arg(long)]
+    unlabelled: bool,
     #[command(flatten)]
     bad: BadFiles,
     #[command(flatten)]
@@ -47,9 +50,14 @@ impl Report {
         if let Some(good) = &self.good {
             model = model.with_good_class(good)?;
         }
-        let all = self.reading.open(&self.data, runtime)?;
+        let all =
+            Dataset::open_partly_labelled(&self.data, &self.reading.options(), runtime.monitor())?;
         claim.spare(&all)?;
-        let data = pick_split(&all, &self.data, self.split, &[Split::Test], runtime)?;
+        let mut data = pick_split(&all, &self.data, self.split, &[Split::Test], runtime)?;
+        if self.unlabelled {
+            let no_labels = vec![""; data.len()];
+            data = data.with_labels(&no_labels)?;
+        }
         let data = checked_and_grouped(&data, &self.bad, runtime)?;
         let run = self.model.is_dir().then_some(self.model.as_path());
         let mut training = match &self.train {

@@ -249,7 +249,6 @@ impl Dataset {
     }
 
     /// What may spoil a score: the problems from opening, and then those of the latest screening.
-    #[allow(dead_code, reason = "for the report")]
     pub(crate) fn problems(&self) -> Vec<String> {
         let from_opening = self.remarks.problems.iter().map(ToString::to_string);
         from_opening.chain(self.remarks.screened.clone()).collect()

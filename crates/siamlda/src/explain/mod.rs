@@ -182,7 +182,6 @@ impl HeatMap {
     }
 }
 
-#[allow(dead_code, reason = "for the report")]
 impl Model {
     /// A small, rough map of the whole image, for a report.
     pub(crate) fn sketch(

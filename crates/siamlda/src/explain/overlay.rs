@@ -58,7 +58,6 @@ impl Explainer<'_> {
 
 impl HeatMap {
     /// A transparent PNG file of the colours alone, to be stretched over the whole image.
-    #[allow(dead_code, reason = "for the report")]
     pub(crate) fn layer_png(&self) -> Result<Vec<u8>> {
         let pixel = |([red, green, blue], opacity): ([f32; 3], f32)| {
             [red, green, blue, 255.0 * opacity].map(|value| value.round() as u8)

@@ -42,7 +42,7 @@ pub(crate) use self::frozen::Frozen;
 pub use self::info::{BranchInfo, ModelInfo};
 pub use self::line::{ModelBenchmark, Predictor, Sorter};
 pub(crate) use self::out_of_fold::OutOfFold;
-pub(crate) use self::outputs::Outputs;
+pub(crate) use self::outputs::{Described, FoldModels, Outputs, Sorted};
 pub use self::pairs::Pairs;
 pub use self::predict::{Prediction, Verdict};
 pub(crate) use self::space::Both;

@@ -1,16 +1,18 @@
 //! Pooling the scores of images that were each held out from a different model.
 //!
 //! Probabilities and decisions mean the same in every fold, and are pooled. Descriptors do not, so
-//! retrieval and separation are measured within each fold and then averaged.
+//! retrieval and separation are measured within each fold and then averaged. For pictures, they
+//! are turned into one space.
 
 use std::collections::HashMap;
 
+use siamlda_linalg::Matrix;
+
 use super::decision::{Decision, PassRule};
 use super::evaluate::{groups_of, match_classes};
-use super::{Both, Descriptors, Evaluation, Model, Outputs, Space};
+use super::{Both, Descriptors, Evaluation, FoldModels, Model, Outputs};
 use crate::base::error::ensure;
 use crate::data::Dataset;
-use crate::net::Runtime;
 use crate::stats::eval::{
     Classifier, Inspected, MOST_QUERIES, Metrics, Retrieval, Separation, Verdict,
 };
@@ -69,20 +71,8 @@ impl OutOfFold {
         })
     }
 
-    /// Scores `rows` with the `model` that they were held out from, and returns their own metrics.
-    pub(crate) fn add(
-        &mut self,
-        model: &Model,
-        rows: &[usize],
-        runtime: &Runtime,
-    ) -> Result<Metrics> {
-        let mut descriptors = model.no_descriptors();
-        let held_out = self.data.subset(rows);
-        model.describe(&held_out, None, runtime, |batch| descriptors.append(&batch))?;
-        self.add_described(model, rows, descriptors)
-    }
-
-    /// As [`Self::add`], with the `descriptors` that this model gives those rows.
+    /// Scores `rows` by the `descriptors` that they get from the `model` that they were held out
+    /// from, and returns their own metrics.
     pub(crate) fn add_described(
         &mut self,
         model: &Model,
@@ -128,20 +118,18 @@ impl OutOfFold {
         let (mut metrics, verdicts, escapes) = self.score(&self.folds, &places);
         metrics.method = Some(self.method);
 
-        let dims = self
-            .folds
+        let first = &self.folds[0];
+        let turned: Vec<Descriptors> = self.folds.iter().map(|it| it.turned_to(first)).collect();
+        let values = places
             .iter()
-            .map(|fold| fold.model.dim(Space::Discriminant));
-        let dim = dims.max().unwrap_or(1);
-        let mut values = vec![0.0; places.len() * dim];
-        for (out, place) in values.chunks_mut(dim).zip(&places) {
-            let descriptor = self.folds[place.fold].discriminant.row(place.at);
-            out[..descriptor.len()].copy_from_slice(descriptor);
-        }
+            .flat_map(|place| turned[place.fold].row(place.at));
         let outputs = Outputs {
-            descriptors: Descriptors::new(dim, values),
+            descriptors: Descriptors::new(first.discriminant.dim(), values.copied().collect()),
             verdicts,
-            folds: Some(places.iter().map(|place| place.fold).collect()),
+            folds: Some(FoldModels {
+                of_image: places.iter().map(|place| place.fold).collect(),
+                models: self.folds.into_iter().map(|fold| fold.model).collect(),
+            }),
             escapes,
         };
         Ok(Evaluation {
@@ -218,6 +206,18 @@ impl OutOfFold {
 }
 
 impl Fold {
+    /// The held-out descriptors, after the rotation and shift that best lay this fold's class means
+    /// onto the `target`'s. Both spaces are whitened, so nothing else can differ but noise.
+    fn turned_to(&self, target: &Self) -> Descriptors {
+        let target_places: HashMap<&usize, usize> = target.class_places.iter().zip(0..).collect();
+        let shared = |(own, place): (usize, &usize)| Some((own, *target_places.get(place)?));
+        let classes = self.class_places.iter().enumerate();
+        let (own, theirs): (Vec<usize>, Vec<usize>) = classes.filter_map(shared).unzip();
+        let from = self.model.means.discriminant.pick(&own);
+        let to = target.model.means.discriminant.pick(&theirs);
+        procrustes(&self.discriminant, &from, &to)
+    }
+
     /// Over all classes, of which those that this fold's model lacks are impossible.
     fn log_probabilities(&self, decision: &Decision<'_>, at: usize, out: &mut [f64]) {
         let mut own = vec![0.0; self.class_places.len()];
@@ -225,6 +225,62 @@ impl Fold {
         out.fill(f64::NEG_INFINITY);
         for (&place, value) in self.class_places.iter().zip(own) {
             out[place] = value;
+        }
+    }
+}
+
+/// `points` after the rigid motion that best takes the rows of `from` to those of `to`. Directions
+/// in which those rows do not differ are dropped.
+fn procrustes(points: &Descriptors, from: &Descriptors, to: &Descriptors) -> Descriptors {
+    /// An eigenvalue below this share of the largest is a rounding error.
+    const NEGLIGIBLE: f64 = 1e-12;
+    let centre_of = |rows: &Descriptors| -> Vec<f64> {
+        let sum = |axis: usize| rows.rows().map(|row| f64::from(row[axis])).sum::<f64>();
+        let count = rows.rows().len().max(1) as f64;
+        (0..rows.dim()).map(|axis| sum(axis) / count).collect()
+    };
+    let centred = |rows: &Descriptors, centre: &[f64]| {
+        let entry = |row, axis| f64::from(rows.row(row)[axis]) - centre[axis];
+        Matrix::from_fn(rows.rows().len(), rows.dim(), entry)
+    };
+    let from_centre = centre_of(from);
+    let to_centre = centre_of(to);
+    let dim = to.dim();
+
+    // With C = fromᵀ · to, the rotation is C (CᵀC)^(−1/2).
+    let cross = centred(from, &from_centre).transpose_mul(&centred(to, &to_centre));
+    let eigen = cross.transpose_mul(&cross).symmetric_eigen();
+    let (values, vectors) = eigen.unwrap_or_else(|| (vec![0.0; dim], Matrix::identity(dim)));
+    let scaled = Matrix::from_fn(dim, dim, |vector, axis| match values[vector] {
+        value if value > NEGLIGIBLE * values[0] => vectors[(vector, axis)] / value.sqrt(),
+        _ => 0.0,
+    });
+    let rotation = cross.mul(&vectors.transpose_mul(&scaled));
+    let turned = centred(points, &from_centre).mul(&rotation);
+    let shifted = |row, axis| turned[(row, axis)] + to_centre[axis];
+    Descriptors::new(dim, Matrix::from_fn(turned.rows(), dim, shifted).to_f32())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_known_rigid_motion_is_recovered_from_the_class_means() {
+        // A turn with a reflection, and then a shift.
+        let moved = |points: &[[f32; 2]]| -> Vec<f32> {
+            let image = |&[x, y]: &[f32; 2]| [0.6 * x + 0.8 * y + 3.0, 0.8 * x - 0.6 * y - 1.0];
+            points.iter().flat_map(image).collect()
+        };
+        let means = [[0.0, 0.0], [9.0, 1.0], [2.0, 4.0]];
+        let points = [[1.0, 2.0], [-5.0, 7.0]];
+        let found = procrustes(
+            &Descriptors::new(2, points.as_flattened().to_vec()),
+            &Descriptors::new(2, means.as_flattened().to_vec()),
+            &Descriptors::new(2, moved(&means)),
+        );
+        for (found, expected) in found.values().iter().zip(moved(&points)) {
+            assert!((found - expected).abs() < 1e-4, "{found} {expected}");
         }
     }
 }

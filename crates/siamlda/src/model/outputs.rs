@@ -1,94 +1,128 @@
 //! What a report needs to know about each image.
 
-use super::decision::Decision;
-use super::{Both, Descriptors, Model, Task};
+use super::{Both, Descriptors, Model, Prediction, Space};
 use crate::Result;
 use crate::data::{Dataset, Rows};
 use crate::net::Runtime;
 use crate::stats::eval::{Classifier, Verdict};
 
-/// What a model gives for some labelled images.
+/// What was found in scoring some labelled images.
 pub(crate) struct Outputs {
-    /// With `folds`, narrower descriptors are padded with zeros.
+    /// With `folds`, each fold's are turned into the first fold's space.
     pub descriptors: Descriptors,
     pub verdicts: Vec<Verdict>,
-    /// The fold of each image, if each fold has its own model, and so a space of its own.
-    pub folds: Option<Vec<usize>>,
+    /// If each image was scored by a model that never saw it.
+    pub folds: Option<FoldModels>,
     /// The defective images that passed inspection, the most confident first.
     pub escapes: Vec<usize>,
 }
 
-impl Outputs {
-    fn new(dim: usize) -> Self {
-        Self {
-            descriptors: Descriptors::new(dim, Vec::new()),
-            verdicts: Vec::new(),
-            folds: None,
-            escapes: Vec::new(),
-        }
-    }
+pub(crate) struct FoldModels {
+    /// For each image, the place in `models` of the one that scored it.
+    pub of_image: Vec<usize>,
+    pub models: Vec<Model>,
+}
 
-    /// The sets of images whose descriptors can be compared with each other. There is at least one.
-    pub(crate) fn spaces(&self) -> Vec<Vec<usize>> {
-        let mut spaces = vec![Vec::new()];
-        for row in 0..self.verdicts.len() {
-            let fold = self.folds.as_ref().map_or(0, |folds| folds[row]);
-            if fold >= spaces.len() {
-                spaces.resize(fold + 1, Vec::new());
-            }
-            spaces[fold].push(row);
-        }
-        spaces
-    }
+/// Labelled images in both spaces.
+pub(crate) struct Described {
+    pub descriptors: Both<Descriptors>,
+    pub verdicts: Vec<Verdict>,
+}
+
+/// What a model makes of images without labels.
+pub(crate) struct Sorted {
+    pub answers: Vec<Answer>,
+    /// In the discriminant space.
+    pub descriptors: Descriptors,
+    /// Of the unknown images only, since features are wide.
+    pub features_of_unknowns: Descriptors,
+}
+
+/// The part of a [`Prediction`] that does not grow with the number of classes.
+pub(crate) struct Answer {
+    pub class: usize,
+    pub probability: f32,
+    pub is_unknown: bool,
 }
 
 impl Model {
-    /// With descriptors in the space for pairs, where the nearest images look alike even if there
-    /// are only two classes.
-    pub(crate) fn outputs(
+    pub(crate) fn descriptors(
+        &self,
+        data: &Dataset,
+        runtime: &Runtime,
+    ) -> Result<Both<Descriptors>> {
+        let mut descriptors = self.no_descriptors();
+        self.describe(data, None, runtime, |batch| descriptors.append(&batch))?;
+        Ok(descriptors)
+    }
+
+    pub(crate) fn described(
         &self,
         data: &Dataset,
         labels: &[usize],
         runtime: &Runtime,
-    ) -> Result<Outputs> {
+    ) -> Result<Described> {
+        Ok(self.judged(self.descriptors(data, runtime)?, labels))
+    }
+
+    /// As [`Self::described`], for images that training has loaded, as each branch reads them.
+    pub(crate) fn described_rows(&self, rows: &[Rows<'_>], runtime: &Runtime) -> Result<Described> {
+        Ok(self.judged(self.describe_rows(rows, runtime)?, &rows[0].labels))
+    }
+
+    fn judged(&self, descriptors: Both<Descriptors>, labels: &[usize]) -> Described {
         let decision = self.decision();
-        let mut outputs = Outputs::new(self.dim(self.space(Task::Pairs)));
-        self.describe(data, None, runtime, |batch| {
-            self.append_outputs(&mut outputs, &decision, &batch, labels);
-        })?;
-        Ok(outputs)
-    }
-
-    /// As [`Self::outputs`], for images that training has loaded, as each branch reads them.
-    pub(crate) fn outputs_of_rows(&self, rows: &[Rows<'_>], runtime: &Runtime) -> Result<Outputs> {
-        let mut outputs = Outputs::new(self.dim(self.space(Task::Pairs)));
-        let descriptors = self.describe_rows(rows, runtime)?;
-        self.append_outputs(
-            &mut outputs,
-            &self.decision(),
-            &descriptors,
-            &rows[0].labels,
-        );
-        Ok(outputs)
-    }
-
-    /// `labels` are those of all the images, not only of the batch.
-    fn append_outputs(
-        &self,
-        outputs: &mut Outputs,
-        decision: &Decision<'_>,
-        batch: &Both<Descriptors>,
-        labels: &[usize],
-    ) {
-        let descriptors = batch.get(decision.class_space);
+        let for_classes = descriptors.get(decision.class_space);
         let classifier = Classifier {
             classes: self.classes.len(),
-            log_probabilities: &|row, out| decision.log_probabilities(descriptors.row(row), out),
+            log_probabilities: &|row, out| decision.log_probabilities(for_classes.row(row), out),
         };
-        let labels = &labels[outputs.verdicts.len()..][..descriptors.rows().len()];
-        outputs.verdicts.extend(classifier.verdicts(labels));
-        outputs
-            .descriptors
-            .extend(batch.get(self.space(Task::Pairs)).values());
+        Described {
+            verdicts: classifier.verdicts(labels),
+            descriptors,
+        }
+    }
+
+    /// The prediction for each of the `descriptors`.
+    pub(crate) fn predictions_for<'a>(
+        &'a self,
+        descriptors: &'a Both<Descriptors>,
+    ) -> impl Iterator<Item = Prediction> + 'a {
+        let decision = self.decision();
+        let rows = 0..descriptors.discriminant.rows().len();
+        rows.map(move |row| decision.predict(descriptors, row))
+    }
+
+    pub(crate) fn sort(&self, data: &Dataset, runtime: &Runtime) -> Result<Sorted> {
+        self.warn_if_stale(runtime.monitor());
+        let mut sorted = Sorted {
+            answers: Vec::with_capacity(data.len()),
+            descriptors: Descriptors::new(self.dim(Space::Discriminant), Vec::new()),
+            features_of_unknowns: Descriptors::new(self.dim(Space::Features), Vec::new()),
+        };
+        self.describe(data, None, runtime, |batch| {
+            sorted.descriptors.extend(batch.discriminant.values());
+            for (prediction, features) in self.predictions_for(&batch).zip(batch.features.rows()) {
+                let is_unknown = prediction.is_unknown == Some(true);
+                if is_unknown {
+                    sorted.features_of_unknowns.extend(features);
+                }
+                sorted.answers.push(Answer {
+                    class: prediction.class,
+                    probability: prediction.probabilities[prediction.class],
+                    is_unknown,
+                });
+            }
+        })?;
+        Ok(sorted)
+    }
+
+    /// Of at most `most` images from all over `data`: how many the model was trained on, and how
+    /// many were tried.
+    pub(crate) fn seen_among(&self, data: &Dataset, most: usize) -> [usize; 2] {
+        let tried = most.min(data.len());
+        let images = (0..tried).filter_map(|step| data.image(step * data.len() / tried).ok());
+        let seen = images.filter(|image| self.has_seen(image.fingerprint()));
+        [seen.count(), tried]
     }
 }

@@ -219,6 +219,11 @@ fn groups_widen_the_intervals_and_count_once_as_defects() {
     );
 }
 
+fn add_fold(pool: &mut OutOfFold, model: &Model, data: &Dataset, rows: &[usize]) -> crate::Metrics {
+    let descriptors = model.descriptors(&data.subset(rows), &runtime()).unwrap();
+    pool.add_described(model, rows, descriptors).unwrap()
+}
+
 #[test]
 fn pooled_folds_give_the_scores_of_each_image_under_its_own_model() {
     let data = blobs(4, 60, 0.8, 1);
@@ -231,7 +236,7 @@ fn pooled_folds_give_the_scores_of_each_image_under_its_own_model() {
     for fold in 0..3 {
         let (held, kept): (Vec<_>, Vec<_>) = (0..data.len()).partition(|&row| fold_of(row) == fold);
         let model = trained(&data.subset(&kept)).with_good_class("c2").unwrap();
-        let metrics = pool.add(&model, &held, &runtime()).unwrap();
+        let metrics = add_fold(&mut pool, &model, &data, &held);
         right += metrics.accuracy.unwrap() * held.len() as f64;
         let predictions = model.predict(&data.subset(&held), &runtime()).unwrap();
         for (&row, prediction) in held.iter().zip(predictions) {
@@ -261,9 +266,12 @@ fn pooled_folds_give_the_scores_of_each_image_under_its_own_model() {
     );
     assert!(metrics.precision_at_1.unwrap() > 0.3 && metrics.kl_matrix.is_some());
 
-    let page = models[0].compose(&data, &evaluation, None, &Context::default(), &runtime());
-    let page = page.unwrap();
-    assert!(page.contains("Method of validation: three folds.") && page.contains("60 of the 240"));
+    let subject = crate::report::Subject {
+        scored: Some((&data, &evaluation)),
+        ..Default::default()
+    };
+    let page = models[0].compose(subject, &Context::default(), &runtime());
+    assert!(page.unwrap().contains("never saw it: three folds."));
 }
 
 #[test]
@@ -276,7 +284,7 @@ fn pooling_needs_every_image_exactly_once() {
     ] {
         let mut pool = OutOfFold::new(&data, data.classes(), "").unwrap();
         for rows in folds {
-            pool.add(&model, &Vec::from_iter(rows), &runtime()).unwrap();
+            add_fold(&mut pool, &model, &data, &Vec::from_iter(rows));
         }
         assert!(pool.finish().err().unwrap().to_string().contains(expected));
     }

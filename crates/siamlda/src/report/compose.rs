@@ -1,233 +1,331 @@
-//! From a model and its scores to a report: choosing the images, and drawing their thumbnails.
+//! From a model and its scores to a report.
 
-use rayon::prelude::*;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::input::{HistoryRow, Mistake, Picture, Point, Report};
-use super::page::html;
-use super::selection::{likely_wrong_labels, sample_rows, worst_errors};
+use super::catalogue::{Catalogue, Shown};
+use super::lists::Lists;
+use super::map::Points;
+use super::page::Page;
+use super::summary::{Facts, UNCERTAIN, counted};
+use super::{Context, Effort, Examined, Subject, neighbours, pictures, training_sample};
 use crate::Result;
-use crate::data::Dataset;
-use crate::model::{Evaluation, Model, Outputs, Task};
+use crate::base::error::ensure;
+use crate::data::image::Depth;
+use crate::data::{Dataset, Split};
+use crate::model::{Model, Task, Verdict};
 use crate::net::Runtime;
-use crate::stats::neighbours::{Neighbour, nearest};
 
-/// No more training images than this are searched for neighbours and wrong labels, so that a report
-/// takes seconds.
-const TRAINING_IMAGES: usize = 5_000;
-const LISTED_MISTAKES: usize = 12;
-const NEIGHBOURS: usize = 5;
-const THUMBNAIL_SIDE: usize = 64;
-/// The dots are as many as keep their thumbnails within this many pixel values, and within
-/// `POINTS`.
-const THUMBNAIL_VALUES: usize = 3_000_000;
-const POINTS: [usize; 2] = [400, 2_000];
-
-/// What a report says besides the model's results.
-#[derive(Default)]
-pub(crate) struct Context {
-    pub title: Option<String>,
-    /// Such as "test images".
-    pub scored: Option<&'static str>,
-    pub history: Vec<HistoryRow>,
-    pub settings: Vec<(String, String)>,
-}
-
-/// Images with the model's outputs. Labels are places in the metrics' classes.
-#[derive(Clone, Copy)]
-pub(crate) struct Examined<'a> {
-    pub data: &'a Dataset,
-    pub labels: &'a [usize],
-    pub outputs: &'a Outputs,
-}
-
-/// The training images that a report looks at, taken from each class in turn.
-pub(crate) fn training_sample(labels: &[usize]) -> Vec<usize> {
-    sample_rows(labels, TRAINING_IMAGES)
-}
+/// The first of the listed images get pictures for their neighbours too, before any others do.
+const LISTED_WITH_NEIGHBOURS: usize = 64;
+/// So many of the listed images come before the map's.
+const LISTED_BEFORE_THE_MAP: usize = 600;
+const MOST_HEAT_MAPS: usize = 256;
+/// A heat map runs the model about this many times.
+const PASSES_PER_HEAT_MAP: usize = 16;
+/// Heat maps may take one pass of the model for this many images, however slow it is.
+const IMAGES_PER_PASS: usize = 20;
+/// Enough to find neighbours for what a page shows at first, whatever a pass costs.
+const FEWEST_PASSES_FOR_NEIGHBOURS: usize = 24;
+/// The scored images that are looked for among the training images.
+const SAMPLE_FOR_OVERLAP: usize = 50;
+/// A pretrained network has little to go by in smaller images.
+const SMALLEST_PHOTOGRAPH: usize = 64;
 
 impl Model {
-    /// Scores the model on `data`, and returns the report: one HTML page that needs no network.
+    /// Returns the report on `data`: one HTML page that needs no network. It scores the images
+    /// that have a label, and sorts the others by their predicted class.
     ///
-    /// With the `training` images, it shows each error beside the nearest of them, and checks their
-    /// labels too.
+    /// With the `training` images, it shows each image beside the nearest of them, checks their
+    /// labels too, and includes them in the corrected manifest.
     pub fn report(
         &self,
         data: &Dataset,
         training: Option<&Dataset>,
         runtime: &Runtime,
     ) -> Result<String> {
-        self.report_with(data, training, &Context::default(), runtime)
+        self.report_with(data, training, Context::default(), runtime)
     }
 
     pub(crate) fn report_with(
         &self,
         data: &Dataset,
         training: Option<&Dataset>,
+        mut context: Context,
+        runtime: &Runtime,
+    ) -> Result<String> {
+        ensure!(!data.is_empty(), "there are no images to score");
+        let (labelled, unlabelled): (Vec<usize>, Vec<usize>) =
+            (0..data.len()).partition(|&index| data.label(index).is_some());
+        let labelled = data.subset(&labelled);
+        let unlabelled = data.subset(&unlabelled);
+        let evaluation = (!labelled.is_empty()).then(|| self.evaluation(&labelled, runtime));
+        let evaluation = evaluation.transpose()?;
+        let sorted = (!unlabelled.is_empty()).then(|| self.sort(&unlabelled, runtime));
+        let sorted = sorted.transpose()?;
+        let subject = Subject {
+            scored: evaluation.as_ref().map(|scores| (&labelled, scores)),
+            unlabelled: sorted.as_ref().map(|sorted| (&unlabelled, sorted)),
+            references: None,
+        };
+        if let Some(training) = training {
+            let part = (training.clone(), Some(Split::Train));
+            context.manifest.insert(0, part);
+        }
+        self.compose_beside(subject, training, &context, runtime)
+    }
+
+    /// As [`Self::compose`], with a sample of `others` for the references.
+    pub(crate) fn compose_beside(
+        &self,
+        subject: Subject<'_>,
+        others: Option<&Dataset>,
         context: &Context,
         runtime: &Runtime,
     ) -> Result<String> {
-        let evaluation = self.evaluation(data, runtime)?;
-        let Some(training) = training else {
-            return self.compose(data, &evaluation, None, context, runtime);
+        let Some(others) = others else {
+            return self.compose(subject, context, runtime);
         };
-        let mut rows = Vec::new();
-        let mut labels = Vec::new();
-        for (row, label) in training.labels_in(&self.classes).into_iter().enumerate() {
-            if let Some(label) = label {
-                rows.push(row);
-                labels.push(label);
-            }
+        let labels = others.labels_in(&self.classes).into_iter().enumerate();
+        let known = labels.filter_map(|(row, label)| Some((row, label?)));
+        let (rows, labels): (Vec<usize>, Vec<usize>) = known.unzip();
+        if rows.is_empty() {
+            let warning = "no training image has one of the model's classes, so none is shown";
+            runtime.monitor().warn(warning);
+            return self.compose(subject, context, runtime);
         }
         let picked = training_sample(&labels);
-        let rows: Vec<usize> = picked.iter().map(|&at| rows[at]).collect();
+        let sample = others.subset(&rows).subset(&picked);
         let labels: Vec<usize> = picked.iter().map(|&at| labels[at]).collect();
-        if rows.is_empty() {
-            runtime
-                .monitor()
-                .warn("no training image has one of the model's classes, so none is shown");
-        }
-        let sample = training.subset(&rows);
-        let training = Examined {
+        let references = Examined {
             data: &sample,
             labels: &labels,
-            outputs: &self.outputs(&sample, &labels, runtime)?,
+            described: &self.described(&sample, &labels, runtime)?,
         };
-        self.compose(data, &evaluation, Some(training), context, runtime)
+        let subject = Subject {
+            references: Some(references),
+            ..subject
+        };
+        self.compose(subject, context, runtime)
     }
 
-    /// `evaluation` is of `data`. The descriptors of `training` are in the space for pairs.
     pub(crate) fn compose(
         &self,
-        data: &Dataset,
-        evaluation: &Evaluation,
-        training: Option<Examined<'_>>,
+        subject: Subject<'_>,
         context: &Context,
         runtime: &Runtime,
     ) -> Result<String> {
-        let scored = Examined {
-            data,
-            labels: &evaluation.labels,
-            outputs: &evaluation.outputs,
-        };
-        // The origin goes on to explain the layout.
-        let origin = data.origin();
-        let source = origin
-            .split_once(": ")
-            .map_or(&*origin, |(source, _)| source);
         runtime.install(|| {
-            let mut suspects = self.suspects(scored);
-            for suspect in training
-                .map(|images| self.suspects(images))
-                .unwrap_or_default()
-            {
-                // The scored images may include the training images.
-                if suspects
-                    .iter()
-                    .all(|listed| listed.picture != suspect.picture)
-                {
-                    suspects.push(suspect);
-                }
+            let known = match subject.scored {
+                // A fold's model may lack a class that the pooled scores have.
+                Some((_, scores)) => &scores.metrics.classes[..scores.metrics.known()],
+                None => &self.classes[..],
+            };
+            let catalogue = Catalogue::new(known, subject, context);
+            let findings = context.findings.as_ref();
+            let mut lists = Lists::new(&catalogue, subject, findings, self.space(Task::Pairs));
+            if findings.is_none() {
+                let rows = &lists.wrong_labels;
+                let passes = FEWEST_PASSES_FOR_NEIGHBOURS;
+                let near = neighbours::find(self, &catalogue, subject, rows, passes, runtime)?;
+                lists.acquit(&catalogue, &near);
             }
-            let errors = worst_errors(&scored.outputs.verdicts, LISTED_MISTAKES);
-            let escapes = &scored.outputs.escapes;
-            let escapes = &escapes[..escapes.len().min(LISTED_MISTAKES)];
-            html(&Report {
-                title: context.title.as_deref().unwrap_or("Model report"),
-                subtitle: &format!(
-                    "{} {} of {source}",
-                    data.len(),
-                    context.scored.unwrap_or("images")
-                ),
-                metrics: &evaluation.metrics,
-                history: &context.history,
-                settings: &context.settings,
-                points: &self.points(scored),
-                is_one_fold: scored.outputs.folds.is_some(),
-                escapes: &self.mistakes(scored, escapes, training, runtime)?,
-                worst_errors: &self.mistakes(scored, &errors, training, runtime)?,
-                likely_wrong_labels: Some(&suspects),
-            })
+            let composer = Composer {
+                model: self,
+                subject,
+                context,
+                catalogue: &catalogue,
+                lists: &lists,
+                runtime,
+            };
+            let points = Points::new(&catalogue, subject);
+            let page = Page {
+                context,
+                subtitle: composer.subtitle(),
+                summary: composer.facts().summary(),
+                evaluation: subject.scored.map(|(_, evaluation)| evaluation),
+                known: known.len(),
+                searched: composer.searched(),
+                shows_originals: catalogue.are_files && self.image_preprocess().depth == Depth::U8,
+                shown: composer.shown(&points.rows)?,
+                catalogue: &catalogue,
+                lists: &lists,
+                points,
+            };
+            page.html()
         })
     }
+}
 
-    fn points(&self, scored: Examined<'_>) -> Vec<Point> {
-        let preprocess = self.image_preprocess();
-        let pixels = preprocess.height.min(THUMBNAIL_SIDE) * preprocess.width.min(THUMBNAIL_SIDE);
-        let values = pixels * preprocess.channels.min(3);
-        let count = (THUMBNAIL_VALUES / values).clamp(POINTS[0], POINTS[1]);
-        let space = &scored.outputs.spaces()[0];
-        let labels: Vec<usize> = space.iter().map(|&row| scored.labels[row]).collect();
-        let point = |row: usize| Point {
-            picture: self.picture(scored, row),
-            descriptor: scored.outputs.descriptors.row(row).to_vec(),
-            predicted: scored.outputs.verdicts[row].predicted,
-        };
-        let sample = sample_rows(&labels, count);
-        sample.into_par_iter().map(|at| point(space[at])).collect()
+struct Composer<'a> {
+    model: &'a Model,
+    subject: Subject<'a>,
+    context: &'a Context,
+    catalogue: &'a Catalogue,
+    lists: &'a Lists,
+    runtime: &'a Runtime,
+}
+
+impl Composer<'_> {
+    fn scored_noun(&self) -> &'static str {
+        self.context.scored.unwrap_or("images")
     }
 
-    /// These `rows` of the scored images, each beside its nearest training images.
-    fn mistakes(
-        &self,
-        scored: Examined<'_>,
-        rows: &[usize],
-        training: Option<Examined<'_>>,
-        runtime: &Runtime,
-    ) -> Result<Vec<Mistake>> {
-        let Some(training) = training else {
-            let alone = |&row: &usize| self.mistake(scored, row, scored, &[]);
-            return Ok(rows.iter().map(alone).collect());
-        };
-        let queries = self.embed(&scored.data.subset(rows), self.space(Task::Pairs), runtime)?;
-        let gallery = training.outputs.descriptors.values();
-        // One more, since an image may be among the training images itself.
-        let found = nearest(gallery, queries.values(), queries.dim(), NEIGHBOURS + 1);
-        let mistake = |(&row, neighbours): (&usize, Vec<Neighbour>)| {
-            let mut mistake = self.mistake(scored, row, training, &neighbours);
-            mistake
-                .neighbours
-                .retain(|(neighbour, _)| *neighbour != mistake.picture);
-            mistake.neighbours.truncate(NEIGHBOURS);
-            mistake
-        };
-        Ok(rows.par_iter().zip(found).map(mistake).collect())
+    fn is_out_of_fold(&self) -> bool {
+        let scored = self.subject.scored;
+        scored.is_some_and(|(_, evaluation)| evaluation.outputs.folds.is_some())
     }
 
-    fn suspects(&self, images: Examined<'_>) -> Vec<Mistake> {
-        likely_wrong_labels(images.outputs, images.labels, LISTED_MISTAKES)
-            .into_par_iter()
-            .map(|(row, voters)| self.mistake(images, row, images, &voters))
-            .collect()
+    fn subtitle(&self) -> String {
+        let scored = self.subject.scored.map(|(data, _)| data);
+        let unlabelled = self.subject.unlabelled.map(|(data, _)| data);
+        let origin = scored.or(unlabelled).map(Dataset::origin);
+        let origin = origin.unwrap_or_default();
+        // The origin goes on to explain the layout.
+        let source = origin.split(": ").next().unwrap_or_default();
+        let count = self.catalogue.scored.len() + self.catalogue.unlabelled.len();
+        format!("{} of {source}", counted(count, self.scored_noun()))
     }
 
-    /// The image at `row` of `images`, beside its `neighbours`, which are rows of `gallery`.
-    fn mistake(
-        &self,
-        images: Examined<'_>,
-        row: usize,
-        gallery: Examined<'_>,
-        neighbours: &[Neighbour],
-    ) -> Mistake {
-        let verdict = images.outputs.verdicts[row];
-        let pictured = |near: &Neighbour| (self.picture(gallery, near.index), near.distance);
-        Mistake {
-            picture: self.picture(images, row),
-            predicted: verdict.predicted,
-            probability: verdict.confidence(),
-            neighbours: neighbours.iter().map(pictured).collect(),
+    /// What the neighbours are.
+    fn searched(&self) -> &'static str {
+        if self.subject.references.is_some() && !self.is_out_of_fold() {
+            "training images"
+        } else {
+            "other images"
         }
     }
 
-    /// Feature vectors get no thumbnail, and neither does a file that has gone since it was scored.
-    fn picture(&self, images: Examined<'_>, row: usize) -> Picture {
-        let png = images
-            .data
-            .image(row)
-            .and_then(|image| image.thumbnail_png(self.image_preprocess(), THUMBNAIL_SIDE));
-        Picture {
-            name: images.data.name(row),
-            label: images.labels[row],
-            png: png.unwrap_or_default(),
+    fn facts(&self) -> Facts<'_> {
+        let scored = self.subject.scored;
+        let findings = self.context.findings.as_ref();
+        let may_overlap = scored.filter(|(_, evaluation)| evaluation.metrics.method.is_none());
+        let seen = may_overlap.map(|(data, _)| self.model.seen_among(data, SAMPLE_FOR_OVERLAP));
+        let answers = self.subject.unlabelled.map(|(_, sorted)| &sorted.answers);
+        let answers = answers.into_iter().flatten();
+        let uncertain = answers.filter(|it| !it.is_unknown && it.probability < UNCERTAIN);
+        let is_photograph = self.catalogue.image(0).is_ok_and(|image| {
+            image.height().min(image.width()) >= SMALLEST_PHOTOGRAPH
+                && matches!(image.channels(), 1 | 3)
+        });
+        Facts {
+            metrics: scored.map(|(_, evaluation)| &evaluation.metrics),
+            scored: self.scored_noun(),
+            lists: self.lists,
+            classes: &self.model.classes,
+            counts: &self.model.counts,
+            seen: seen.unwrap_or_default(),
+            uncertain: uncertain.count(),
+            problems: self.catalogue.problems(),
+            audited_as_wrong: findings.map(|findings| findings.wrong_labels.len()),
+            is_out_of_fold: self.is_out_of_fold(),
+            could_try_more: is_photograph && self.context.tried_one_method(),
         }
     }
+
+    /// How often the model may run for heat maps, and again for neighbours. It comes from the
+    /// model's size and not from a clock, so that a page is the same on any machine.
+    fn affordable_passes(&self) -> usize {
+        let seconds = match self.context.effort {
+            Effort::Brief => 0.3,
+            Effort::Thorough => 10.0,
+        };
+        let heat_maps = seconds * self.model.sketches_in_a_second();
+        let in_time = (heat_maps * PASSES_PER_HEAT_MAP as f64) as usize;
+        in_time.max(self.catalogue.entries.len() / IMAGES_PER_PASS)
+    }
+
+    /// All that the page has of the listed images, their neighbours, and the map's `points`.
+    fn shown(&self, points: &[usize]) -> Result<BTreeMap<usize, Shown>> {
+        let listed = self.lists.by_importance();
+        let mut neighbours = neighbours::find(
+            self.model,
+            self.catalogue,
+            self.subject,
+            &distinct([&listed, points]),
+            self.affordable_passes().max(FEWEST_PASSES_FOR_NEIGHBOURS),
+            self.runtime,
+        )?;
+        let neighbours_of = |rows: &[usize]| -> Vec<usize> {
+            let found = rows.iter().filter_map(|row| neighbours.get(row));
+            found.flatten().map(|&(row, _)| row).collect()
+        };
+        let first = |count: usize| &listed[..count.min(listed.len())];
+        let rows = distinct([
+            first(LISTED_WITH_NEIGHBOURS),
+            &neighbours_of(first(LISTED_WITH_NEIGHBOURS)),
+            first(LISTED_BEFORE_THE_MAP),
+            points,
+            &listed,
+            &neighbours_of(&listed),
+            &neighbours_of(points),
+        ]);
+
+        let mut shown = BTreeMap::new();
+        for &row in &rows {
+            let image = Shown {
+                guess: self.catalogue.entries[row].guess,
+                neighbours: neighbours.remove(&row).unwrap_or_default(),
+                ..Shown::default()
+            };
+            shown.insert(row, image);
+        }
+        let doubts = self.context.findings.iter().flat_map(|it| &it.doubts);
+        for (row, &doubt) in self.catalogue.scored.iter().zip(doubts) {
+            if let Some(image) = shown.get_mut(row) {
+                image.doubt = Some(doubt);
+            }
+        }
+        pictures::embed(
+            &mut shown,
+            self.catalogue,
+            &rows,
+            self.model.image_preprocess(),
+            self.context.effort,
+            self.runtime.monitor(),
+        )?;
+        self.add_heat_maps(&mut shown, &listed)?;
+        Ok(shown)
+    }
+
+    /// Each shows the evidence for the prediction, in the model that made it.
+    fn add_heat_maps(&self, shown: &mut BTreeMap<usize, Shown>, listed: &[usize]) -> Result<()> {
+        let scored = self.subject.scored;
+        let folds = scored.and_then(|(_, evaluation)| evaluation.outputs.folds.as_ref());
+        let mut models: HashMap<usize, &Model> = HashMap::new();
+        if let Some(folds) = folds {
+            let own_models = folds.of_image.iter().map(|&fold| &folds.models[fold]);
+            models.extend(self.catalogue.scored.iter().copied().zip(own_models));
+        }
+        let count = self.affordable_passes().div_ceil(PASSES_PER_HEAT_MAP);
+        let rows = &listed[..listed.len().min(count).min(MOST_HEAT_MAPS)];
+        for (done, row) in rows.iter().enumerate() {
+            if let Some(image) = shown.get_mut(row).filter(|it| it.thumbnail.is_some()) {
+                image.heat = self.heat_map(models.get(row).unwrap_or(&self.model), *row);
+            }
+            let monitor = self.runtime.monitor();
+            monitor.progress("heat maps", "images", done + 1, rows.len())?;
+        }
+        Ok(())
+    }
+
+    /// A page is worth having without a heat map that cannot be drawn.
+    fn heat_map(&self, model: &Model, row: usize) -> Option<String> {
+        let guess = self.catalogue.entries[row].guess?;
+        let evidence = if guess.unknown {
+            Verdict::Unknown
+        } else {
+            let name = &self.catalogue.classes[guess.predicted];
+            Verdict::Class(model.classes.iter().position(|class| class == name)?)
+        };
+        let image = self.catalogue.image(row).ok()?;
+        let map = model.sketch(&image, evidence, self.runtime).ok()?;
+        Some(pictures::data_uri("png", &map.layer_png().ok()?))
+    }
+}
+
+/// The lists end to end, with each row only where it first comes.
+fn distinct<const N: usize>(lists: [&[usize]; N]) -> Vec<usize> {
+    let mut seen = HashSet::new();
+    let rows = lists.into_iter().flatten().copied();
+    rows.filter(|&row| seen.insert(row)).collect()
 }

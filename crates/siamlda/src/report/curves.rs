@@ -1,13 +1,16 @@
 //! Learning curves, the reliability diagram, and escapes against false alarms.
 
 use super::HistoryRow;
-use super::colour::{BLUE, BLUES, MUTED, ORANGES};
+use super::colour::{BLUE, MUTED, ORANGES};
 use super::plot::{Axis, BOTTOM_MARGIN, LEFT_MARGIN, Plot};
 use super::svg::{Rect, Style, Svg};
-use crate::stats::eval::{InspectionMetrics, ReliabilityBin};
+use crate::stats::eval::{InspectionMetrics, Verdict};
 
 /// With more epochs than this, dots would hide the line.
 const MOST_DOTS: usize = 40;
+/// An accuracy on fewer images would be mostly noise.
+const IMAGES_PER_BIN: usize = 50;
+const MOST_BINS: usize = 15;
 
 /// One quantity against the epoch, or `None` if it was never recorded.
 pub(super) fn history_svg(
@@ -52,65 +55,69 @@ pub(super) fn history_svg(
     Some(svg.finish())
 }
 
-/// Accuracy against confidence, beside the number of images that each point rests on.
-pub(super) fn reliability_svg(bins: &[ReliabilityBin]) -> String {
-    let unit = Axis::between(0.0, 1.0);
-    let plot = Plot {
-        area: Rect {
-            x: LEFT_MARGIN,
-            y: 48.0,
-            width: 440.0,
-            height: 320.0,
-        },
-        x: unit,
-        y: unit,
-    };
-    let most = bins.iter().map(|bin| bin.count).max().unwrap_or(1) as f64;
-    let area = Rect {
-        x: plot.area.x + plot.area.width + LEFT_MARGIN + 32.0,
-        ..plot.area
-    };
-    let counts = Plot {
-        area,
-        x: unit,
-        y: Axis::between(0.0, most).in_whole_steps(),
-    };
+/// Images of similar confidence.
+#[derive(Debug, PartialEq)]
+pub(super) struct Bin {
+    pub count: usize,
+    pub confidence: f64,
+    pub accuracy: f64,
+}
 
-    let mut svg = Svg::new(
-        area.x + area.width + 24.0,
-        area.y + area.height + BOTTOM_MARGIN,
-        "Reliability",
-    );
+/// The images of known classes, sorted by confidence and cut into bins of equal counts. Bins of
+/// equal width would put nearly all of a good model's images into the last one.
+pub(super) fn equal_count_bins(verdicts: &[Verdict], labels: &[usize]) -> Vec<Bin> {
+    let mut outcomes: Vec<(f64, bool)> = Vec::new();
+    for (verdict, &label) in verdicts.iter().zip(labels) {
+        if verdict.log_likelihood.is_some() && verdict.confidence().is_finite() {
+            outcomes.push((verdict.confidence(), verdict.predicted == label));
+        }
+    }
+    outcomes.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let total = outcomes.len();
+    let bins = total.div_ceil(IMAGES_PER_BIN).min(MOST_BINS);
+    let bin = |number: usize| {
+        let members = &outcomes[number * total / bins..(number + 1) * total / bins];
+        let count = members.len();
+        let right = members.iter().filter(|(_, is_right)| *is_right).count();
+        Bin {
+            count,
+            confidence: members.iter().map(|member| member.0).sum::<f64>() / count as f64,
+            accuracy: right as f64 / count as f64,
+        }
+    };
+    (0..bins).map(bin).collect()
+}
+
+/// Accuracy against confidence, or `None` if no image has a known class.
+pub(super) fn reliability_svg(verdicts: &[Verdict], labels: &[usize]) -> Option<String> {
+    let bins = equal_count_bins(verdicts, labels);
+    let title = format!("Reliability, about {} images a point", bins.first()?.count);
+    let points: Vec<[f64; 2]> = bins.iter().map(|it| [it.confidence, it.accuracy]).collect();
+    let lowest = points.as_flattened().iter().copied().fold(0.9, f64::min);
+    let low = (10.0 * lowest).floor() / 10.0;
+    let area = Rect {
+        x: LEFT_MARGIN,
+        y: 48.0,
+        width: 440.0,
+        height: 320.0,
+    };
+    let plot = Plot {
+        area,
+        x: Axis::between(low, 1.0),
+        y: Axis::between(low, 1.0),
+    };
+    let height = area.y + area.height + BOTTOM_MARGIN;
+    let mut svg = Svg::new(area.x + area.width + 24.0, height, &title);
     let x_title = "Probability of the predicted class";
     plot.draw_axes(&mut svg, x_title, "Share that is right");
-    counts.draw_axes(&mut svg, x_title, "Images");
     svg.markup(r#"<g stroke-dasharray="4 4">"#);
-    svg.line(plot.at([0.0, 0.0]), plot.at([1.0, 1.0]), MUTED);
+    svg.line(plot.at([low, low]), plot.at([1.0, 1.0]), MUTED);
     svg.markup("</g>");
-    svg.curve(
-        bins.iter()
-            .map(|bin| plot.at([bin.confidence, bin.accuracy])),
-        BLUE,
-        0.0,
-    );
-    for bin in bins {
-        svg.dot(plot.at([bin.confidence, bin.accuracy]), 3.5, BLUE);
-        let [left, top] = counts.at([bin.lower, bin.count as f64]);
-        let [right, bottom] = counts.at([bin.upper, 0.0]);
-        let height = (bottom - top).max(1.0);
-        let bar = Rect {
-            x: left + 1.0,
-            y: bottom - height,
-            width: right - left - 2.0,
-            height,
-        };
-        let tip = format!(
-            "{} images: confidence {:.3}, accuracy {:.3}",
-            bin.count, bin.confidence, bin.accuracy
-        );
-        svg.rect(bar, BLUES.at(0.5), Some(&tip));
+    svg.curve(points.iter().map(|&point| plot.at(point)), BLUE, 0.0);
+    for &point in &points {
+        svg.dot(plot.at(point), 3.5, BLUE);
     }
-    svg.finish()
+    Some(svg.finish())
 }
 
 /// What each threshold would give, and the model's own decision with its intervals, in percent.

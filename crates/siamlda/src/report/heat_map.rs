@@ -6,8 +6,9 @@ use std::io::Cursor;
 use image::{ImageFormat, Rgb, RgbImage};
 
 use super::colour::{BLUES, Colour, GRID, Ramp, WHITE};
+use super::pictures::data_uri;
 use super::plot::finite_range;
-use super::svg::{NAME_WIDTH, Rect, Style, Svg, png_uri, text_width};
+use super::svg::{NAME_WIDTH, Rect, Style, Svg, text_width};
 
 /// With up to this many rows and columns, each cell shows its value.
 pub(super) const LABELLED_CELLS: usize = 16;
@@ -224,7 +225,7 @@ impl HeatMap<'_> {
             svg.markup(format!(
                 "<image {place} preserveAspectRatio=\"none\" image-rendering=\"optimizeSpeed\" \
                  style=\"image-rendering:pixelated\" href=\"{}\"/>",
-                png_uri(&png)
+                data_uri("png", &png)
             ));
         }
         svg.markup(format!(r#"<rect {place} fill="none" stroke="{GRID}"/>"#));

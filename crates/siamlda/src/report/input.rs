@@ -1,27 +1,68 @@
-//! What a report shows. Every class number is a position in `metrics.classes`.
+//! What a report is made from.
 
-use crate::stats::eval::Metrics;
+use crate::data::{Dataset, Split};
+use crate::model::{Described, Evaluation, Sorted};
 
-/// A section whose list is empty is left out of the page.
-pub(crate) struct Report<'a> {
-    pub title: &'a str,
-    /// What was evaluated, such as "2,000 validation images of parts/".
-    pub subtitle: &'a str,
-    pub metrics: &'a Metrics,
-    pub history: &'a [HistoryRow],
-    pub settings: &'a [(String, String)],
-    /// A sample of the evaluated images. Each adds its thumbnail to the file, so about 2,000 are
-    /// plenty.
-    pub points: &'a [Point],
-    /// Whether the points are those of one fold, because each fold has a space of its own.
-    pub is_one_fold: bool,
-    /// Defective images that passed inspection, the most confident first.
-    pub escapes: &'a [Mistake],
-    /// Evaluated images with their nearest training images, worst first.
-    pub worst_errors: &'a [Mistake],
-    /// Images whose label may be wrong, with the neighbours that say so. `None` if labels were not
-    /// checked.
-    pub likely_wrong_labels: Option<&'a [Mistake]>,
+/// The images that a report is about. It has scored or unlabelled ones, or both.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Subject<'a> {
+    pub scored: Option<(&'a Dataset, &'a Evaluation)>,
+    pub unlabelled: Option<(&'a Dataset, &'a Sorted)>,
+    /// The images among which neighbours are sought, such as a sample of the training images.
+    pub references: Option<Examined<'a>>,
+}
+
+/// Images with the model's outputs. Labels are places in the model's classes.
+#[derive(Clone, Copy)]
+pub(crate) struct Examined<'a> {
+    pub data: &'a Dataset,
+    pub labels: &'a [usize],
+    pub described: &'a Described,
+}
+
+/// What a report says besides the model's results.
+#[derive(Default)]
+pub(crate) struct Context {
+    pub title: Option<String>,
+    /// Such as "test images".
+    pub scored: Option<&'static str>,
+    pub history: Vec<HistoryRow>,
+    pub settings: Vec<(String, String)>,
+    /// The rest of the corrected manifest, each with the split for images that have none. These
+    /// splits and groups overrule those of the scored images.
+    pub manifest: Vec<(Dataset, Option<Split>)>,
+    pub findings: Option<Findings>,
+    pub effort: Effort,
+}
+
+impl Context {
+    /// Whether the settings are at hand, and show that only one method was tried.
+    pub(super) fn tried_one_method(&self) -> bool {
+        let is_auto = |(key, value): &(String, String)| key == "backbone" && value == "auto";
+        !self.settings.is_empty() && !self.settings.iter().any(is_auto)
+    }
+}
+
+/// What an audit found. Rows are those of the scored images.
+pub(crate) struct Findings {
+    /// For each image, the chance that its label is wrong, and the class to suggest.
+    pub doubts: Vec<(f64, usize)>,
+    /// The likeliest first.
+    pub wrong_labels: Vec<usize>,
+    /// Sets of near-duplicates whose labels differ.
+    pub copies: Vec<Vec<usize>>,
+    /// The farthest first.
+    pub outliers: Vec<usize>,
+}
+
+/// How much time and space a page may spend on pictures and heat maps.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Effort {
+    /// The page comes with a run, which it must not slow down.
+    Brief,
+    /// The page is what the user asked for.
+    #[default]
+    Thorough,
 }
 
 /// One epoch of training.
@@ -31,32 +72,4 @@ pub(crate) struct HistoryRow {
     pub loss: f64,
     pub validation_accuracy: Option<f64>,
     pub learning_rate: f64,
-}
-
-/// An image as the report shows it.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Picture {
-    pub name: String,
-    pub label: usize,
-    /// A thumbnail as a PNG file, shown at about 96 pixels. Empty if the image is not at hand.
-    pub png: Vec<u8>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Point {
-    pub picture: Picture,
-    /// In the discriminant space.
-    pub descriptor: Vec<f32>,
-    pub predicted: usize,
-}
-
-/// An image whose label and prediction differ.
-#[derive(Clone, Debug)]
-pub(crate) struct Mistake {
-    pub picture: Picture,
-    pub predicted: usize,
-    /// Of the predicted class.
-    pub probability: f64,
-    /// With their distances, nearest first. May be empty.
-    pub neighbours: Vec<(Picture, f32)>,
 }

@@ -1,23 +1,33 @@
 //! Figures as SVG, and the report: one HTML file that needs no network.
+//!
+//! `compose` leads. It enters the images in a `catalogue`, draws up the `lists`, and finds their
+//! `neighbours` and `pictures`. `page` then fills in the template, and the scripts in `web` show
+//! the images and keep the user's decisions about their labels.
 
 mod bars;
+mod catalogue;
 mod colour;
 mod compose;
 mod curves;
 mod heat_map;
 mod input;
+mod lists;
+mod map;
 mod matrices;
+mod neighbours;
 mod page;
+mod pictures;
 mod plot;
 mod projection;
+mod scores;
 mod selection;
+mod summary;
 mod svg;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use compose::{Context, Examined, training_sample};
 pub(crate) use heat_map::heat_map_svg;
-pub(crate) use input::{HistoryRow, Mistake, Picture, Point, Report};
+pub(crate) use input::{Context, Effort, Examined, Findings, HistoryRow, Subject};
 pub(crate) use matrices::kl_figure;
 pub(crate) use projection::{projection_figure, projection_svg};
-pub(crate) use selection::sample_rows;
+pub(crate) use selection::{sample_rows, sure_errors, training_sample};

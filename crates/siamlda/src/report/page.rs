@@ -1,98 +1,161 @@
 //! Fills the report's template.
 
+use std::collections::BTreeMap;
+
 use minijinja::value::Serde;
 use minijinja::{Environment, Value};
 use serde_json::{Value as Json, json};
 
+use super::catalogue::{Catalogue, Shown};
 use super::colour::Colour;
-use super::curves::{history_svg, reliability_svg, trade_off_svg};
-use super::matrices::{Views, confusion_views, kl_views};
-use super::projection::LEGEND_CLASSES;
-use super::svg::{png_uri, short_number};
-use super::{HistoryRow, Mistake, Picture, Point, Report, projection_svg};
-use crate::stats::eval::{InspectionMetrics, Metrics};
+use super::curves::history_svg;
+use super::lists::{Lists, within_limit};
+use super::map::Points;
+use super::summary::Summary;
+use super::svg::short_number;
+use super::{Context, HistoryRow, projection_svg, scores};
+use crate::model::Evaluation;
 use crate::{Error, Result};
 
+const LISTED_EIGENVALUES: usize = 8;
 /// Later axes separate the classes least, and each one adds to the file.
 const MOST_AXES: usize = 32;
-const LISTED_EIGENVALUES: usize = 8;
-/// A browser is slow to lay out and to filter a longer table.
-const MOST_TABLE_ROWS: usize = 2_000;
+/// The names of a list that a viewer without scripts gets.
+const NAMES_WITHOUT_SCRIPTS: usize = 12;
+const SCRIPT: &str = concat!(
+    include_str!("web/page.js"),
+    include_str!("web/images.js"),
+    include_str!("web/labels.js"),
+    include_str!("web/viewer.js"),
+    include_str!("web/lists.js"),
+    include_str!("web/explorer.js"),
+);
 
-/// The whole report. Only our own figures, style and script are marked safe in the template.
-pub(crate) fn html(report: &Report<'_>) -> Result<String> {
-    let metrics = report.metrics;
-    let classes = &metrics.classes;
-    let mistakes =
-        |mistakes: &[Mistake]| Json::from_iter(mistakes.iter().map(|each| mistake(classes, each)));
-    let views = |views: Views| json!({ "whole": views.whole, "detail": views.detail });
-    let has_bins = !metrics.reliability.is_empty();
-    let context = json!({
-        "title": report.title,
-        "subtitle": report.subtitle,
-        "version": env!("CARGO_PKG_VERSION"),
-        "style": include_str!("page.css"),
-        "script": concat!(include_str!("page.js"), include_str!("explorer.js")),
-        "method": metrics.method,
-        "count": metrics.count,
-        "groups": metrics.groups,
-        "sampled_queries": metrics.sampled_queries,
-        "unseen_count": metrics.unseen_count,
-        "unseen_classes": metrics.unseen_classes.len(),
-        "left_out": metrics.left_out_of_retrieval,
-        "scores": scores(metrics),
-        "undefined": metrics.undefined,
-        "inspection": metrics.inspection.as_ref().map(inspection),
-        "escapes": mistakes(report.escapes),
-        "curves": curves(report.history),
-        "is_one_fold": report.is_one_fold,
-        "space": space(metrics, report.points),
-        "confusion": confusion_views(metrics).map(views),
-        "kl": kl_views(metrics).map(views),
-        "reliability": has_bins.then(|| reliability_svg(&metrics.reliability)),
-        "classes": class_rows(metrics),
-        "class_count": classes.len(),
-        "errors": mistakes(report.worst_errors),
-        "suspects": report.likely_wrong_labels.map(mistakes),
-        "settings": report.settings,
-    });
-    // The name's extension turns on HTML escaping.
-    Environment::new()
-        .render_named_str(
-            "report.html",
-            include_str!("page.html"),
-            Value::from(Serde(context)),
-        )
-        .map_err(|cause| Error::refused(cause).about("cannot fill in the report"))
+/// Everything that a report shows. A section with nothing in it is left out.
+pub(super) struct Page<'a> {
+    pub context: &'a Context,
+    pub subtitle: String,
+    pub summary: Summary,
+    pub evaluation: Option<&'a Evaluation>,
+    pub catalogue: &'a Catalogue,
+    /// How many of the catalogue's classes the model knows.
+    pub known: usize,
+    pub lists: &'a Lists,
+    pub points: Points,
+    pub shown: BTreeMap<usize, Shown>,
+    /// What the neighbours are, such as "training images".
+    pub searched: &'static str,
+    /// Whether a browser would show the images' own files as the model sees them.
+    pub shows_originals: bool,
 }
 
-fn percent(share: f64) -> String {
-    // Rounding must not turn one error in thousands into a perfect score, or into none.
-    let rounded = match share {
-        ..=0.0 => 0.0,
-        1.0.. => 100.0,
-        _ => (100.0 * share).clamp(0.1, 99.9),
-    };
-    format!("{rounded:.1}%")
+impl Page<'_> {
+    /// Only our own figures, style and script, and the escaped JSON, are marked safe in the
+    /// template.
+    pub(super) fn html(&self) -> Result<String> {
+        let has_neighbours = self.shown.values().any(|it| !it.neighbours.is_empty());
+        let own = json!({
+            "title": self.context.title.as_deref().unwrap_or("Model report"),
+            "subtitle": self.subtitle,
+            "summary": self.summary,
+            "version": env!("CARGO_PKG_VERSION"),
+            "style": include_str!("web/page.css"),
+            "script": SCRIPT,
+            "is_audit": self.context.findings.is_some(),
+            "unlabelled": self.catalogue.unlabelled.len(),
+            "total": self.catalogue.scored.len() + self.catalogue.unlabelled.len(),
+            "searched": has_neighbours.then_some(self.searched),
+            "lists": self.list_headings(),
+            "copies": self.lists.copies.len(),
+            "space": self.space(),
+            "curves": curves(&self.context.history),
+            "settings": self.context.settings,
+            "images_json": self.images_json()?,
+        });
+        let variables = merged(own, self.evaluation.map(scores::sections));
+        // The name's extension turns on HTML escaping.
+        Environment::new()
+            .render_named_str(
+                "report.html",
+                include_str!("web/page.html"),
+                Value::from(Serde(variables)),
+            )
+            .map_err(|cause| Error::refused(cause).about("cannot fill in the report"))
+    }
+
+    fn list_headings(&self) -> Json {
+        let heading = |(id, rows): (&str, &[usize])| {
+            let first = rows.iter().take(NAMES_WITHOUT_SCRIPTS);
+            let names = first.map(|&row| &self.catalogue.entries[row].name);
+            let heading = json!({
+                "count": rows.len(),
+                "left_out": rows.len() - within_limit(rows).len(),
+                "first": Vec::from_iter(names),
+            });
+            (id.to_owned(), heading)
+        };
+        self.lists.named().into_iter().map(heading).collect()
+    }
+
+    /// What the template needs around the figure that the script draws.
+    fn space(&self) -> Option<Json> {
+        let Points {
+            rows, descriptors, ..
+        } = &self.points;
+        let metrics = self.evaluation.map(|evaluation| &evaluation.metrics);
+        let eigenvalues = metrics.and_then(|metrics| metrics.lda_eigenvalues.as_ref());
+        let eigenvalues = eigenvalues.into_iter().flatten().take(LISTED_EIGENVALUES);
+        let label = |&row: &usize| self.catalogue.entries[row].label;
+        let still = Option::<Vec<usize>>::from_iter(rows.iter().map(label)).map(|labels| {
+            let classes = &self.catalogue.classes;
+            projection_svg(classes, descriptors.values(), descriptors.dim(), &labels)
+        });
+        let space = json!({
+            "dim": descriptors.dim().min(MOST_AXES),
+            "shown": rows.len(),
+            "has_map": self.points.places.is_some(),
+            "eigenvalues": Json::from_iter(eigenvalues.map(|&value| short_number(value))),
+            "still": still,
+        });
+        (!rows.is_empty()).then_some(space)
+    }
+
+    /// The data of the page's scripts, escaped so that no name can end their element.
+    fn images_json(&self) -> Result<String> {
+        let rounded = |values: &[f32]| {
+            let rounded = |&value: &f32| (f64::from(value) * 100.0).round() / 100.0;
+            Json::from_iter(values.iter().take(MOST_AXES).map(rounded))
+        };
+        let point = |(at, row): (usize, &usize)| {
+            let place = self.points.places.as_ref().map(|all| rounded(&all[at]));
+            let descriptor = rounded(self.points.descriptors.row(at));
+            json!({ "row": row, "descriptor": descriptor, "place": place })
+        };
+        let list = |(id, rows): (&str, &[usize])| (id.to_owned(), json!(within_limit(rows)));
+        let colours = (0..self.catalogue.classes.len()).map(Colour::of_class);
+        let own = json!({
+            "known": self.known,
+            "colours": Json::from_iter(colours.map(|colour| colour.to_string())),
+            "searched": self.searched,
+            "showsOriginals": self.shows_originals,
+            "lists": Json::from_iter(self.lists.named().map(list)),
+            "copies": self.lists.copies,
+            "gallery": self.lists.gallery,
+            "points": Json::from_iter(self.points.rows.iter().enumerate().map(point)),
+            "shown": self.shown,
+        });
+        let data = merged(self.catalogue.columns(&self.shown), Some(own));
+        let text = serde_json::to_string(&data).map_err(Error::refused)?;
+        Ok(text.replace('<', "\\u003c"))
+    }
 }
 
-fn interval(range: Option<[f64; 2]>) -> String {
-    let text =
-        |[low, high]: [f64; 2]| format!("95% interval {} to {}", percent(low), percent(high));
-    range.map(text).unwrap_or_default()
-}
-
-fn share(value: Option<f64>) -> Option<String> {
-    value.map(|value| format!("{:.2}%", 100.0 * value))
-}
-
-fn plain(value: Option<f64>) -> Option<String> {
-    value.map(|value| format!("{value:.3}"))
-}
-
-/// One of the large numbers at the top of a section.
-fn card(key: &str, name: &str, value: Option<String>, note: &str) -> Json {
-    json!({ "key": key, "name": name, "value": value, "note": note })
+/// One object with the keys of both.
+fn merged(mut object: Json, more: Option<Json>) -> Json {
+    if let (Json::Object(object), Some(Json::Object(more))) = (&mut object, more) {
+        object.extend(more);
+    }
+    object
 }
 
 fn curves(history: &[HistoryRow]) -> Json {
@@ -102,199 +165,4 @@ fn curves(history: &[HistoryRow]) -> Json {
     });
     let rate = history_svg(history, "Learning rate", |row| Some(row.learning_rate));
     json!({ "loss": loss, "validation-accuracy": accuracy, "learning-rate": rate })
-}
-
-fn name(classes: &[String], class: usize) -> &str {
-    classes.get(class).map_or("?", String::as_str)
-}
-
-fn scores(metrics: &Metrics) -> Vec<Json> {
-    let mut cards = Vec::new();
-    let mut add = |key: &str, name: &str, value: Option<String>, note: &str| {
-        let note = metrics.undefined.get(key).map_or(note, String::as_str);
-        cards.push(card(key, name, value, note));
-    };
-    add(
-        "accuracy",
-        "Accuracy",
-        share(metrics.accuracy),
-        &interval(metrics.accuracy_interval),
-    );
-    add(
-        "majority_accuracy",
-        "Majority class",
-        share(metrics.majority_accuracy),
-        "always answering the commonest class",
-    );
-    add(
-        "balanced_accuracy",
-        "Balanced accuracy",
-        share(metrics.balanced_accuracy),
-        "every class counts equally",
-    );
-    add(
-        "macro_f1",
-        "Macro F1",
-        plain(metrics.macro_f1),
-        "precision and recall, mean over classes",
-    );
-    add(
-        "macro_auroc",
-        "Macro AUROC",
-        plain(metrics.macro_auroc),
-        "each class against the rest",
-    );
-    add("nll", "Log loss", plain(metrics.nll), "lower is better");
-    add(
-        "ece",
-        "Calibration error",
-        plain(metrics.ece),
-        "confidence against accuracy",
-    );
-    add(
-        "precision_at_1",
-        "Precision at 1",
-        share(metrics.precision_at_1),
-        "nearest image is of the class",
-    );
-    add(
-        "r_precision",
-        "R-precision",
-        plain(metrics.r_precision),
-        "share of the class found first",
-    );
-    add(
-        "mean_average_precision_at_r",
-        "MAP@R",
-        plain(metrics.mean_average_precision_at_r),
-        "1 is a perfect ranking",
-    );
-    cards
-}
-
-fn inspection(scores: &InspectionMetrics) -> Json {
-    let escapes = card(
-        "escape_rate",
-        "Escapes",
-        share(scores.escape_rate),
-        &interval(scores.escape_interval),
-    );
-    let false_alarms = card(
-        "false_alarm_rate",
-        "False alarms",
-        share(scores.false_alarm_rate),
-        &interval(scores.false_alarm_interval),
-    );
-    let auroc = card(
-        "inspection_auroc",
-        "AUROC",
-        plain(scores.auroc),
-        "good against defective",
-    );
-    json!({
-        "counts": scores,
-        "target": share(scores.target_escape_rate),
-        "scores": [escapes, false_alarms, auroc],
-        "figure": trade_off_svg(scores),
-    })
-}
-
-/// The still figure, and the data from which the page's script draws the one that can be explored.
-fn space(metrics: &Metrics, points: &[Point]) -> Option<Json> {
-    let classes = &metrics.classes;
-    let usable = |point: &&Point| {
-        !point.descriptor.is_empty() && point.descriptor.iter().all(|y| y.is_finite())
-    };
-    let points: Vec<&Point> = points.iter().filter(usable).collect();
-    let dim = points
-        .iter()
-        .map(|point| point.descriptor.len())
-        .min()?
-        .min(MOST_AXES);
-    let descriptors: Vec<f32> = points
-        .iter()
-        .flat_map(|point| &point.descriptor[..dim])
-        .copied()
-        .collect();
-    let labels: Vec<usize> = points.iter().map(|point| point.picture.label).collect();
-
-    let eigenvalues = metrics.lda_eigenvalues.as_deref().unwrap_or_default();
-    let eigenvalues = eigenvalues.iter().take(LISTED_EIGENVALUES);
-    let colours = (0..classes.len()).map(|class| Colour::of_class(class).to_string());
-    let point = |point: &&Point| {
-        let rounded = point.descriptor[..dim]
-            .iter()
-            .map(|&y| (f64::from(y) * 1e3).round() / 1e3);
-        json!({
-            "name": point.picture.name,
-            "label": point.picture.label,
-            "predicted": point.predicted,
-            "descriptor": Json::from_iter(rounded),
-            "thumbnail": thumbnail(&point.picture),
-        })
-    };
-    Some(json!({
-        "dim": dim,
-        "shown": points.len(),
-        "eigenvalues": Json::from_iter(eigenvalues.map(|&value| short_number(value))),
-        "still": projection_svg(classes, &descriptors, dim, &labels),
-        "data": {
-            "classes": classes,
-            "colours": Json::from_iter(colours),
-            "known": metrics.known(),
-            "legendClasses": LEGEND_CLASSES,
-            "points": Json::from_iter(points.iter().map(point)),
-        },
-    }))
-}
-
-/// One row for each class, lowest recall first.
-fn class_rows(metrics: &Metrics) -> Json {
-    let classes = &metrics.classes;
-    let row = |class: usize| {
-        let own = |scores: &[Option<f64>]| scores.get(class).copied().flatten();
-        let rival = metrics.confusions_of(class).into_iter().next();
-        let rival = rival.map(|to| json!({ "name": classes[to.class], "count": to.count }));
-        let closest = metrics.nearest_class(class);
-        let closest =
-            closest.map(|to| json!({ "name": classes[to.class], "kl": short_number(to.kl) }));
-        json!({
-            "name": classes[class],
-            "colour": Colour::of_class(class).to_string(),
-            "unseen": class >= metrics.known(),
-            "images": metrics.per_class_count.get(class),
-            "recall": own(&metrics.per_class_recall).map(percent),
-            "precision": own(&metrics.per_class_precision).map(percent),
-            "f1": plain(own(&metrics.per_class_f1)),
-            "auroc": plain(own(&metrics.per_class_auroc)),
-            "rival": rival,
-            "closest": closest,
-        })
-    };
-    let listed = metrics
-        .classes_by_recall()
-        .into_iter()
-        .take(MOST_TABLE_ROWS);
-    listed.map(row).collect()
-}
-
-fn thumbnail(picture: &Picture) -> Option<String> {
-    (!picture.png.is_empty()).then(|| png_uri(&picture.png))
-}
-
-fn mistake(classes: &[String], mistake: &Mistake) -> Json {
-    let picture = |picture: &Picture| {
-        let label = name(classes, picture.label);
-        json!({ "name": picture.name, "label": label, "thumbnail": thumbnail(picture) })
-    };
-    let neighbour = |(neighbour, distance): &(Picture, f32)| {
-        let distance = short_number((*distance).into());
-        json!({ "picture": picture(neighbour), "distance": distance })
-    };
-    json!({
-        "picture": picture(&mistake.picture),
-        "predicted": name(classes, mistake.predicted),
-        "probability": percent(mistake.probability),
-        "neighbours": Json::from_iter(mistake.neighbours.iter().map(neighbour)),
-    })
 }

@@ -12,22 +12,20 @@ use crate::model::Evaluation;
 const MOST_POINTS: usize = 3_000;
 const MOST_PANELS: usize = 4;
 /// The legend has this many lines. Beyond that, nobody could match the colours anyway.
-pub(super) const LEGEND_CLASSES: usize = 20;
+const LEGEND_CLASSES: usize = 20;
 const LEGEND_LINE: f64 = 19.0;
 const LEGEND_WIDTH: f64 = NAME_WIDTH + 48.0;
 const HISTOGRAM_BINS: usize = 60;
 const TOP: f64 = 48.0;
 
-/// The scored images. Of out-of-fold scores, only the first fold's share a space.
+/// The scored images.
 pub(crate) fn projection_figure(evaluation: &Evaluation) -> String {
-    let rows = &evaluation.outputs.spaces()[0];
-    let descriptors = evaluation.outputs.descriptors.pick(rows);
-    let labels: Vec<usize> = rows.iter().map(|&row| evaluation.labels[row]).collect();
+    let descriptors = &evaluation.outputs.descriptors;
     projection_svg(
         &evaluation.metrics.classes,
         descriptors.values(),
         descriptors.dim(),
-        &labels,
+        &evaluation.labels,
     )
 }
 

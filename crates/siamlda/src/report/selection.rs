@@ -3,14 +3,19 @@
 use std::collections::HashMap;
 
 use crate::base::rng::Rng;
-use crate::model::Outputs;
+use crate::model::Descriptors;
 use crate::stats::eval::Verdict;
 use crate::stats::neighbours::{Neighbour, nearest};
 
 /// This many neighbours vote on a label.
 const VOTERS: usize = 5;
-/// For each label that may be reported, this many of the worst errors are put to the vote.
-const CANDIDATES_PER_PLACE: usize = 20;
+/// So many of the worst errors are put to the vote.
+const MOST_CANDIDATES: usize = 1_000;
+/// Below this probability, most errors are the model's and not the label's.
+const SURE: f64 = 0.8;
+/// No more training images than this are searched for neighbours and wrong labels, so that a report
+/// takes seconds.
+const TRAINING_IMAGES: usize = 5_000;
 
 /// At most `limit` rows, in order, taken from each class in turn so that small classes are seen
 /// too.
@@ -31,70 +36,56 @@ pub(crate) fn sample_rows(labels: &[usize], limit: usize) -> Vec<usize> {
     rows
 }
 
-/// The rows of the errors whose label the model finds least likely, worst first.
-pub(crate) fn worst_errors(verdicts: &[Verdict], limit: usize) -> Vec<usize> {
+/// The training images that a report looks at.
+pub(crate) fn training_sample(labels: &[usize]) -> Vec<usize> {
+    sample_rows(labels, TRAINING_IMAGES)
+}
+
+/// The rows of the errors, from the one whose label the model finds least likely.
+pub(super) fn worst_errors(verdicts: &[Verdict]) -> Vec<usize> {
     let error = |(row, verdict): (usize, &Verdict)| {
         let own = verdict.log_likelihood?;
         (verdict.log_confidence > own).then_some((own, row))
     };
     let mut errors: Vec<_> = verdicts.iter().enumerate().filter_map(error).collect();
     errors.sort_by(|a, b| a.0.total_cmp(&b.0));
-    errors.into_iter().take(limit).map(|(_, row)| row).collect()
+    errors.into_iter().map(|(_, row)| row).collect()
 }
 
-/// The rows of the worst errors in which most of the nearest neighbours side with the model, and
-/// those neighbours.
-pub(crate) fn likely_wrong_labels(
-    outputs: &Outputs,
+/// Those of the [`worst_errors`] of which the model is sure.
+pub(crate) fn sure_errors(verdicts: &[Verdict]) -> Vec<usize> {
+    let mut errors = worst_errors(verdicts);
+    errors.retain(|&row| verdicts[row].confidence() > SURE);
+    errors
+}
+
+/// Those of the [`sure_errors`] in which most of the nearest neighbours side with the model.
+pub(super) fn likely_wrong_labels(
+    verdicts: &[Verdict],
+    descriptors: &Descriptors,
     labels: &[usize],
-    limit: usize,
-) -> Vec<(usize, Vec<Neighbour>)> {
-    let verdicts = &outputs.verdicts;
-    let mut candidates = worst_errors(verdicts, limit.saturating_mul(CANDIDATES_PER_PLACE));
-    candidates.retain(|&row| verdicts[row].confidence() > 0.5);
-    let mut voters_of = voters(outputs, &candidates);
+) -> Vec<usize> {
+    let mut candidates = sure_errors(verdicts);
+    candidates.truncate(MOST_CANDIDATES);
+    let queries = descriptors.pick(&candidates);
+    // One more, since each image finds itself.
+    let count = VOTERS + 1;
+    let found = nearest(descriptors.values(), queries.values(), queries.dim(), count);
     let mut suspects = Vec::new();
-    for row in candidates {
-        let voters = voters_of.remove(&row).unwrap_or_default();
+    for (row, mut voters) in candidates.into_iter().zip(found) {
+        voters.retain(|voter| voter.index != row);
+        voters.truncate(VOTERS);
         let agrees = |voter: &&Neighbour| labels[voter.index] == verdicts[row].predicted;
         if 2 * voters.iter().filter(agrees).count() > voters.len() {
-            suspects.push((row, voters));
+            suspects.push(row);
         }
     }
-    suspects.truncate(limit);
     suspects
-}
-
-/// The nearest other rows of each of the `candidates`, among those in its own space.
-fn voters(outputs: &Outputs, candidates: &[usize]) -> HashMap<usize, Vec<Neighbour>> {
-    let mut voters_of = HashMap::new();
-    for space in outputs.spaces() {
-        let mut rows = candidates.to_vec();
-        rows.retain(|row| space.binary_search(row).is_ok());
-        let gallery = outputs.descriptors.pick(&space);
-        let queries = outputs.descriptors.pick(&rows);
-        let found = nearest(
-            gallery.values(),
-            queries.values(),
-            gallery.dim(),
-            VOTERS + 1,
-        );
-        for (row, mut voters) in rows.into_iter().zip(found) {
-            for voter in &mut voters {
-                voter.index = space[voter.index];
-            }
-            voters.retain(|voter| voter.index != row);
-            voters.truncate(VOTERS);
-            voters_of.insert(row, voters);
-        }
-    }
-    voters_of
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Descriptors;
 
     #[test]
     fn a_sample_keeps_every_image_of_a_rare_class() {
@@ -117,22 +108,9 @@ mod tests {
             let probabilities = if row == 7 { [0.99, 0.01] } else { [0.9, 0.1] };
             Verdict::new(&probabilities.map(f64::ln), label)
         };
-        let mut outputs = Outputs {
-            descriptors: Descriptors::new(1, descriptors.to_vec()),
-            verdicts: labels.iter().enumerate().map(verdict).collect(),
-            folds: None,
-            escapes: Vec::new(),
-        };
-        assert_eq!(worst_errors(&outputs.verdicts, 9), [7, 2, 6, 8, 9]);
-        let found = |outputs: &Outputs| -> Vec<(usize, Vec<usize>)> {
-            let suspects = likely_wrong_labels(outputs, &labels, 9).into_iter();
-            let rows = |voters: Vec<Neighbour>| voters.iter().map(|voter| voter.index).collect();
-            suspects.map(|(row, voters)| (row, rows(voters))).collect()
-        };
-        assert_eq!(found(&outputs), [(2, vec![1, 3, 0, 4, 5])]);
-
-        // Only the images of its own fold share a row's space.
-        outputs.folds = Some(vec![0, 0, 1, 1, 0, 1, 2, 2, 2, 2, 2]);
-        assert_eq!(found(&outputs), [(2, vec![3, 5])]);
+        let verdicts: Vec<Verdict> = labels.iter().enumerate().map(verdict).collect();
+        let descriptors = Descriptors::new(1, descriptors.to_vec());
+        assert_eq!(worst_errors(&verdicts), [7, 2, 6, 8, 9]);
+        assert_eq!(likely_wrong_labels(&verdicts, &descriptors, &labels), [2]);
     }
 }

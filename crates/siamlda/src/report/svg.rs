@@ -1,9 +1,6 @@
 //! Writing SVG. A user's text enters only through [`Svg::text`], [`Svg::name`] and tips, which
 //! escape it.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-
 use super::colour::{Colour, INK, MUTED};
 
 /// About the widest that a Latin letter is on average, at the size of ordinary text.
@@ -159,10 +156,6 @@ impl Svg {
     pub(super) fn finish(self) -> String {
         self.0 + "</svg>\n"
     }
-}
-
-pub(super) fn png_uri(png: &[u8]) -> String {
-    format!("data:image/png;base64,{}", STANDARD.encode(png))
 }
 
 /// Also replaces the characters that XML forbids even when escaped.

@@ -1,16 +1,13 @@
-use std::io::Cursor;
+use std::collections::HashSet;
 
-use image::{GrayImage, ImageFormat, Luma};
+use serde_json::Value as Json;
 
+use super::curves::equal_count_bins;
 use super::matrices::kl_matrix_svg;
-use super::page::html;
-use super::selection::{likely_wrong_labels, worst_errors};
 use super::*;
 use crate::base::rng::Rng;
-use crate::model::{Descriptors, Outputs};
-use crate::stats::calibrate::{Posterior, distance};
-use crate::stats::eval::{Classifier, Inspected, Labelled, Metrics, Retrieval, Separation};
-use crate::stats::neighbours::{Neighbour, nearest};
+use crate::stats::eval::Verdict;
+use crate::{Dataset, Image, Model, Precision, Runtime, Settings, Training};
 
 const AWKWARD_NAMES: [&str; 6] = [
     "<b>x",
@@ -32,138 +29,32 @@ fn names(count: usize) -> Vec<String> {
         .collect()
 }
 
-/// Unit Gaussians about random means, as a model that knows those means would score them.
-struct Blobs {
-    metrics: Metrics,
-    labels: Vec<usize>,
-    outputs: Outputs,
+fn runtime() -> Runtime {
+    Runtime::new(Some(2), Precision::F32).unwrap()
 }
 
-impl Blobs {
-    /// The first class is the good one, and one label in 97 is wrong.
-    fn new(classes: usize, count: usize) -> Self {
-        let mut rng = Rng::new(5, "test");
-        let dim = (classes - 1).min(12);
-        let means: Vec<f32> = (0..classes * dim)
-            .map(|at| 4.0 * rng.normal() / (1.0 + (at % dim) as f32).sqrt())
-            .collect();
-        let values = (0..count * dim).map(|at| means[at % means.len()] + rng.normal());
-        let descriptors = Descriptors::new(dim, values.collect());
-        let labels: Vec<usize> = (0..count)
-            .map(|row| (row + usize::from(row % 97 == 0)) % classes)
-            .collect();
-        let log_probabilities = |row: usize, out: &mut [f64]| {
-            let cost = |mean| (distance(mean, descriptors.row(row)).powi(2) / 2.0) as f32;
-            let costs: Vec<f32> = means.chunks(dim).map(cost).collect();
-            Posterior { a: 20.0, b: 20.0 }.log_probabilities(&costs, &vec![0.0; classes], out);
-        };
-        let classifier = Classifier {
-            classes,
-            log_probabilities: &log_probabilities,
-        };
-        let rows = Labelled {
-            descriptors: descriptors.values(),
-            dim,
-            labels: &labels,
-        };
+/// Small images with a pattern for each class. One label in 97 is wrong.
+fn patterns(classes: usize, count: usize, seed: u64) -> Dataset {
+    let mut rng = Rng::new(5, "test");
+    let means: Vec<f32> = (0..classes * 12).map(|_| rng.within(70.0)).collect();
+    let mut rng = Rng::new(seed, "noise");
+    let image = |row: usize| {
+        let mean = &means[row % classes * 12..][..12];
+        let values = mean.iter().map(|mean| 128.0 + mean + 20.0 * rng.normal());
+        Image::from_u8(3, 4, 1, values.map(|value| value as u8).collect()).unwrap()
+    };
+    let images = Dataset::from_images((0..count).map(image).collect());
+    let names = names(classes);
+    let label = |row: usize| &names[(row + usize::from(row.is_multiple_of(97))) % classes];
+    let labels = Vec::from_iter((0..count).map(label));
+    images.with_labels(&labels).unwrap()
+}
 
-        let mut metrics = Metrics::counted(&names(classes), classes, &labels);
-        metrics.method = Some("folds of <b>x".into());
-        let verdicts = metrics.add_classification(classifier, &labels, None);
-        metrics.add_retrieval(Retrieval::measure(rows, None, 500));
-        metrics.add_separation(Separation::measure(rows, classes));
-        let inspected = verdicts.iter().map(|verdict| Inspected {
-            score: f64::from(verdict.predicted == 0) * verdict.confidence(),
-            passed: verdict.predicted == 0,
-        });
-        let escapes =
-            metrics.add_inspection(&Vec::from_iter(inspected), &labels, None, 0, Some(0.05));
-        let outputs = Outputs {
-            descriptors,
-            verdicts,
-            folds: None,
-            escapes,
-        };
-        Self {
-            metrics,
-            labels,
-            outputs,
-        }
-    }
-
-    fn picture(&self, row: usize) -> Picture {
-        let label = self.labels[row];
-        let stripes = GrayImage::from_fn(12, 12, |x, y| {
-            Luma([((x + y * label as u32) % 7 * 40) as u8])
-        });
-        let mut png = Vec::new();
-        stripes
-            .write_to(&mut Cursor::new(&mut png), ImageFormat::Png)
-            .unwrap();
-        Picture {
-            name: format!("{}/{row}.png", self.metrics.classes[label]),
-            label,
-            png,
-        }
-    }
-
-    fn mistake(&self, row: usize, neighbours: &[Neighbour]) -> Mistake {
-        let pictured = |near: &Neighbour| (self.picture(near.index), near.distance);
-        Mistake {
-            picture: self.picture(row),
-            predicted: self.outputs.verdicts[row].predicted,
-            probability: self.outputs.verdicts[row].confidence(),
-            neighbours: neighbours.iter().map(pictured).collect(),
-        }
-    }
-
-    fn html(&self) -> String {
-        let Self {
-            metrics,
-            labels,
-            outputs,
-        } = self;
-        let descriptors = &outputs.descriptors;
-        let point = |row| Point {
-            picture: self.picture(row),
-            descriptor: descriptors.row(row).to_vec(),
-            predicted: outputs.verdicts[row].predicted,
-        };
-        let error = |&row: &usize| {
-            let found = nearest(
-                descriptors.values(),
-                descriptors.row(row),
-                descriptors.dim(),
-                6,
-            );
-            self.mistake(row, &found[0][1..])
-        };
-        let suspects = likely_wrong_labels(outputs, labels, 3);
-        let epoch = |epoch: usize| HistoryRow {
-            epoch,
-            loss: -(epoch as f64).ln(),
-            validation_accuracy: Some(0.95 - 0.2 / epoch as f64),
-            learning_rate: 1e-3 * (13 - epoch) as f64,
-        };
-        html(&Report {
-            title: "Parts <b>x",
-            subtitle: "Validation images of <b>x",
-            metrics,
-            history: &Vec::from_iter((1..=12).map(epoch)),
-            settings: &[("data", "<b>x"), ("<b>x", "1"), ("loss", "kl")]
-                .map(|(key, value)| (key.into(), value.into())),
-            points: &Vec::from_iter(sample_rows(labels, 2_000).into_iter().map(point)),
-            is_one_fold: true,
-            escapes: &Vec::from_iter(outputs.escapes.iter().take(3).map(error)),
-            worst_errors: &Vec::from_iter(worst_errors(&outputs.verdicts, 3).iter().map(error)),
-            likely_wrong_labels: Some(&Vec::from_iter(
-                suspects
-                    .iter()
-                    .map(|(error, near)| self.mistake(*error, near)),
-            )),
-        })
-        .unwrap()
-    }
+fn trained(data: &Dataset) -> Model {
+    let mut settings = Settings::default();
+    settings.set("arch", "lda").unwrap();
+    let training = Training::new(data).settings(settings);
+    training.run(&runtime()).unwrap().model
 }
 
 fn assert_sound(markup: &str) {
@@ -181,17 +72,39 @@ fn assert_sound(markup: &str) {
     }
 }
 
-fn embedded_points(page: &str) -> serde_json::Value {
-    let (_, rest) = page.split_once(r#"id="points">"#).unwrap();
+fn embedded(page: &str) -> Json {
+    let (_, rest) = page.split_once(r#"id="images">"#).unwrap();
     serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
+}
+
+fn rows(list: &Json) -> Vec<usize> {
+    serde_json::from_value(list.clone()).unwrap()
 }
 
 #[test]
 fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
     for classes in [2, 10, 500, 2_100] {
-        let page = Blobs::new(classes, 2_200).html();
+        let training = patterns(classes, 300.max(3 * classes), 0);
+        let model = trained(&training).with_good_class("<b>x").unwrap();
+        let epoch = |epoch: usize| HistoryRow {
+            epoch,
+            loss: -(epoch as f64).ln(),
+            validation_accuracy: Some(0.95 - 0.2 / epoch as f64),
+            learning_rate: 1e-3 * (13 - epoch) as f64,
+        };
+        let context = Context {
+            title: Some("Parts <b>x".into()),
+            history: (1..=12).map(epoch).collect(),
+            settings: vec![("<b>x".into(), "<b>x".into())],
+            effort: Effort::Brief,
+            ..Context::default()
+        };
+        let data = patterns(classes, 2_200, 1);
+        let page = model.report_with(&data, Some(&training), context, &runtime());
+        let page = page.unwrap();
         assert_sound(&page);
         for id in [
+            "summary",
             "axis-x",
             "save-projection",
             "save-loss",
@@ -199,9 +112,8 @@ fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
             "save-kl",
             "reliability",
             "errors",
-            "method",
+            "wrong-labels",
             "save-trade-off",
-            "escapes",
         ] {
             assert_eq!(page.matches(&format!(" id=\"{id}\"")).count(), 1, "{id}");
         }
@@ -209,82 +121,140 @@ fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
         for text in ["Commonest confusions", "the 2000 of the 2100 classes"] {
             assert_eq!(page.contains(text), classes > 500, "{text}");
         }
-        assert_eq!(page.contains("sample of 500 queries"), classes <= 500);
-        assert_eq!(
-            embedded_points(&page)["classes"],
-            serde_json::json!(names(classes))
-        );
-        assert!(
-            !page
-                .replace("http://www.w3.org/2000/svg", "")
-                .contains("://")
-        );
-        assert!(
-            page.len() < 3_000_000,
-            "{} bytes for {classes} classes",
-            page.len()
-        );
+        assert_eq!(embedded(&page)["classes"], Json::from(model.classes()));
+        let without_namespace = page.replace("http://www.w3.org/2000/svg", "");
+        assert!(!without_namespace.contains("://"));
+        assert!(page.len() < 4_000_000, "{} bytes for {classes}", page.len());
     }
 }
 
 #[test]
-fn a_page_without_scores_says_why() {
-    let mut metrics = Metrics::counted(&names(3), 2, &[2]);
-    let classifier = Classifier {
-        classes: 2,
-        log_probabilities: &|_, out| out.fill(-1.0),
-    };
-    metrics.add_classification(classifier, &[2], None);
-    metrics.add_retrieval(Retrieval::SKIPPED);
-    metrics.add_separation(Separation::default());
-    let unknown = Inspected {
-        score: f64::NEG_INFINITY,
-        passed: false,
-    };
-    metrics.add_inspection(&[unknown], &[2], None, 0, None);
-    let report = Report {
-        title: "",
-        subtitle: "",
-        metrics: &metrics,
-        history: &[],
-        settings: &[],
-        points: &[],
-        is_one_fold: false,
-        escapes: &[],
-        worst_errors: &[],
-        likely_wrong_labels: None,
-    };
-    let page = html(&report).unwrap();
+fn every_error_is_in_one_list_and_can_be_shown() {
+    let training = patterns(4, 400, 0);
+    let model = trained(&training).with_good_class("=1+1").unwrap();
+    let data = patterns(4, 600, 1);
+    let page = model.report(&data, Some(&training), &runtime()).unwrap();
+    let images = embedded(&page);
+    let lists = ["escapes", "wrong_labels", "errors"].map(|id| rows(&images["lists"][id]));
+    assert!(lists.iter().all(|list| !list.is_empty()), "{lists:?}");
+    let listed = lists.concat();
+    assert_eq!(HashSet::<&usize>::from_iter(&listed).len(), listed.len());
+
+    // Both sets name their rows `images#N`, and the training images follow the scored ones.
+    for row in (0..400).step_by(97) {
+        assert!(lists[1].contains(&(600 + row)), "{row}");
+    }
+    let predictions = model.predict(&data, &runtime()).unwrap();
+    for (row, label) in data.labels_in(model.classes()).into_iter().enumerate() {
+        assert!(label == Some(predictions[row].class) || listed.contains(&row));
+    }
+    for row in listed {
+        let shown = &images["shown"][row.to_string()];
+        assert!(shown["thumbnail"].is_string() && shown["heat"].is_string());
+        assert_eq!(shown["neighbours"].as_array().unwrap().len(), 5);
+    }
+}
+
+#[test]
+fn the_verdict_gives_the_score_and_says_when_it_is_flattered() {
+    let training = patterns(4, 400, 0);
+    let model = trained(&training);
+    let data = patterns(4, 1_200, 1);
+    let accuracy = model.evaluate(&data, &runtime()).unwrap().accuracy.unwrap();
+    let page = model.report(&data, None, &runtime()).unwrap();
+    let headline = format!("gets {:.1}% of 1,200 images right", 100.0 * accuracy);
+    assert!(page.contains(&headline) && page.contains("commonest class would get 25."));
+    assert!(page.contains("did not learn from") && !page.contains("flatters"));
+
+    let page = model
+        .report(&training, Some(&training), &runtime())
+        .unwrap();
+    assert!(page.contains("flatters") && page.contains("<code>siamlda cv</code>"));
+    assert_eq!(embedded(&page)["names"].as_array().unwrap().len(), 400);
+}
+
+#[test]
+fn images_without_labels_are_sorted_beside_those_that_are_scored() {
+    let model = trained(&patterns(3, 300, 0));
+    // The fourth pattern is new to the model.
+    let data = patterns(4, 160, 1);
+    let names = names(4);
+    let label = |row: usize| if row < 3 { &*names[row] } else { "" };
+    let data = data
+        .with_labels(&Vec::from_iter((0..160).map(label)))
+        .unwrap();
+    let page = model.report(&data, None, &runtime()).unwrap();
     assert_sound(&page);
-    assert!(
-        page.contains("No confusion matrix: no image belongs to a class that the model knows.")
-    );
-    assert!(
-        ["space", "training", "errors", "wrong-labels"]
-            .iter()
-            .all(|id| !page.contains(&format!("id=\"{id}\"")))
-    );
+    assert!(page.contains("100.0% of 3 images") && page.contains("Of 157 images without a label"));
+
+    let predictions = model.predict(&data, &runtime()).unwrap();
+    let mut seen = Vec::new();
+    for group in embedded(&page)["gallery"].as_array().unwrap() {
+        let rows = rows(&group["rows"]);
+        let class = group["class"].as_u64().map(|class| class as usize);
+        for prediction in rows.iter().map(|&row| &predictions[row]) {
+            let is_known = prediction.is_unknown == Some(false);
+            assert_eq!(is_known.then_some(prediction.class), class);
+        }
+        if let Some(class) = class {
+            assert!(rows.is_sorted_by_key(|&row| predictions[row].probabilities[class]));
+            assert!(rows.iter().all(|row| row % 4 != 3));
+        }
+        seen.extend(rows);
+    }
+    seen.sort_unstable();
+    assert_eq!(seen, Vec::from_iter(3..160));
+}
+
+#[test]
+fn a_page_without_scores_says_why() {
+    let model = trained(&patterns(2, 100, 0));
+    let data = patterns(2, 1, 1).with_labels(&["new"]).unwrap();
+    let page = model.report(&data, None, &runtime()).unwrap();
+    assert_sound(&page);
+    for start in ["No confusion matrix", "There is no accuracy"] {
+        let reason = "no image belongs to a class that the model knows";
+        assert!(page.contains(&format!("{start}: {reason}.")), "{start}");
+    }
+    for id in ["training", "reliability", "other-errors"] {
+        assert!(!page.contains(&format!("id=\"{id}\"")), "{id}");
+    }
+}
+
+#[test]
+fn reliability_bins_have_equal_counts() {
+    // A hundred images at 0.6, of which 70 are right, then fifty at 0.9, and one of no known class.
+    let verdict = |row: usize| {
+        let confidence: f64 = if row < 100 { 0.6 } else { 0.9 };
+        let label = match row {
+            150 => 2,
+            _ => usize::from(row < 100 && row % 10 < 3),
+        };
+        let logs = [confidence.ln(), (1.0 - confidence).ln()];
+        (Verdict::new(&logs, label), label)
+    };
+    let (verdicts, labels): (Vec<_>, Vec<_>) = (0..=150).rev().map(verdict).unzip();
+    let bins = equal_count_bins(&verdicts, &labels);
+    assert_eq!(bins.len(), 3);
+    for (bin, [confidence, accuracy]) in bins.iter().zip([[0.6, 0.7], [0.6, 0.7], [0.9, 1.0]]) {
+        assert_eq!((bin.count, bin.accuracy), (50, accuracy));
+        assert!((bin.confidence - confidence).abs() < 1e-9);
+    }
 }
 
 #[test]
 fn class_names_stay_text_in_every_figure() {
-    let blobs = Blobs::new(6, 60);
-    let classes = &blobs.metrics.classes;
-    let descriptors = &blobs.outputs.descriptors;
+    let classes = &names(6);
+    let values = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0];
     let bars = classes.iter().map(|name| bars::Bar {
         names: [name, name],
         value: 0.0,
         text: "0".into(),
     });
     for svg in [
-        projection_svg(
-            classes,
-            descriptors.values(),
-            descriptors.dim(),
-            &blobs.labels,
-        ),
+        projection_svg(classes, &values, 1, &[0, 1, 2, 3, 4, 5]),
         bars::bars_svg("", "as", &Vec::from_iter(bars), colour::BLUE),
-        kl_matrix_svg(classes, blobs.metrics.kl_matrix.as_ref().unwrap()),
+        kl_matrix_svg(classes, &vec![vec![1.0; 6]; 6]),
         heat_map_svg(classes, classes, &[vec![Some(1.0)]], "<b>x"),
     ] {
         assert_sound(&svg);

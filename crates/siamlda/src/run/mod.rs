@@ -18,7 +18,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-pub use self::audit::*;
+pub use self::audit::{Audit, Audited, Suspect};
 pub use self::cross_validation::{CrossValidated, CrossValidation, FoldPrediction};
 use self::folder::{CHECKPOINT, Intent, REPLACEMENT, RunFolder, SPLIT};
 use self::session::Session;

@@ -4,17 +4,17 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use super::Trained;
-use super::folder::{CONFIG, HISTORY, KL_MATRIX, METRICS, PROJECTION, REPORT, RunFolder};
+use super::folder::{CONFIG, HISTORY, KL_MATRIX, METRICS, PROJECTION, REPORT, RunFolder, SPLIT};
 use crate::base::choices::text_of;
 use crate::base::{Cell, Table, files};
-use crate::data::Dataset;
+use crate::data::{Dataset, Split};
 use crate::model::{Evaluation, Model};
 use crate::net::Runtime;
 use crate::report;
-use crate::report::{Context, Examined, HistoryRow};
+use crate::report::{Context, Effort, Examined, HistoryRow, Subject};
 use crate::train::settings::Settings;
-use crate::train::{Epoch, Job};
-use crate::{Error, Monitor, Result};
+use crate::train::{Epoch, Job, Splits};
+use crate::{Error, Monitor, Result, Silent};
 
 const HISTORY_COLUMNS: [&str; 5] = [
     "epoch",
@@ -87,7 +87,7 @@ impl RunFolder {
         let training = Examined {
             data: &job.splits.train.subset(&sample),
             labels: &rows[0].labels,
-            outputs: &model.outputs_of_rows(&rows, runtime)?,
+            described: &model.described_rows(&rows, runtime)?,
         };
         let scored = match (&trained.test, &trained.validation) {
             (Some(_), _) => "test images",
@@ -100,9 +100,27 @@ impl RunFolder {
             scored: Some(scored),
             history: trained.history.iter().map(history_row).collect(),
             settings: listed(&trained.settings),
+            manifest: manifest_of(&job.splits),
+            findings: None,
+            effort: Effort::Brief,
         };
-        model.compose(data, evaluation, Some(training), &context, runtime)
+        let subject = Subject {
+            scored: Some((data, evaluation)),
+            unlabelled: None,
+            references: Some(training),
+        };
+        model.compose(subject, &context, runtime)
     }
+}
+
+/// All of a run's images, in the splits that the user gave. Those that the run itself held out go
+/// back among the training images.
+fn manifest_of(splits: &Splits) -> Vec<(Dataset, Option<Split>)> {
+    let given = splits.held_out_share.is_none().then_some(Split::Val);
+    let mut parts = vec![(splits.train.clone(), None)];
+    parts.extend(splits.validation.clone().map(|data| (data, given)));
+    parts.extend(splits.test.clone().map(|data| (data, Some(Split::Test))));
+    parts
 }
 
 impl Model {
@@ -116,10 +134,22 @@ impl Model {
         run: Option<&Path>,
         runtime: &Runtime,
     ) -> Result<()> {
-        let context = run.map(read_context).transpose()?.unwrap_or_default();
-        let page = self.report_with(data, training, &context, runtime)?;
+        let mut context = run.map(read_context).transpose()?.unwrap_or_default();
+        if let (Some(run), Some(training)) = (run, training) {
+            let all = images_of_run(run, training);
+            context.manifest.extend(all.map(|data| (data, None)));
+        }
+        let page = self.report_with(data, training, context, runtime)?;
         files::write(path.as_ref(), page)
     }
+}
+
+/// The run's `split.csv`, if `training` are its training images. It adds the validation and test
+/// images, which a corrected manifest would otherwise lose.
+fn images_of_run(folder: &Path, training: &Dataset) -> Option<Dataset> {
+    let own = Dataset::trained_in(folder)?;
+    let is_the_same = !training.is_empty() && own.name(0) == training.name(0);
+    is_the_same.then(|| Dataset::open(folder.join(SPLIT), &Silent).ok())?
 }
 
 /// A file that is missing leaves its part of the report out.

@@ -17,6 +17,8 @@ pub(crate) struct Screened {
     pub as_given: Dataset,
     /// One for each image.
     pub fingerprints: Vec<u64>,
+    /// Rows of `data`. A subset has none.
+    pub near_duplicate_sets: Vec<Vec<usize>>,
     pub typical_size: (usize, usize),
     /// Validation images that were given apart from `data`.
     pub validation: Option<Dataset>,
@@ -39,6 +41,7 @@ impl Screened {
             data: as_given.grouped_by_near_duplicates(&survey, monitor)?,
             as_given,
             fingerprints: survey.fingerprints().to_vec(),
+            near_duplicate_sets: survey.near_duplicate_sets().to_vec(),
             typical_size: survey.typical_size(),
             validation: None,
         };
@@ -65,6 +68,7 @@ impl Screened {
             data: self.data.subset(rows),
             as_given: self.as_given.subset(rows),
             fingerprints: rows.iter().map(|&row| self.fingerprints[row]).collect(),
+            near_duplicate_sets: Vec::new(),
             typical_size: self.typical_size,
             validation: self.validation.clone(),
         }

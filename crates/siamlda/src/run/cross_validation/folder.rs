@@ -1,25 +1,31 @@
-//! A cross-validation's folder: its three results, and until they exist each fold's checkpoint.
+//! The folder of a cross-validation or an audit: its results, and until they exist each fold's
+//! checkpoint.
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::{CrossValidated, FoldPrediction};
 use crate::base::error::ensure;
 use crate::base::lock::Lock;
-use crate::base::{Cell, Staged, Table, files};
+use crate::base::{Staged, files};
 use crate::model::MODEL_FILE;
-use crate::run::folder::{CHECKPOINT, Intent, METRICS, REPORT, discard, lock, spare};
+use crate::run::folder::{CHECKPOINT, Intent, discard, lock, spare};
 use crate::train::settings::Settings;
 use crate::{Error, Result};
 
-const PREDICTIONS: &str = "predictions.csv";
-const RESULTS: [&str; 3] = [PREDICTIONS, REPORT, METRICS];
 /// Has a run folder for each fold, and the plan.
 const FOLDS: &str = ".siamlda-folds";
 /// What was asked for, so that every fold is trained alike.
 const PLAN: &str = "plan.toml";
 
-pub(super) struct Folder {
+/// What a folder is for.
+#[derive(Clone, Copy)]
+pub(in crate::run) struct Purpose {
+    /// Such as "a cross-validation".
+    pub work: &'static str,
+    /// The files that it writes.
+    pub results: &'static [&'static str],
+}
+
+pub(in crate::run) struct Folder {
     pub path: PathBuf,
     resuming: bool,
     /// Whether an earlier cross-validation had stopped here.
@@ -29,9 +35,14 @@ pub(super) struct Folder {
 
 impl Folder {
     /// Takes the folder, and changes no file.
-    pub(super) fn claim(path: &Path, intent: Intent, inputs: &[PathBuf]) -> Result<Self> {
+    pub(super) fn claim(
+        path: &Path,
+        purpose: Purpose,
+        intent: Intent,
+        inputs: &[PathBuf],
+    ) -> Result<Self> {
         let lock = lock(path, intent)?;
-        spare(inputs, path, &RESULTS)?;
+        spare(inputs, path, purpose.results)?;
         let has = |name: &str| path.join(name).exists();
         if has(MODEL_FILE) || has(CHECKPOINT) {
             let reason = "holds a training run, whose scores would be lost; choose another `out=`";
@@ -41,11 +52,14 @@ impl Folder {
         let resuming = intent.resume && was_stopped;
         if !resuming && !intent.force {
             if was_stopped {
-                let reason = "holds a cross-validation that stopped; go on with `resume=True`, or \
-                              start again with `force=True`";
+                let reason = format!(
+                    "holds {} that stopped; go on with `resume=True`, or start again with \
+                     `force=True`",
+                    purpose.work
+                );
                 return Err(Error::exists(path, reason));
             }
-            if let Some(name) = RESULTS.into_iter().find(|name| has(name)) {
+            if let Some(name) = purpose.results.iter().find(|name| has(name)) {
                 let reason = "already exists; choose another `out=`, or replace it with \
                               `force=True`";
                 return Err(Error::exists(&path.join(name), reason));
@@ -83,13 +97,9 @@ impl Folder {
         self.path.join(FOLDS).join((fold + 1).to_string())
     }
 
-    pub(super) fn finish(&self, result: &CrossValidated, report: &str) -> Result<()> {
-        let [predictions, page, metrics] = RESULTS.map(|name| self.path.join(name));
-        Staged::commit_together([
-            Staged::write(&predictions, |out| write_csv(out, &result.predictions))?,
-            Staged::write(&page, |out| out.write_all(report.as_bytes()))?,
-            Staged::write(&metrics, |out| files::fill_with_json(out, result))?,
-        ])?;
+    /// Puts the staged results in place together.
+    pub(in crate::run) fn finish(&self, results: impl IntoIterator<Item = Staged>) -> Result<()> {
+        Staged::commit_together(results)?;
         discard(&self.path.join(FOLDS))
     }
 
@@ -112,22 +122,4 @@ impl Folder {
         }
         error
     }
-}
-
-fn write_csv(out: &mut dyn Write, predictions: &[FoldPrediction]) -> io::Result<()> {
-    let header = ["path", "label", "predicted", "probability", "fold", "group"];
-    Table::write(out, &header, |table| {
-        for prediction in predictions {
-            let cells: [Cell; 6] = [
-                prediction.name.as_str().into(),
-                prediction.label.as_str().into(),
-                prediction.predicted.as_str().into(),
-                prediction.confidence.into(),
-                prediction.fold.into(),
-                prediction.group.as_deref().into(),
-            ];
-            table.row(cells)?;
-        }
-        Ok(())
-    })
 }

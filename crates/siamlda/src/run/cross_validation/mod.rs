@@ -2,27 +2,35 @@
 
 mod folder;
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use self::folder::Folder;
-use super::folder::Intent;
+pub(super) use self::folder::{Folder, Purpose};
+use super::folder::{Intent, METRICS, REPORT};
 use super::outputs::{listed, title_of};
 use super::quiet::without_notes;
 use super::{Trained, Training};
 use crate::base::error::ensure;
+use crate::base::{Cell, Staged, Table, files};
 use crate::data::{Dataset, Split};
-use crate::model::{Evaluation, OutOfFold};
+use crate::model::{Both, Descriptors, Evaluation, Model, OutOfFold};
 use crate::net::Runtime;
-use crate::report::Context;
+use crate::report::{Context, Effort, Subject};
 use crate::stats::eval::Metrics;
 use crate::train::settings::Settings;
 use crate::train::{Folds, Screened};
 use crate::{ErrorKind, Monitor, Result};
 
 const USUAL_FOLDS: usize = 5;
+const PREDICTIONS: &str = "predictions.csv";
+const PURPOSE: Purpose = Purpose {
+    work: "a cross-validation",
+    results: &[PREDICTIONS, REPORT, METRICS],
+};
 
 /// A cross-validation, before it starts.
 ///
@@ -46,14 +54,14 @@ const USUAL_FOLDS: usize = 5;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CrossValidation {
-    data: Dataset,
+    pub(super) data: Dataset,
     folds: usize,
-    settings: Settings,
+    pub(super) settings: Settings,
     good_class: Option<String>,
     folder: Option<PathBuf>,
     inputs: Vec<PathBuf>,
     intent: Intent,
-    skip_bad: bool,
+    pub(super) skip_bad: bool,
 }
 
 /// The result of a cross-validation. `Serialize` gives `metrics.json`.
@@ -87,6 +95,18 @@ pub struct FoldPrediction {
     /// Its group, or its set of near-duplicates.
     pub group: Option<String>,
 }
+
+/// All folds, trained and scored.
+pub(super) struct Scored {
+    pub folds: Folds,
+    pub evaluation: Evaluation,
+    pub fold_metrics: Vec<Metrics>,
+    /// The first fold's run, which stands for all of them in the report.
+    pub first: Trained,
+}
+
+/// Is shown each fold's model, the rows that it held out, and their descriptors.
+pub(super) type Watcher<'a> = &'a mut dyn FnMut(&Model, &[usize], &Both<Descriptors>);
 
 impl CrossValidation {
     /// Divides all of `data` but its test split, which is left untouched.
@@ -157,16 +177,26 @@ impl CrossValidation {
 
     /// Trains a model for each fold, and pools their scores. The models are not kept.
     pub fn run(&self, runtime: &Runtime) -> Result<CrossValidated> {
+        self.in_folder(PURPOSE, runtime, |folder| self.run_in(folder, runtime))
+    }
+
+    /// Claims the folder if there is one, and does `work` on the runtime's threads.
+    pub(super) fn in_folder<T: Send>(
+        &self,
+        purpose: Purpose,
+        runtime: &Runtime,
+        work: impl FnOnce(Option<&Folder>) -> Result<T> + Send,
+    ) -> Result<T> {
         self.settings.with_preset().validate()?;
         ensure!(
             self.folder.is_some() || !self.intent.resume,
             "there is no folder to resume from"
         );
         let folder = match &self.folder {
-            Some(path) => Some(Folder::claim(path, self.intent, &self.inputs)?),
+            Some(path) => Some(Folder::claim(path, purpose, self.intent, &self.inputs)?),
             None => None,
         };
-        let result = runtime.install(|| self.run_in(folder.as_ref(), runtime));
+        let result = runtime.install(|| work(folder.as_ref()));
         result.map_err(|error| match (&folder, error.kind()) {
             (Some(folder), ErrorKind::Interrupted | ErrorKind::Io) => folder.explain(error),
             (Some(folder), _) => folder.give_up(error),
@@ -178,6 +208,41 @@ impl CrossValidation {
         let monitor = runtime.monitor();
         let screened = Screened::new(&self.pooled_splits(monitor), None, self.skip_bad, monitor)?;
         let data = &screened.data;
+        let scored = self.score_folds(&screened, &[], folder, &mut |_, _, _| {}, runtime)?;
+        let result = CrossValidated {
+            metrics: scored.evaluation.metrics.clone(),
+            folds: scored.fold_metrics.clone(),
+            predictions: predictions(data, &scored.evaluation, &scored.folds),
+        };
+        if let Some(folder) = folder {
+            let context = Context {
+                effort: Effort::Brief,
+                ..self.context(&screened, &scored, folder)
+            };
+            let page = scored.report(data, &context, runtime)?;
+            let path = |name: &str| folder.path.join(name);
+            folder.finish([
+                Staged::write(&path(PREDICTIONS), |out| {
+                    write_csv(out, &result.predictions)
+                })?,
+                Staged::write(&path(REPORT), |out| out.write_all(page.as_bytes()))?,
+                Staged::write(&path(METRICS), |out| files::fill_with_json(out, &result))?,
+            ])?;
+        }
+        Ok(result)
+    }
+
+    /// No fold trains on the rows that are `left_out`, which are in order, but they are scored.
+    pub(super) fn score_folds(
+        &self,
+        screened: &Screened,
+        left_out: &[usize],
+        folder: Option<&Folder>,
+        watcher: Watcher<'_>,
+        runtime: &Runtime,
+    ) -> Result<Scored> {
+        let monitor = runtime.monitor();
+        let data = &screened.data;
         let folds = self.divide(data, monitor)?;
         if let Some(folder) = folder {
             folder.begin(self.folds, &self.settings)?;
@@ -188,12 +253,15 @@ impl CrossValidation {
         let quiet = without_notes(runtime);
         let mut score = |fold: usize, watched: &Runtime| -> Result<Trained> {
             let name = format!("fold {}/{}", fold + 1, folds.count);
-            let (train, held) = folds.rows(fold);
+            let (mut train, held) = folds.rows(fold);
+            train.retain(|row| left_out.binary_search(row).is_err());
             let checkpoints = folder.map(|folder| folder.of_fold(fold));
             let trained = self
                 .train(screened.subset(&train), checkpoints, watched)
                 .map_err(|error| error.about(&name))?;
-            let metrics = pool.add(&trained.model, &held, runtime)?;
+            let descriptors = trained.model.descriptors(&data.subset(&held), runtime)?;
+            watcher(&trained.model, &held, &descriptors);
+            let metrics = pool.add_described(&trained.model, &held, descriptors)?;
             monitor.note(format!("{name}: {}", accuracy_in_words(&metrics)));
             fold_metrics.push(metrics);
             Ok(trained)
@@ -203,25 +271,30 @@ impl CrossValidation {
         for fold in 1..folds.count {
             score(fold, &quiet)?;
         }
+        Ok(Scored {
+            evaluation: pool.finish()?,
+            folds,
+            fold_metrics,
+            first,
+        })
+    }
 
-        let evaluation = pool.finish()?;
-        let result = CrossValidated {
-            metrics: evaluation.metrics.clone(),
-            folds: fold_metrics,
-            predictions: predictions(data, &evaluation, &folds),
+    pub(super) fn context(&self, screened: &Screened, scored: &Scored, folder: &Folder) -> Context {
+        // The manifest has the data as it was given, with its splits, but without any image that
+        // could not be read.
+        let names = (0..screened.data.len()).map(|row| screened.data.name(row));
+        let readable: HashSet<String> = names.collect();
+        let is_kept = |&row: &usize| {
+            self.data.split_of(row) == Some(Split::Test) || readable.contains(&self.data.name(row))
         };
-        if let Some(folder) = folder {
-            let context = Context {
-                title: title_of(&folder.path),
-                scored: Some("cross-validated images"),
-                settings: listed(&first.settings),
-                ..Context::default()
-            };
-            let model = &first.model;
-            let page = model.compose(data, &evaluation, None, &context, runtime)?;
-            folder.finish(&result, &page)?;
+        let kept: Vec<usize> = (0..self.data.len()).filter(is_kept).collect();
+        Context {
+            title: title_of(&folder.path),
+            scored: Some("cross-validated images"),
+            settings: listed(&scored.first.settings),
+            manifest: vec![(self.data.subset(&kept), None)],
+            ..Context::default()
         }
-        Ok(result)
     }
 
     /// The training and validation splits as one.
@@ -271,6 +344,23 @@ impl CrossValidation {
     }
 }
 
+impl Scored {
+    /// `data` are the images that were scored.
+    pub(super) fn report(
+        &self,
+        data: &Dataset,
+        context: &Context,
+        runtime: &Runtime,
+    ) -> Result<String> {
+        let subject = Subject {
+            scored: Some((data, &self.evaluation)),
+            ..Subject::default()
+        };
+        let model = &self.first.model;
+        model.compose_beside(subject, Some(data), context, runtime)
+    }
+}
+
 fn predictions(data: &Dataset, evaluation: &Evaluation, folds: &Folds) -> Vec<FoldPrediction> {
     let classes = &evaluation.metrics.classes;
     let prediction = |row: usize| {
@@ -285,6 +375,24 @@ fn predictions(data: &Dataset, evaluation: &Evaluation, folds: &Folds) -> Vec<Fo
         }
     };
     (0..data.len()).map(prediction).collect()
+}
+
+fn write_csv(out: &mut dyn Write, predictions: &[FoldPrediction]) -> io::Result<()> {
+    let header = ["path", "label", "predicted", "probability", "fold", "group"];
+    Table::write(out, &header, |table| {
+        for prediction in predictions {
+            let cells: [Cell; 6] = [
+                prediction.name.as_str().into(),
+                prediction.label.as_str().into(),
+                prediction.predicted.as_str().into(),
+                prediction.confidence.into(),
+                prediction.fold.into(),
+                prediction.group.as_deref().into(),
+            ];
+            table.row(cells)?;
+        }
+        Ok(())
+    })
 }
 
 fn accuracy_in_words(metrics: &Metrics) -> String {

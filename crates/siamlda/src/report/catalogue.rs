@@ -1,0 +1,266 @@
+//! One table of every image that a report knows, whichever data set it came from. Lists refer to
+//! its rows, and the corrected manifest is written from it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::{Value as Json, json};
+
+use super::{Context, Subject};
+use crate::Result;
+use crate::data::image::{Image, stable_hash};
+use crate::data::{Dataset, Split};
+use crate::stats::eval::Verdict;
+
+/// The names of more images than this would swell the page beyond 20 MB.
+const MOST_IN_A_MANIFEST: usize = 200_000;
+
+pub(super) struct Catalogue {
+    /// The model's classes, and then any others.
+    pub classes: Vec<String>,
+    pub entries: Vec<Entry>,
+    /// The row here of each of the subject's images.
+    pub scored: Vec<usize>,
+    pub unlabelled: Vec<usize>,
+    pub references: Vec<usize>,
+    /// Whether every image is a file of its own, and none a row of an array.
+    pub are_files: bool,
+    parts: Vec<Dataset>,
+    rows_by_path: HashMap<PathBuf, usize>,
+}
+
+pub(super) struct Entry {
+    pub name: String,
+    pub label: Option<usize>,
+    pub guess: Option<Guess>,
+    split: Option<Split>,
+    group: Option<String>,
+    /// The image is at `index` of this one of the parts.
+    part: usize,
+    index: usize,
+}
+
+/// What the model made of an image.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Guess {
+    pub predicted: usize,
+    pub probability: f32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unknown: bool,
+}
+
+/// What the page has of an image that it can show. Pictures are data URIs.
+#[derive(Default, Serialize)]
+pub(super) struct Shown {
+    #[serde(flatten)]
+    pub guess: Option<Guess>,
+    /// The chance that the label is wrong, and the class to suggest, from an audit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<(f64, usize)>,
+    /// Rows with their distances, nearest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub neighbours: Vec<(usize, f32)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thumbnail: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub large: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heat: Option<String>,
+}
+
+impl From<&Verdict> for Guess {
+    fn from(verdict: &Verdict) -> Self {
+        Self {
+            predicted: verdict.predicted,
+            probability: verdict.confidence() as f32,
+            unknown: false,
+        }
+    }
+}
+
+impl Catalogue {
+    /// `known` are the model's classes.
+    pub(super) fn new(known: &[String], subject: Subject<'_>, context: &Context) -> Self {
+        let classes = subject
+            .scored
+            .map_or(known, |(_, evaluation)| &evaluation.metrics.classes);
+        let mut catalogue = Self {
+            classes: classes.to_vec(),
+            entries: Vec::new(),
+            scored: Vec::new(),
+            unlabelled: Vec::new(),
+            references: Vec::new(),
+            are_files: true,
+            parts: Vec::new(),
+            rows_by_path: HashMap::new(),
+        };
+        if let Some((data, evaluation)) = subject.scored {
+            // Beside training images, these must not slip into the next training set.
+            let split = subject.references.map(|_| Split::Test);
+            catalogue.scored = catalogue.add(data, split);
+            let guesses = evaluation.outputs.verdicts.iter().map(Guess::from);
+            catalogue.note(&catalogue.scored.clone(), guesses);
+        }
+        if let Some((data, sorted)) = subject.unlabelled {
+            catalogue.unlabelled = catalogue.add(data, None);
+            let guesses = sorted.answers.iter().map(|answer| Guess {
+                predicted: answer.class,
+                probability: answer.probability,
+                unknown: answer.is_unknown,
+            });
+            catalogue.note(&catalogue.unlabelled.clone(), guesses);
+        }
+        if let Some(references) = subject.references {
+            catalogue.references = catalogue.add(references.data, None);
+            let guesses = references.described.verdicts.iter().map(Guess::from);
+            catalogue.note(&catalogue.references.clone(), guesses);
+        }
+        if catalogue.are_files {
+            for (data, split) in &context.manifest {
+                catalogue.add(data, *split);
+            }
+        }
+        catalogue
+    }
+
+    /// Returns the row of each image. One that is already here keeps its row and its label, and
+    /// takes this split and group.
+    fn add(&mut self, data: &Dataset, usual_split: Option<Split>) -> Vec<usize> {
+        let names: Vec<String> = (0..data.len()).map(|index| data.name(index)).collect();
+        let paths: Vec<PathBuf> = names.iter().map(|name| absolute(name)).collect();
+        let are_files = !names.first().is_some_and(|name| is_row_of_array(name));
+        let mut earlier: Vec<Option<usize>> = paths
+            .iter()
+            .map(|path| self.rows_by_path.get(path).copied())
+            .collect();
+        if !are_files && !self.has_the_same_pixels(data, &earlier) {
+            earlier.fill(None);
+        }
+        self.are_files &= are_files;
+        self.classes.extend(data.unseen_classes(&self.classes));
+        let labels = data.labels_in(&self.classes);
+
+        let mut rows = Vec::with_capacity(data.len());
+        for (index, (name, path)) in names.into_iter().zip(paths).enumerate() {
+            let row = earlier[index].unwrap_or(self.entries.len());
+            if row == self.entries.len() {
+                self.rows_by_path.entry(path).or_insert(row);
+                self.entries.push(Entry {
+                    name,
+                    label: None,
+                    guess: None,
+                    split: None,
+                    group: None,
+                    part: self.parts.len(),
+                    index,
+                });
+            }
+            let entry = &mut self.entries[row];
+            entry.label = entry.label.or(labels[index]);
+            entry.split = data.split_of(index).or(usual_split);
+            entry.group = data.group_name(index).map(String::from);
+            rows.push(row);
+        }
+        self.parts.push(data.clone());
+        rows
+    }
+
+    /// Two arrays in memory name their rows alike, so the first and the last namesake are compared.
+    fn has_the_same_pixels(&self, data: &Dataset, earlier: &[Option<usize>]) -> bool {
+        let rows = earlier.iter().enumerate();
+        let mut namesakes = rows.filter_map(|(index, row)| Some((index, (*row)?)));
+        let mut compared = [namesakes.next(), namesakes.next_back()]
+            .into_iter()
+            .flatten();
+        compared.all(|(index, row)| data.image(index).ok() == self.image(row).ok())
+    }
+
+    /// An image keeps its first guess, which may be one from out of fold.
+    fn note(&mut self, rows: &[usize], guesses: impl Iterator<Item = Guess>) {
+        for (&row, guess) in rows.iter().zip(guesses) {
+            self.entries[row].guess.get_or_insert(guess);
+        }
+    }
+
+    pub(super) fn image(&self, row: usize) -> Result<Image> {
+        let entry = &self.entries[row];
+        self.parts[entry.part].image(entry.index)
+    }
+
+    /// These rows, in this order.
+    pub(super) fn subset(&self, rows: &[usize]) -> Dataset {
+        let mut starts = vec![0];
+        for part in &self.parts {
+            starts.push(starts[starts.len() - 1] + part.len());
+        }
+        let index = |&row: &usize| starts[self.entries[row].part] + self.entries[row].index;
+        Dataset::concat(&self.parts).subset(&Vec::from_iter(rows.iter().map(index)))
+    }
+
+    /// What was wrong with any of the data when it was opened and checked, each thing once.
+    pub(super) fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        for problem in self.parts.iter().flat_map(Dataset::problems) {
+            if !problems.contains(&problem) {
+                problems.push(problem);
+            }
+        }
+        problems
+    }
+
+    /// The table by columns, for the page's scripts. Without a manifest to write, they need the
+    /// names of only the `shown` rows.
+    pub(super) fn columns(&self, shown: &BTreeMap<usize, Shown>) -> Json {
+        let has_manifest = self.are_files && self.entries.len() <= MOST_IN_A_MANIFEST;
+        let column = |cell: &dyn Fn(&Entry) -> Json| -> Vec<Json> {
+            let needed = |(row, entry)| match has_manifest || shown.contains_key(&row) {
+                true => cell(entry),
+                false => Json::Null,
+            };
+            self.entries.iter().enumerate().map(needed).collect()
+        };
+        let for_manifest = |mut cells: Vec<Json>| {
+            if !has_manifest || cells.iter().all(Json::is_null) {
+                cells.clear();
+            }
+            cells
+        };
+        // Names are relative to the working folder, and a download lands elsewhere.
+        let folder = std::env::current_dir().ok().filter(|_| self.are_files);
+        let folder = folder.map(|folder| format!("{}{MAIN_SEPARATOR}", folder.display()));
+        let split = |entry: &Entry| json!(entry.split.map(|split| split.to_string()));
+        json!({
+            "key": format!("{:016x}", self.key()),
+            "hasManifest": has_manifest,
+            "folder": folder.unwrap_or_default(),
+            "classes": self.classes,
+            "names": column(&|entry| json!(entry.name)),
+            "labels": column(&|entry| json!(entry.label)),
+            "splits": for_manifest(column(&split)),
+            "groups": for_manifest(column(&|entry| json!(entry.group))),
+        })
+    }
+
+    /// A browser keeps decisions by row under this key, so it changes if any row's meaning does.
+    fn key(&self) -> u64 {
+        let mut text = String::new();
+        for entry in &self.entries {
+            let label = entry.label.map_or("", |label| &self.classes[label]);
+            text += &format!("{}\n{label}\n", absolute(&entry.name).display());
+        }
+        // The names of an array's rows say nothing of its content.
+        let first = self.image(0).map_or(0, |image| image.fingerprint());
+        stable_hash(&[text.as_bytes(), &first.to_le_bytes()])
+    }
+}
+
+fn absolute(name: &str) -> PathBuf {
+    std::path::absolute(name).unwrap_or_else(|_| name.into())
+}
+
+/// Those are named `file#row`.
+fn is_row_of_array(name: &str) -> bool {
+    let row = name.rsplit_once('#').map(|(_, row)| row.parse::<usize>());
+    matches!(row, Some(Ok(_))) && !Path::new(name).is_file()
+}

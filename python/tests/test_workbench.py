@@ -1,0 +1,204 @@
+"""Works in reports as a user would, in headless Chromium: opens pictures, decides labels, and trains on the result."""
+
+import csv
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+from support import pictures, write_folder
+from test_report import BINARY, browser, page  # noqa: F401
+
+# The fixtures of test_report are named again as arguments.
+# ruff: noqa: F811
+
+# A spreadsheet would run the first, and the last needs quotes.
+NAMES = {"dent": "+ve", "good": "good", "scratch": 'a,"b"'}
+MISFILED = ["dent-0", "dent-1", "dent-2", "dent-3", "dent-4", "scratch-0", "scratch-1"]
+TABLET = {"width": 768, "height": 1024}
+
+
+def siamlda(folder, line):
+    done = subprocess.run([BINARY.resolve(), *line.split()], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def rows_of(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def download(page, button, to):
+    with page.expect_download() as started:
+        page.click(button)
+    started.value.save_as(to)
+    return rows_of(to)
+
+
+def mark(kind, seed):
+    """Each kind has a band of its own, which even a plain LDA of the pixels finds."""
+    image = np.random.default_rng(seed).normal(100, 12, (6, 6))
+    image[[*NAMES, "crack", "stain"].index(kind)] += 120
+    return Image.fromarray(image.clip(0, 255).astype(np.uint8))
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """Three classes in folders, a few of their images filed as good, and the audit of them."""
+    folder = tmp_path_factory.mktemp("desk 100%")
+    for number, (kind, label) in enumerate(NAMES.items()):
+        for index in range(60):
+            stem = f"{kind}-{index}"
+            path = folder / "parts" / ("good" if stem in MISFILED else label) / f"{stem}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            mark(kind, [number, index]).save(path)
+    siamlda(folder, "audit parts --arch lda --out audit")
+    return folder
+
+
+@pytest.fixture
+def audit(page, desk):
+    page.goto((desk / "audit" / "report.html").as_uri())
+    page.evaluate("localStorage.clear()")
+    page.reload()
+    return page
+
+
+def test_labels_are_changed_reloaded_downloaded_and_trained_on(audit, desk, tmp_path):
+    page = audit
+    files = sorted(desk.glob("parts/*/*"))
+    expect(page.locator(".headline")).to_have_text("Of 180 labels, 7 are likely wrong.")
+    suspects = page.locator("#wrong-labels .mistakes > li")
+    expect(suspects).to_have_count(5)
+    page.click("#wrong-labels .more")
+    stems = [Path(name).stem for name in suspects.locator(".verdict .path").all_inner_texts()]
+    assert sorted(stems) == MISFILED
+
+    suspects.first.get_by_role("button", name="Change to").click()
+    suspects.nth(1).locator(".opener").first.click()
+    # Accept, leave out and undo that, accept twice, keep, leave out, and type a label whose keys are shortcuts.
+    for key in "axuaakxl":
+        page.keyboard.press(key)
+    page.keyboard.type("=lax")
+    page.keyboard.press("Enter")
+    page.keyboard.press("Escape")
+    expect(page.locator("#viewer")).to_be_hidden()
+
+    page.reload()
+    expect(page.locator("#edit-count")).to_have_text("5 changed, 1 kept, 1 left out")
+    expect(suspects.nth(4).locator(".decision")).to_have_text("Kept")
+    manifest = download(page, "#download-manifest", tmp_path / "manifest.csv")
+    cells = {"dent": "'+ve", "good": "good", "scratch": 'a,"b"'}
+    expected = {file.stem: cells[file.stem.split("-")[0]] for file in files}
+    expected |= {stems[4]: "good", stems[6]: "'=lax"}
+    del expected[stems[5]]
+    assert {Path(row["path"]).stem: row["label"] for row in manifest} == expected
+    assert len(download(page, "#download-changes", tmp_path / "changes.csv")) == 6
+
+    siamlda(tmp_path, "train manifest.csv --arch lda --out run")
+    classes = json.loads((tmp_path / "run" / "metrics.json").read_text())["validation"]["classes"]
+    assert sorted(classes) == sorted([*NAMES.values(), "=lax"])
+    assert {Path(row["path"]).stem: row["label"] for row in rows_of(tmp_path / "run" / "split.csv")} == expected
+    assert sorted(desk.glob("parts/*/*")) == files
+
+    page.click("#discard")
+    expect(page.locator("#edit-count")).to_have_text("")
+    page.click("#undo")
+    expect(page.locator("#edit-count")).to_have_text("5 changed, 1 kept, 1 left out")
+
+
+def test_cells_are_escaped_as_the_command_escapes_them(audit, tmp_path):
+    labels = ["+ve", "-1", "+1e3", "-.5", "-inf", "-1e999", "'=x", "'tis", "@x", "-", "a\"b", "-0x1", "猫"]
+    np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).normal(size=(4 * len(labels), 3)), y=labels * 4)
+    siamlda(tmp_path, "train x.npz --arch lda --out run")
+    ours = [next(csv.reader([audit.evaluate("csvCell", label)]))[0] for label in labels]
+    assert set(ours) == {row["label"] for row in rows_of(tmp_path / "run" / "split.csv")}
+
+
+def test_new_images_are_sorted_named_and_enrolled(page, desk, tmp_path):
+    shutil.copytree(desk / "parts", tmp_path / "parts", ignore=lambda _, names: [f"{stem}.png" for stem in MISFILED])
+    (tmp_path / "new").mkdir()
+    for number, kind in enumerate([*NAMES, "crack", "stain"]):
+        for index in range(15):
+            mark(kind, [9, number, index]).save(tmp_path / "new" / f"{kind}-new-{index}.png")
+    siamlda(tmp_path, "train parts --arch lda --out run")
+    siamlda(tmp_path, "report run new --out new.html")
+    page.goto((tmp_path / "new.html").as_uri())
+    expect(page.locator(".headline")).to_contain_text("Of 75 images without a label")
+    expect(page.locator("#scores")).to_have_count(0)
+
+    good = page.locator(".group", has=page.get_by_role("heading", name="good"))
+    shares = [float(text.rstrip("%")) for text in good.locator(".tiles .note").all_inner_texts()]
+    assert len(shares) == 9 and shares == sorted(shares)
+    good.locator(".accept").click()
+    cracks = page.locator(".cluster", has=page.locator('img[alt*="crack"]'))
+    for name in ["krack", "crack"]:
+        cracks.locator("input").fill(name)
+        cracks.locator("input").press("Enter")
+
+    new = download(page, "#download-new", tmp_path / "new-classes.csv")
+    assert {row["label"] for row in new} == {"crack"}
+    assert {f"crack-new-{index}" for index in range(15)} <= {Path(row["path"]).stem for row in new}
+    assert not any("stain" in Path(row["path"]).stem for row in new)
+    siamlda(tmp_path, "enroll run new-classes.csv --out more.safetensors")
+    assert ",crack," in siamlda(tmp_path, "predict more.safetensors new/crack-new-0.png")
+
+    # The manifest has all that the run had, and of the new images only those that were given a label.
+    manifest = download(page, "#download-manifest", tmp_path / "manifest.csv")
+    added = [row for row in manifest if "-new-" in Path(row["path"]).stem]
+    assert len(manifest) - len(added) == 180 - len(MISFILED)
+    assert {(row["label"], row["split"]) for row in added} == {("good", "train"), ("crack", "train")}
+
+
+def test_a_picture_opens_large_with_its_heat_map_and_neighbours_on_a_tablet(page, trained, tmp_path):
+    folder = write_folder(tmp_path / "line", ["dent", "good"], 6, seed=1)
+    scratch = Image.fromarray(pictures(["scratch"], 1, seed=2)[0][0])
+    scratch.resize((1400, 1200), Image.Resampling.NEAREST).save(folder / "good" / "odd #1 50%.png")
+    siamlda(tmp_path, f"report {trained} line --out page.html")
+    page.set_viewport_size(TABLET)
+    page.goto((tmp_path / "page.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= TABLET["width"]
+    listed = page.locator(".mistakes .verdict .path").all_inner_texts()
+    assert len(listed) == len(set(listed))
+
+    page.locator('.mistakes > li > .opener:has(img[alt*="odd #1"])').click()
+    # The page holds a copy of 800 pixels, and the file itself takes its place.
+    expect(page.locator("#picture")).to_have_js_property("naturalWidth", 1400)
+    box = page.locator("#picture").bounding_box()
+    assert box["width"] > 500 and box == page.locator("#heat").bounding_box()
+    expect(page.locator("#choices button").first).to_be_in_viewport()
+    page.keyboard.press("h")
+    expect(page.locator("#heat")).to_be_hidden()
+    expect(page.locator("#near img")).to_have_count(5)
+    page.locator("#near .opener").first.click()
+    expect(page.locator("#facts b").first).to_have_text("scratch")
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("#facts")).to_contain_text("odd #1")
+
+
+def test_a_page_of_20_000_images_holds_few_of_them_at_a_time(page, tmp_path):
+    rng = np.random.default_rng(0)
+    labels = np.arange(21_000) % 10
+    images = (rng.integers(60, 140, (10, 4, 4))[labels] + rng.normal(0, 30, (21_000, 4, 4))).clip(0, 255)
+    np.savez(tmp_path / "old.npz", x=images[:1000].astype(np.uint8), y=labels[:1000])
+    np.savez(tmp_path / "new.npz", x=images[1000:].astype(np.uint8), y=labels[1000:])
+    siamlda(tmp_path, "train old.npz --arch lda --out run")
+    siamlda(tmp_path, "report run new.npz --unlabelled --out page.html")
+    assert (tmp_path / "page.html").stat().st_size < 6_000_000
+    page.goto((tmp_path / "page.html").as_uri())
+    assert page.locator("*").count() < 5_000
+
+    group = page.locator(".group:has(.accept)").first
+    size = group.locator("h3 small").inner_text()
+    group.locator(".accept").click()
+    page.reload()
+    expect(page.locator("#edit-count")).to_have_text(f"{size} labelled")
+    # The rows of an array are no files that a manifest could name.
+    expect(page.locator("#download-manifest")).to_be_hidden()
+    changes = download(page, "#download-changes", tmp_path / "changes.csv")
+    assert len(changes) == int(size.replace(",", "")) and changes[0]["path"].startswith("new.npz")
