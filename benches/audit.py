@@ -13,8 +13,9 @@ from pathlib import Path
 
 import numpy as np
 from cleanlab.rank import get_label_quality_scores
-from command import siamlda
 from numpy.typing import NDArray
+
+from command import siamlda
 
 CHANGED = 0.08
 LOOKED_AT = 0.16

@@ -113,7 +113,7 @@ def test_labels_are_changed_reloaded_downloaded_and_trained_on(audit, desk, tmp_
 
 
 def test_cells_are_escaped_as_the_command_escapes_them(audit, tmp_path):
-    labels = ["+ve", "-1", "+1e3", "-.5", "-inf", "-1e999", "'=x", "'tis", "@x", "-", "a\"b", "-0x1", "猫"]
+    labels = ["+ve", "-1", "+1e3", "-.5", "-inf", "-1e999", "'=x", "'tis", "@x", "-", 'a"b', "-0x1", "猫"]
     np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).normal(size=(4 * len(labels), 3)), y=labels * 4)
     siamlda(tmp_path, "train x.npz --arch lda --out run")
     ours = [next(csv.reader([audit.evaluate("csvCell", label)]))[0] for label in labels]
