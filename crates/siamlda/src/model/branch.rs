@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use siamlda_linalg::Matrix;
 
-use super::{Both, Descriptors, Encoder, Frozen, Whitening};
+use super::{Both, Descriptors, Encoder, Frozen, Model, Whitening};
 use crate::Result;
 use crate::data::Dataset;
 use crate::data::image::Preprocess;
@@ -79,6 +79,17 @@ impl Branch {
             encoder: Arc::new(Encoder::new(network, encoder.mirror_view, whitening)),
             ..self.clone()
         })
+    }
+}
+
+impl Model {
+    /// A copy whose backbones keep their features in the user's cache, for a run's test images.
+    pub(crate) fn with_feature_cache(&self) -> Result<Self> {
+        let mut model = self.clone();
+        for branch in &mut model.branches {
+            branch.frozen = branch.frozen.as_ref().map(Frozen::with_cache).transpose()?;
+        }
+        Ok(model)
     }
 }
 

@@ -250,7 +250,10 @@ pub(super) fn deliver(
     }
     let splits = &jobs[0].splits;
     let test = match &splits.test {
-        Some(data) => Some((data.clone(), model.evaluation(data, runtime)?)),
+        Some(data) => Some((
+            data.clone(),
+            model.with_feature_cache()?.evaluation(data, runtime)?,
+        )),
         None => None,
     };
     let trained = Trained {

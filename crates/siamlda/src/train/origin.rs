@@ -38,14 +38,12 @@ impl Origin {
                 earlier: Some(Arc::new(trainable::open(name, size, monitor)?)),
             });
         }
+        let depths = match given.several_depths {
+            Some(false) => Depths::Last,
+            _ => Depths::Several,
+        };
         let frozen = match given.frozen_backbone() {
-            Some(name) => Some(Frozen::open(
-                name,
-                given.img_size,
-                train,
-                Depths::Last,
-                runtime,
-            )?),
+            Some(name) => Some(Frozen::open(name, given.img_size, train, depths, runtime)?),
             None => None,
         };
         let size = given.input_size(splits.typical_size)?;

@@ -7,9 +7,10 @@ use crate::base::error::ensure;
 use crate::base::files;
 use crate::data::image::Preprocess;
 use crate::data::{Dataset, ImageSize, fit_preprocess};
-use crate::net::{Architecture, Body, Conv, Network};
+use crate::net::{Architecture, Body, Conv, MapSummary, Network};
 use crate::{Error, Monitor, Result};
 
+const AFTER_POOLING: [&str; 4] = ["fc.", "conv_head.", "norm_head.", "classifier."];
 const CHOICE: &str = "only mobilenetv4-small and resnet18 can be fine-tuned, by name or from a \
                       folder with their weights; drop `fine_tune=True` to use it frozen";
 
@@ -62,14 +63,18 @@ fn read(bytes: &[u8], size: ImageSize) -> Result<Network> {
     } else {
         return Err(Error::invalid(CHOICE));
     };
-    let network = Network::plan(Architecture::of(body), [size.height, size.width, 3], 1)?;
+    // The maximum keeps the evidence of a small part, which an average would dilute.
+    let architecture = Architecture {
+        global_pool: MapSummary::Max,
+        ..Architecture::of(body)
+    };
+    let network = Network::plan(architecture, [size.height, size.width, 3], 1)?;
     let mut weights = vec![0.0; network.weight_count()];
     for (_, conv) in network.convs() {
         take_convolution(&mut stored, conv, &mut weights)?;
     }
     let is_unneeded = |name: &str| {
-        name.starts_with("fc.")
-            || name.starts_with("classifier.")
+        AFTER_POOLING.iter().any(|layer| name.starts_with(layer))
             || name.ends_with(".num_batches_tracked")
     };
     stored.finish(is_unneeded)?;

@@ -220,8 +220,13 @@ pub(super) fn lr(optimizer: OptimizerKind, facts: &Facts, steps: usize) -> f64 {
     }
 }
 
-pub(super) fn softmax_weight(_facts: &Facts) -> f64 {
-    0.0
+/// The softmax layer helps most where the images are few, and a batch sees few of the classes.
+pub(super) fn softmax_weight(facts: &Facts) -> f64 {
+    if facts.photographs && !facts.vectors {
+        10.0
+    } else {
+        0.0
+    }
 }
 
 /// The rate of AdamW beside Muon.

@@ -165,6 +165,9 @@ impl Recipe {
             time: given.time,
             softmax_weight: can_have_softmax.then_some(softmax_weight),
             held_out_units: Some(held_out_units),
+            several_depths: given
+                .frozen_backbone()
+                .map(|_| given.several_depths != Some(false)),
             batch_size: Some(batch_size),
             classes_per_batch: Some(most_classes),
             lr: Some(lr),
