@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 WEIGHTS = "mobilenetv4_conv_small.e2400_r224_in1k"
-AREA = 160 * 160
+AREA = 128 * 128
 BATCH = 48
 SMALLEST_CROP = 0.6
 MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)

@@ -33,3 +33,4 @@ pub use settings::{Augment, Dropout, LossKind, Preset, SettingFlag, Settings, Ti
 pub(crate) use splits::{Folds, Splits};
 pub(crate) use start::initial_state;
 pub(crate) use trainer::{Learned, Trainer, loss_of_step};
+pub(crate) use trial::Trial;

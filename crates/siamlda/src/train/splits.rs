@@ -9,6 +9,7 @@ use crate::base::rng::Rng;
 use crate::data::image::stable_hash;
 use crate::data::{Dataset, Split, hold_out};
 use crate::model::Model;
+use crate::report::sample_rows;
 use crate::{Monitor, Result};
 
 const VALIDATION_SHARE: f64 = 0.1;
@@ -122,6 +123,22 @@ impl Splits {
             bytemuck::cast_slice(&self.fingerprints),
             bytemuck::cast_slice(&labels),
         ])
+    }
+
+    /// At most so many of the training images, from each class in turn, and no others.
+    pub(crate) fn sample(&self, most: usize) -> Self {
+        let rows = sample_rows(&self.labels, most);
+        let train = self.train.subset(&rows);
+        Self {
+            labels: (0..train.len()).filter_map(|at| train.label(at)).collect(),
+            fingerprints: rows.iter().map(|&row| self.fingerprints[row]).collect(),
+            train,
+            validation: None,
+            test: None,
+            typical_size: self.typical_size,
+            held_out_share: None,
+            earlier: None,
+        }
     }
 
     /// The numbers of training, validation and test images.

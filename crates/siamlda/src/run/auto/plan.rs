@@ -1,26 +1,33 @@
 //! Whether a run tries several methods, and which. `docs/photographs.md` states these rules.
 
+use std::time::Instant;
+
+use super::size::larger_size;
 use crate::data::ImageSize;
-use crate::model::backbone::trainable;
+use crate::model::Frozen;
+use crate::model::backbone::{Depths, trainable};
 use crate::net::Runtime;
 use crate::run::Training;
 use crate::train::Splits;
 use crate::train::settings::{AUTO, CLOSED_FORM, NONE, Settings, are_photographs, size_with_area};
 use crate::{ErrorKind, Result};
 
-const FROZEN: &str = "dinov2-small";
-const FINE_TUNED: &str = "mobilenetv4-small";
-const FROZEN_AREA: f64 = 160.0 * 160.0;
+/// It has the best frozen features, and takes about twenty times as long as the other.
+const STRONG: &str = "dinov2-small";
+const QUICK: &str = "mobilenetv4-small";
+const STRONG_AREA: f64 = 154.0 * 154.0;
 /// DINOv2 reads whole patches of this side.
 const PATCH: usize = 14;
+/// Of a time budget, the most that the strong backbone may take.
+const MOST_FOR_STRONG: f64 = 0.4;
+const IMAGES_TO_TIME: usize = 8;
 
-/// The settings of the run: with `candidates` if it tries several methods.
+/// The settings of the run, with `candidates` if it tries several methods.
 pub(in crate::run) fn plan(
     training: &Training,
     given: Settings,
     runtime: &Runtime,
 ) -> Result<Settings> {
-    let monitor = runtime.monitor();
     let is_open = given.backbone.is_none()
         && given.fine_tune.is_none()
         && !given.with_preset().tune_one_network();
@@ -29,72 +36,122 @@ pub(in crate::run) fn plan(
     }
     let splits = Splits::of(&training.screen(runtime)?, &given)?;
     if let Some(earlier) = &splits.earlier {
-        let branches = earlier.branches.len();
-        if branches == 1 || given.init_branch.is_some() {
-            return Ok(Settings {
-                backbone: None,
-                ..given
-            });
-        }
-        let of_branch = |number| Settings {
-            init_branch: Some(number),
-            ..Settings::default()
-        };
-        return Ok(with_candidates(
-            given,
-            (1..=branches).map(of_branch).collect(),
-            &splits,
-        ));
+        return Ok(for_each_branch(given, earlier.branches.len(), &splits));
     }
     let is_large = given
         .img_size
         .is_none_or(|size| are_photographs((size.height, size.width)));
-    if !(given.asks_for_auto() || splits.are_photographs() && is_large) {
+    if !(given.asks_for_auto() || (splits.are_photographs() && is_large)) {
         return Ok(given);
     }
-    let from_scratch = |reason: &str, given: Settings| {
-        monitor.note(format!("plan: train from scratch, since {reason}"));
-        Ok(Settings {
+    if let Some(reason) = obstacle(&splits, runtime)? {
+        runtime
+            .monitor()
+            .note(format!("plan: train from scratch, since {reason}"));
+        return Ok(Settings {
             backbone: Some(NONE.into()),
             ..given
-        })
-    };
-    if splits.train.is_vectors() || ![1, 3].contains(&splits.train.image(0)?.channels()) {
-        return from_scratch(
-            "pretrained networks read only grey and colour images",
-            given,
-        );
+        });
     }
-    for name in [FINE_TUNED, FROZEN] {
-        match trainable::is_available(name, monitor) {
+    let candidates = candidates(&given, &splits, runtime)?;
+    Ok(with_candidates(given, candidates, &splits))
+}
+
+fn for_each_branch(given: Settings, branches: usize, splits: &Splits) -> Settings {
+    if branches == 1 || given.init_branch.is_some() {
+        return Settings {
+            backbone: None,
+            ..given
+        };
+    }
+    let of_branch = |number| Settings {
+        init_branch: Some(number),
+        ..Settings::default()
+    };
+    with_candidates(given, (1..=branches).map(of_branch).collect(), splits)
+}
+
+/// Why no pretrained network can be tried, if so.
+fn obstacle(splits: &Splits, runtime: &Runtime) -> Result<Option<String>> {
+    if splits.train.is_vectors() || ![1, 3].contains(&splits.train.image(0)?.channels()) {
+        return Ok(Some(
+            "pretrained networks read only grey and colour images".into(),
+        ));
+    }
+    if splits.known_validation().0.is_empty() {
+        return Ok(Some("no images are held out to compare methods on".into()));
+    }
+    for name in [QUICK, STRONG] {
+        match trainable::is_available(name, runtime.monitor()) {
             Err(error) if error.kind() != ErrorKind::Interrupted => {
-                return from_scratch(&format!("{name} cannot be downloaded"), given);
+                return Ok(Some(format!(
+                    "{name} cannot be downloaded (`backbone={name}` says why)"
+                )));
             }
             other => other?,
         }
     }
+    Ok(None)
+}
+
+/// A frozen network, a fine-tuned one, and one from scratch. The user's size holds for all.
+fn candidates(given: &Settings, splits: &Splits, runtime: &Runtime) -> Result<Vec<Settings>> {
     let typical = splits.typical_size;
+    let quick_size = given
+        .img_size
+        .unwrap_or(ImageSize::for_fine_tuning(typical));
+    let strong_size = match given.img_size {
+        Some(size) => size_with_area(
+            (size.height, size.width),
+            (size.height * size.width) as f64,
+            PATCH,
+        ),
+        None => size_with_area(typical, STRONG_AREA, PATCH),
+    };
+    let detailed_size = match (given.img_size, given.time) {
+        (None, None) => larger_size(QUICK, splits, given.seed, runtime)?,
+        _ => None,
+    };
+    let (backbone, size) = match (detailed_size, given.time) {
+        (Some(size), _) => (QUICK, size),
+        (_, Some(budget))
+            if seconds_for_strong(strong_size, splits, runtime)?
+                > MOST_FOR_STRONG * budget.seconds =>
+        {
+            (QUICK, quick_size)
+        }
+        _ => (STRONG, strong_size),
+    };
     let frozen = Settings {
-        backbone: Some(FROZEN.into()),
+        backbone: Some(backbone.into()),
         arch: Some(CLOSED_FORM.into()),
-        img_size: Some(size_with_area(typical, FROZEN_AREA, PATCH)),
+        img_size: Some(size),
+        // A backbone's features cannot be changed, whatever the user wants for the others.
+        augment: Some(Default::default()),
+        mirror_view: Some(false),
         ..Settings::default()
     };
     let fine_tuned = Settings {
-        backbone: Some(FINE_TUNED.into()),
+        backbone: Some(QUICK.into()),
         fine_tune: Some(true),
-        img_size: Some(ImageSize::for_fine_tuning(typical)),
+        img_size: Some(quick_size),
         ..Settings::default()
     };
     let scratch = Settings {
         backbone: Some(NONE.into()),
         ..Settings::default()
     };
-    Ok(with_candidates(
-        given,
-        vec![frozen, fine_tuned, scratch],
-        &splits,
-    ))
+    Ok(vec![frozen, fine_tuned, scratch])
+}
+
+/// For all of the run's images, from the time of a few.
+fn seconds_for_strong(size: ImageSize, splits: &Splits, runtime: &Runtime) -> Result<f64> {
+    let few = splits.sample(IMAGES_TO_TIME).train;
+    let frozen = Frozen::open(STRONG, Some(size), &few, Depths::Several, runtime)?;
+    let started = Instant::now();
+    frozen.features(&few, &runtime.silenced())?;
+    let images: usize = splits.counts().iter().sum();
+    Ok(started.elapsed().as_secs_f64() * images as f64 / few.len() as f64)
 }
 
 fn with_candidates(given: Settings, candidates: Vec<Settings>, splits: &Splits) -> Settings {

@@ -13,8 +13,8 @@ const LAST_MAP_AREA: f64 = 25.0;
 
 /// Larger images than this are taken for photographs, which pretrained networks can help with.
 const LARGEST_THUMBNAIL_AREA: usize = 40 * 40;
-const MOST_PASSES_OVER_PHOTOGRAPHS: usize = 40;
-const FINE_TUNING_AREA: f64 = 160.0 * 160.0;
+const MOST_PASSES_OVER_PHOTOGRAPHS: usize = 25;
+const FINE_TUNING_AREA: f64 = 128.0 * 128.0;
 /// A pretrained network halves its maps five times, and wants to see small images enlarged.
 const MOST_ENLARGEMENT: f64 = 2.0;
 
@@ -179,6 +179,7 @@ pub(super) fn augment(facts: &Facts) -> Augment {
 pub(super) fn batch_size(facts: &Facts) -> usize {
     match facts.images {
         _ if facts.fine_tunes() => 48,
+        ..2000 if facts.photographs && !facts.vectors => 64,
         _ if facts.vectors || facts.classes > 25 => 200,
         PLENTY.. => 500,
         2000.. => 100,
@@ -190,7 +191,7 @@ pub(super) fn batch_size(facts: &Facts) -> usize {
 pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
     let (passes_over_5000, fewest_steps) = match facts.images {
         _ if facts.vectors => (10.0, 400),
-        _ if facts.earlier.is_some() => (10.0, 300),
+        _ if facts.earlier.is_some() => (7.0, 200),
         PLENTY.. => (25.0, 600),
         _ => (20.0, 600),
     };
