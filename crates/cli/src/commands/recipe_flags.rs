@@ -95,7 +95,10 @@ fn argument(flag: SettingFlag) -> Arg {
         .value_parser(flag.parse)
         .help(help);
     match flag.value_name {
-        "" => argument.num_args(0).default_missing_value("true"),
+        "" => argument
+            .action(ArgAction::Set)
+            .num_args(0)
+            .default_missing_value("true"),
         name => argument.value_name(name).allow_negative_numbers(true),
     }
 }

@@ -16,9 +16,6 @@ use crate::stats::neighbours::nearest;
 const BATCH_NORM_IMAGES: usize = 4000;
 const LDA_IMAGES: usize = 20_000;
 const LDA_IMAGES_PER_CLASS: usize = 20;
-/// Less helps a little to flag unknowns, and more helps to enroll and verify new classes. This
-/// serves both.
-const FEATURES_SHRINKAGE: f64 = 0.5;
 /// Wider features are first projected at random, since whitening costs the cube of the width.
 const WIDEST_FEATURES: usize = 2048;
 
@@ -72,7 +69,8 @@ pub(crate) fn fit(
     let outputs = Scatter::from_f32(&outputs, network.outputs(), &train.labels);
     let (discriminants, eigenvalues) = outputs.discriminants(shrinkage(&outputs), recipe.dim)?;
     let features = Scatter::from_f32(&features, features.len() / train.len(), &train.labels);
-    let mut whitening = features.whitening(features.scarcity().clamp(FEATURES_SHRINKAGE, 0.9))?;
+    let mut whitening =
+        features.whitening(features.scarcity().min(0.9).max(recipe.features_shrinkage))?;
     let means = Both {
         discriminant: projected_means(&outputs, &discriminants),
         features: projected_means(&features, &whitening),

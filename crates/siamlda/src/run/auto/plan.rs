@@ -29,7 +29,7 @@ pub(in crate::run) fn plan(
     runtime: &Runtime,
 ) -> Result<Settings> {
     let is_open = given.backbone.is_none()
-        && given.fine_tune.is_none()
+        && given.fine_tune != Some(true)
         && !given.with_preset().tune_one_network();
     if given.candidates.is_some() || !(is_open || given.asks_for_auto()) {
         return Ok(given);

@@ -285,7 +285,7 @@ fn estimate(data: &Screened, pending: &[&Run], runtime: &Runtime, quiet: &Runtim
 fn train(data: &Screened, run: &Run, runtime: &Runtime) -> Result<Record> {
     // A sweep compares recipes, so each run is one network.
     let mut settings = run.settings.clone();
-    if settings.fine_tune.is_none() {
+    if settings.fine_tune != Some(true) {
         settings.backbone.get_or_insert(NONE.into());
     }
     let training = Training::screened(data.clone()).settings(settings);

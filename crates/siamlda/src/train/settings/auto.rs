@@ -3,7 +3,7 @@
 
 use super::{Augment, Dropout, Facts, ImageSize, OptimizerKind, Preset, Settings};
 use crate::data::Survey;
-use crate::net::{Activation, Architecture, ConvBlock, Hidden, MapSummary};
+use crate::net::{Activation, Architecture, ConvBlock, Hidden, MapSummary, Network};
 
 /// From this many images on, a wider network and a longer run pay for their time.
 const PLENTY: usize = 20_000;
@@ -41,6 +41,7 @@ impl ImageSize {
 pub(super) fn first_release() -> Settings {
     Settings {
         several_depths: Some(false),
+        features_shrinkage: Some(0.5),
         held_out_units: Some(false),
         softmax_weight: Some(0.0),
         ..Settings::default()
@@ -195,14 +196,14 @@ pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
         PLENTY.. => (25.0, 600),
         _ => (20.0, 600),
     };
-    // Photographs are slow, and a network soon knows a few hundred of them by heart.
-    let fewest_steps = if facts.photographs && !facts.vectors {
-        (MOST_PASSES_OVER_PHOTOGRAPHS * steps_per_epoch).clamp(fewest_steps / 4, fewest_steps)
-    } else {
-        fewest_steps
-    };
     let passes = passes_over_5000 * (5000.0 / facts.images as f64).powf(0.2);
-    (passes.round() as usize).max(usize::div_ceil(fewest_steps, steps_per_epoch))
+    let epochs = (passes.round() as usize).max(usize::div_ceil(fewest_steps, steps_per_epoch));
+    if !facts.photographs || facts.vectors {
+        return epochs;
+    }
+    // Photographs are slow, and a network soon knows a few hundred of them by heart.
+    let quarter = usize::div_ceil(fewest_steps / 4, steps_per_epoch);
+    epochs.min(MOST_PASSES_OVER_PHOTOGRAPHS).max(quarter)
 }
 
 /// The peak learning rate of a run of `steps`.
@@ -228,6 +229,13 @@ pub(super) fn softmax_weight(facts: &Facts) -> f64 {
     } else {
         0.0
     }
+}
+
+/// Less helps to flag unknowns, and more helps to enroll and verify new classes. A narrow trained
+/// layer is mostly discriminant directions, whose small variance a half would hide.
+pub(super) fn features_shrinkage(network: &Network) -> f64 {
+    let is_narrow = !network.is_head() && network.features() <= 32;
+    if is_narrow { 0.25 } else { 0.5 }
 }
 
 /// The rate of AdamW beside Muon.

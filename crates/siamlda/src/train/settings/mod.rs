@@ -103,6 +103,8 @@ settings! {
     mirror_view: bool;
     /// The last share of the steps, whose weights are averaged.
     average: f64, check share;
+    /// The least shrinkage of the covariance that whitens the features space.
+    features_shrinkage: f64, check share;
     /// Whether distances are rescaled to the spread of held-out images, where that is much wider
     /// than the training images'.
     held_out_units: bool;

@@ -68,6 +68,7 @@ pub(crate) struct Recipe {
     pub images_per_class: usize,
     pub augment: Augment,
     pub mirror_view: bool,
+    pub features_shrinkage: f64,
     pub held_out_units: bool,
     pub seed: u64,
     pub checkpoint_seconds: f64,
@@ -154,6 +155,9 @@ impl Recipe {
             first_averaged_step,
         );
 
+        let features_shrinkage = given
+            .features_shrinkage
+            .unwrap_or_else(|| auto::features_shrinkage(&network));
         let held_out_units = given.held_out_units.unwrap_or(true);
         let seed = given.seed.unwrap_or(0);
         let checkpoint_seconds = given.checkpoint_seconds.unwrap_or(30.0);
@@ -164,6 +168,7 @@ impl Recipe {
             steps: given.steps,
             time: given.time,
             softmax_weight: can_have_softmax.then_some(softmax_weight),
+            features_shrinkage: Some(features_shrinkage),
             held_out_units: Some(held_out_units),
             several_depths: given
                 .frozen_backbone()
@@ -204,6 +209,7 @@ impl Recipe {
             images_per_class,
             augment,
             mirror_view,
+            features_shrinkage,
             held_out_units,
             seed,
             checkpoint_seconds,
