@@ -13,6 +13,7 @@ use super::folder::{CONFIG, RunFolder};
 use super::quiet::without_repeats;
 use super::session::{Session, deliver};
 use super::{Trained, Training};
+use crate::base::error::ensure;
 use crate::net::Runtime;
 use crate::train::settings::{Settings, TimeBudget};
 use crate::train::{Candidate, Epoch, Job, Joined, Outcome, Splits, join};
@@ -78,6 +79,12 @@ impl Contest<'_> {
             ));
             let settings = self.settings_of(&planned[index..], index, &field);
             let (job, outcome) = self.train(index, settings, runtime)?;
+            ensure!(
+                job.splits.fingerprint() == splits.fingerprint(),
+                "candidate {} holds other images out than the run does; give seed, val_fraction \
+                 and init for the whole run, and not for a candidate",
+                index + 1
+            );
             field.add(name, job, outcome, runtime);
         }
         self.finish(field, runtime)

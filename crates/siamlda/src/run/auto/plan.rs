@@ -31,10 +31,13 @@ pub(in crate::run) fn plan(
     let is_open = given.backbone.is_none()
         && given.fine_tune != Some(true)
         && !given.with_preset().tune_one_network();
-    if given.candidates.is_some() || !(is_open || given.asks_for_auto()) {
+    if !(is_open || given.asks_for_auto() || given.candidates.is_some()) {
         return Ok(given);
     }
     let splits = Splits::of(&training.screen(runtime)?, &given)?;
+    if let Some(candidates) = given.candidates.clone() {
+        return Ok(with_candidates(given, candidates, &splits));
+    }
     if let Some(earlier) = &splits.earlier {
         return Ok(for_each_branch(given, earlier.branches.len(), &splits));
     }

@@ -13,7 +13,7 @@ const LAST_MAP_AREA: f64 = 25.0;
 
 /// Larger images than this are taken for photographs, which pretrained networks can help with.
 const LARGEST_THUMBNAIL_AREA: usize = 40 * 40;
-const MOST_PASSES_OVER_PHOTOGRAPHS: usize = 25;
+const ENOUGH_PASSES_OVER_PHOTOGRAPHS: usize = 25;
 const FINE_TUNING_AREA: f64 = 128.0 * 128.0;
 /// A pretrained network halves its maps five times, and wants to see small images enlarged.
 const MOST_ENLARGEMENT: f64 = 2.0;
@@ -196,14 +196,14 @@ pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
         PLENTY.. => (25.0, 600),
         _ => (20.0, 600),
     };
-    let passes = passes_over_5000 * (5000.0 / facts.images as f64).powf(0.2);
-    let epochs = (passes.round() as usize).max(usize::div_ceil(fewest_steps, steps_per_epoch));
-    if !facts.photographs || facts.vectors {
-        return epochs;
-    }
     // Photographs are slow, and a network soon knows a few hundred of them by heart.
-    let quarter = usize::div_ceil(fewest_steps / 4, steps_per_epoch);
-    epochs.min(MOST_PASSES_OVER_PHOTOGRAPHS).max(quarter)
+    let fewest_steps = if facts.photographs && !facts.vectors {
+        (ENOUGH_PASSES_OVER_PHOTOGRAPHS * steps_per_epoch).clamp(fewest_steps / 4, fewest_steps)
+    } else {
+        fewest_steps
+    };
+    let passes = passes_over_5000 * (5000.0 / facts.images as f64).powf(0.2);
+    (passes.round() as usize).max(usize::div_ceil(fewest_steps, steps_per_epoch))
 }
 
 /// The peak learning rate of a run of `steps`.

@@ -2,6 +2,8 @@
 
 use super::*;
 use crate::model::Space;
+use crate::train::cross_fit::learn_quietly;
+use crate::train::{Candidate, join};
 
 /// A linear model of the pixels cannot find a spot that moves, and a pooled one cannot tell where a
 /// band lies.
@@ -92,34 +94,32 @@ fn a_branch_that_adds_nothing_is_dropped() {
 }
 
 #[test]
-fn choosing_among_many_useless_candidates_does_not_flatter_the_score() {
-    // Each candidate is a linear model of the same noise at another size, so each guesses.
-    let sizes = (2..=8).flat_map(|side| [format!("'{side}x2'"), format!("'2x{}'", side + 1)]);
-    let tables = sizes.map(|size| format!("[[candidates]]\narch = 'lda'\nimg_size = {size}\n"));
-    let toml = format!("val_fraction = 0.4\n{}", tables.collect::<String>());
-    let mut reported = 0.0;
-    let mut flattered = 0.0;
-    const RUNS: u64 = 12;
-    for seed in 0..RUNS {
-        let mut rng = Rng::new(seed, "noise");
-        let mut noise = |_| {
-            let pixels = (0..81).map(|_| rng.below(256) as u8).collect();
-            Image::from_u8(9, 9, 1, pixels).unwrap()
-        };
-        let mut labelled = |count: usize| {
-            let labels: Vec<_> = (0..count).map(|index| ["a", "b"][index % 2]).collect();
-            let images = Dataset::from_images((0..count).map(&mut noise).collect());
-            images.with_labels(&labels).unwrap()
-        };
-        let held_out = labelled(30);
-        let training = contest(&labelled(40), &toml).validation(&held_out);
-        let trained = training.run(&runtime(1)).unwrap();
-        reported += trained.validation.unwrap().accuracy.unwrap() / RUNS as f64;
-        flattered += accuracy(&trained.model, &held_out) / RUNS as f64;
+fn no_validation_image_has_a_say_in_the_model_that_scores_it() {
+    let data = halves_and_spots(40, 0);
+    let confidences = |relabel: fn(usize) -> usize| {
+        let labels: Vec<String> = (0..40).map(|row| (relabel(row) % 4).to_string()).collect();
+        let held_out = halves_and_spots(40, 1).with_labels(&labels).unwrap();
+        let candidates = [2, 3].map(|side| {
+            let settings = settings(&format!("arch=lda img_size={side} held_out_units=false"));
+            let job = Job::prepare(&data, Some(&held_out), &settings, false, &in_f32()).unwrap();
+            let rows = job.training_rows();
+            let network = learn_quietly(&job.recipe, &rows, &in_f32()).unwrap();
+            let model = job.fitted_model(network, &rows, &in_f32()).unwrap();
+            Candidate { job, model }
+        });
+        let (_, scores) = join(&candidates, true, &in_f32())
+            .unwrap()
+            .validation
+            .unwrap();
+        let verdicts = scores.outputs.verdicts.iter();
+        Vec::from_iter(verdicts.map(|verdict| verdict.log_confidence))
+    };
+    // Wrong labels in the first of the five folds change how the others are judged, and only that.
+    let before = confidences(|row| row);
+    let after = confidences(|row| row + usize::from(row % 5 == 0));
+    for (row, (before, after)) in before.iter().zip(after).enumerate() {
+        assert_eq!(*before == after, row % 5 == 0, "row {row}");
     }
-    // The standard error of guessing 360 times is 0.026.
-    assert!((reported - 0.5).abs() < 0.06, "{reported}");
-    assert!(flattered > reported + 0.03, "{flattered} and {reported}");
 }
 
 #[test]
