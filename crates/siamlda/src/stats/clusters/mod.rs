@@ -39,6 +39,15 @@ pub(crate) struct Clustering {
 /// Divides finite rows of `dim` numbers into `count` clusters, or with `None` into the number with
 /// the greatest modularity. There are fewer than `count` if too few rows differ.
 pub(crate) fn cluster(descriptors: &[f32], dim: usize, count: Option<usize>) -> Clustering {
+    cluster_by_sample(descriptors, dim, count, ROWS_IN_TREE)
+}
+
+fn cluster_by_sample(
+    descriptors: &[f32],
+    dim: usize,
+    count: Option<usize>,
+    rows_in_tree: usize,
+) -> Clustering {
     if descriptors.is_empty() {
         return Clustering::default();
     }
@@ -49,7 +58,7 @@ pub(crate) fn cluster(descriptors: &[f32], dim: usize, count: Option<usize>) -> 
         smoothed = graph.smooth(&smoothed);
     }
 
-    let sample = sample_of(directions.len(), ROWS_IN_TREE.max(count.unwrap_or(0)));
+    let sample = sample_of(directions.len(), rows_in_tree.max(count.unwrap_or(0)));
     let in_tree = smoothed.pick(&sample);
     let tree = Tree::new(&in_tree);
     let count = match count {

@@ -83,14 +83,14 @@ fn clear_groups_are_found_with_or_without_their_number() {
 
 #[test]
 fn rows_outside_the_tree_join_their_group_on_any_number_of_threads() {
-    let (values, classes) = blobs(&[2500, 1500, 400], 8);
+    let (values, classes) = blobs(&[300, 200, 60], 16);
     let on = |threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        pool.unwrap().install(|| cluster(&values, 8, Some(3)))
+        pool.unwrap()
+            .install(|| cluster_by_sample(&values, 16, Some(3), 80))
     };
     let found = on(1);
-    let misplaced = found.labels.iter().zip(&classes).filter(|(a, b)| a != b);
-    assert!(misplaced.count() < 20);
+    assert_eq!(found.labels, classes);
     assert!(found == on(3));
 }
 
