@@ -51,7 +51,6 @@ impl FromStr for Precision {
 #[derive(Clone)]
 pub struct Runtime {
     pool: Arc<rayon::ThreadPool>,
-    precision: Precision,
     backend: Backend,
     device: Option<Arc<dyn Device>>,
     monitor: Arc<dyn Monitor + Send>,
@@ -79,7 +78,6 @@ impl Runtime {
         })?;
         Ok(Self {
             pool: Arc::new(pool),
-            precision,
             backend,
             device: None,
             monitor: Arc::new(Silent),
@@ -110,11 +108,6 @@ impl Runtime {
     /// The number of threads.
     pub fn threads(&self) -> usize {
         self.pool.current_num_threads()
-    }
-
-    /// The precision that was asked for.
-    pub fn precision(&self) -> Precision {
-        self.precision
     }
 
     /// The name of the kernels in use, such as `avx512-bf16` or `avx2`.

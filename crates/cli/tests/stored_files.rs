@@ -1,4 +1,4 @@
-//! Files of format version 1 give the answers that the release which wrote them gave.
+//! Files of each format version give the answers that the release which wrote them gave.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -70,4 +70,11 @@ fn every_kind_of_model_gives_its_known_answers() {
         let verify = format!("verify {name}.safetensors queries.npy others.npy");
         assert_answers(&folder, &verify, &format!("{name}-verify.csv"));
     }
+}
+
+/// `tools/make_v2_fixture.py` made it.
+#[test]
+fn a_model_of_several_branches_gives_its_known_answers() {
+    let predict = "predict joined.safetensors queries.npy --top-k 3 --unknown-score";
+    assert_answers(&fixtures().join("v2"), predict, "joined-predict.csv");
 }

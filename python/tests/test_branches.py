@@ -1,0 +1,67 @@
+"""A model of several branches works wherever a model of one does."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import CLASSES, ROOT, command, pictures
+from test_export_runtimes import export, in_onnxruntime, in_opencv, in_openvino
+
+from siamlda import SiameseLDA
+
+FIXTURES = ROOT / "crates/cli/tests/fixtures/v2"
+MODEL = FIXTURES / "joined.safetensors"
+QUERIES = np.load(FIXTURES / "queries.npy")
+
+
+@pytest.fixture
+def model():
+    return SiameseLDA.load(MODEL).set_params(precision="f32")
+
+
+def test_it_pickles_and_enrolls(model):
+    assert len(model.info_["branches"]) == 2
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).transform(QUERIES), model.transform(QUERIES))
+    model.enroll(*pictures(["crack"], 5, size=(12, 12)))
+    with pytest.warns(UserWarning, match="stale"):
+        assert set(model.predict(pictures(["crack"], 5, seed=1, size=(12, 12))[0])) == {"crack"}
+
+
+@pytest.mark.parametrize("run", [in_onnxruntime, in_opencv, in_openvino])
+def test_its_export_has_one_input(run, model, tmp_path):
+    export(model, tmp_path)
+    batch = np.ascontiguousarray(QUERIES.transpose(0, 3, 1, 2) / 255, np.float32)
+    descriptors, *_, index, _ = run(tmp_path / "model.onnx", batch)
+    # The library rounds the shrunk image to whole grey levels.
+    np.testing.assert_allclose(descriptors, model.transform(QUERIES), atol=0.3)
+    assert index.tolist() == [0, 1, 2, 3]
+
+
+def test_pytorch_runs_it_and_saves_it_again(model, tmp_path):
+    torch = pytest.importorskip("torch")
+    from siamlda.torch import Network
+
+    network = Network(MODEL)
+    descriptors = network(network.prepare(QUERIES))
+    np.testing.assert_allclose(descriptors.detach(), model.transform(QUERIES), atol=1e-3)
+    torch.autograd.backward(descriptors.square().sum())
+    assert all(tensor.grad is not None for tensor in network.parameters())
+
+    network.save(tmp_path / "again", *pictures(CLASSES, 60), validation=pictures(CLASSES, 30, seed=1))
+    again = SiameseLDA.load(tmp_path / "again")
+    assert (len(again.info_["branches"]), again.classes_.tolist()) == (2, list(CLASSES))
+
+
+def test_offline_the_default_for_photographs_trains_from_scratch(tmp_path, monkeypatch):
+    for index, (image, label) in enumerate(zip(*pictures(CLASSES, 12, size=(44, 44)), strict=True)):
+        (tmp_path / "data" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "data" / label / f"{index}.png")
+    for name, value in [("HF_HUB_OFFLINE", 1), ("SIAMLDA_CACHE", tmp_path), ("HF_HUB_CACHE", tmp_path)]:
+        monkeypatch.setenv(name, str(value))
+    said = command("train", tmp_path / "data", "--epochs", 1, "--out", tmp_path / "run").stderr
+    assert said.count("plan: train from scratch, since mobilenetv4-small cannot be downloaded") == 1
+    assert json.loads(command("info", tmp_path / "run", "--json").stdout)["backbone"] is None
+    small = command("train", tmp_path / "data", "--epochs", 1, "--img-size", 16, "--out", tmp_path / "small")
+    assert "plan:" not in small.stderr
