@@ -193,6 +193,7 @@ pub(super) fn name_of(candidate: &Settings) -> String {
         (Some(number), ..) => format!("branch {number} of the earlier model"),
         (_, Some(name), _) => format!("{name} fine-tuned"),
         (_, _, Some(name)) => format!("{name} frozen"),
+        _ if !takes_steps(candidate) => "the LDA of the pixels".into(),
         _ => "a small network from scratch".into(),
     };
     match candidate.img_size {
