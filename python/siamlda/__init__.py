@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ._native import __version__
 
 __all__ = [
+    "Audited",
     "Backbone",
     "Clusters",
     "CrossValidated",
@@ -24,12 +25,13 @@ __all__ = [
 if TYPE_CHECKING:
     from ._backbone import Backbone
     from ._estimator import SiameseLDA
-    from ._results import Clusters, CrossValidated, HeatMaps, Matches, Scores, Verdicts
+    from ._results import Audited, Clusters, CrossValidated, HeatMaps, Matches, Scores, Verdicts
     from ._search import Index
     from ._source import Source
 else:
     # Imported on first use, so that the command starts without loading NumPy and scikit-learn.
     _HOMES = {
+        "Audited": "._results",
         "Backbone": "._backbone",
         "Clusters": "._results",
         "CrossValidated": "._results",

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _files, _inputs, _labels, _native, _notebook
 from ._compute import Compute, Device, Listener, Precision, open_device, thread_count
 from ._inputs import Data, PathLike
-from ._results import Clusters, CrossValidated, HeatMaps, Scores, Verdicts
+from ._results import Audited, Clusters, CrossValidated, HeatMaps, Scores, Verdicts
 from ._search import Index, cluster
 from ._sklearn import Estimator, NotFittedError
 
@@ -173,6 +173,40 @@ class SiameseLDA(Estimator):
             np.array(fold, np.int64),
         )
 
+    def audit(
+        self,
+        X: Data,
+        y: ArrayLike | None = None,
+        *,
+        folds: int = 5,
+        groups: ArrayLike | None = None,
+        out: PathLike | None = None,
+        force: bool = False,
+        skip_bad: bool = False,
+    ) -> Audited:
+        """Ranks the samples by how likely their label is wrong, as ``siamlda audit`` does with these parameters.
+
+        It leaves the estimator as it is. With ``out`` it also writes the list and the report to that folder.
+        """
+        compute = self._compute_for_training()
+        data, label_type = _inputs.labelled(X, y, compute)
+        data = _inputs.with_groups(data, groups)
+        text, rows = data.audit(self._settings(), folds, out, force, skip_bad, compute)
+        places, suggested, scores = zip(*rows, strict=True)
+        indices = np.array(places, np.int64)
+        summary = json.loads(text)
+        return Audited(
+            indices,
+            np.array(data.names())[indices],
+            _labels.typed(np.array(data.labels())[indices].tolist(), label_type),
+            _labels.typed(suggested, label_type),
+            np.array(scores),
+            summary["likely_wrong"],
+            summary["conflicting_copies"],
+            summary["outliers"],
+            Scores(summary["metrics"]),
+        )
+
     def transform(self, X: Data, space: Space = "discriminant") -> NDArray[np.float32]:
         """The descriptor of each sample. The wider space, ``"features"``, suits classes that training did not see."""
         return self._fitted().embed(self._samples(X), space, self._compute())
@@ -315,13 +349,13 @@ class SiameseLDA(Estimator):
     def report(
         self, path: PathLike, X: Data, y: ArrayLike | None = None, *, training: Data | None = None, force: bool = False
     ) -> None:
-        """Writes the HTML report.
+        """Writes the HTML report. Samples without labels are sorted by predicted class.
 
         With ``training``, a path or ``(X, y)``, errors are shown beside their neighbours.
         """
         _files.check_free(path, force)
         compute = self._compute()
-        data = self._to_score(X, y)
+        data = _inputs.partly_labelled(X, y, compute, self._features_for(X)).preferring(["test"])
         trained_on = _inputs.path_or_pair(training, compute)
         self._model.save_report(path, data, trained_on and trained_on.preferring(["train"]), force, compute)
 

@@ -61,6 +61,15 @@ def labelled(
     return data.with_labels(_labels.names(labels)), labels.dtype
 
 
+def partly_labelled(X: Data, y: ArrayLike | None, compute: Compute, features: int | None) -> _native.Dataset:
+    """The samples, with the labels that ``y`` or a path gives, if any."""
+    if y is not None:
+        return labelled(X, y, compute, features)[0]
+    if is_path(X):
+        return _native.Dataset.open_partly_labelled(as_source(X), compute)
+    return dataset(X, compute, features)
+
+
 def as_flag(value: object) -> str:
     """A value as the command line would give it."""
     if isinstance(value, bool | np.bool_):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import html
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -52,6 +53,11 @@ def model(title: str, info: Mapping[str, Any], history: Sequence[Mapping[str, An
 
 def scores(metrics: Mapping[str, Any]) -> _Markup:
     return _side_by_side(_headlines(metrics), _class_scores(metrics), _confusion(metrics))
+
+
+def suspects(rows: Iterable[Sequence[object]], likely_wrong: int, total: int) -> str:
+    caption = f"{likely_wrong} of {total} labels are more likely wrong than right"
+    return _table(caption, ["Sample", "Label", "Suggested", "Score"], itertools.islice(rows, _MOST_ROWS))
 
 
 def overlays(files: Sequence[bytes], labels: Sequence[object], paths: Sequence[str]) -> str:

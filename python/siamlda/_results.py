@@ -65,6 +65,34 @@ class CrossValidated:
 
 
 @dataclass(frozen=True, eq=False)
+class Audited:
+    """Every sample, from the one whose label is likeliest to be wrong."""
+
+    indices: NDArray[np.int64]
+    """Its place in ``X``."""
+    paths: NDArray[np.str_]
+    """The path of its image, or a name such as ``images#3``."""
+    labels: NDArray[Any]
+    """Its label, as given."""
+    suggested: NDArray[Any]
+    """The likeliest other label."""
+    scores: NDArray[np.float64]
+    """The estimated chance that its label is wrong."""
+    likely_wrong: int
+    """How many of the first samples are more likely wrong than right."""
+    conflicting_copies: list[list[str]]
+    """The paths in each set of copies or near-duplicates that has more than one label."""
+    outliers: list[str]
+    """The paths of the samples that lie far from every class."""
+    metrics: Scores
+    """The out-of-fold scores, against the labels as given."""
+
+    def _repr_html_(self) -> str:
+        rows = zip(self.paths, self.labels, self.suggested, self.scores, strict=True)
+        return _notebook.suspects(rows, self.likely_wrong, len(self.paths))
+
+
+@dataclass(frozen=True, eq=False)
 class Clusters:
     """Samples in groups of similar ones."""
 

@@ -1,5 +1,6 @@
 //! Images and data sets, from paths and arrays.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use numpy::{
@@ -8,7 +9,7 @@ use numpy::{
 };
 use numpy::{PyUntypedArrayMethods, ndarray::Dimension};
 use pyo3::prelude::*;
-use siamlda::{CrossValidation, DataOptions, Runtime, Settings, Split};
+use siamlda::{Audit, CrossValidation, DataOptions, Runtime, Settings, Split};
 
 use crate::compute::{Compute, exception, json, quickly};
 
@@ -98,6 +99,8 @@ impl Source {
 
 /// A sample's name, its predicted label, the probability of that, and its fold.
 type FoldRow = (String, String, f64, usize);
+/// A sample's place in the data, the suggested label, and the chance that its own is wrong.
+type SuspectRow = (usize, String, f64);
 
 fn parse_settings(pairs: &[(String, String)]) -> PyResult<Settings> {
     let mut settings = Settings::default();
@@ -110,6 +113,21 @@ fn parse_settings(pairs: &[(String, String)]) -> PyResult<Settings> {
 impl Dataset {
     fn label(&self, index: usize) -> Option<&str> {
         Some(&self.0.classes()[self.0.label(index)?])
+    }
+
+    /// Finds each suspect by its name and label, since one file may be listed twice.
+    fn suspect_rows(&self, suspects: Vec<siamlda::Suspect>) -> Vec<SuspectRow> {
+        let mut places: HashMap<(String, String), Vec<usize>> = HashMap::new();
+        for index in 0..self.0.len() {
+            let label = self.label(index).unwrap_or_default().to_owned();
+            let key = (self.0.name(index), label);
+            places.entry(key).or_default().push(index);
+        }
+        let row = |suspect: siamlda::Suspect| {
+            let place = places.get_mut(&(suspect.name, suspect.label))?.pop()?;
+            Some((place, suspect.suggested, suspect.score))
+        };
+        suspects.into_iter().filter_map(row).collect()
     }
 
     /// With repeated shots as groups, as the command line has them for scores and thresholds.
@@ -125,6 +143,15 @@ impl Dataset {
     fn open(py: Python<'_>, source: Source, compute: Compute) -> PyResult<Self> {
         compute.run(py, |runtime| {
             siamlda::Dataset::open_with(&source.path, &source.options(), runtime.monitor())
+                .map(Self)
+        })
+    }
+
+    #[staticmethod]
+    fn open_partly_labelled(py: Python<'_>, source: Source, compute: Compute) -> PyResult<Self> {
+        let options = source.options();
+        compute.run(py, |runtime| {
+            siamlda::Dataset::open_partly_labelled(&source.path, &options, runtime.monitor())
                 .map(Self)
         })
     }
@@ -221,6 +248,33 @@ impl Dataset {
             .into_iter()
             .map(|row| (row.name, row.predicted, row.confidence, row.fold));
         Ok((metrics, rows.collect()))
+    }
+
+    /// The summary as JSON, and every sample from the most doubtful label on.
+    #[allow(
+        clippy::too_many_arguments,
+        reason = "they are those of the Python method"
+    )]
+    fn audit(
+        &self,
+        py: Python<'_>,
+        settings: Vec<(String, String)>,
+        folds: usize,
+        out: Option<PathBuf>,
+        force: bool,
+        skip_bad: bool,
+        compute: Compute,
+    ) -> PyResult<(String, Vec<SuspectRow>)> {
+        let mut job = Audit::new(&self.0)
+            .folds(folds)
+            .settings(parse_settings(&settings)?)
+            .force(force)
+            .skip_bad(skip_bad);
+        if let Some(folder) = out {
+            job = job.folder(folder);
+        }
+        let result = compute.run(py, |runtime| job.run(runtime))?;
+        Ok((json(&result)?, self.suspect_rows(result.suspects)))
     }
 
     fn labels(&self) -> Vec<Option<&str>> {

@@ -1,4 +1,4 @@
-"""Heat maps, clusters, backbones without labels, and going on from a model."""
+"""Heat maps, audits, clusters, backbones without labels, and going on from a model."""
 
 import base64
 import csv
@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from PIL import Image
-from support import command, pictures
+from support import CLASSES, blobs, command, pictures
 from test_export_runtimes import write_backbone
 
 from siamlda import Backbone, Index, SiameseLDA
@@ -46,6 +46,20 @@ def test_a_heat_map_has_its_images_size_and_the_label_asked_for(model):
         model.explain(images, "rust")
 
 
+def test_an_audit_ranks_planted_wrong_labels_first(tmp_path):
+    X, truth = blobs(count=40)
+    planted = [5, 46, 90]
+    y = truth.copy()
+    y[planted] = (y[planted] + 1) % 3
+    audit = SiameseLDA(arch="lda").audit(X, y, folds=3, out=tmp_path / "audit")
+    assert sorted(audit.indices[:3]) == planted and sorted(audit.indices) == list(range(120))
+    np.testing.assert_array_equal(audit.labels, y[audit.indices], strict=True)
+    np.testing.assert_array_equal(audit.suggested[:3], truth[audit.indices[:3]], strict=True)
+    written = csv.DictReader((tmp_path / "audit/suspects.csv").read_text().splitlines())
+    assert [row["path"] for row in written] == audit.paths.tolist()
+    assert f"{audit.likely_wrong} of 120" in audit._repr_html_() and audit.paths[0] in audit._repr_html_()
+
+
 def test_clusters_are_those_of_the_command(model, trained, photos):
     clusters = model.cluster(photos, 3)
     printed = rows("cluster", trained, photos, "--clusters", 3)
@@ -74,6 +88,11 @@ def test_more_images_join_a_known_class(model):
     assert dict(zip(model.info_["classes"], model.info_["counts"], strict=True)) == before | {
         "dent": before["dent"] + 5
     }
+
+
+def test_a_report_takes_images_without_labels(model, tmp_path):
+    model.report(tmp_path / "report.html", pictures(CLASSES, 4, seed=1)[0])
+    assert "images#11" in (tmp_path / "report.html").read_text()
 
 
 def test_init_fine_tune_and_time_reach_the_run(model, trained, photos):
