@@ -3,8 +3,8 @@
     pip install . timm
     python benches/fine_tuning_oracle.py DATA
 
-The library takes one step of plain SGD in f32, so the change of its weights is its gradient. timm gets the same batch and
-the same last layer, in f64. Each figure is the length of the difference over that of timm's result.
+The library takes one step of plain SGD in f32, so the change of its weights is its gradient. timm gets the same batch
+and last layer, in f64. Each figure is the length of the difference over that of timm's result.
 """
 
 import argparse
@@ -16,12 +16,12 @@ import numpy as np
 import timm
 import torch
 from safetensors.torch import load_file
-from siamlda import _native
-from siamlda._compute import Compute
-from siamlda.torch import Network
 from torch import Tensor, nn
 
 from command import siamlda
+from siamlda import _native
+from siamlda._compute import Compute
+from siamlda.torch import Network
 
 WEIGHTS = {"mobilenetv4-small": "mobilenetv4_conv_small.e2400_r224_in1k", "resnet18": "resnet18.a1_in1k"}
 RATE = 1.0

@@ -48,8 +48,8 @@ class Network(_Branch):
 
     It takes N×C×H×W floats of the model's size on the scale where white is 1, as ``ToTensor`` makes them, or N×D
     feature vectors. A backbone stays in the library: the module is its head, and takes its features. In every case
-    :meth:`prepare` makes the input. For a model of several branches that is one vector an image, with each branch's input
-    in turn; ``layers`` are then the first branch's, and ``more_branches`` has the others.
+    :meth:`prepare` makes the input. For a model of several branches that is one vector an image, with each branch's
+    input in turn; ``layers`` are then the first branch's, and ``more_branches`` has the others.
 
     Args:
         path: A model file or a run folder. The module starts in evaluation mode.
@@ -108,8 +108,8 @@ class Network(_Branch):
         """Writes a model file.
 
         New weights need new batch-norm statistics, LDA and calibration, which the library fits on the CPU. The file's
-        descriptors are therefore an affine map of this module's, unless it has several branches, which are fitted one by
-        one and joined anew. The module itself is left as it is.
+        descriptors are therefore an affine map of this module's, unless it has several branches, which are fitted one
+        by one and joined anew. The module itself is left as it is.
 
         Args:
             path: The file to write.

@@ -30,6 +30,19 @@ impl Branch {
             .map_or(&self.preprocess, |frozen| &frozen.preprocess)
     }
 
+    /// About how many one image takes, which stands for its time.
+    pub(crate) fn multiplications(&self) -> f64 {
+        // That is exact for a transformer with patches of 14×14, and near enough for the others.
+        const PIXELS_FOR_A_USE_OF_A_WEIGHT: f64 = 196.0;
+        let views = if self.encoder.mirror_view { 2.0 } else { 1.0 };
+        let backbone = self.frozen.as_ref().map_or(0.0, |frozen| {
+            let weights = frozen.backbone.onnx().len() / size_of::<f32>();
+            let pixels = frozen.preprocess.height * frozen.preprocess.width;
+            weights as f64 * pixels as f64 / PIXELS_FOR_A_USE_OF_A_WEIGHT
+        });
+        backbone + views * self.encoder.network.multiplications()
+    }
+
     /// Hands over the descriptors of `data` in batches, each with the index of its first image, and
     /// fills in the `fingerprints` if asked.
     pub(super) fn describe(

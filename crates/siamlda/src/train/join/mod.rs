@@ -32,17 +32,6 @@ pub(crate) struct Joined {
 }
 
 impl Candidate {
-    /// The multiplications for one image, which stand for its time.
-    fn cost(&self) -> f64 {
-        let branch = &self.model.branches[0];
-        let views = 1 + usize::from(branch.encoder.mirror_view);
-        // A backbone's graph is opaque, but its size and its input's tell the order well enough.
-        let backbone = branch.frozen.as_ref().map_or(0.0, |frozen| {
-            (frozen.backbone.onnx().len() * frozen.preprocess.len()) as f64 / 2500.0
-        });
-        backbone + views as f64 * branch.encoder.network.multiplications()
-    }
-
     fn describe_validation(&self, runtime: &Runtime) -> Result<Both<Descriptors>> {
         match &self.job.validation {
             Some(samples) => self
@@ -67,7 +56,7 @@ pub(crate) fn join(candidates: &[Candidate], may_drop: bool, runtime: &Runtime) 
         .map(|(candidate, described)| Part {
             means: &candidate.model.means.discriminant,
             held_out: &described.discriminant,
-            cost: candidate.cost(),
+            cost: candidate.model.branches[0].multiplications(),
         });
     let held_out = HeldOut {
         parts: parts.collect(),
