@@ -73,7 +73,7 @@ def scale(cifar: Path, scratch: Path) -> None:
     rng = np.random.default_rng(0)
     planted = range(1, len(images), 50)
     for row in planted:
-        images[row] = altered(Image.fromarray(images[row - 1]), rng)
+        images[row] = np.asarray(altered(Image.fromarray(images[row - 1]), rng))
     for count in (10_000, 100_000):
         path = scratch / "images.npz"
         np.savez(path, x=images[:count], y=labels[:count])

@@ -11,6 +11,7 @@ import argparse
 import json
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -39,7 +40,8 @@ def input_size(folder: Path) -> tuple[int, int]:
 def load(folder: Path, size: tuple[int, int]) -> Labelled:
     classes = sorted(path.name for path in folder.iterdir())
     paths = sorted(folder.glob("*/*"))
-    pixels = np.stack([Image.open(path).convert("RGB").resize(size, Image.Resampling.BICUBIC) for path in paths])
+    images = [Image.open(path).convert("RGB").resize(size, Image.Resampling.BICUBIC) for path in paths]
+    pixels = np.stack([np.asarray(image) for image in images])
     labels = [classes.index(path.parent.name) for path in paths]
     return torch.from_numpy(pixels).permute(0, 3, 1, 2), torch.tensor(labels)
 
@@ -63,26 +65,27 @@ def augmented(images: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def describe(network: nn.Module, images: Tensor, bf16: bool) -> tuple[Tensor, Tensor]:
+def describe(network: Any, images: Tensor, bf16: bool) -> tuple[Tensor, Tensor]:
     """Logits and features, averaged with the mirror image's."""
     network.eval()
     features = []
-    for batch in images.split(BATCH):
+    for batch in torch.split(images, BATCH):
         with torch.autocast("cpu", enabled=bf16):
-            maps = [network.forward_features(normalised(view)) for view in (batch, batch.flip(3))]  # type: ignore[operator]
-            features.append(sum(network.forward_head(one, pre_logits=True).float() for one in maps) / 2)  # type: ignore[operator]
+            maps = [network.forward_features(normalised(view)) for view in (batch, batch.flip(3))]
+            views = [network.forward_head(one, pre_logits=True).float() for one in maps]
+        features.append(torch.stack(views).mean(0))
     joined = torch.cat(features)
-    return network.classifier(joined), joined  # type: ignore[operator]
+    return network.classifier(joined), joined
 
 
 def fine_tune(data: Labelled, rate: float, seconds: float, bf16: bool) -> tuple[nn.Module, int]:
     images, labels = data
     torch.manual_seed(0)
     np.random.seed(0)
-    network: nn.Module = timm.create_model(WEIGHTS, pretrained=True, num_classes=int(labels.max()) + 1)
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = timm.create_model(WEIGHTS, pretrained=True, num_classes=int(labels.max()) + 1)
+    network.to(memory_format=torch.channels_last)
     # timm's start for a classifier is far too large when there are few classes.
-    for tensor in network.classifier.parameters():  # type: ignore[union-attr]
+    for tensor in network.classifier.parameters():
         nn.init.zeros_(tensor)
     optimizer = torch.optim.AdamW(network.parameters(), rate, weight_decay=0.05, fused=True)
     started = time.process_time()

@@ -110,7 +110,7 @@ class Comparison:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
         assert process.stdout
         output = process.stdout.read()
-        result = {"megabytes": peak_megabytes(process)} | dict(json.loads(output))
+        result: Result = {"megabytes": peak_megabytes(process)} | dict(json.loads(output))
         names = [layer["name"] for layer in result["layers"] if layer["name"].endswith("forward")]
         convolutions = " ".join(re.findall(r"\d+→\d+", " ".join(names)))
         if result["batch_size"] != self.batch or (self.arch == "photo" and convolutions != PHOTO_CONVOLUTIONS):

@@ -91,15 +91,13 @@ class Layers(nn.Module):
         if values.ndim == 2 and node["op"] in ("conv", "global-pool"):
             values = values[:, :, None, None]
         if node["op"] == "conv":
-            values = self.blocks[place](values)
-            return values
+            maps: Tensor = self.blocks[place](values)
+            return maps
         if node["op"] == "add":
-            values = self.joins[place](values + inputs[1])
-            return values
+            joined: Tensor = self.joins[place](values + inputs[1])
+            return joined
         if node["op"] == "max-pool":
-            return nn.functional.max_pool2d(
-                values, node.get("kernel", 2), stride=2, padding=(node.get("kernel", 2) - 1) // 2
-            )
+            return nn.functional.max_pool2d(values, node["kernel"], stride=2, padding=(node["kernel"] - 1) // 2)
         # As in the library, only the convolutions run at a lower precision.
         with _transfer.autocast(values.device, bf16=False):
             values = values.to(next(self.head.parameters()).dtype)
@@ -107,10 +105,10 @@ class Layers(nn.Module):
                 return _as_vectors(values)
             if node["op"] == "global-pool":
                 return values.mean((2, 3)) if node["pooling"] == "average" else values.flatten(2).max(2).values
-            values = self.head[place](values)
+            vectors: Tensor = self.head[place](values)
             if node["op"] == "linear" and node["relu"]:
-                values = self.head[place + 1](values)
-            return values
+                vectors = self.head[place + 1](vectors)
+            return vectors
 
     def tensors(self) -> list[Tensor]:
         """Parameters and batch-norm statistics, in the order of the flat array."""

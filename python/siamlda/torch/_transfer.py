@@ -28,6 +28,6 @@ def upload_images(pixels: NDArray[np.float32], device: torch.device) -> Tensor:
 
 def autocast(device: torch.device, bf16: bool) -> contextlib.AbstractContextManager[Any]:
     """Turns bf16 convolutions on or off."""
-    if not bf16 and not torch.amp.is_autocast_available(device.type):  # type: ignore[attr-defined]
+    if not bf16 and not torch.amp.is_autocast_available(device.type):
         return contextlib.nullcontext()
     return torch.autocast(device.type, torch.bfloat16, enabled=bf16)
