@@ -294,10 +294,10 @@ mod tests {
         let (variances, axes) = principal_axes(rows.clone(), 4).unwrap();
         let stretched = axes.mul(&covariance(rows));
         assert_eq!(axes.rows(), 4);
-        for axis in 0..4 {
+        for (axis, variance) in variances[..4].iter().enumerate() {
             assert!((squared_length(axes.row(axis)) - 1.0).abs() < 1e-9);
             for (found, unit) in stretched.row(axis).iter().zip(axes.row(axis)) {
-                assert!((found - variances[axis] * unit).abs() < 1e-9);
+                assert!((found - variance * unit).abs() < 1e-9);
             }
         }
     }

@@ -81,8 +81,10 @@ impl Grid {
             key: key.into(),
             values: values.split(' ').map(String::from).collect(),
         };
-        let mut base = Settings::default();
-        base.preset = Some(preset);
+        let base = Settings {
+            preset: Some(preset),
+            ..Settings::default()
+        };
         Self {
             base,
             seeds: vec![0],
