@@ -16,22 +16,21 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from command import siamlda
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
+
+from command import siamlda
 
 WIDTH = 160
 HEIGHT = 120
 MARK = 24
-DECOYS = 3
-TRAINING_IMAGES = 150
+TRAINING_IMAGES = 100
 MARKS = ["cross", "ring"]
 COLOURS = [(200, 40, 30), (30, 60, 190), (20, 20, 20), (240, 230, 90)]
 MODELS = {
-    "scratch": "--backbone none --epochs 30",
-    "fine-tuned": "--backbone mobilenetv4-small --fine-tune --img-size 128 --epochs 10",
-    "frozen": "--backbone mobilenetv4-small",
-    "transformer": "--backbone dinov2-small --img-size 112",
+    "scratch": "--backbone none --set steps=150",
+    "fine-tuned": "--backbone mobilenetv4-small --fine-tune --img-size 128 --set steps=80",
+    "frozen": "--backbone mobilenetv4-small --img-size 160",
 }
 Box = tuple[int, int, int, int]
 Array = NDArray[np.float32]
@@ -53,14 +52,14 @@ def free_boxes(rng: np.random.Generator, count: int) -> list[Box]:
     return boxes
 
 
-def planted(label: str, rng: np.random.Generator) -> tuple[Image.Image, Box]:
+def planted(label: str, decoys: int, rng: np.random.Generator) -> tuple[Image.Image, Box]:
     """A mark among discs of the same size and colours, so that a map of mere contrast fails."""
     surface = 150 + 15 * clouds(rng, (WIDTH, HEIGHT), (8, 6))[..., None] + rng.normal(0, 10, 3)
     surface += rng.normal(0, 5, (HEIGHT, WIDTH, 3))
     image = Image.fromarray(surface.clip(0, 255).astype(np.uint8))
     draw = ImageDraw.Draw(image)
-    mark, *decoys = free_boxes(rng, 1 + DECOYS)
-    for box in decoys:
+    mark, *discs = free_boxes(rng, 1 + decoys)
+    for box in discs:
         draw.ellipse(box, fill=COLOURS[rng.integers(len(COLOURS))])
     colour = COLOURS[rng.integers(len(COLOURS))]
     left, top, right, bottom = mark
@@ -72,14 +71,14 @@ def planted(label: str, rng: np.random.Generator) -> tuple[Image.Image, Box]:
     return image, mark
 
 
-def draw_set(folder: Path, labels: list[str], count: int, seed: int) -> dict[Path, Box]:
+def draw_set(folder: Path, labels: list[str], count: int, decoys: int, seed: int) -> dict[Path, Box]:
     rng = np.random.default_rng(seed)
     boxes = {}
     for label in labels:
         (folder / label).mkdir(parents=True, exist_ok=True)
         for index in range(count):
             path = folder / label / f"{label}{index}.png"
-            image, boxes[path] = planted(label, rng)
+            image, boxes[path] = planted(label, decoys, rng)
             image.save(path)
     return boxes
 
@@ -120,15 +119,15 @@ def contrast(path: Path) -> Array:
 def marks(options: argparse.Namespace, flags: list[str]) -> None:
     folder = options.folder
     if not (folder / "train").exists():
-        draw_set(folder / "train", [*MARKS, "plain"], TRAINING_IMAGES, seed=0)
+        draw_set(folder / "train", [*MARKS, "plain"], TRAINING_IMAGES, options.decoys, seed=0)
     test = folder / f"test-{options.seed}-{options.images}"
-    boxes = draw_set(test, MARKS, options.images // len(MARKS), options.seed)
+    boxes = draw_set(test, MARKS, options.images // len(MARKS), options.decoys, options.seed)
     hits = sum(peak_is_inside(contrast(path), box) for path, box in boxes.items())
     print(f"contrast alone: the peak is on the mark in {hits} of {len(boxes)}")
     for name in options.models:
         model = folder / name
         if not (model / "model.safetensors").exists():
-            siamlda("train", folder / "train", "--out", model, "--force", *MODELS[name].split())
+            siamlda("train", folder / "train", "--out", model, "--force", "--threads", 1, *MODELS[name].split())
         accuracy = json.loads(siamlda("eval", model, test, "--json", "--no-retrieval"))["accuracy"]
         maps, seconds = explain(model, list(boxes), folder / f"maps-{name}", flags)
         hits = sum(peak_is_inside(maps[path], box) for path, box in boxes.items())
@@ -172,6 +171,7 @@ def main() -> None:
     for_marks = checks.add_parser("marks")
     for_marks.add_argument("folder", type=Path)
     for_marks.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    for_marks.add_argument("--decoys", type=int, default=3, help="the discs beside the mark")
     for_marks.set_defaults(run=marks)
     for_leaves = checks.add_parser("leaves")
     for_leaves.add_argument("model", type=Path)

@@ -16,8 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from command import siamlda
 from PIL import Image
+
+from command import siamlda
 
 IMAGES = 100
 ROUNDS = 3

@@ -12,6 +12,9 @@ pub(super) struct Axis {
     space: Space,
     /// Of length 1, so that positions are in within-class standard deviations.
     direction: Vec<f32>,
+    /// The positions of the axis's start and of the image. An altered image can land far outside
+    /// them only because it is unlike any training image, so that counts for nothing.
+    ends: [f32; 2],
 }
 
 impl Axis {
@@ -23,34 +26,29 @@ impl Axis {
         image: &Image,
         runtime: &Runtime,
     ) -> Result<Self> {
-        match verdict {
-            Verdict::Class(class) => {
-                let space = model.space(Task::Classes);
-                let means = model.means.get(space);
-                // The centre of all classes lies on the way from that of the others.
-                Ok(Self::new(
-                    space,
-                    difference(means.row(class), &centre(means)),
-                ))
-            }
-            Verdict::Unknown => {
-                let space = model.space(Task::Unknowns);
-                let data = Dataset::from_images(vec![image.clone()]);
-                let descriptor = model.embed(&data, space, runtime)?;
-                let means = model.means.get(space).rows();
-                let offsets = means.map(|mean| difference(descriptor.values(), mean));
-                let shortest = offsets.min_by(|a, b| dot(a, a).total_cmp(&dot(b, b)));
-                Ok(Self::new(space, shortest.unwrap_or_default()))
-            }
-        }
-    }
-
-    fn new(space: Space, mut direction: Vec<f32>) -> Self {
+        let space = model.space(match verdict {
+            Verdict::Class(_) => Task::Classes,
+            Verdict::Unknown => Task::Unknowns,
+        });
+        let means = model.means.get(space);
+        let descriptors =
+            model.embed(&Dataset::from_images(vec![image.clone()]), space, runtime)?;
+        let descriptor = descriptors.row(0);
+        let (start, goal) = match verdict {
+            Verdict::Class(class) => (centre_of_others(means, class), means.row(class)),
+            Verdict::Unknown => (nearest(means, descriptor).to_vec(), descriptor),
+        };
+        let mut direction = difference(goal, &start);
         let length = dot(&direction, &direction).sqrt();
         for value in &mut direction {
             *value /= length.max(f32::MIN_POSITIVE);
         }
-        Self { space, direction }
+        let ends = [&start, descriptor].map(|point| dot(point, &direction));
+        Ok(Self {
+            space,
+            direction,
+            ends,
+        })
     }
 
     /// How far along the axis each image lies.
@@ -61,15 +59,28 @@ impl Axis {
         runtime: &Runtime,
     ) -> Result<Vec<f32>> {
         let descriptors = model.embed(images, self.space, runtime)?;
-        let positions = descriptors.rows().map(|row| dot(row, &self.direction));
-        Ok(positions.collect())
+        let [start, image] = self.ends;
+        let position = |row| dot(row, &self.direction).min(image).max(start);
+        Ok(descriptors.rows().map(position).collect())
     }
 }
 
-fn centre(means: &Descriptors) -> Vec<f32> {
-    let count = means.rows().len() as f32;
-    let average = |axis: usize| means.rows().map(|mean| mean[axis]).sum::<f32>() / count;
-    (0..means.dim()).map(average).collect()
+fn centre_of_others(means: &Descriptors, class: usize) -> Vec<f32> {
+    let others = (means.rows().len() - 1).max(1) as f32;
+    let average = |(axis, own): (usize, &f32)| {
+        let total: f32 = means.rows().map(|mean| mean[axis]).sum();
+        (total - own) / others
+    };
+    means.row(class).iter().enumerate().map(average).collect()
+}
+
+fn nearest<'a>(means: &'a Descriptors, descriptor: &[f32]) -> &'a [f32] {
+    let squared_distance = |mean: &[f32]| {
+        let offset = difference(descriptor, mean);
+        dot(&offset, &offset)
+    };
+    let nearer = |a: &&[f32], b: &&[f32]| squared_distance(a).total_cmp(&squared_distance(b));
+    means.rows().min_by(nearer).unwrap_or_default()
 }
 
 fn difference(a: &[f32], b: &[f32]) -> Vec<f32> {

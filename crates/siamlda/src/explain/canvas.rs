@@ -1,24 +1,16 @@
 //! An image in which parts can be hidden.
-//!
-//! A hidden pixel takes the median colour of a wide window around it. That removes a spot or a
-//! scratch and leaves the surface, where a grey patch would look like a defect itself.
 
 use rayon::prelude::*;
 
 use super::grid::{Grid, Rectangle};
 use super::search::Trial;
+use super::surface::{mean_side, without_details};
 use crate::Result;
-use crate::data::image::{Depth, Pixels, Preprocess, Resize};
+use crate::data::image::{Pixels, Preprocess, Resize};
 use crate::data::{Dataset, Image};
 
-/// Half the side of the median's window, as a share of the image's side.
-const WINDOW_RADIUS: f32 = 0.25;
-/// The median is found at this many places along each side, and interpolated between them.
-const MEDIANS_ALONG_A_SIDE: usize = 24;
-/// A window is read at about this many places along each side.
-const SAMPLES_ALONG_A_WINDOW: usize = 16;
 /// The blur of the finished map, as a share of the image's side.
-const BLUR_RADIUS: f32 = 0.04;
+const BLUR_RADIUS: f32 = 0.05;
 
 pub(super) struct Canvas {
     /// No larger than the model needs.
@@ -38,7 +30,7 @@ impl Canvas {
             ..Preprocess::clone(most_channels.unwrap_or(&inputs[0]))
         };
         let shown = shrink.conform(image)?;
-        let hidden = local_median(&shown)?;
+        let hidden = without_details(&shown)?;
         Ok(Self { shown, hidden })
     }
 
@@ -120,47 +112,4 @@ fn working_size(image: &Image, inputs: &[&Preprocess]) -> [usize; 2] {
         scaled(image.height(), scales[0]),
         scaled(image.width(), scales[1]),
     ]
-}
-
-/// The side of a square of the same area.
-fn mean_side(image: &Image) -> f32 {
-    ((image.height() * image.width()) as f32).sqrt()
-}
-
-fn local_median(image: &Image) -> Result<Image> {
-    let channels = image.channels();
-    let plane = |channel| medians(image, channel).resized(image.height(), image.width());
-    let planes: Vec<Grid> = (0..channels).into_par_iter().map(plane).collect();
-    let values = (0..image.pixels().len())
-        .map(|at| planes[at % channels].values[at / channels] * image.depth().white());
-    let pixels = match image.depth() {
-        Depth::U8 => Pixels::U8(values.map(|value| value.round() as u8).collect()),
-        Depth::U16 => Pixels::U16(values.map(|value| value.round() as u16).collect()),
-        Depth::F32 => Pixels::F32(values.collect()),
-    };
-    Image::new(image.height(), image.width(), channels, pixels)
-}
-
-/// One channel's local median, on a coarse grid.
-fn medians(image: &Image, channel: usize) -> Grid {
-    let radius = (WINDOW_RADIUS * mean_side(image)).ceil() as usize;
-    let stride = (2 * radius).div_ceil(SAMPLES_ALONG_A_WINDOW);
-    let window = |cell: usize, cells: usize, side: usize| {
-        let centre = (2 * cell + 1) * side / (2 * cells);
-        (centre.saturating_sub(radius)..side.min(centre + radius + 1)).step_by(stride)
-    };
-    let height = image.height().min(MEDIANS_ALONG_A_SIDE);
-    let width = image.width().min(MEDIANS_ALONG_A_SIDE);
-    let mut samples = Vec::new();
-    Grid::from_fn(height, width, |cell_row, cell_column| {
-        samples.clear();
-        for row in window(cell_row, height, image.height()) {
-            for column in window(cell_column, width, image.width()) {
-                let at = (row * image.width() + column) * image.channels() + channel;
-                samples.push(image.pixels().unit(at));
-            }
-        }
-        let middle = samples.len() / 2;
-        *samples.select_nth_unstable_by(middle, f32::total_cmp).1
-    })
 }

@@ -11,6 +11,7 @@ mod folder;
 mod grid;
 mod overlay;
 mod search;
+mod surface;
 #[cfg(test)]
 mod tests;
 

@@ -13,11 +13,13 @@ use crate::base::rng::Rng;
 
 /// With more passes than this, several searches cut in different places, and their mean has no
 /// edges of its own.
-const PASSES_FOR_A_SEARCH: usize = 40;
+const PASSES_FOR_A_SEARCH: usize = 32;
 /// A cut lies within this share of the side from the middle.
 const CUT_SPREAD: f32 = 0.2;
 /// A part that is a smaller share of the image than this is not cut.
-const FINEST_SHARE: f32 = 1.0 / 300.0;
+const FINEST_SHARE: f32 = 0.005;
+/// Of two parts with equal credit, the larger is cut first, by this power of its area.
+const AREA_EXPONENT: f32 = 0.25;
 
 /// The rectangles that are hidden in one run of the model.
 pub(super) type Trial = Vec<Rectangle>;
@@ -124,7 +126,7 @@ impl Part {
     /// and evidence against is not drawn.
     fn promise(&self) -> f32 {
         let credit = self.credit();
-        credit.max(-0.5 * credit) * (self.place.area() as f32).powf(0.25)
+        credit.max(-0.5 * credit) * (self.place.area() as f32).powf(AREA_EXPONENT)
     }
 
     fn context_without(&self, place: &Rectangle) -> Trial {

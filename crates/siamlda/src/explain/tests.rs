@@ -29,7 +29,7 @@ fn credits_of_spots(passes: usize, score: fn([bool; 2]) -> f32) -> [f32; 2] {
     assert!(used <= passes);
     let parts = parts.unwrap();
     SPOTS.map(|spot| {
-        let is_close = |place: &Rectangle| holds(place, spot) && place.area() < WHOLE.area() / 50;
+        let is_close = |place: &Rectangle| holds(place, spot) && place.area() < WHOLE.area() / 20;
         let close = parts.iter().filter(|(place, _)| is_close(place));
         close.map(|(_, credit)| credit).sum()
     })
@@ -37,7 +37,7 @@ fn credits_of_spots(passes: usize, score: fn([bool; 2]) -> f32) -> [f32; 2] {
 
 #[test]
 fn the_search_gives_each_spot_its_shapley_value() {
-    for passes in [36, 200] {
+    for passes in [50, 200] {
         let check = |score, expected: [f32; 2]| {
             let found = credits_of_spots(passes, score);
             let errors = [0, 1].map(|spot| (found[spot] - expected[spot]).abs());

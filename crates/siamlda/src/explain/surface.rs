@@ -1,0 +1,92 @@
+//! What a hidden part of an image is replaced by: the surface around it.
+//!
+//! Networks, and frozen ones most of all, take a grey or a smooth patch for a feature of its own. So
+//! a hidden pixel takes the median colour of a wide window, plus the image's own grain.
+
+use rayon::prelude::*;
+
+use super::grid::Grid;
+use crate::Result;
+use crate::data::Image;
+use crate::data::image::{Depth, Pixels};
+
+/// Half the side of the median's window, as a share of the image's side.
+const WINDOW_RADIUS: f32 = 0.25;
+/// The median is found at this many places along each side, and interpolated between them.
+const MEDIANS_ALONG_A_SIDE: usize = 24;
+/// A window is read at about this many places along each side.
+const SAMPLES_ALONG_A_WINDOW: usize = 16;
+/// Grain is what a blur of this many pixels removes.
+const GRAIN_RADIUS: f32 = 3.5;
+/// The strongest grain, in multiples of the median one. Anything stronger is an edge.
+const STRONGEST_GRAIN: f32 = 3.0;
+
+/// The side of a square of the same area.
+pub(super) fn mean_side(image: &Image) -> f32 {
+    ((image.height() * image.width()) as f32).sqrt()
+}
+
+pub(super) fn without_details(image: &Image) -> Result<Image> {
+    let channels = image.channels();
+    let planes: Vec<Grid> = (0..channels).map(|channel| plane(image, channel)).collect();
+    let radius = (WINDOW_RADIUS * mean_side(image)).ceil() as usize;
+    let medians = planes.par_iter().map(|plane| local_median(plane, radius));
+    let medians: Vec<Grid> = medians.collect();
+    let grains: Vec<Vec<f32>> = planes.par_iter().map(grain).collect();
+    let values = (0..image.pixels().len()).map(|at| {
+        let pixel = at / channels;
+        let channel = at % channels;
+        let surface = medians[channel].values[pixel] + grains[channel][pixel];
+        surface * image.depth().white()
+    });
+    let pixels = match image.depth() {
+        Depth::U8 => Pixels::U8(values.map(|value| value.round() as u8).collect()),
+        Depth::U16 => Pixels::U16(values.map(|value| value.round() as u16).collect()),
+        Depth::F32 => Pixels::F32(values.collect()),
+    };
+    Image::new(image.height(), image.width(), channels, pixels)
+}
+
+fn plane(image: &Image, channel: usize) -> Grid {
+    Grid::from_fn(image.height(), image.width(), |row, column| {
+        let pixel = row * image.width() + column;
+        image.pixels().unit(pixel * image.channels() + channel)
+    })
+}
+
+fn local_median(plane: &Grid, radius: usize) -> Grid {
+    let stride = (2 * radius).div_ceil(SAMPLES_ALONG_A_WINDOW);
+    let window = |cell: usize, cells: usize, side: usize| {
+        let centre = (2 * cell + 1) * side / (2 * cells);
+        (centre.saturating_sub(radius)..side.min(centre + radius + 1)).step_by(stride)
+    };
+    let height = plane.height.min(MEDIANS_ALONG_A_SIDE);
+    let width = plane.width.min(MEDIANS_ALONG_A_SIDE);
+    let coarse = Grid::from_fn(height, width, |cell_row, cell_column| {
+        let mut samples = Vec::new();
+        for row in window(cell_row, height, plane.height) {
+            let columns = window(cell_column, width, plane.width);
+            samples.extend(columns.map(|column| plane.values[row * plane.width + column]));
+        }
+        median(samples)
+    });
+    coarse.resized(plane.height, plane.width)
+}
+
+/// For each pixel, the grain of one half an image away, which has no trace of what is hidden here.
+fn grain(plane: &Grid) -> Vec<f32> {
+    let smooth = plane.blurred(GRAIN_RADIUS);
+    let pairs = plane.values.iter().zip(smooth.values);
+    let mut grain: Vec<f32> = pairs.map(|(value, smooth)| value - smooth).collect();
+    let strongest = STRONGEST_GRAIN * median(grain.iter().map(|value| value.abs()).collect());
+    for value in grain.iter_mut().filter(|value| value.abs() > strongest) {
+        *value = 0.0;
+    }
+    grain.rotate_left(plane.height / 2 * plane.width + plane.width / 2);
+    grain
+}
+
+fn median(mut values: Vec<f32>) -> f32 {
+    let middle = values.len() / 2;
+    *values.select_nth_unstable_by(middle, f32::total_cmp).1
+}
