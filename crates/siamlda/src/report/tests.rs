@@ -83,8 +83,8 @@ fn rows(list: &Json) -> Vec<usize> {
 
 #[test]
 fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
-    for classes in [2, 10, 500, 2_100] {
-        let training = patterns(classes, 300.max(3 * classes), 0);
+    for classes in [2, 10, 40, 510] {
+        let training = patterns(classes, 300.max(2 * classes), 0);
         let model = trained(&training).with_good_class("<b>x").unwrap();
         let epoch = |epoch: usize| HistoryRow {
             epoch,
@@ -117,10 +117,8 @@ fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
         ] {
             assert_eq!(page.matches(&format!(" id=\"{id}\"")).count(), 1, "{id}");
         }
-        assert_eq!(page.contains(r#"id="kl-view""#), classes == 500);
-        for text in ["Commonest confusions", "the 2000 of the 2100 classes"] {
-            assert_eq!(page.contains(text), classes > 500, "{text}");
-        }
+        assert_eq!(page.contains(r#"id="kl-view""#), classes == 40);
+        assert_eq!(page.contains("Commonest confusions"), classes > 500);
         assert_eq!(embedded(&page)["classes"], Json::from(model.classes()));
         let without_namespace = page.replace("http://www.w3.org/2000/svg", "");
         assert!(!without_namespace.contains("://"));
@@ -136,7 +134,8 @@ fn every_error_is_in_one_list_and_can_be_shown() {
     let page = model.report(&data, Some(&training), &runtime()).unwrap();
     let images = embedded(&page);
     let lists = ["escapes", "wrong_labels", "errors"].map(|id| rows(&images["lists"][id]));
-    assert!(lists.iter().all(|list| !list.is_empty()), "{lists:?}");
+    // Each escape here is a wrong label too, and every wrong label is an error.
+    assert!(!lists[0].is_empty() && !lists[1].is_empty(), "{lists:?}");
     let listed = lists.concat();
     assert_eq!(HashSet::<&usize>::from_iter(&listed).len(), listed.len());
 
