@@ -65,11 +65,21 @@ impl Job {
 
     /// Whether there is a frozen backbone, and the user has said nothing of how to train its head.
     pub(super) fn has_choice_of_head(&self, given: &Settings) -> bool {
-        let trains_head = given.tune_one_network()
-            || given.has_length()
-            || given.loss.is_some()
-            || given.batch_size.is_some();
-        self.frozen.is_some() && given.init.is_none() && !trains_head
+        // These mean the same to the closed form. Any other setting is one of training.
+        let shared = Settings {
+            backbone: given.backbone.clone(),
+            fine_tune: given.fine_tune,
+            several_depths: given.several_depths,
+            dim: given.dim,
+            img_size: given.img_size,
+            features_shrinkage: given.features_shrinkage,
+            held_out_units: given.held_out_units,
+            val_fraction: given.val_fraction,
+            seed: given.seed,
+            checkpoint_seconds: given.checkpoint_seconds,
+            ..Settings::default()
+        };
+        self.frozen.is_some() && *given == shared
     }
 
     /// Returns `given` with the closed form, unless a trained head is clearly better. A choice that
