@@ -24,9 +24,10 @@ def model():
 def test_it_pickles_and_enrolls(model):
     assert len(model.info_["branches"]) == 2
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).transform(QUERIES), model.transform(QUERIES))
-    model.enroll(*pictures(["crack"], 5, size=(12, 12)))
+    bright = np.random.default_rng(0).integers(200, 256, (10, 12, 12, 3), np.uint8)
+    model.enroll(bright[:5], ["bright"] * 5)
     with pytest.warns(UserWarning, match="stale"):
-        assert set(model.predict(pictures(["crack"], 5, seed=1, size=(12, 12))[0])) == {"crack"}
+        assert model.predict(np.concatenate([bright[5:], QUERIES])).tolist() == ["bright"] * 5 + ["0", "1", "2", "3"]
 
 
 @pytest.mark.parametrize("run", [in_onnxruntime, in_opencv, in_openvino])

@@ -16,6 +16,11 @@ fn depth<I: Isa>(filter: &Filter) -> usize {
 
 /// The tile that the filter is packed for.
 pub(super) fn tile<I: Isa>(filter: &Filter) -> Tile {
+    // Few channels often give equal outputs side by side. The large tile's rounding breaks such ties
+    // at random, so pooling would pass the gradient to other pixels than the reference does.
+    if filter.reads.min(filter.writes) <= LANES {
+        return Tile::Small;
+    }
     let [height, width] = filter.packed_for;
     Tile::for_maps::<I>(height, width)
 }
