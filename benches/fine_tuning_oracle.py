@@ -57,7 +57,9 @@ def compare(name: str, data: Path, folder: Path) -> dict[str, float]:
     last_layer = start[-(inputs + 1) * outputs :].view(inputs + 1, outputs).requires_grad_()
     pixels, labels = session.batch(0, 0, 1)
 
-    body: nn.Module = timm.create_model(WEIGHTS[name], pretrained=True, num_classes=0).double()
+    body: nn.Module = timm.create_model(WEIGHTS[name], pretrained=True, num_classes=0, global_pool="max").double()
+    # Fine-tuning leaves out the layer that MobileNetV4 has after its pooling.
+    body.conv_head = body.norm_head = nn.Identity()
     descriptors = body(torch.from_numpy(pixels).double().permute(0, 3, 1, 2)) @ last_layer[:-1] + last_layer[-1]
     slopes = session.loss(0, np.ascontiguousarray(descriptors.detach().numpy()), labels)[1]
     torch.autograd.backward(descriptors, torch.from_numpy(slopes))
