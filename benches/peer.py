@@ -74,6 +74,16 @@ def predict_once(options: argparse.Namespace) -> None:
         print(int(network(pixels).argmax()))
 
 
+def serve(step: Callable[[], object]) -> None:
+    """Warms up, then takes a step for each line of input and prints its time."""
+    step()
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        started = time.perf_counter()
+        step()
+        print(time.perf_counter() - started, flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=["train", "embed", "write", "predict"])
@@ -88,13 +98,7 @@ def main() -> None:
     if options.job in ("write", "predict"):
         (write_files if options.job == "write" else predict_once)(options)
         return
-    step = (torch_training if options.job == "train" else onnx_embedding)(options)
-    step()
-    print("ready", flush=True)
-    for _ in sys.stdin:
-        started = time.perf_counter()
-        step()
-        print(time.perf_counter() - started, flush=True)
+    serve((torch_training if options.job == "train" else onnx_embedding)(options))
 
 
 if __name__ == "__main__":

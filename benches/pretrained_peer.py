@@ -1,12 +1,10 @@
 """The other side of `pretrained_speed.py`. It answers as `peer.py` does, with timm's networks."""
 
 import argparse
-import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
-from peer import onnx_embedding
+from peer import onnx_embedding, serve
 
 TIMM_NAMES = {
     "mobilenetv4-small": "mobilenetv4_conv_small",
@@ -72,13 +70,7 @@ def main() -> None:
     if options.job == "write":
         write_files(options)
         return
-    step = (torch_training if options.job == "train" else onnx_embedding)(options)
-    step()
-    print("ready", flush=True)
-    for _ in sys.stdin:
-        started = time.perf_counter()
-        step()
-        print(time.perf_counter() - started, flush=True)
+    serve((torch_training if options.job == "train" else onnx_embedding)(options))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -33,14 +32,12 @@ EMBEDDING_BATCH = 16
 
 
 class TimmWorker(Worker):
-    def __init__(self, arguments: list[str], environment: Mapping[str, str]) -> None:
-        self.process = subprocess.Popen(
-            PEER + arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | environment
-        )
-        self._line()
+    command = PEER
 
 
 class PretrainedComparison(Comparison):
+    worker = TimmWorker
+
     def __init__(self, options: argparse.Namespace, arch: str, folder: Path, test: str) -> None:
         self.options = options
         self.arch = arch
@@ -57,7 +54,7 @@ class PretrainedComparison(Comparison):
         output = process.stdout.read()
         return {"megabytes": peak_megabytes(process)} | dict(json.loads(output))
 
-    def _our_training(self) -> Result:
+    def our_training(self) -> Result:
         result = self._bench(f"--arch={self.arch}", "--optimizer=adamw", f"--batch-size={self.batch}")
         if result["batch_size"] != self.batch:
             raise SystemExit(f"siamlda took a batch of {result['batch_size']}")
@@ -74,17 +71,7 @@ class PretrainedComparison(Comparison):
         if self.options.prepare:
             peers["bf16" + COMPILED]().close()
             return {"prepared": "bf16" + COMPILED}
-        return self.against_best(peers, self._our_training, "train")
-
-    def memory(self) -> Result:
-        """Against the leaner of PyTorch's precisions, eager, with its default allocator."""
-        peers = []
-        for precision in (["--bf16"], []):
-            worker = TimmWorker(["train", *self.peer_flags, *precision], {})
-            worker.step_seconds(1e-9)
-            peers.append(worker.close())
-        own = self._our_training()["megabytes"]
-        return {"siamlda_mb": own, "bf16_peer_mb": peers[0], "f32_peer_mb": peers[1], "ratio": own / min(peers)}
+        return self.against_best(peers, self.our_training, "train")
 
     def embed(self) -> Result:
         """ONNX Runtime is given the batch whole or in smaller runs, whichever is faster."""

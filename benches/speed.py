@@ -54,9 +54,15 @@ Result = dict[str, Any]
 class Worker:
     """A warmed-up peer that sleeps until it is asked for a step."""
 
+    command = PEER
+
     def __init__(self, arguments: list[str], environment: Mapping[str, str]) -> None:
         self.process = subprocess.Popen(
-            PEER + arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | environment
+            self.command + arguments,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | environment,
         )
         self._line()
 
@@ -95,6 +101,8 @@ def optimiser_share(result: Result) -> float:
 
 
 class Comparison:
+    worker = Worker
+
     def __init__(self, options: argparse.Namespace, arch: str, folder: Path) -> None:
         self.options, self.arch, self.folder, self.batch = options, arch, folder, BATCHES[arch]
         self.peer_flags = [arch, f"--batch={self.batch}", f"--threads={options.threads}"]
@@ -116,6 +124,9 @@ class Comparison:
         if result["batch_size"] != self.batch or (self.arch == "photo" and convolutions != PHOTO_CONVOLUTIONS):
             raise SystemExit(f"the peer's job is not siamlda's: {convolutions} at batch {result['batch_size']}")
         return result
+
+    def our_training(self) -> Result:
+        return self.ours()
 
     def rate(self, worker: Worker) -> float:
         return self.batch / worker.step_seconds(self.options.seconds)
@@ -172,10 +183,10 @@ class Comparison:
         """Against the leaner of PyTorch's precisions, eager, with its default allocator."""
         peers = []
         for precision in (["--bf16"], []):
-            worker = Worker(["train", *self.peer_flags, *precision], {})
+            worker = self.worker(["train", *self.peer_flags, *precision], {})
             worker.step_seconds(1e-9)
             peers.append(worker.close())
-        own = self.ours()["megabytes"]
+        own = self.our_training()["megabytes"]
         return {"siamlda_mb": own, "bf16_peer_mb": peers[0], "f32_peer_mb": peers[1], "ratio": own / min(peers)}
 
     def _peer_file(self) -> str:
