@@ -231,7 +231,7 @@ impl Job {
 
 /// Repeats `work` for `seconds`, and at least three times. Returns its median time and the number
 /// of runs.
-fn median_time(
+pub(super) fn median_time(
     seconds: f64,
     runtime: &Runtime,
     mut work: impl FnMut() -> Result<()>,

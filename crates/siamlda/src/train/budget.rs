@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::bench::median_time;
 use super::cross_fit::FOLDS;
 use super::fit::images_in_fit;
 use super::settings::TimeBudget;
@@ -10,9 +11,8 @@ use super::{Job, Progress, Trainer, duration_in_words, initial_state};
 use crate::Result;
 use crate::net::Runtime;
 
-/// The share of the budget that goes to timing steps, within the bounds below.
+/// The share of the budget that goes to timing steps, up to the limit below.
 const SHARE_FOR_TIMING: f64 = 0.02;
-const FEWEST_TIMED_STEPS: usize = 3;
 const MOST_TIMING_SECONDS: f64 = 10.0;
 /// A network learns next to nothing in fewer.
 const FEWEST_STEPS: usize = 20;
@@ -93,14 +93,7 @@ impl Job {
         let mut trainer = Trainer::new(&self.recipe, &rows, &mut *learner, Progress::default());
         // The first step allocates the buffers.
         trainer.step()?;
-        let mut times: Vec<f64> = Vec::new();
-        while times.len() < FEWEST_TIMED_STEPS || times.iter().sum::<f64>() < seconds {
-            let started = Instant::now();
-            trainer.step()?;
-            times.push(started.elapsed().as_secs_f64());
-            runtime.monitor().check_stop()?;
-        }
-        times.sort_by(f64::total_cmp);
-        Ok(times[times.len() / 2])
+        let (time, _) = median_time(seconds, runtime, || trainer.step())?;
+        Ok(time)
     }
 }
