@@ -48,7 +48,12 @@ class PretrainedComparison(Comparison):
 
     def _bench(self, *flags: str) -> Result:
         command = [self.options.binary, "bench", "--json", f"--img-size={self.size}"]
-        command += [f"--threads={self.options.threads}", f"--seconds={self.options.seconds}", *flags]
+        command += [
+            "--set=softmax_weight=0",
+            f"--threads={self.options.threads}",
+            f"--seconds={self.options.seconds}",
+            *flags,
+        ]
         process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         assert process.stdout
         output = process.stdout.read()

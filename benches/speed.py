@@ -112,7 +112,7 @@ class Comparison:
     def ours(self, *flags: str, kernels: str = "", threads: int = 0) -> Result:
         command = [self.options.binary, "bench", "--json", f"--batch-size={self.batch}", *flags]
         command += PHOTO_FLAGS if self.arch == "photo" else [f"--arch={self.arch}", "--optimizer=sgd"]
-        command += [f"--threads={threads or self.options.threads}"]
+        command += ["--set=softmax_weight=0", f"--threads={threads or self.options.threads}"]
         command += [f"--seconds={self.options.seconds}", f"--dropout={'table' if self.options.dropout else 0}"]
         environment = os.environ | {"SIAMLDA_KERNELS": kernels}
         process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)

@@ -32,9 +32,15 @@ impl CpuLearner {
         } = state;
         Ok(Self {
             network: network.with_weights(weights.into_owned())?,
+            optimizer: Optimizer::new(
+                rule,
+                engine.backend,
+                momentum.into(),
+                squares.into(),
+                average.into(),
+            ),
             engine,
             gradient: vec![0.0; network.weight_count()],
-            optimizer: Optimizer::new(rule, momentum.into(), squares.into(), average.into()),
             dropout_streams: Rng::new(seed, "dropout"),
         })
     }
@@ -61,14 +67,8 @@ impl Learner for CpuLearner {
     }
 
     fn update(&mut self, step: usize, schedule: f64) -> Result<()> {
-        let kernels = &mut *self.engine.kernels;
-        self.optimizer.step(
-            kernels,
-            step,
-            schedule,
-            &mut self.network,
-            &mut self.gradient,
-        )?;
+        self.optimizer
+            .step(step, schedule, &mut self.network, &mut self.gradient)?;
         self.engine.clock.lap(None, "optimiser");
         Ok(())
     }

@@ -25,7 +25,7 @@ pub(crate) use graph::{
 pub(crate) use network::Network;
 pub use optimizer::OptimizerKind;
 pub(crate) use optimizer::UpdateRule;
-pub(crate) use runner::Runner;
+pub(crate) use runner::{Runner, pixels_for_the_threads};
 pub use runtime::{Precision, Runtime};
 #[cfg(test)]
 pub(crate) use {optimizer::norm, slot::Role};

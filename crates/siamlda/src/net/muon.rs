@@ -1,13 +1,19 @@
 //! Muon's step for one filter: the momentum, with its singular values pushed towards one.
 
 use rayon::prelude::*;
-use siamlda_kernels::{Kernels, Products, View};
+use siamlda_kernels::{Backend, Kernels, Products, View};
 
 use super::optimizer::{CHUNK, CONSTANTS, Rates, norm};
 
-/// Its fields are scratch memory: squares of the filter's shorter side.
-#[derive(Default)]
+/// Scratch memory for one filter at a time.
 pub(super) struct Muon {
+    kernels: Box<dyn Kernels>,
+    squares: Squares,
+}
+
+/// Matrices of the filter's shorter side.
+#[derive(Default)]
+struct Squares {
     gram: Vec<f32>,
     factor: Vec<f32>,
     product: Vec<f32>,
@@ -15,10 +21,16 @@ pub(super) struct Muon {
 }
 
 impl Muon {
+    pub(super) fn new(backend: Backend) -> Self {
+        Self {
+            kernels: backend.kernels(),
+            squares: Squares::default(),
+        }
+    }
+
     /// The tensors are (taps · inputs) × `outputs`. `gradient` is used up.
     pub(super) fn step(
         &mut self,
-        kernels: &mut dyn Kernels,
         outputs: usize,
         rates: Rates,
         weights: &mut [f32],
@@ -26,6 +38,8 @@ impl Muon {
         momentum: &mut [f32],
     ) {
         let Rates { lr, clip, .. } = rates;
+        let kernels = &mut *self.kernels;
+        let squares = &mut self.squares;
         let chunks = gradient
             .par_chunks_mut(CHUNK)
             .zip(momentum.par_chunks_mut(CHUNK));
@@ -42,7 +56,7 @@ impl Muon {
         // X p(XᵀX) = p(XXᵀ) X, so a wide matrix has a smaller Gram matrix on its other side.
         if gradient.len() < outputs * outputs {
             let factor =
-                self.orthogonaliser(kernels, matrix.transpose(), gradient.len() / outputs, -lr);
+                squares.orthogonaliser(kernels, matrix.transpose(), gradient.len() / outputs, -lr);
             kernels.add_matmul(
                 factor.transpose(),
                 matrix,
@@ -51,11 +65,13 @@ impl Muon {
                 weights,
             );
         } else {
-            let factor = self.orthogonaliser(kernels, matrix, outputs, -lr);
+            let factor = squares.orthogonaliser(kernels, matrix, outputs, -lr);
             kernels.add_matmul(matrix, factor, Products::Fastest, rescale, weights);
         }
     }
+}
 
+impl Squares {
     /// The square P for which X·P is `scale` times the result of Newton–Schulz iterations, each
     /// `X ← X p(XᵀX)`, on a `tall` X of `size` columns. Carrying the small Gram matrix G = XᵀX and
     /// the product of the factors along needs X only at the start.
@@ -120,7 +136,6 @@ impl Muon {
 
 #[cfg(test)]
 mod tests {
-    use siamlda_kernels::Backend;
     use siamlda_linalg::Matrix;
 
     use super::*;
@@ -162,15 +177,7 @@ mod tests {
             let mut actual = vec![0.0; rows * cols];
             let mut momentum = actual.clone();
             let mut gradient = matrix.to_f32();
-            let kernels = &mut *backend.kernels();
-            Muon::default().step(
-                kernels,
-                cols,
-                rates,
-                &mut actual,
-                &mut gradient,
-                &mut momentum,
-            );
+            Muon::new(backend).step(cols, rates, &mut actual, &mut gradient, &mut momentum);
             let errors: Vec<f32> = actual.iter().zip(&expected).map(|(a, b)| a - b).collect();
             let tolerance = if backend.is_bf16() { 0.05 } else { 1e-4 };
             assert!(

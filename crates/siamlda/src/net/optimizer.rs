@@ -1,12 +1,14 @@
 //! SGD with Nesterov momentum, AdamW, and Muon with AdamW beside it.
 
+use std::sync::Mutex;
+
 use rayon::prelude::*;
 use serde::Serialize;
-use siamlda_kernels::Kernels;
+use siamlda_kernels::Backend;
 
 use super::Network;
 use super::muon::Muon;
-use super::slot::Role;
+use super::slot::{Role, Slot};
 use crate::base::choices::named_choices;
 use crate::{Error, ErrorKind, Result};
 
@@ -127,12 +129,25 @@ pub(super) struct Optimizer {
     pub squares: Vec<f32>,
     /// Empty until averaging begins.
     pub average: Vec<f32>,
-    muon: Muon,
+    backend: Backend,
+    /// Scratch memory for the filters that are stepped at the same time.
+    idle_muons: Mutex<Vec<Muon>>,
+}
+
+/// One tensor's part of each flat array.
+struct Tensor<'a> {
+    slot: &'a Slot,
+    rule: &'a TensorRule,
+    weights: &'a mut [f32],
+    gradient: &'a mut [f32],
+    momentum: &'a mut [f32],
+    squares: &'a mut [f32],
 }
 
 impl Optimizer {
     pub(super) fn new(
         rule: &UpdateRule,
+        backend: Backend,
         momentum: Vec<f32>,
         squares: Vec<f32>,
         average: Vec<f32>,
@@ -142,14 +157,14 @@ impl Optimizer {
             momentum,
             squares,
             average,
-            muon: Muon::default(),
+            backend,
+            idle_muons: Mutex::default(),
         }
     }
 
     /// Takes step number `step` at the share `schedule` of the peak rates. It uses `gradient` up.
     pub(super) fn step(
         &mut self,
-        kernels: &mut dyn Kernels,
         step: usize,
         schedule: f64,
         network: &mut Network,
@@ -164,29 +179,44 @@ impl Optimizer {
         }
         let clip = (CONSTANTS.longest_gradient / length).min(1.0) as f32;
         let slots = network.nodes.iter().flat_map(|node| node.slots());
-        for (slot, rule) in slots.zip(&self.rule.tensors) {
-            let Some(rule) = rule else { continue };
+        let arrays = [
+            &mut network.weights[..],
+            gradient,
+            &mut self.momentum,
+            &mut self.squares,
+        ];
+        let tensors = cut_into_tensors(slots.zip(&self.rule.tensors).collect(), arrays);
+        let idle_muons = || {
+            self.idle_muons
+                .lock()
+                .expect("no task panics with the lock")
+        };
+        // Most tensors are too small to share among threads, so threads take whole ones.
+        tensors.into_par_iter().with_max_len(1).for_each(|tensor| {
+            let Tensor {
+                slot,
+                rule,
+                weights,
+                gradient,
+                momentum,
+                squares,
+            } = tensor;
             let rates = Rates {
                 lr: (schedule * rule.peak_lr) as f32,
                 weight_decay: rule.weight_decay as f32,
                 clip,
             };
-            let weights = slot.of_mut(&mut network.weights);
-            let gradient = slot.of_mut(gradient);
-            let momentum = slot.of_mut(&mut self.momentum);
             match rule.method {
                 OptimizerKind::Muon => {
-                    let outputs = slot.matrix().1;
-                    self.muon
-                        .step(kernels, outputs, rates, weights, gradient, momentum);
+                    let idle = idle_muons().pop();
+                    let mut muon = idle.unwrap_or_else(|| Muon::new(self.backend));
+                    muon.step(slot.matrix().1, rates, weights, gradient, momentum);
+                    idle_muons().push(muon);
                 }
                 OptimizerKind::Sgd => sgd(rates, weights, gradient, momentum),
-                OptimizerKind::AdamW => {
-                    let squares = slot.of_mut(&mut self.squares);
-                    adamw(rates, step, weights, gradient, momentum, squares);
-                }
+                OptimizerKind::AdamW => adamw(rates, step, weights, gradient, momentum, squares),
             }
-        }
+        });
         self.add_to_average(step, &network.weights);
         Ok(())
     }
@@ -201,6 +231,30 @@ impl Optimizer {
             *mean += (weight - *mean) * share;
         }
     }
+}
+
+/// The tensors that have a rule. `arrays` are the weights, gradient, momentum and squares.
+fn cut_into_tensors<'a>(
+    mut slots: Vec<(&'a Slot, &'a Option<TensorRule>)>,
+    mut arrays: [&'a mut [f32]; 4],
+) -> Vec<Tensor<'a>> {
+    slots.sort_by_key(|(slot, _)| slot.range().start);
+    let mut tensors = Vec::new();
+    for (slot, rule) in slots {
+        let length = slot.range().len();
+        let parts = arrays.each_mut().map(|rest| rest.split_off_mut(..length));
+        let [weights, gradient, momentum, squares] =
+            parts.map(|part| part.expect("the arrays are laid out alike"));
+        tensors.extend(rule.as_ref().map(|rule| Tensor {
+            slot,
+            rule,
+            weights,
+            gradient,
+            momentum,
+            squares,
+        }));
+    }
+    tensors
 }
 
 /// The Euclidean length.

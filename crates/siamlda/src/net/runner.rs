@@ -16,6 +16,11 @@ const MOST_THREADS_COUNTED: usize = 16;
 /// about a training batch.
 const PIXELS_FOR_A_DEVICE: usize = 1 << 19;
 
+/// The pixels of a batch that the current pool's threads share.
+pub(crate) fn pixels_for_the_threads() -> usize {
+    PIXELS_FOR_A_THREAD * rayon::current_num_threads().min(MOST_THREADS_COUNTED)
+}
+
 /// Each method but [`Self::load`] must be given the network that was loaded last.
 pub(crate) trait Runner: Send {
     /// Must come first, and again whenever a weight has changed.
@@ -67,7 +72,7 @@ impl Runner for Engine {
     }
 
     fn pixels_in_batch(&self) -> usize {
-        PIXELS_FOR_A_THREAD * rayon::current_num_threads().min(MOST_THREADS_COUNTED)
+        pixels_for_the_threads()
     }
 
     fn kernels(&mut self) -> &mut dyn Kernels {

@@ -2,22 +2,29 @@
 
 use std::sync::Mutex;
 
+use rayon::prelude::*;
 use siamlda_kernels::Window;
 
 use super::BackboneInfo;
 use crate::Result;
 use crate::net::{
     Activation, Conv, ConvPlan, Engine, GraphBuilder, Mode, Network, NodeId, Op, Pooling,
-    Precision, Runner, Runtime,
+    Precision, Runtime, pixels_for_the_threads,
 };
 use crate::onnx::{Layer, Model};
+
+/// Up to this size, each thread runs whole images with its own copy of the filters. The layers of such
+/// a network are too quick to share: threads would spend much of their time waiting for each other.
+const MOST_WEIGHTS_TO_COPY: usize = 4_000_000;
+/// A thread's own batch has about this many pixels.
+const PIXELS_IN_OWN_BATCH: usize = 4 * 224 * 224;
 
 pub(super) struct Native {
     network: Network,
     /// The nodes whose vectors are the features, one after another.
     outputs: Vec<NodeId>,
-    /// An engine that has the filters packed, which costs as much as several images do.
-    idle: Mutex<Option<Engine>>,
+    /// Engines that have the filters packed, which costs as much as several images do.
+    idle: Mutex<Vec<Engine>>,
 }
 
 impl Native {
@@ -65,33 +72,42 @@ impl Native {
     pub(super) fn features(&self, images: &[f32], threads: usize) -> Result<Vec<f32>> {
         let network = &self.network;
         let runtime = Runtime::new(Some(threads), Precision::F32)?;
-        runtime.install(|| {
-            let idle = self.idle.try_lock().ok().and_then(|mut idle| idle.take());
-            let mut engine = idle.unwrap_or_else(|| {
-                let mut engine = Engine::new(&runtime);
-                engine.load(network);
-                engine
-            });
-            let [height, width, _] = network.input;
-            let pixels = engine
-                .pixels_in_batch()
-                .max(network.fewest_pixels_in_batch());
-            let batch_size = (pixels / (height * width)).max(1);
-            let mut features = Vec::new();
-            for batch in images.chunks(batch_size * network.input_len()) {
-                engine.forward(network, batch, &Mode::Infer);
-                for image in 0..batch.len() / network.input_len() {
-                    for &id in &self.outputs {
-                        let length = network.nodes[id].len();
-                        features.extend(&engine.vectors(id)[image * length..][..length]);
-                    }
-                }
+        let [height, width, _] = network.input;
+        let batch_length = |pixels: usize| (pixels / (height * width)).max(1) * network.input_len();
+        let run = |batch| self.batch_features(batch, &runtime);
+        Ok(runtime.install(|| {
+            let fewest = network.fewest_pixels_in_batch();
+            if network.weight_count() <= MOST_WEIGHTS_TO_COPY {
+                let batches = images.par_chunks(batch_length(fewest.max(PIXELS_IN_OWN_BATCH)));
+                batches.with_max_len(1).flat_map_iter(run).collect()
+            } else {
+                let batches = images.chunks(batch_length(fewest.max(pixels_for_the_threads())));
+                batches.flat_map(run).collect()
             }
-            if let Ok(mut idle) = self.idle.try_lock() {
-                *idle = Some(engine);
+        }))
+    }
+
+    fn batch_features(&self, batch: &[f32], runtime: &Runtime) -> Vec<f32> {
+        let network = &self.network;
+        // After a fork the lock may be held for ever, so it is never waited for.
+        let idle = self.idle.try_lock().ok().and_then(|mut idle| idle.pop());
+        let mut engine = idle.unwrap_or_else(|| {
+            let mut engine = Engine::new(runtime);
+            engine.load(network);
+            engine
+        });
+        engine.forward(network, batch, &Mode::Infer);
+        let mut features = Vec::new();
+        for image in 0..batch.len() / network.input_len() {
+            for &id in &self.outputs {
+                let length = network.nodes[id].len();
+                features.extend(&engine.vectors(id)[image * length..][..length]);
             }
-            Ok(features)
-        })
+        }
+        if let Ok(mut idle) = self.idle.try_lock() {
+            idle.push(engine);
+        }
+        features
     }
 }
 

@@ -103,11 +103,11 @@ fn pool(pooling: Pooling, map: &[f32], out: &mut [f32]) {
     let channels = out.len();
     out.copy_from_slice(&map[..channels]);
     for pixel in map.chunks(channels).skip(1) {
-        for (out, &value) in out.iter_mut().zip(pixel) {
-            *out = match pooling {
-                Pooling::Average => *out + value,
-                Pooling::Max => out.max(value),
-            };
+        let pairs = out.iter_mut().zip(pixel);
+        // With the choice outside them, both loops are vectorised.
+        match pooling {
+            Pooling::Average => pairs.for_each(|(out, value)| *out += value),
+            Pooling::Max => pairs.for_each(|(out, &value)| *out = out.max(value)),
         }
     }
     if pooling == Pooling::Average {
@@ -129,12 +129,16 @@ fn unpool(pooling: Pooling, gradient: &[f32], map: &mut [f32]) {
             }
         }
         Pooling::Max => {
-            for (channel, &slope) in gradient.iter().enumerate() {
-                let places = (channel..map.len()).step_by(channels);
-                let larger = |best: usize, at: usize| if map[at] > map[best] { at } else { best };
-                let winner = places.clone().fold(channel, larger);
-                for at in places {
-                    map[at] = if at == winner { slope } else { 0.0 };
+            let mut maxima = vec![0.0; channels];
+            pool(pooling, map, &mut maxima);
+            let mut unclaimed = gradient.to_vec();
+            for pixel in map.chunks_mut(channels) {
+                for (value, (maximum, slope)) in
+                    pixel.iter_mut().zip(maxima.iter().zip(&mut unclaimed))
+                {
+                    let wins = *value == *maximum;
+                    *value = if wins { *slope } else { 0.0 };
+                    *slope = if wins { 0.0 } else { *slope };
                 }
             }
         }

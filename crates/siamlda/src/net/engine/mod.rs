@@ -60,6 +60,7 @@ struct Gradients {
 
 /// Runs networks on the CPU.
 pub struct Engine {
+    pub(crate) backend: Backend,
     pub(crate) kernels: Box<dyn Kernels>,
     pub(crate) clock: Clock,
     /// One for each node.
@@ -79,6 +80,7 @@ impl Engine {
 
     pub(crate) fn on(backend: Backend) -> Self {
         Self {
+            backend,
             kernels: backend.kernels(),
             clock: Clock::default(),
             states: Vec::new(),
