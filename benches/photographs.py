@@ -3,12 +3,15 @@
     python benches/photographs.py SET... --out DIR [--methods auto none ...]
 
 A set has the folders `train` and `test`. Each result is one line of JSON, with the CPU time of the whole command.
+DINOv2 reads the size that `auto` gave it, so it must come after that method.
 """
 
 import argparse
 import json
 import resource
 from pathlib import Path
+
+import tomllib
 
 from command import siamlda
 
@@ -29,8 +32,12 @@ def seconds_of_children() -> float:
 
 def measure(data: Path, method: str, out: Path, threads: int) -> dict[str, object]:
     run = out / f"{data.name}-{method}"
+    flags = METHODS[method]
+    if method == "dinov2-small":
+        config = tomllib.loads((out / f"{data.name}-auto" / "config.toml").read_text())
+        flags = [*flags, f"--img-size={config['candidates'][0]['img_size']}"]
     before = seconds_of_children()
-    siamlda("train", data, "--out", run, "--force", "--threads", threads, *METHODS[method])
+    siamlda("train", data, "--out", run, "--force", "--threads", threads, *flags)
     seconds = seconds_of_children() - before
     metrics = json.loads((run / "metrics.json").read_text())
     branches = json.loads(siamlda("info", run, "--json")).get("branches", [])
@@ -39,7 +46,7 @@ def measure(data: Path, method: str, out: Path, threads: int) -> dict[str, objec
         "method": method,
         "validation_accuracy": round(metrics["validation"]["accuracy"], 4),
         "accuracy": round(metrics["test"]["accuracy"], 4),
-        "map_at_r": round(metrics["test"]["map_at_r"], 4),
+        "map_at_r": round(metrics["test"]["mean_average_precision_at_r"], 4),
         "cpu_seconds": round(seconds),
         "branches": [branch["backbone"] or branch["network"] for branch in branches],
     }

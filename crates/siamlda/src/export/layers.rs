@@ -32,8 +32,8 @@ pub(super) fn descriptors(model: &Model) -> Result<(Graph, Both<Value>)> {
         let backbone = frozen.map(|frozen| onnx::Model::from_bytes(frozen.backbone.onnx()));
         backbones.push(backbone.transpose()?);
     }
-    let first = backbones.iter().flatten().next();
-    let mut graph = first.map_or_else(|| Graph::new(OPSET), Graph::around);
+    let newest = backbones.iter().flatten().max_by_key(|model| model.opset());
+    let mut graph = newest.map_or_else(|| Graph::new(OPSET), Graph::around);
 
     let declared = model.image_preprocess();
     let input = declare_input(&mut graph, declared);

@@ -4,6 +4,26 @@ use super::{Graph, Model, Value, proto};
 use crate::Result;
 use crate::base::error::ensure;
 
+/// These have meant the same since [`STABLE_SINCE`], and are all that our convolutional backbones use.
+const STABLE_OPERATORS: [&str; 9] = [
+    "Add",
+    "Concat",
+    "Conv",
+    "Flatten",
+    "GlobalAveragePool",
+    "GlobalMaxPool",
+    "Identity",
+    "MaxPool",
+    "Relu",
+];
+const STABLE_SINCE: i64 = 13;
+
+impl Model {
+    pub(crate) fn opset(&self) -> i64 {
+        self.opset
+    }
+}
+
 impl Graph {
     /// An empty graph that `model` can be spliced into: it has the same operator set and any fixed
     /// batch size.
@@ -20,8 +40,11 @@ impl Graph {
         } = model;
         // One model has one version of each operator set, and operators change their meaning
         // between versions.
+        let is_stable = |node: &proto::Node| STABLE_OPERATORS.contains(&node.op_type());
+        let can_move_up =
+            (STABLE_SINCE..self.opset).contains(&opset) && graph.node.iter().all(is_stable);
         ensure!(
-            opset == self.opset,
+            opset == self.opset || can_move_up,
             "a network of ONNX opset {opset} cannot join one of opset {}",
             self.opset
         );

@@ -97,7 +97,8 @@ fn obstacle(splits: &Splits, runtime: &Runtime) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// A frozen network, a fine-tuned one, and one from scratch. The user's size holds for all.
+/// A frozen network, perhaps another for small details, a fine-tuned one, and one from scratch. The
+/// user's size holds for all.
 fn candidates(given: &Settings, splits: &Splits, runtime: &Runtime) -> Result<Vec<Settings>> {
     let typical = splits.typical_size;
     let quick_size = given
@@ -111,29 +112,21 @@ fn candidates(given: &Settings, splits: &Splits, runtime: &Runtime) -> Result<Ve
         ),
         None => size_with_area(typical, STRONG_AREA, PATCH),
     };
-    let detailed_size = match (given.img_size, given.time) {
-        (None, None) => larger_size(QUICK, splits, given.seed, runtime)?,
-        _ => None,
-    };
-    let (backbone, size) = match (detailed_size, given.time) {
-        (Some(size), _) => (QUICK, size),
-        (_, Some(budget))
-            if seconds_for_strong(strong_size, splits, runtime)?
-                > MOST_FOR_STRONG * budget.seconds =>
-        {
-            (QUICK, quick_size)
+    let is_short_of_time = match given.time {
+        Some(budget) => {
+            seconds_for_strong(strong_size, splits, runtime)? > MOST_FOR_STRONG * budget.seconds
         }
-        _ => (STRONG, strong_size),
+        None => false,
     };
-    let frozen = Settings {
-        backbone: Some(backbone.into()),
-        arch: Some(CLOSED_FORM.into()),
-        img_size: Some(size),
-        // A backbone's features cannot be changed, whatever the user wants for the others.
-        augment: Some(Default::default()),
-        mirror_view: Some(false),
-        ..Settings::default()
-    };
+    let mut candidates = vec![if is_short_of_time {
+        frozen(QUICK, quick_size)
+    } else {
+        frozen(STRONG, strong_size)
+    }];
+    if given.img_size.is_none() && given.time.is_none() {
+        let detailed_size = larger_size(QUICK, splits, given.seed, runtime)?;
+        candidates.extend(detailed_size.map(|size| frozen(QUICK, size)));
+    }
     let fine_tuned = Settings {
         backbone: Some(QUICK.into()),
         fine_tune: Some(true),
@@ -144,7 +137,20 @@ fn candidates(given: &Settings, splits: &Splits, runtime: &Runtime) -> Result<Ve
         backbone: Some(NONE.into()),
         ..Settings::default()
     };
-    Ok(vec![frozen, fine_tuned, scratch])
+    candidates.extend([fine_tuned, scratch]);
+    Ok(candidates)
+}
+
+fn frozen(backbone: &str, size: ImageSize) -> Settings {
+    Settings {
+        backbone: Some(backbone.into()),
+        arch: Some(CLOSED_FORM.into()),
+        img_size: Some(size),
+        // A backbone's features cannot be changed, whatever the user wants for the others.
+        augment: Some(Default::default()),
+        mirror_view: Some(false),
+        ..Settings::default()
+    }
 }
 
 /// For all of the run's images, from the time of a few.

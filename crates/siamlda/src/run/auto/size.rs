@@ -1,6 +1,6 @@
 //! Whether the images hold small details that a larger input would show.
 //!
-//! A quick frozen network reads a sample of the training images at the usual size and nearly at
+//! A quick frozen network reads a sample of the training images at the size that it was made for and nearly at
 //! their own, and cross-validation compares the two.
 
 use std::time::Instant;
@@ -12,9 +12,11 @@ use crate::run::quiet::without_notes;
 use crate::train::settings::{CLOSED_FORM, Settings, size_with_area};
 use crate::train::{Job, Splits, Trial};
 
+/// Below this a pretrained network loses accuracy on any images, which says nothing of their details.
+const USUAL_AREA: usize = 224 * 224;
 const LARGEST_AREA: usize = 512 * 512;
 /// Images that shrink by less than this in area lose too little to be worth a look.
-const LEAST_LOSS_OF_AREA: usize = 4;
+const LEAST_LOSS_OF_AREA: usize = 3;
 /// The sample has this many images of each class, within the bounds below.
 const IMAGES_OF_A_CLASS: usize = 6;
 const FEWEST_IMAGES: usize = 200;
@@ -30,9 +32,9 @@ pub(super) fn larger_size(
     runtime: &Runtime,
 ) -> Result<Option<ImageSize>> {
     let (height, width) = splits.typical_size;
-    let usual = ImageSize::for_fine_tuning(splits.typical_size);
+    let usual = size_with_area(splits.typical_size, USUAL_AREA as f64, 32);
     let area = (height * width).min(LARGEST_AREA);
-    if area < LEAST_LOSS_OF_AREA * usual.height * usual.width {
+    if area < LEAST_LOSS_OF_AREA * USUAL_AREA {
         return Ok(None);
     }
     let large = size_with_area(splits.typical_size, area as f64, 32);

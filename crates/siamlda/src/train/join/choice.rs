@@ -8,9 +8,12 @@ use crate::Result;
 use crate::model::Descriptors;
 use crate::stats::calibrate::Posterior;
 
-/// A branch stays if the mean log-probability of the right class falls by more than this without
-/// it. That is about half a point of accuracy.
+/// A branch is worth its time if the mean log-probability of the right class falls by more than this
+/// without it. That is about half a point of accuracy.
 const LEAST_GAIN: f64 = 0.015;
+/// It is dropped only if its gain is so many standard errors below that. Few images cannot show that
+/// a branch adds little, and dropping on their word costs about a point of accuracy.
+const STANDARD_ERRORS: f64 = 2.0;
 /// A choice needs no more images than this.
 const MOST_ROWS: usize = 2000;
 
@@ -65,7 +68,7 @@ impl HeldOut<'_> {
         }
         let mut slowest_first = kept.clone();
         slowest_first.sort_by(|&a, &b| self.parts[b].cost.total_cmp(&self.parts[a].cost));
-        let mut best = self.loss(&kept)?;
+        let mut best = self.losses(&kept)?;
         for part in slowest_first {
             let others: Vec<usize> = kept
                 .iter()
@@ -75,10 +78,12 @@ impl HeldOut<'_> {
             if others.is_empty() {
                 break;
             }
-            let loss = self.loss(&others)?;
-            if loss <= best + LEAST_GAIN {
+            let losses = self.losses(&others)?;
+            if largest_likely_rise(&best, &losses) <= LEAST_GAIN {
                 kept = others;
-                best = best.min(loss);
+                if mean(&losses) < mean(&best) {
+                    best = losses;
+                }
             }
         }
         self.joint(&kept)
@@ -116,20 +121,31 @@ impl HeldOut<'_> {
         judge
     }
 
-    /// The mean negative log-probability of the right class, with these branches.
-    fn loss(&self, kept: &[usize]) -> Result<f64> {
+    /// For each image, the negative log-probability of the right class with these branches.
+    fn losses(&self, kept: &[usize]) -> Result<Vec<f64>> {
         let judge = self.judge(&self.joint(kept)?);
         let mut logs = vec![0.0; self.classes()];
         let images = self.rows.iter().zip(&self.labels);
         let sample = images.step_by(self.rows.len().div_ceil(MOST_ROWS));
-        let count = sample.len() as f64;
-        let mut total = 0.0;
+        let mut losses = Vec::new();
         for (&row, &label) in sample {
             judge.log_probabilities(row, &mut logs);
-            total -= logs[label];
+            losses.push(-logs[label]);
         }
-        Ok(total / count)
+        Ok(losses)
     }
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+/// The upper end of the interval for the mean rise of the same images' losses.
+fn largest_likely_rise(before: &[f64], after: &[f64]) -> f64 {
+    let rises: Vec<f64> = after.iter().zip(before).map(|(a, b)| a - b).collect();
+    let rise = mean(&rises);
+    let squares: Vec<f64> = rises.iter().map(|each| (each - rise).powi(2)).collect();
+    rise + STANDARD_ERRORS * (mean(&squares) / rises.len() as f64).sqrt()
 }
 
 impl Judge {

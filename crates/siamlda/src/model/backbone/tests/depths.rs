@@ -46,6 +46,21 @@ fn a_mobilenet_matches_timm() {
 }
 
 #[test]
+fn a_convolutional_backbone_moves_up_to_the_opset_of_dinov2_but_not_the_reverse() {
+    let graph_of = |shapes: Shapes| {
+        crate::onnx::Model::from_bytes(open_several(&shapes, (32, 32)).onnx()).unwrap()
+    };
+    let splice = |host: Shapes, guest: Shapes| {
+        let mut graph = crate::onnx::Graph::around(&graph_of(host));
+        let image = graph.input("image", crate::onnx::Element::F32, &[3, 32, 32]);
+        graph.splice(graph_of(guest), image).map(drop)
+    };
+    splice(tiny_dinov2(), tiny_resnet()).unwrap();
+    splice(tiny_dinov2(), mobilenet()).unwrap();
+    assert_refused(splice(tiny_resnet(), tiny_dinov2()), "opset 20");
+}
+
+#[test]
 fn dinov2_matches_transformers() {
     let backbone = open_several(&tiny_dinov2(), (9, 20));
     assert_eq!(
