@@ -155,6 +155,20 @@ def test_new_images_are_sorted_named_and_enrolled(page, desk, tmp_path):
     assert {(row["label"], row["split"]) for row in added} == {("good", "train"), ("crack", "train")}
 
 
+def test_many_clusters_do_not_hide_the_classes(page, desk, tmp_path):
+    rng = np.random.default_rng(0)
+    strangers = rng.integers(0, 256, (20, 1, 6, 6)) + rng.normal(0, 4, (20, 15, 6, 6))
+    known = [np.asarray(mark("dent", [8, index])) for index in range(20)]
+    np.save(tmp_path / "new.npy", np.concatenate([strangers.reshape(-1, 6, 6), known]).clip(0, 255).astype(np.uint8))
+    shutil.copytree(desk / "parts", tmp_path / "parts", ignore=lambda _, names: [f"{stem}.png" for stem in MISFILED])
+    siamlda(tmp_path, "train parts --arch lda --out run")
+    siamlda(tmp_path, "report run new.npy --out new.html")
+    page.goto((tmp_path / "new.html").as_uri())
+    expect(page.get_by_role("heading", name="+ve")).to_be_visible()
+    page.get_by_role("button", name="Show more clusters").click()
+    assert page.locator(".cluster").count() > 12
+
+
 def test_a_picture_opens_large_with_its_heat_map_and_neighbours_on_a_tablet(page, trained, tmp_path):
     folder = write_folder(tmp_path / "line", ["dent", "good"], 6, seed=1)
     scratch = Image.fromarray(pictures(["scratch"], 1, seed=2)[0][0])

@@ -1,16 +1,16 @@
 // The lists of images and the gallery. Only what the user has asked to see is put into the page.
 
-const FIRST = { rows: 5, tiles: 9, groups: 12 };
+const FIRST = { rows: 5, tiles: 9, clusters: 6, classes: 12 };
 // Each "show more" shows this many times as many.
 const GROWTH = 4;
 
 // Fills `list` with the first few of `count` items, and returns it with the button that shows more.
-function paged(list, count, first, item) {
+function paged(list, count, first, item, noun = "") {
   const more = button("", () => extend(GROWTH * first), "more");
   function extend(by) {
     const end = Math.min(count, list.childElementCount + by);
     while (list.childElementCount < end) list.append(item(list.childElementCount));
-    more.textContent = `Show more (${thousands(count - end)} left)`;
+    more.textContent = `Show more${noun} (${thousands(count - end)} left)`;
     more.hidden = end === count;
   }
   extend(first);
@@ -90,7 +90,11 @@ if (byId("sets")) {
 }
 
 if (byId("groups")) {
-  const group = (at) => ("cluster" in data.gallery[at] ? clusterGroup : classGroup)(data.gallery[at]);
-  byId("groups").append(...paged(element("div"), data.gallery.length, FIRST.groups, group));
+  // Each kind has its own "show more", so that many clusters do not hide the classes.
+  const clusters = data.gallery.filter((group) => "cluster" in group);
+  const classes = data.gallery.filter((group) => "class" in group);
+  byId("groups").append(
+    ...paged(element("div"), clusters.length, FIRST.clusters, (at) => clusterGroup(clusters[at]), " clusters"),
+    ...paged(element("div"), classes.length, FIRST.classes, (at) => classGroup(classes[at]), " classes"),
+  );
 }
-

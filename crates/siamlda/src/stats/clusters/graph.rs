@@ -53,8 +53,9 @@ impl NeighbourGraph {
     }
 
     /// Newman's modularity: the share of the edges that lie within clusters, less the share that
-    /// would if they were drawn at random between points of the same degrees.
-    pub(super) fn modularity(&self, labels: &[usize], count: usize) -> f64 {
+    /// would if they were drawn at random between points of the same degrees. A `resolution` above 1
+    /// weighs that second share more, which favours smaller clusters.
+    pub(super) fn modularity(&self, labels: &[usize], count: usize, resolution: f64) -> f64 {
         let mut within = 0_usize;
         let mut degrees = vec![0_usize; count];
         for &[first, second] in &self.edges {
@@ -64,6 +65,6 @@ impl NeighbourGraph {
         }
         let edges = self.edges.len().max(1) as f64;
         let by_chance = |&degree: &usize| (degree as f64 / (2.0 * edges)).powi(2);
-        within as f64 / edges - degrees.iter().map(by_chance).sum::<f64>()
+        within as f64 / edges - resolution * degrees.iter().map(by_chance).sum::<f64>()
     }
 }

@@ -23,6 +23,8 @@ use crate::base::rng::Rng;
 const ROWS_IN_TREE: usize = 4000;
 /// The most clusters that are chosen unasked.
 const MOST_CHOSEN: usize = 500;
+/// Up to this many clusters, plain modularity counts them well.
+const CLUSTERS_AT_PLAIN_RESOLUTION: usize = 5;
 const SMOOTHING_ROUNDS: usize = 2;
 const MOST_KMEANS_ROUNDS: usize = 30;
 
@@ -93,14 +95,25 @@ fn sample_of(rows: usize, most: usize) -> Vec<usize> {
     sample
 }
 
-/// The cut of the tree over `points` that divides the graph of their neighbours best. A tie goes to
-/// the fewest clusters.
+/// The cut of the tree over `points` that divides the graph of their neighbours best.
 fn most_modular_count(tree: &Tree, points: &Points) -> usize {
     let graph = NeighbourGraph::new(points);
+    // Plain modularity joins small groups where there are many (its resolution limit). So the more it
+    // finds, the finer the second look is.
+    let rough = best_cut(tree, &graph, 1.0);
+    if rough <= CLUSTERS_AT_PLAIN_RESOLUTION {
+        return rough;
+    }
+    let resolution = rough as f64 / CLUSTERS_AT_PLAIN_RESOLUTION as f64;
+    best_cut(tree, &graph, resolution).max(rough)
+}
+
+/// The number of clusters with the greatest modularity. A tie goes to the fewest.
+fn best_cut(tree: &Tree, graph: &NeighbourGraph, resolution: f64) -> usize {
     let mut best_count = 1;
     let mut best_modularity = 0.0;
     for count in 2..=tree.most_clusters().min(MOST_CHOSEN) {
-        let modularity = graph.modularity(&tree.cut(count), count);
+        let modularity = graph.modularity(&tree.cut(count), count, resolution);
         if modularity > best_modularity {
             best_count = count;
             best_modularity = modularity;

@@ -60,13 +60,15 @@ fn the_chain_gives_wards_tree() {
 fn two_triangles_with_a_bridge_have_a_modularity_of_five_fourteenths() {
     let edges = vec![[0, 1], [1, 2], [2, 0], [3, 4], [4, 5], [5, 3], [2, 3]];
     let graph = NeighbourGraph { edges };
-    assert!((graph.modularity(&[0, 0, 0, 1, 1, 1], 2) - 5.0 / 14.0).abs() < 1e-12);
-    assert_eq!(graph.modularity(&[0; 6], 1), 0.0);
+    assert!((graph.modularity(&[0, 0, 0, 1, 1, 1], 2, 1.0) - 5.0 / 14.0).abs() < 1e-12);
+    assert_eq!(graph.modularity(&[0; 6], 1, 1.0), 0.0);
+    assert_eq!(graph.modularity(&[0; 6], 1, 3.0), -2.0);
 }
 
 #[test]
 fn clear_groups_are_found_with_or_without_their_number() {
-    let cases: [(&[usize], usize); 3] = [
+    let cases: [(&[usize], usize); 4] = [
+        (&[42, 41, 40, 39, 38, 37, 36, 35, 34, 33, 32, 31], 30),
         (&[60, 40, 25, 12], 20),
         (&[30, 20, 10], 200),
         (&[5, 4], 200),
@@ -79,6 +81,16 @@ fn clear_groups_are_found_with_or_without_their_number() {
             assert_eq!(found.labels, classes);
         }
     }
+}
+
+#[test]
+fn many_small_groups_are_cut_finer_than_by_plain_modularity() {
+    let (values, _) = blobs(&[6; 40], 30);
+    let points = Points::directions(&values, 30);
+    let tree = Tree::new(&points);
+    let plain = best_cut(&tree, &NeighbourGraph::new(&points), 1.0);
+    let chosen = most_modular_count(&tree, &points);
+    assert!(plain < chosen && chosen <= 40, "{plain}, {chosen}");
 }
 
 #[test]
