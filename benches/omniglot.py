@@ -1,9 +1,9 @@
 """20-way one-shot accuracy on Omniglot, after training on the minimal background set 1 only.
 
-    python benches/omniglot.py OMNIGLOT_FOLDER --out runs/omniglot
+    python benches/omniglot.py OMNIGLOT_FOLDER --out runs/omniglot [--augment shifts,rotations,turn-classes]
     python benches/omniglot.py OMNIGLOT_FOLDER --out runs/try --hold-out Balinese --epochs 12
 
-The folder has images_background_small1 and run01 to run20. Other flags go to `siamlda train`, and beat the recipe.
+The folder has images_background_small1 and run01 to run20. Other flags go to `siamlda train --img-size 28`.
 With --hold-out, that alphabet is scored in place of the official runs: use it to choose settings.
 It needs NumPy. SIAMLDA_BIN names the binary. A finished run in --out is used again.
 """
@@ -19,7 +19,6 @@ import numpy as np
 from command import siamlda
 
 SPACES = ("discriminant", "features")
-RECIPE = Path(__file__).with_name("omniglot.toml")
 WAYS, EPISODES = 20, 1000
 
 
@@ -75,7 +74,7 @@ def main() -> None:
     if not (out / "run" / "metrics.json").exists():
         alphabets = [alphabet for alphabet in sorted(background.iterdir()) if alphabet.name != options.hold_out]
         training = manifest(out / "train.csv", drawings(alphabets))
-        siamlda("train", training, "--config", RECIPE, "--out", out / "run", "--force", *flags)
+        siamlda("train", training, "--img-size=28", "--out", out / "run", "--force", *flags)
     for space in SPACES:
         if options.hold_out:
             print(f"{space}: {held_out_accuracy(background / options.hold_out, out, space):.4f} on {options.hold_out}")

@@ -25,7 +25,7 @@ Rows = NDArray[np.intp]
 
 SPACES = ("discriminant", "features")
 KNOWN_CLASSES = 6
-RECIPE = ("--epochs", "3", "--augment", "flips,shifts", "--set", "mirror_view=false")
+RECIPE = ("--epochs", "3", "--augment", "flips,shifts", "--set=mirror_view=false", "--set=softmax_weight=0")
 SMOOTHINGS = (0.0, 0.2)
 PAIRS = 2000
 # Each class's images in the official training set, by position.

@@ -53,6 +53,38 @@ fn repeated_shots_stay_on_one_side_of_every_split() {
 }
 
 #[test]
+fn held_out_classes_predict_what_enrolling_them_gives() {
+    let desk = Desk::new();
+    let line = format!("train parts {HEAD} --out run --val-classes");
+    desk.fails(&format!("{line} 2"), 1, &["--val-classes can be at most 1"]);
+    let line = "train parts --arch lda --img-size 6 --out run --val-classes 1";
+    let said = desk.ok(line);
+    assert!(said.contains("enrolled from 5 images each"), "{said}");
+
+    let validation = &json_in(&desk, "run/metrics.json")["validation"];
+    let name = validation["unseen_classes"][0].as_str().unwrap();
+    assert_eq!(validation["unseen_count"], 40);
+    assert_eq!(validation["unknowns"]["auroc"], 1.0);
+    let rows = desk.rows("run/split.csv");
+    let mut of_class = rows.iter().filter(|row| row["label"] == name);
+    assert!(of_class.all(|row| row["split"] == "val"));
+
+    let manifest = |numbers: std::ops::Range<usize>| {
+        let rows = numbers.map(|number| format!("parts/{name}/{number}.png,{name}\n"));
+        String::from("path,label\n") + &rows.collect::<String>()
+    };
+    desk.write("five.csv", manifest(0..5));
+    desk.write("others.csv", manifest(5..40));
+    desk.ok("enroll run five.csv --out more.safetensors");
+    let real = desk.json("eval more.safetensors others.csv --json");
+    assert_eq!(validation["enrolment"][1]["accuracy"], real["accuracy"]);
+
+    desk.fails("cv parts --val-classes 1 --out cv", 1, &["every fold"]);
+    let line = "train parts --val five.csv --val-classes 1 --out own";
+    desk.fails(line, 1, &["its own validation images"]);
+}
+
+#[test]
 fn shots_across_the_users_own_splits_are_counted() {
     let desk = Desk::with_second_shots();
     let mut validation = String::from("path,label\n");

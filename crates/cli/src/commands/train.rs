@@ -96,7 +96,23 @@ fn score(name: &str, metrics: &Metrics) -> Option<String> {
     if let Some(method) = &metrics.method {
         text += &format!("\n  method: {method}");
     }
-    Some(text)
+    Some(text + &scores_of_new_classes(metrics))
+}
+
+/// A line for each score, if any class was held out.
+fn scores_of_new_classes(metrics: &Metrics) -> String {
+    if metrics.enrolment.is_empty() {
+        return String::new();
+    }
+    let count = metrics.unseen_classes.len();
+    let mut text = format!("\n  held-out classes, which the model does not know: {count}");
+    if let Some(auroc) = metrics.unknowns.and_then(|unknowns| unknowns.auroc) {
+        text += &format!("\n    as unknowns: AUROC {auroc:.4}");
+    }
+    for enrolment in &metrics.enrolment {
+        text += &format!("\n    enrolled {enrolment}");
+    }
+    text
 }
 
 fn default_folder(data: &Path) -> PathBuf {

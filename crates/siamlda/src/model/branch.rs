@@ -96,7 +96,7 @@ impl Branch {
 }
 
 impl Model {
-    /// A copy whose backbones keep their features in the user's cache, for a run's test images.
+    /// A copy whose backbones keep their features in the user's cache, for a run's own images.
     pub(crate) fn with_feature_cache(&self) -> Result<Self> {
         let mut model = self.clone();
         for branch in &mut model.branches {

@@ -1,6 +1,6 @@
 //! Scoring a model on labelled images.
 
-use super::{Descriptors, Model, Outputs, Space};
+use super::{Both, Descriptors, Model, Outputs, Space};
 use crate::base::error::ensure;
 use crate::data::Dataset;
 use crate::net::Runtime;
@@ -88,16 +88,27 @@ impl Model {
         self.evaluation_with(data, &EvalOptions::default(), runtime)
     }
 
-    /// Scores the `descriptors` of `data`, which are in the space for classes.
-    pub(crate) fn score(&self, data: &Dataset, descriptors: Descriptors) -> Result<Evaluation> {
+    /// Scores the `descriptors` of a training run's validation images.
+    pub(crate) fn score(&self, data: &Dataset, both: &Both<Descriptors>) -> Result<Evaluation> {
         let (classes, labels) = match_classes(&self.classes, data)?;
+        let descriptors = &both.discriminant;
         let retrieval = Retrieval::measure(descriptors.labelled(&labels), None, MOST_QUERIES);
+        let decision = self.decision();
+        let has_unseen = classes.len() > self.classes.len();
+        let unknown_scores = || decision.unknown_scores(both.get(decision.unknown_space));
         let described = Described {
             for_classes: descriptors.clone(),
-            for_retrieval: descriptors,
-            unknown_scores: None,
+            for_retrieval: descriptors.clone(),
+            unknown_scores: has_unseen.then(unknown_scores),
         };
-        Ok(self.score_described(data, &classes, labels, described, retrieval))
+        let mut scores = self.score_described(data, &classes, labels, described, retrieval);
+        let space = self.space_for_new_classes();
+        scores.metrics.add_enrolment(
+            both.get(space).labelled(&scores.labels),
+            &data.group_numbers(),
+            self.means.get(space).values(),
+        );
+        Ok(scores)
     }
 
     fn evaluation_with(

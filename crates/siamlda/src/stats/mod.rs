@@ -9,8 +9,8 @@ pub(crate) mod loss;
 pub(crate) mod neighbours;
 
 pub use eval::{
-    Confusion, InspectionMetrics, Metrics, NearClass, OperatingPoint, PairMetrics, ReliabilityBin,
-    TradeOff, UnknownMetrics,
+    Confusion, EnrolmentMetrics, InspectionMetrics, Metrics, NearClass, OperatingPoint,
+    PairMetrics, ReliabilityBin, TradeOff, UnknownMetrics,
 };
 pub use loss::{Divergence, KlLoss, LossValue, kl_divergence};
 pub use neighbours::Neighbour;

@@ -223,7 +223,7 @@ impl Job {
         };
         let descriptors = model.describe_rows(&[Rows::all(samples, &[])], runtime)?;
         let descriptors = self.calibrate(model, descriptors, runtime.monitor())?;
-        let mut scores = model.score(data, descriptors.discriminant)?;
+        let mut scores = model.score(data, &descriptors)?;
         scores.metrics.method = self.splits.method();
         Ok(Some((data.clone(), scores)))
     }

@@ -6,6 +6,7 @@ mod budget;
 mod checkpoint;
 mod cross_fit;
 mod fit;
+mod held_out;
 mod history;
 mod job;
 mod join;

@@ -1,11 +1,9 @@
 //! Deciding which images train, which validate and which test.
 
-use std::collections::HashSet;
-
 use super::Screened;
+use super::held_out::{Parts, hold_out_classes, hold_out_unseen};
 use super::settings::{Settings, are_photographs};
 use crate::base::error::ensure;
-use crate::base::rng::Rng;
 use crate::data::image::stable_hash;
 use crate::data::{Dataset, Split, hold_out};
 use crate::model::Model;
@@ -63,21 +61,31 @@ impl Splits {
         let given = screened.validation.clone();
         let mut validation = given.or_else(|| data.split(Split::Val));
         let mut held_out_share = None;
+        let val_classes = settings.val_classes.unwrap_or(0);
         if validation.is_none() {
+            let seed = settings.seed.unwrap_or(0);
+            let all = data.subset(&rows);
+            let parts = hold_out_classes(&all, val_classes, earlier.as_ref(), seed)?;
+            let mut held = move_out(&mut rows, parts);
+
             let reads_vectors = data.is_vectors() || settings.frozen_backbone().is_some();
-            let head_only = reads_vectors && earlier.is_none();
+            let can_cross_fit = reads_vectors && earlier.is_none() && val_classes == 0;
             let share = settings
                 .val_fraction
-                .unwrap_or(usual_share(rows.len(), head_only));
-            let seed = settings.seed.unwrap_or(0);
-            let (kept, held) = match &earlier {
+                .unwrap_or(usual_share(rows.len(), can_cross_fit));
+            let parts = match &earlier {
                 Some(model) => hold_out_unseen(&screened.subset(&rows), model, share, seed),
                 None => hold_out(&data.subset(&rows), share, seed),
             };
-            let held: Vec<usize> = held.iter().map(|&at| rows[at]).collect();
-            rows = kept.iter().map(|&at| rows[at]).collect();
+            held.extend(move_out(&mut rows, parts));
             validation = (!held.is_empty()).then(|| data.subset(&held));
             held_out_share = Some(share);
+        } else {
+            ensure!(
+                val_classes == 0,
+                "the data has its own validation images, so drop `val_classes=`; any class that \
+                 only they have is scored in the same way"
+            );
         }
         let train = data.subset(&rows);
         Ok(Self {
@@ -256,49 +264,16 @@ fn manner(grouped: bool) -> &'static str {
     }
 }
 
-/// As [`hold_out`], but never an image that `earlier` learned from, or one in its group: the score
-/// would measure memory. Each class gives up its `share` as far as it has other images.
-fn hold_out_unseen(
-    images: &Screened,
-    earlier: &Model,
-    share: f64,
-    seed: u64,
-) -> (Vec<usize>, Vec<usize>) {
-    let data = &images.data;
-    let groups = data.group_numbers();
-    let is_seen = |row: &usize| earlier.has_seen(images.fingerprints[*row]);
-    let seen_groups: HashSet<usize> = (0..data.len())
-        .filter(is_seen)
-        .map(|row| groups[row])
-        .collect();
-
-    let mut unseen = vec![Vec::new(); data.len()];
-    for row in (0..data.len()).filter(|&row| !seen_groups.contains(&groups[row])) {
-        unseen[groups[row]].push(row);
-    }
-    Rng::new(seed, "hold out").shuffle(&mut unseen);
-    let counts = data.class_counts().into_iter();
-    // Two images stay, for the scatter within the class.
-    let wanted =
-        |count: usize| ((share * count as f64).ceil() as usize).min(count.saturating_sub(2));
-    let mut wanted: Vec<usize> = counts.map(wanted).collect();
-    let mut is_held = vec![false; data.len()];
-    for group in unseen {
-        let labels: Vec<usize> = group.iter().filter_map(|&row| data.label(row)).collect();
-        let count = |label| labels.iter().filter(|&&other| other == label).count();
-        if labels.iter().all(|&label| count(label) <= wanted[label]) {
-            for (row, label) in group.into_iter().zip(labels) {
-                is_held[row] = true;
-                wanted[label] -= 1;
-            }
-        }
-    }
-    (0..data.len()).partition(|&row| !is_held[row])
+/// Leaves the kept ones in `rows`, and returns the others. `parts` has places in `rows`.
+fn move_out(rows: &mut Vec<usize>, (kept, held): Parts) -> Vec<usize> {
+    let held = held.iter().map(|&at| rows[at]).collect();
+    *rows = kept.iter().map(|&at| rows[at]).collect();
+    held
 }
 
 /// The share of `images` to hold out when the user names none.
-fn usual_share(images: usize, head_only: bool) -> f64 {
-    if head_only && images < CROSS_FIT_BELOW {
+fn usual_share(images: usize, can_cross_fit: bool) -> f64 {
+    if can_cross_fit && images < CROSS_FIT_BELOW {
         return 0.0;
     }
     let enough = VALIDATION_SHARE.max(WANTED_FOR_VALIDATION / images as f64);

@@ -55,7 +55,7 @@ fn three_classes(count: usize) -> Dataset {
 /// A job of two steps on a fixture's network.
 fn two_steps(network: &str, more: &str) -> Job {
     let mut settings = settings(&format!(
-        "epochs=2 batch_size=24 val_fraction=0 lr=0.01 weight_decay=0.1 kl_image_weight=0 {more}"
+        "epochs=2 batch_size=24 val_fraction=0 lr=0.01 weight_decay=0.1 softmax_weight=0 {more}"
     ));
     settings.arch = Some(fixture(&format!("{network}.toml")).display().to_string());
     Job::prepare(&three_classes(24), None, &settings, false, &runtime(2)).unwrap()
@@ -376,7 +376,7 @@ fn a_diverged_run_stops_with_advice_and_keeps_good_weights() {
     let data = three_classes(60);
     let folder = tempfile::tempdir().unwrap();
     let training = Training::new(&data)
-        .settings(settings("optimizer=sgd lr=1e30 epochs=20"))
+        .settings(settings("optimizer=sgd lr=1e30 epochs=20 softmax_weight=0"))
         .folder(folder.path());
     let error = training.run(&runtime(2)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Diverged);

@@ -75,6 +75,7 @@ impl Job {
             features_shrinkage: given.features_shrinkage,
             held_out_units: given.held_out_units,
             val_fraction: given.val_fraction,
+            val_classes: given.val_classes,
             seed: given.seed,
             checkpoint_seconds: given.checkpoint_seconds,
             ..Settings::default()

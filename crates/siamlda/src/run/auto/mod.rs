@@ -81,8 +81,8 @@ impl Contest<'_> {
             let (job, outcome) = self.train(index, settings, runtime)?;
             ensure!(
                 job.splits.fingerprint() == splits.fingerprint(),
-                "candidate {} holds other images out than the run does; give seed, val_fraction \
-                 and init for the whole run, and not for a candidate",
+                "candidate {} holds other images out than the run does; give seed, val_fraction, \
+                 val_classes and init for the whole run, and not for a candidate",
                 index + 1
             );
             field.add(name, job, outcome, runtime);

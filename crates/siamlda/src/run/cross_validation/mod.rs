@@ -189,6 +189,10 @@ impl CrossValidation {
     ) -> Result<T> {
         self.settings.with_preset().validate()?;
         ensure!(
+            self.settings.val_classes.unwrap_or(0) == 0,
+            "every fold must learn every class, so `val_classes=` is only for training one model"
+        );
+        ensure!(
             self.folder.is_some() || !self.intent.resume,
             "there is no folder to resume from"
         );
@@ -259,7 +263,9 @@ impl CrossValidation {
             let trained = self
                 .train(screened.subset(&train), checkpoints, watched)
                 .map_err(|error| error.about(&name))?;
-            let descriptors = trained.model.descriptors(&data.subset(&held), runtime)?;
+            // The other folds train on these images, so a backbone need only read them once.
+            let cached = trained.model.with_feature_cache()?;
+            let descriptors = cached.descriptors(&data.subset(&held), runtime)?;
             watcher(&trained.model, &held, &descriptors);
             let metrics = pool.add_described(&trained.model, &held, descriptors)?;
             monitor.note(format!("{name}: {}", accuracy_in_words(&metrics)));
@@ -356,7 +362,7 @@ impl Scored {
             scored: Some((data, &self.evaluation)),
             ..Subject::default()
         };
-        let model = &self.first.model;
+        let model = self.first.model.with_feature_cache()?;
         model.compose_beside(subject, Some(data), context, runtime)
     }
 }

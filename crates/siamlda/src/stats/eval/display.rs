@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::{InspectionMetrics, Metrics, PairMetrics};
+use super::{EnrolmentMetrics, InspectionMetrics, Metrics, PairMetrics};
 
 /// A line of the summary names this many classes.
 const LISTED_CLASSES: usize = 3;
@@ -55,6 +55,17 @@ impl Display for Metrics {
             self.write_class_table(formatter)?;
         }
         Ok(())
+    }
+}
+
+impl Display for EnrolmentMetrics {
+    fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
+        let images = counted(self.images_per_class, "image");
+        write!(
+            formatter,
+            "from {images} each, accuracy {:.4} beside the old classes and {:.4} in their place",
+            self.accuracy, self.accuracy_replacing
+        )
     }
 }
 
@@ -147,6 +158,9 @@ impl Metrics {
             ];
             let named = |(name, value): (&str, Option<f64>)| Some(format!("{name} {:.4}", value?));
             lines.add("as unknowns", list(scores.into_iter().filter_map(named)));
+        }
+        for enrolment in &self.enrolment {
+            lines.add("if enrolled", enrolment.to_string());
         }
     }
 

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Confusion, InspectionMetrics, NearClass, ReliabilityBin, UnknownMetrics};
+use super::{
+    Confusion, EnrolmentMetrics, InspectionMetrics, NearClass, ReliabilityBin, UnknownMetrics,
+};
 
 /// The matrices grow with the square of the classes. At this many they are 8 MB of JSON, and a
 /// cell is about one pixel of their figure.
@@ -66,6 +68,10 @@ pub struct Metrics {
     /// How well the unseen classes are flagged as unknown. Absent, in JSON too, if there are none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unknowns: Option<UnknownMetrics>,
+    /// How well the unseen classes would be recognised once enrolled. Only a training run's
+    /// validation has it. Absent in JSON if it is empty.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub enrolment: Vec<EnrolmentMetrics>,
     /// Escapes against false alarms. Absent, in JSON too, unless the model has a good class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inspection: Option<InspectionMetrics>,

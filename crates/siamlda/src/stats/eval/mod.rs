@@ -2,6 +2,7 @@
 
 mod classification;
 mod display;
+mod enrolment;
 mod inspection;
 mod interval;
 mod metrics;
@@ -15,6 +16,7 @@ mod verdicts;
 
 pub use classification::{Confusion, ReliabilityBin};
 pub(crate) use display::printable;
+pub use enrolment::EnrolmentMetrics;
 pub(crate) use inspection::Inspected;
 pub use inspection::{InspectionMetrics, TradeOff};
 pub(crate) use interval::Share;

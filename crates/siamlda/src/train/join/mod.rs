@@ -75,7 +75,7 @@ pub(crate) fn join(candidates: &[Candidate], may_drop: bool, runtime: &Runtime) 
     let descriptors = job.calibrate(&mut model, descriptors, runtime.monitor())?;
     let validation = match &job.splits.validation {
         Some(data) => {
-            let mut scores = model.score(data, descriptors.discriminant)?;
+            let mut scores = model.score(data, &descriptors)?;
             scores.metrics.method = job.splits.method();
             if candidates.len() > 1 {
                 classify_without_own_say(&mut scores, data, &held_out)?;

@@ -13,7 +13,9 @@ const LAST_MAP_AREA: f64 = 25.0;
 
 /// Larger images than this are taken for photographs, which pretrained networks can help with.
 const LARGEST_THUMBNAIL_AREA: usize = 40 * 40;
-const ENOUGH_PASSES_OVER_PHOTOGRAPHS: usize = 25;
+const MANY_CLASSES: usize = 25;
+const FEW_IMAGES_OF_A_CLASS: usize = 50;
+const ENOUGH_PASSES_TO_LEARN_BY_HEART: usize = 25;
 const FINE_TUNING_AREA: f64 = 128.0 * 128.0;
 /// A pretrained network halves its maps five times, and wants to see small images enlarged.
 const MOST_ENLARGEMENT: f64 = 2.0;
@@ -181,11 +183,19 @@ pub(super) fn batch_size(facts: &Facts) -> usize {
     match facts.images {
         _ if facts.fine_tunes() => 48,
         ..2000 if facts.photographs && !facts.vectors => 64,
-        _ if facts.vectors || facts.classes > 25 => 200,
+        _ if facts.vectors || facts.classes > MANY_CLASSES => 200,
         PLENTY.. => 500,
         2000.. => 100,
         _ => 64,
     }
+}
+
+/// True of a few hundred photographs, and of many classes with few images each. Training for longer
+/// then only harms new images, and new classes above all.
+fn is_soon_learnt_by_heart(facts: &Facts) -> bool {
+    let has_many_small_classes =
+        facts.classes > MANY_CLASSES && facts.images <= FEW_IMAGES_OF_A_CLASS * facts.classes;
+    !facts.vectors && (facts.photographs || has_many_small_classes)
 }
 
 /// Fewer passes over more images, but always enough steps to converge.
@@ -196,9 +206,8 @@ pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
         PLENTY.. => (25.0, 600),
         _ => (20.0, 600),
     };
-    // Photographs are slow, and a network soon knows a few hundred of them by heart.
-    let fewest_steps = if facts.photographs && !facts.vectors {
-        (ENOUGH_PASSES_OVER_PHOTOGRAPHS * steps_per_epoch).clamp(fewest_steps / 4, fewest_steps)
+    let fewest_steps = if is_soon_learnt_by_heart(facts) {
+        (ENOUGH_PASSES_TO_LEARN_BY_HEART * steps_per_epoch).clamp(fewest_steps / 4, fewest_steps)
     } else {
         fewest_steps
     };
@@ -224,10 +233,12 @@ pub(super) fn lr(optimizer: OptimizerKind, facts: &Facts, steps: usize) -> f64 {
 
 /// The softmax layer helps most where the images are few, and a batch sees few of the classes.
 pub(super) fn softmax_weight(facts: &Facts) -> f64 {
-    if facts.photographs && !facts.vectors {
+    if facts.vectors {
+        0.0
+    } else if is_soon_learnt_by_heart(facts) {
         10.0
     } else {
-        0.0
+        3.0
     }
 }
 
@@ -292,6 +303,22 @@ mod tests {
         assert_eq!(pace(&small), (20, 100, 0.12, Some(0.003)));
         assert_eq!(widths(&large), [24, 64, 64, 128, 128, 256, 256]);
         assert_eq!(pace(&large), (16, 500, 0.079, Some(0.01)));
+    }
+
+    #[test]
+    fn many_small_classes_train_briefly_and_lean_on_the_softmax_layer() {
+        let choices = |classes| {
+            let facts = Facts {
+                images: 2400,
+                classes,
+                input: [28, 28, 1],
+                ..Facts::default()
+            };
+            let recipe = Recipe::new(Settings::default(), &facts).unwrap();
+            (recipe.steps(), recipe.settings.softmax_weight)
+        };
+        assert_eq!(choices(120), (300, Some(10.0)));
+        assert_eq!(choices(40), (600, Some(3.0)));
     }
 
     #[test]

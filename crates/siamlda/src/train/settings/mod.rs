@@ -110,6 +110,9 @@ settings! {
     held_out_units: bool;
     /// The share of the training images that is held out, unless the data has a validation split.
     val_fraction: f64, check share;
+    /// Keep this many whole classes out of training, to score how well new classes would be flagged
+    /// and enrolled.
+    val_classes: usize, flag "N";
     /// The seed of every random choice. The default is 0.
     seed: u64, flag "N", check fits_toml;
     /// The time between checkpoints.
