@@ -60,6 +60,8 @@ fn held_out_classes_predict_what_enrolling_them_gives() {
     let line = "train parts --arch lda --img-size 6 --out run --val-classes 1";
     let said = desk.ok(line);
     assert!(said.contains("enrolled from 5 images each"), "{said}");
+    let report = desk.text("run/report.html");
+    assert!(report.contains("Enrolled from 1 image each"));
 
     let validation = &json_in(&desk, "run/metrics.json")["validation"];
     let name = validation["unseen_classes"][0].as_str().unwrap();

@@ -1,5 +1,7 @@
 //! A selection of loaded samples.
 
+use std::collections::HashMap;
+
 use super::Samples;
 use crate::Result;
 use crate::base::rng::Rng;
@@ -38,6 +40,15 @@ impl<'a> Rows<'a> {
             rows: pick(&self.rows),
             labels: pick(&self.labels),
         }
+    }
+
+    /// The most rows that have the same number from each class.
+    pub(crate) fn balanced_len(&self) -> usize {
+        let mut counts: HashMap<usize, usize> = HashMap::new();
+        for &label in &self.labels {
+            *counts.entry(label).or_default() += 1;
+        }
+        counts.len() * counts.values().min().unwrap_or(&0)
     }
 
     /// At most `limit` rows, from each class in turn, so that any run of them mixes the classes.

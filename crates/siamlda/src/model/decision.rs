@@ -26,6 +26,7 @@ use super::{Both, Descriptors, Model, Prediction, Space, Task};
 use crate::base::error::ensure;
 use crate::stats::calibrate::Posterior;
 use crate::stats::eval::{Inspected, likeliest};
+use crate::stats::lda::enrolled_variance;
 use crate::{Monitor, Result};
 
 /// Every number in the formulas above. Lists have one entry for each class.
@@ -64,7 +65,7 @@ impl Model {
     pub(super) fn decision_in(&self, class_space: Space, unknown_space: Space) -> Decision<'_> {
         let variance = |(name, &count): (&String, &usize)| {
             if self.calibration.enrolled.contains(name) {
-                1.0 + 1.0 / count as f32
+                enrolled_variance(count)
             } else {
                 1.0
             }

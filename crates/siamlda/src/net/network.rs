@@ -150,6 +150,23 @@ impl Network {
         filters.sum::<usize>() / WEIGHTS_FOR_A_PIXEL
     }
 
+    /// The network that adds `(x − centre) · change` to its outputs, where x is what the last layer
+    /// reads.
+    pub(crate) fn with_last_layer_changed(mut self, centre: &[f64], change: &Matrix) -> Self {
+        let last = self.last_layer();
+        let offset = Matrix::new(1, centre.len(), centre.to_vec()).mul(change);
+        let additions = [
+            (last.weight.range(), change.to_f32()),
+            (last.bias.range(), offset.scaled(-1.0).to_f32()),
+        ];
+        for (range, addition) in additions {
+            for (weight, added) in self.weights[range].iter_mut().zip(addition) {
+                *weight += added;
+            }
+        }
+        self
+    }
+
     /// The network whose outputs are `projection · (old outputs − centre)`.
     pub(crate) fn folded(&self, centre: &[f64], projection: &Matrix) -> Result<Self> {
         let last = self.last_layer();

@@ -28,6 +28,10 @@ pub(crate) struct Model {
 }
 
 impl Model {
+    pub(crate) fn opset(&self) -> i64 {
+        self.opset
+    }
+
     /// Reads a user's file, with any weights that it keeps in files beside it.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let metadata = fs::metadata(path).map_err(|cause| Error::io(path, cause))?;

@@ -18,12 +18,6 @@ const STABLE_OPERATORS: [&str; 9] = [
 ];
 const STABLE_SINCE: i64 = 13;
 
-impl Model {
-    pub(crate) fn opset(&self) -> i64 {
-        self.opset
-    }
-}
-
 impl Graph {
     /// An empty graph that `model` can be spliced into: it has the same operator set and any fixed
     /// batch size.

@@ -11,7 +11,7 @@ use super::{Context, Effort, Examined, Subject, neighbours, pictures, training_s
 use crate::Result;
 use crate::base::error::ensure;
 use crate::data::image::Depth;
-use crate::data::{Dataset, Split};
+use crate::data::{Dataset, Split, is_more_than_a_thumbnail};
 use crate::model::{Model, Task, Verdict};
 use crate::net::Runtime;
 
@@ -28,8 +28,6 @@ const IMAGES_PER_PASS: usize = 20;
 const FEWEST_PASSES_FOR_NEIGHBOURS: usize = 24;
 /// The scored images that are looked for among the training images.
 const SAMPLE_FOR_OVERLAP: usize = 50;
-/// A pretrained network has little to go by in smaller images.
-const SMALLEST_PHOTOGRAPH: usize = 64;
 
 impl Model {
     /// Returns the report on `data`: one HTML page that needs no network. It scores the images
@@ -204,8 +202,7 @@ impl Composer<'_> {
         let answers = answers.into_iter().flatten();
         let uncertain = answers.filter(|it| !it.is_unknown && it.probability < UNCERTAIN);
         let is_photograph = self.catalogue.image(0).is_ok_and(|image| {
-            image.height().min(image.width()) >= SMALLEST_PHOTOGRAPH
-                && matches!(image.channels(), 1 | 3)
+            is_more_than_a_thumbnail((image.height(), image.width())) && image.is_grey_or_colour()
         });
         Facts {
             metrics: scored.map(|(_, evaluation)| &evaluation.metrics),

@@ -97,6 +97,7 @@ impl Facts<'_> {
             topics.push(("Inspection", inspection(metrics)));
             topics.push(("How it was measured", self.method(metrics)));
             topics.push(("Weakest classes", weakest(metrics)));
+            topics.push(("Held-out classes", enrolment(metrics)));
         }
         topics.push(("The data", self.problems()));
         topics.push(("What to try next", vec![self.advice()]));
@@ -278,6 +279,19 @@ fn inspection(metrics: &Metrics) -> Vec<Line> {
             counts.good_class,
             counts.false_alarms,
             counted(counts.good_count, "good images"),
+        ))
+    });
+    line.collect()
+}
+
+fn enrolment(metrics: &Metrics) -> Vec<Line> {
+    let line = metrics.enrolment.iter().map(|scores| {
+        plain(format!(
+            "Enrolled from {} each, they would be recognised {} of the time beside the model's \
+             classes, and {} in their place.",
+            counted(scores.images_per_class, "images"),
+            percent(scores.accuracy),
+            percent(scores.accuracy_replacing),
         ))
     });
     line.collect()

@@ -100,6 +100,15 @@ impl Scatter {
         self.centre.len()
     }
 
+    /// Q × d: each row minus `centre`.
+    pub(crate) fn into_centred_rows(self) -> Matrix {
+        let mut rows = self.residuals;
+        for (row, &class) in self.members.iter().enumerate() {
+            add_scaled(rows.row_mut(row), 1.0, self.means.row(class));
+        }
+        rows
+    }
+
     /// `d / (Q − P)`, dimensions over degrees of freedom. The larger it is, the noisier is S.
     pub(crate) fn scarcity(&self) -> f64 {
         self.dim() as f64 / (self.members.len() - self.classes.len()) as f64
@@ -191,6 +200,11 @@ pub(crate) fn principal_axes(rows: Matrix, wanted: usize) -> Result<(Vec<f64>, M
         }
     }
     covariance(rows).symmetric_eigen().ok_or_else(degenerate)
+}
+
+/// The variance of a new image about the mean of `count` others, where a class has unit variance.
+pub(crate) fn enrolled_variance(count: usize) -> f32 {
+    1.0 + 1.0 / count as f32
 }
 
 pub(crate) fn mean_row(rows: &Matrix) -> Vec<f64> {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::bench::median_time;
 use super::cross_fit::FOLDS;
 use super::fit::images_in_fit;
-use super::settings::TimeBudget;
+use super::settings::{Recipe, Settings, TimeBudget};
 use super::trainer::images_in_validations;
 use super::{Job, Progress, Trainer, duration_in_words, initial_state};
 use crate::Result;
@@ -52,6 +52,7 @@ impl Job {
     pub(super) fn steps_within(
         &mut self,
         budget: TimeBudget,
+        given: &Settings,
         started: Instant,
         runtime: &Runtime,
     ) -> Result<usize> {
@@ -66,7 +67,13 @@ impl Job {
         self.pace.pass = pass;
 
         let [train, validation, _] = self.splits.counts();
-        let fitting = pass * images_in_fit(&self.recipe, train + validation) as f64;
+        // A short run may end with a refit, which reads more images.
+        let shortest = Settings {
+            steps: Some(FEWEST_STEPS),
+            ..given.clone()
+        };
+        let shortest = Recipe::new(shortest, &self.facts)?;
+        let fitting = pass * images_in_fit(&shortest, train + validation) as f64;
         let left =
             budget.seconds - started.elapsed().as_secs_f64() - fitting - self.seconds_to_deliver();
         let rough_steps = (left / (step * networks as f64)).max(0.0) as usize;

@@ -4,7 +4,8 @@ use siamlda_kernels::Kernels;
 use siamlda_linalg::Matrix;
 
 use super::batch::read_all;
-use super::settings::Recipe;
+use super::refit::LastLayer;
+use super::settings::{Recipe, WIDEST_FEATURES};
 use crate::Result;
 use crate::data::Rows;
 use crate::model::{Both, Descriptors, Encoded, Encoder, Whitening, encode};
@@ -16,8 +17,8 @@ use crate::stats::neighbours::nearest;
 const BATCH_NORM_IMAGES: usize = 4000;
 const LDA_IMAGES: usize = 20_000;
 const LDA_IMAGES_PER_CLASS: usize = 20;
-/// Wider features are first projected at random, since whitening costs the cube of the width.
-const WIDEST_FEATURES: usize = 2048;
+/// A refit learns from the few images near a boundary, so it needs more.
+const REFIT_IMAGES: usize = 50_000;
 
 /// What a model takes from its training images.
 pub(crate) struct Fitted {
@@ -35,10 +36,11 @@ pub(crate) fn fit(
     runtime: &Runtime,
 ) -> Result<Fitted> {
     let classes = train.labels.iter().max().map_or(0, |last| last + 1);
-    let train = train.mixed(LDA_IMAGES.max(LDA_IMAGES_PER_CLASS * classes));
+    let wanted = most_images(recipe, train.balanced_len());
+    let train = train.mixed(wanted.max(LDA_IMAGES_PER_CLASS * classes));
     let mut runner = runtime.runner();
     let sample = train.mixed(BATCH_NORM_IMAGES);
-    let network = with_statistics(&mut *runner, network, recipe, &sample)?;
+    let mut network = with_statistics(&mut *runner, network, recipe, &sample)?;
     let width = network.features();
     let narrowing = (width > WIDEST_FEATURES)
         .then(|| Whitening::from(Projection::random(width, WIDEST_FEATURES / 2)));
@@ -66,14 +68,26 @@ pub(crate) fn fit(
     )?;
     drop(runner);
 
-    let outputs = Scatter::from_f32(&outputs, network.outputs(), &train.labels);
-    let (discriminants, eigenvalues) = outputs.discriminants(shrinkage(&outputs), recipe.dim)?;
+    let mut outputs = Scatter::from_f32(&outputs, network.outputs(), &train.labels);
     let features = Scatter::from_f32(&features, features.len() / train.len(), &train.labels);
     let mut whitening =
         features.whitening(features.scarcity().min(0.9).max(recipe.features_shrinkage))?;
+    let feature_means = projected_means(&features, &whitening);
+    if recipe.refit_steps > 0 {
+        let (first, _) = outputs.discriminants(shrinkage(&outputs), recipe.dim)?;
+        let layer = LastLayer {
+            features: features.into_centred_rows(),
+            whitening: &whitening,
+            descriptors: outputs.into_centred_rows().mul_transpose(&first.axes),
+            labels: &train.labels,
+        };
+        let folded = network.folded(&first.centre, &first.axes)?;
+        (network, outputs) = layer.refit(folded, recipe.refit_steps, runtime.monitor())?;
+    }
+    let (discriminants, eigenvalues) = outputs.discriminants(shrinkage(&outputs), recipe.dim)?;
     let means = Both {
         discriminant: projected_means(&outputs, &discriminants),
-        features: projected_means(&features, &whitening),
+        features: feature_means,
     };
     if let Some(narrowing) = narrowing {
         whitening = widened(
@@ -97,7 +111,16 @@ pub(crate) fn fit(
 /// About how many forward passes [`fit`] takes for so many training images.
 pub(super) fn images_in_fit(recipe: &Recipe, images: usize) -> usize {
     let views = 1 + usize::from(recipe.mirror_view);
-    images.min(BATCH_NORM_IMAGES) + views * images.min(LDA_IMAGES)
+    images.min(BATCH_NORM_IMAGES) + views * images.min(most_images(recipe, images))
+}
+
+/// A refit takes more only while the classes stay `balanced`, since it would favour the larger ones.
+fn most_images(recipe: &Recipe, balanced: usize) -> usize {
+    if recipe.refit_steps > 0 {
+        balanced.clamp(LDA_IMAGES, REFIT_IMAGES)
+    } else {
+        LDA_IMAGES
+    }
 }
 
 fn projected_means(scatter: &Scatter, projection: &Projection) -> Descriptors {

@@ -80,6 +80,7 @@ impl Job {
         let facts = Facts {
             images: inputs.len(),
             classes: splits.train.classes().len(),
+            images_of_smallest_class: splits.train.class_counts().into_iter().min().unwrap_or(0),
             input: [preprocess.height, preprocess.width, preprocess.channels],
             vectors: preprocess.is_vectors(),
             benchmark: splits.train.benchmark().map(String::from),
@@ -119,7 +120,7 @@ impl Job {
             job.recipe = Recipe::new(given.clone(), &job.facts)?;
         }
         if let (Some(budget), None) = (given.time, given.steps) {
-            given.steps = Some(job.steps_within(budget, started, runtime)?);
+            given.steps = Some(job.steps_within(budget, &given, started, runtime)?);
             job.recipe = Recipe::new(given, &job.facts)?;
         }
         announce(&job.recipe, monitor);

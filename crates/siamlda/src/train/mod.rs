@@ -12,6 +12,7 @@ mod job;
 mod join;
 mod memory;
 mod origin;
+mod refit;
 mod screening;
 pub(crate) mod settings;
 mod splits;

@@ -2,7 +2,7 @@
 
 use super::Screened;
 use super::held_out::{Parts, hold_out_classes, hold_out_unseen};
-use super::settings::{Settings, are_photographs};
+use super::settings::Settings;
 use crate::base::error::ensure;
 use crate::data::image::stable_hash;
 use crate::data::{Dataset, Split, hold_out};
@@ -157,8 +157,7 @@ impl Splits {
 
     /// Whether the images are a user's own, and more than thumbnails.
     pub(crate) fn are_photographs(&self) -> bool {
-        let train = &self.train;
-        !train.is_vectors() && train.benchmark().is_none() && are_photographs(self.typical_size)
+        self.train.are_photographs(self.typical_size)
     }
 
     /// The rows of the validation images whose classes are trained, and their labels.

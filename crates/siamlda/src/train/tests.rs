@@ -233,19 +233,33 @@ fn every_loss_and_optimiser_learns() {
 #[test]
 fn descriptors_of_the_training_set_have_unit_covariance() {
     let data = three_classes(300);
-    let model = train(&data, "epochs=2 val_fraction=0").model;
-    let descriptors = model
-        .embed(&data, Space::Discriminant, &runtime(2))
-        .unwrap();
-    let scatter = stats::lda::Scatter::from_f32(
-        descriptors.values(),
-        2,
-        &(0..300).map(|row| row % 3).collect::<Vec<_>>(),
-    );
+    let labels: Vec<usize> = (0..300).map(|row| row % 3).collect();
+    let [plain, refitted] = [0, 30].map(|steps| {
+        let pairs = format!("epochs=2 val_fraction=0 refit_steps={steps}");
+        let model = train(&data, &pairs).model;
+        let descriptors = model.embed(&data, Space::Discriminant, &runtime(2));
+        let scatter = stats::lda::Scatter::from_f32(descriptors.unwrap().values(), 2, &labels);
+        let within = scatter.within.to_f32();
+        assert!(
+            relative_error(&within, &[1.0, 0.0, 0.0, 1.0]) < 0.01,
+            "{within:?}"
+        );
+        assert!(scatter.centre.iter().all(|mean| mean.abs() < 0.01));
+        let stored = model.means.discriminant.values();
+        assert!(relative_error(&scatter.means.to_f32(), stored) < 0.01);
+        model.eigenvalues
+    });
+    assert!(refitted[1] > plain[1], "{plain:?}, {refitted:?}");
+}
+
+#[test]
+fn a_refit_is_refused_where_there_are_no_features_to_read() {
+    let data = three_classes(30);
+    let training = Training::new(&data).settings(settings("arch=lda refit_steps=5"));
+    let error = training.run(&runtime(2)).unwrap_err();
     assert!(
-        relative_error(&scatter.within.to_f32(), &[1.0, 0.0, 0.0, 1.0]) < 0.01,
-        "{:?}",
-        scatter.within
+        error.to_string().contains("set refit_steps to 0"),
+        "{error}"
     );
 }
 

@@ -2,7 +2,7 @@
 
 use crate::model::backbone::trainable::is_available;
 use crate::train::Screened;
-use crate::train::settings::{CLOSED_FORM, NONE, Settings, are_photographs, size_with_area};
+use crate::train::settings::{CLOSED_FORM, NONE, Settings, size_with_area};
 use crate::{ErrorKind, Monitor, Result};
 
 const BACKBONE: &str = "dinov2-small";
@@ -45,8 +45,5 @@ pub(super) fn choose(
 
 fn suit_a_backbone(images: &Screened) -> Result<bool> {
     let data = &images.data;
-    Ok(!data.is_vectors()
-        && data.benchmark().is_none()
-        && are_photographs(images.typical_size)
-        && matches!(data.image(0)?.channels(), 1 | 3))
+    Ok(data.are_photographs(images.typical_size) && data.image(0)?.is_grey_or_colour())
 }

@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use super::size::larger_size;
-use crate::data::ImageSize;
+use crate::data::{ImageSize, is_more_than_a_thumbnail};
 use crate::model::Frozen;
 use crate::model::backbone::{Depths, trainable};
 use crate::net::Runtime;
 use crate::run::Training;
 use crate::train::Splits;
-use crate::train::settings::{AUTO, CLOSED_FORM, NONE, Settings, are_photographs, size_with_area};
+use crate::train::settings::{AUTO, CLOSED_FORM, NONE, Settings, size_with_area};
 use crate::{ErrorKind, Result};
 
 /// It has the best frozen features, and takes about twenty times as long as the other.
@@ -43,7 +43,7 @@ pub(in crate::run) fn plan(
     }
     let is_large = given
         .img_size
-        .is_none_or(|size| are_photographs((size.height, size.width)));
+        .is_none_or(|size| is_more_than_a_thumbnail((size.height, size.width)));
     if !(given.asks_for_auto() || (splits.are_photographs() && is_large)) {
         return Ok(given);
     }
@@ -76,7 +76,7 @@ fn for_each_branch(given: Settings, branches: usize, splits: &Splits) -> Setting
 
 /// Why no pretrained network can be tried, if so.
 fn obstacle(splits: &Splits, runtime: &Runtime) -> Result<Option<String>> {
-    if splits.train.is_vectors() || ![1, 3].contains(&splits.train.image(0)?.channels()) {
+    if splits.train.is_vectors() || !splits.train.image(0)?.is_grey_or_colour() {
         return Ok(Some(
             "pretrained networks read only grey and colour images".into(),
         ));

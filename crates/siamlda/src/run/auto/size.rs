@@ -1,7 +1,7 @@
 //! Whether the images hold small details that a larger input would show.
 //!
-//! A quick frozen network reads a sample of the training images at the size that it was made for and nearly at
-//! their own, and cross-validation compares the two.
+//! A quick frozen network reads a sample of the training images at the size that it was made for
+//! and nearly at their own, and cross-validation compares the two.
 
 use std::time::Instant;
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{Labelled, Metrics};
 use crate::base::rng::Rng;
+use crate::stats::lda::enrolled_variance;
 use crate::stats::neighbours::nearest;
 
 /// Each is the number of images that a class is enrolled from.
@@ -114,8 +115,7 @@ impl Newcomers<'_> {
         let descriptors = queries.iter().flat_map(|&(row, _)| self.row(row));
         let descriptors: Vec<f32> = descriptors.copied().collect();
         let found = nearest(&means, &descriptors, self.images.dim, 1);
-        // As in the model's decision, a mean of few images is allowed its own uncertainty.
-        let deviation = (1.0 + 1.0 / shots as f32).sqrt();
+        let deviation = enrolled_variance(shots).sqrt();
         for ((row, class), neighbours) in queries.into_iter().zip(found) {
             let mean = neighbours[0];
             let is_right = mean.index == class;

@@ -11,18 +11,15 @@ const LARGEST_AREA: f64 = 64.0 * 64.0;
 /// Pooling goes on until a feature map has at most this many pixels.
 const LAST_MAP_AREA: f64 = 25.0;
 
-/// Larger images than this are taken for photographs, which pretrained networks can help with.
-const LARGEST_THUMBNAIL_AREA: usize = 40 * 40;
 const MANY_CLASSES: usize = 25;
 const FEW_IMAGES_OF_A_CLASS: usize = 50;
 const ENOUGH_PASSES_TO_LEARN_BY_HEART: usize = 25;
+/// After this many epochs a network gets nearly all of its training images right.
+const LONG_RUN: usize = 10;
+const IMAGES_TO_REFIT_A_FEATURE: usize = 100;
 const FINE_TUNING_AREA: f64 = 128.0 * 128.0;
 /// A pretrained network halves its maps five times, and wants to see small images enlarged.
 const MOST_ENLARGEMENT: f64 = 2.0;
-
-pub(crate) fn are_photographs((height, width): (usize, usize)) -> bool {
-    height.saturating_mul(width) > LARGEST_THUMBNAIL_AREA
-}
 
 /// The proportions of `typical` at about this `area`, with sides that are multiples of `step`.
 pub(crate) fn size_with_area((height, width): (usize, usize), area: f64, step: usize) -> ImageSize {
@@ -232,14 +229,26 @@ pub(super) fn lr(optimizer: OptimizerKind, facts: &Facts, steps: usize) -> f64 {
 }
 
 /// The softmax layer helps most where the images are few, and a batch sees few of the classes.
-pub(super) fn softmax_weight(facts: &Facts) -> f64 {
+pub(super) fn softmax_weight(facts: &Facts, epochs: usize) -> f64 {
     if facts.vectors {
         0.0
+    } else if facts.images >= PLENTY && facts.classes <= MANY_CLASSES && epochs >= LONG_RUN {
+        // As classes tighten, the KL loss's gradient grows and the cross-entropy's fades.
+        100.0
     } else if is_soon_learnt_by_heart(facts) {
         10.0
     } else {
         3.0
     }
+}
+
+/// A refit needs many images of every class for each feature, or it learns them by heart. A
+/// long run has done so already, and leaves it no errors to learn from.
+pub(super) fn refit_steps(facts: &Facts, network: &Network, epochs: usize) -> Option<usize> {
+    let enough = PLENTY.max(IMAGES_TO_REFIT_A_FEATURE * network.features());
+    let balanced = facts.classes * facts.images_of_smallest_class;
+    let suits = !network.is_head() && balanced >= enough && facts.classes <= MANY_CLASSES;
+    (suits && epochs < LONG_RUN).then_some(30)
 }
 
 /// Less helps to flag unknowns, and more helps to enroll and verify new classes. A narrow trained
@@ -271,10 +280,18 @@ mod tests {
         let facts = Facts {
             images,
             classes: 10,
+            images_of_smallest_class: images / 10,
             input: [32, 32, 3],
             ..Facts::default()
         };
         Recipe::new(settings, &facts).unwrap()
+    }
+
+    fn lasting(epochs: usize) -> Settings {
+        Settings {
+            epochs: Some(epochs),
+            ..Settings::default()
+        }
     }
 
     fn widths(recipe: &Recipe) -> Vec<usize> {
@@ -319,6 +336,52 @@ mod tests {
         };
         assert_eq!(choices(120), (300, Some(10.0)));
         assert_eq!(choices(40), (600, Some(3.0)));
+    }
+
+    #[test]
+    fn a_short_run_refits_and_a_long_one_leans_on_the_softmax_layer() {
+        let choices = |epochs| {
+            let recipe = recipe(45_000, lasting(epochs));
+            (recipe.refit_steps, recipe.settings.softmax_weight)
+        };
+        assert_eq!(choices(2), (30, Some(3.0)));
+        assert_eq!(choices(16), (0, Some(100.0)));
+    }
+
+    #[test]
+    fn only_our_own_recipe_refits_and_only_on_many_images() {
+        let steps = |images, toml| {
+            let settings = toml::from_str::<Settings>(toml).unwrap().or(&lasting(2));
+            recipe(images, settings.with_preset()).refit_steps
+        };
+        assert_eq!(steps(45_000, ""), 30);
+        assert_eq!(steps(25_000, ""), 0);
+        assert_eq!(steps(45_000, "softmax_weight = 0"), 0);
+        assert_eq!(steps(45_000, "preset = 'cifar10'"), 0);
+        assert_eq!(steps(45_000, "loss = 'softmax'"), 0);
+        assert_eq!(steps(500, "loss = 'softmax'\nrefit_steps = 5"), 5);
+    }
+
+    #[test]
+    fn one_rare_class_rules_a_refit_out() {
+        let facts = Facts {
+            images: 100_000,
+            classes: 10,
+            images_of_smallest_class: 500,
+            input: [32, 32, 3],
+            ..Facts::default()
+        };
+        let recipe = Recipe::new(lasting(2), &facts).unwrap();
+        assert_eq!(recipe.refit_steps, 0);
+    }
+
+    #[test]
+    fn a_recorded_run_repeats_its_refit_or_its_lack_of_one() {
+        let mut recorded = recipe(45_000, lasting(2)).settings;
+        assert_eq!(recipe(45_000, recorded.clone()).refit_steps, 30);
+        recorded.refit_steps = None;
+        let repeated = recipe(45_000, recorded.clone());
+        assert_eq!((repeated.refit_steps, repeated.settings), (0, recorded));
     }
 
     #[test]

@@ -40,6 +40,7 @@ impl Settings {
             || self.head_lr.is_some()
             || self.weight_decay.is_some()
             || self.dropout.is_some()
+            || self.refit_steps.is_some_and(|steps| steps > 0)
     }
 
     pub(super) fn check_backbone(&self) -> Result<()> {
@@ -69,8 +70,8 @@ impl Settings {
         );
         ensure!(
             !self.asks_for_auto() || !self.tune_one_network(),
-            "`backbone=auto` chooses its own networks, optimisers, rates and dropout; leave those \
-             settings out, or give `backbone=none`"
+            "`backbone=auto` chooses its own networks, optimisers, rates, dropout and refit; leave \
+             those settings out, or give `backbone=none`"
         );
         for candidate in self.candidates.iter().flatten() {
             ensure!(

@@ -14,13 +14,13 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::auto::{are_photographs, size_with_area};
+pub(crate) use self::auto::size_with_area;
 pub(crate) use self::backbone::{AUTO, NONE};
 pub use self::choices::{Augment, Dropout, Preset, TimeBudget};
 pub use self::declare::SettingFlag;
 use self::declare::{at_least_zero, count, finite_from_zero, fits_toml, positive, settings, share};
 pub(crate) use self::network::CLOSED_FORM;
-pub(crate) use self::recipe::{Facts, Recipe};
+pub(crate) use self::recipe::{Facts, Recipe, WIDEST_FEATURES};
 pub(crate) use crate::base::choices::text_of;
 use crate::base::error::ensure;
 use crate::base::files;
@@ -33,6 +33,7 @@ const MAX_DIM: usize = 2048;
 const MAX_BATCH: usize = 16_384;
 const MAX_EPOCHS: usize = 1_000_000;
 const MAX_STEPS: usize = 1_000_000_000;
+const MAX_REFIT_STEPS: usize = 10_000;
 const MAX_BRANCHES: usize = 16;
 
 // This is the only list of the settings. A `flag` also makes one a flag of the command line, with
@@ -103,6 +104,8 @@ settings! {
     mirror_view: bool;
     /// The last share of the steps, whose weights are averaged.
     average: f64, check share;
+    /// After training, this many steps fit the last layer to all the clean training images at once.
+    refit_steps: usize, check count(0, MAX_REFIT_STEPS);
     /// The least shrinkage of the covariance that whitens the features space.
     features_shrinkage: f64, check share;
     /// Whether distances are rescaled to the spread of held-out images, where that is much wider

@@ -13,6 +13,10 @@ use crate::stats::loss::{Auxiliary, Loss};
 
 /// The closed form takes the cube of this width in time.
 const MAX_CLOSED_FORM_INPUTS: usize = 4096;
+/// Wider features are first projected at random, since whitening costs the cube of the width.
+pub(crate) const WIDEST_FEATURES: usize = 2048;
+/// A refit holds the distance from each image to each class.
+const MAX_REFIT_CLASSES: usize = 200;
 /// Without dropout, a head separates few vectors perfectly, and would then collapse the classes to
 /// points. This cap stops it.
 const HEAD_KL_CAP: f64 = 200.0;
@@ -22,6 +26,7 @@ const HEAD_KL_CAP: f64 = 200.0;
 pub(crate) struct Facts {
     pub images: usize,
     pub classes: usize,
+    pub images_of_smallest_class: usize,
     /// The height, width and channels that the network reads.
     pub input: [usize; 3],
     /// Whether it reads vectors: the user's, or a backbone's features.
@@ -68,6 +73,7 @@ pub(crate) struct Recipe {
     pub images_per_class: usize,
     pub augment: Augment,
     pub mirror_view: bool,
+    pub refit_steps: usize,
     pub features_shrinkage: f64,
     pub held_out_units: bool,
     pub seed: u64,
@@ -85,31 +91,6 @@ impl Recipe {
             classes: copies * facts.classes,
             ..facts.clone()
         };
-
-        let (architecture, network_settings) = network::choose(&given, facts)?;
-        let is_bare_head = facts.vectors && architecture.head_dropout == 0.0;
-        let default_kl_cap = if is_bare_head {
-            HEAD_KL_CAP
-        } else {
-            f64::INFINITY
-        };
-        let (loss, loss_settings) = loss::choose(&given, default_kl_cap)?;
-        let dim = given.dim.unwrap_or((facts.classes - 1).min(64));
-        // An earlier model of one linear map is fitted again as it was the first time.
-        let closed_form = given.arch.as_deref() == Some(network::CLOSED_FORM)
-            || (facts.earlier.is_some() && architecture == Architecture::default());
-        let can_have_softmax = matches!(loss, Loss::Kl(_)) && !closed_form;
-        let softmax_weight = given
-            .softmax_weight
-            .unwrap_or_else(|| auto::softmax_weight(facts));
-        let auxiliary = (can_have_softmax && softmax_weight > 0.0)
-            .then(|| Auxiliary::new(softmax_weight, facts.classes));
-        let outputs = if closed_form {
-            closed_form_width(facts)?
-        } else {
-            loss.outputs(dim, facts.classes) + auxiliary.map_or(0, |layer| layer.logits)
-        };
-        let network = Network::plan(architecture, facts.input, outputs)?;
 
         let batch_size = given.batch_size.unwrap_or_else(|| auto::batch_size(facts));
         let most_classes = given
@@ -129,6 +110,31 @@ impl Recipe {
             epochs.saturating_mul(steps_per_epoch)
         });
         let epochs = steps.div_ceil(steps_per_epoch);
+
+        let (architecture, network_settings) = network::choose(&given, facts)?;
+        let is_bare_head = facts.vectors && architecture.head_dropout == 0.0;
+        let default_kl_cap = if is_bare_head {
+            HEAD_KL_CAP
+        } else {
+            f64::INFINITY
+        };
+        let (loss, loss_settings) = loss::choose(&given, default_kl_cap)?;
+        let dim = given.dim.unwrap_or((facts.classes - 1).min(64));
+        // An earlier model of one linear map is fitted again as it was the first time.
+        let closed_form = given.arch.as_deref() == Some(network::CLOSED_FORM)
+            || (facts.earlier.is_some() && architecture == Architecture::default());
+        let can_have_softmax = matches!(loss, Loss::Kl(_)) && !closed_form;
+        let softmax_weight = given
+            .softmax_weight
+            .unwrap_or_else(|| auto::softmax_weight(facts, epochs));
+        let auxiliary = (can_have_softmax && softmax_weight > 0.0)
+            .then(|| Auxiliary::new(softmax_weight, facts.classes));
+        let outputs = if closed_form {
+            closed_form_width(facts)?
+        } else {
+            loss.outputs(dim, facts.classes) + auxiliary.map_or(0, |layer| layer.logits)
+        };
+        let network = Network::plan(architecture, facts.input, outputs)?;
 
         let usual = if network.is_head() || facts.fine_tunes() {
             OptimizerKind::AdamW
@@ -155,6 +161,13 @@ impl Recipe {
             first_averaged_step,
         );
 
+        // A recorded run that says nothing of a refit had none.
+        let may_choose_refit = auxiliary.is_some() && !given.are_resolved();
+        let chosen_refit = auto::refit_steps(facts, &network, epochs).filter(|_| may_choose_refit);
+        let refit_steps = given.refit_steps.or(chosen_refit).unwrap_or(0);
+        if refit_steps > 0 {
+            check_refit(&network, facts)?;
+        }
         let features_shrinkage = given
             .features_shrinkage
             .unwrap_or_else(|| auto::features_shrinkage(&network));
@@ -168,6 +181,7 @@ impl Recipe {
             steps: given.steps,
             time: given.time,
             softmax_weight: can_have_softmax.then_some(softmax_weight),
+            refit_steps: (refit_steps > 0).then_some(refit_steps),
             features_shrinkage: Some(features_shrinkage),
             held_out_units: Some(held_out_units),
             several_depths: given
@@ -209,6 +223,7 @@ impl Recipe {
             images_per_class,
             augment,
             mirror_view,
+            refit_steps,
             features_shrinkage,
             held_out_units,
             seed,
@@ -307,6 +322,16 @@ fn check_views(augment: Augment, mirror_view: bool, facts: &Facts) -> Result<()>
     ensure!(
         !(augment.turns && augment.turn_classes),
         "turns and turn-classes contradict each other; keep one"
+    );
+    Ok(())
+}
+
+fn check_refit(network: &Network, facts: &Facts) -> Result<()> {
+    let is_small = network.features() <= WIDEST_FEATURES && facts.classes <= MAX_REFIT_CLASSES;
+    ensure!(
+        !network.is_head() && is_small,
+        "a refit needs a network with convolutions, at most {WIDEST_FEATURES} features and at most \
+         {MAX_REFIT_CLASSES} classes; set refit_steps to 0"
     );
     Ok(())
 }
