@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
+from . import errors
 from ._native import __version__
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Source",
     "Verdicts",
     "__version__",
+    "errors",
 ]
 
 if TYPE_CHECKING:

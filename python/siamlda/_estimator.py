@@ -16,6 +16,7 @@ from ._inputs import Data, PathLike
 from ._results import Audited, Clusters, CrossValidated, HeatMaps, Scores, Verdicts
 from ._search import Index, cluster
 from ._sklearn import Estimator, NotFittedError
+from .errors import UncalibratedError
 
 Space: TypeAlias = Literal["discriminant", "features"]
 
@@ -262,14 +263,14 @@ class SiameseLDA(Estimator):
         """Whether each sample belongs to no class, at the model's false-reject rate."""
         flags = self._decisions(X).is_unknown
         if None in flags:
-            raise ValueError("too few held-out images set no threshold for unknowns; call calibrate with more")
+            raise UncalibratedError("too few held-out images set no threshold for unknowns; call calibrate with more")
         return np.array(flags, bool)
 
     def passed(self, X: Data) -> NDArray[np.bool_]:
         """Whether each sample passes inspection. An unknown sample does not."""
         flags = self._decisions(X).passed
         if None in flags:
-            raise ValueError("the model has no good class; call calibrate with `good=`")
+            raise UncalibratedError("the model has no good class; call calibrate with `good=`")
         return np.array(flags, bool)
 
     def explain(self, X: Data, label: object = None, *, unknown: bool = False, passes: int | None = None) -> HeatMaps:

@@ -11,10 +11,20 @@ use pyo3::exceptions::{
     PyFileExistsError, PyFileNotFoundError, PyFloatingPointError, PyKeyboardInterrupt, PyOSError,
     PyRuntimeError, PyValueError,
 };
+use pyo3::import_exception;
 use pyo3::prelude::*;
 use siamlda::{Error, ErrorKind, Event, Monitor, Precision, Runtime};
 
 use crate::device::PythonDevice;
+
+import_exception!(siamlda.errors, DamagedFileError);
+import_exception!(siamlda.errors, DataError);
+import_exception!(siamlda.errors, DownloadError);
+import_exception!(siamlda.errors, ImageError);
+import_exception!(siamlda.errors, OutOfMemoryError);
+import_exception!(siamlda.errors, SettingError);
+import_exception!(siamlda.errors, TooNewError);
+import_exception!(siamlda.errors, UncalibratedError);
 
 /// How long a signal may wait while the work is silent.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -160,11 +170,19 @@ fn bug(cause: &(dyn Any + Send)) -> PyErr {
     ))
 }
 
-/// The built-in exception for an error, with the command line's wording.
+/// The exception for an error's kind.
 pub fn exception(error: Error) -> PyErr {
     let message = error.to_string();
     match error.kind() {
         ErrorKind::Invalid => PyValueError::new_err(message),
+        ErrorKind::Setting => SettingError::new_err(message),
+        ErrorKind::Data => DataError::new_err(message),
+        ErrorKind::Image => ImageError::new_err(message),
+        ErrorKind::Damaged => DamagedFileError::new_err(message),
+        ErrorKind::TooNew => TooNewError::new_err(message),
+        ErrorKind::Uncalibrated => UncalibratedError::new_err(message),
+        ErrorKind::Download => DownloadError::new_err(message),
+        ErrorKind::OutOfMemory => OutOfMemoryError::new_err(message),
         ErrorKind::NotFound => PyFileNotFoundError::new_err(message),
         ErrorKind::Exists => PyFileExistsError::new_err(message),
         ErrorKind::Io => PyOSError::new_err(message),

@@ -12,14 +12,31 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A setting, or the content of a file or array, cannot be used.
+    /// An argument of the call cannot be used, and no other kind says more.
     Invalid,
+    /// A training setting is unknown, out of its range, or at odds with another or with the data.
+    Setting,
+    /// A data set cannot be used as it is: its layout, a table, an array or its labels.
+    Data,
+    /// An image cannot be decoded. The other images may well be sound.
+    Image,
+    /// A model, index or checkpoint is cut off or damaged, or is some other kind of file.
+    Damaged,
+    /// A later release of siamlda stored this file.
+    TooNew,
+    /// The model lacks a threshold that the call needs, or its threshold no longer holds.
+    /// [`Model::calibrate`](crate::Model::calibrate) sets it.
+    Uncalibrated,
     /// A file or folder is missing.
     NotFound,
     /// An output is already there, and overwriting was not asked for.
     Exists,
-    /// The operating system or the network failed.
+    /// The operating system failed to read or write.
     Io,
+    /// A download failed. Trying again later may help.
+    Download,
+    /// The work needs more memory than there is.
+    OutOfMemory,
     /// Training produced numbers that are not finite.
     Diverged,
     /// The [`Monitor`](crate::Monitor) asked to stop.
@@ -61,6 +78,15 @@ impl Error {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    /// Gives an [`ErrorKind::Invalid`] error a kind that says more. Any other keeps its own, so a
+    /// module can call this once, where its errors leave it.
+    pub(crate) fn or_kind(mut self, kind: ErrorKind) -> Self {
+        if self.kind == ErrorKind::Invalid {
+            self.kind = kind;
+        }
+        self
+    }
+
     pub(crate) fn interrupted() -> Self {
         Self::new(ErrorKind::Interrupted, "interrupted")
     }
@@ -84,6 +110,7 @@ impl Error {
     pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
         let error = match cause.kind() {
             io::ErrorKind::NotFound => Self::new(ErrorKind::NotFound, "no such file or folder"),
+            io::ErrorKind::OutOfMemory => Self::new(ErrorKind::OutOfMemory, &cause),
             io::ErrorKind::StorageFull => Self::new(
                 ErrorKind::Io,
                 "the disk is full; free some space and try again",
@@ -128,13 +155,19 @@ impl std::error::Error for Error {
     }
 }
 
-/// Returns an [`ErrorKind::Invalid`] error with the formatted message unless the condition holds.
+/// Returns an error with the formatted message unless the condition holds. It is
+/// [`ErrorKind::Invalid`], or of the kind that is named: `ensure!(fits, OutOfMemory: "…")`.
 macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {
+    ($condition:expr, $kind:ident: $($message:tt)+) => {
         match $condition {
             true => {}
-            false => return Err($crate::Error::invalid(format_args!($($message)+))),
+            false => {
+                return Err($crate::Error::new($crate::ErrorKind::$kind, format_args!($($message)+)));
+            }
         }
+    };
+    ($condition:expr, $($message:tt)+) => {
+        $crate::base::error::ensure!($condition, Invalid: $($message)+)
     };
 }
 pub(crate) use ensure;

@@ -17,7 +17,7 @@ use crate::data::Dataset;
 use crate::model::{Embedder, Model, Space, StoredBackbone};
 use crate::net::Runtime;
 use crate::stats::neighbours::{Gallery, Neighbour};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// An index of a model is written in version 1, which every release reads. Version 2 may hold a
 /// backbone instead.
@@ -217,6 +217,10 @@ impl<Source> Index<Source> {
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
+        Self::read(bytes).map_err(|error| error.or_kind(ErrorKind::Damaged))
+    }
+
+    fn read(bytes: &[u8]) -> Result<Self> {
         let (file, header): (_, Header) = Reader::open(bytes, FORMAT)?;
         let embedder = match header.backbone {
             Some(stored) => {
