@@ -6,7 +6,9 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use siamlda::{Dataset, Image, Index, Model, Precision, Result, Runtime, Settings, Silent};
+use siamlda::{
+    DataOptions, Dataset, Image, Index, Model, Precision, Result, Runtime, Settings, Silent,
+};
 
 /// A file of a few bytes may hold millions of empty images.
 const MAX_IMAGES_READ: usize = 64;
@@ -47,7 +49,11 @@ pub fn model(bytes: &[u8]) -> Result<()> {
 
 pub fn npy(bytes: &[u8]) -> Result<()> {
     with_file("images.npy", bytes, |path| {
-        read_images(&Dataset::open_inputs(&[path.to_owned()], &Silent)?)
+        read_images(&Dataset::open_inputs(
+            &[path.to_owned()],
+            &DataOptions::default(),
+            &Silent,
+        )?)
     })
 }
 

@@ -160,8 +160,7 @@ impl Dataset {
     fn open_input(py: Python<'_>, source: Source, compute: Compute) -> PyResult<Self> {
         let options = source.options();
         compute.run(py, |runtime| {
-            siamlda::Dataset::open_inputs_with(&[source.path], &options, runtime.monitor())
-                .map(Self)
+            siamlda::Dataset::open_inputs(&[source.path], &options, runtime.monitor()).map(Self)
         })
     }
 

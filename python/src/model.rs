@@ -195,7 +195,7 @@ impl Model {
         compute.run(py, |runtime| {
             let claim = Output::new(path).force(force).claim(runtime.monitor())?;
             for images in training.into_iter().chain([&data.0]) {
-                claim.spare(images)?;
+                claim.ensure_distinct_from(images)?;
             }
             self.0.save_report(
                 claim.path(),

@@ -112,7 +112,7 @@ impl Inputs {
 
     pub(crate) fn open(&self, runtime: &Runtime) -> Result<Dataset> {
         let options = self.reading.options();
-        let data = Dataset::open_inputs_with(&self.inputs, &options, runtime.monitor())?;
+        let data = Dataset::open_inputs(&self.inputs, &options, runtime.monitor())?;
         self.bad.check(&data, runtime)
     }
 }

@@ -64,7 +64,7 @@ impl Calibrate {
         let data =
             self.reading
                 .open_split(&self.data, self.split, &[Split::Val, Split::Test], runtime)?;
-        claim.spare(&data)?;
+        claim.ensure_distinct_from(&data)?;
         let data = checked_and_grouped(&data, &self.bad, runtime)?;
         let mut rates = Rates::default();
         rates.false_reject_rate = self.false_reject_rate;

@@ -36,7 +36,7 @@ impl Check {
         let claim = self.sheet.as_ref().map(claim).transpose()?;
         let (data, survey) = Dataset::check(&self.data, &self.reading.options(), monitor)?;
         if let Some(claim) = &claim {
-            claim.spare(&data)?;
+            claim.ensure_distinct_from(&data)?;
         }
         if self.format.json {
             // Whoever runs a program that reads the JSON should still learn of them.

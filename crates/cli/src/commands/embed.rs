@@ -40,8 +40,8 @@ impl Embed {
         let (embedder, data) =
             self.source
                 .open(self.space, Space::Discriminant, &self.inputs, runtime)?;
-        array_file.spare(&data)?;
-        names_file.spare(&data)?;
+        array_file.ensure_distinct_from(&data)?;
+        names_file.ensure_distinct_from(&data)?;
 
         let descriptors = embedder.embed(&data, runtime)?;
         // New descriptors beside old names would be wrong without a sign of it.

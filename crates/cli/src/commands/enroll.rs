@@ -52,7 +52,7 @@ impl Enroll {
             let data = self
                 .reading
                 .open_split(path, self.split, &[Split::Train], runtime)?;
-            claim.spare(&data)?;
+            claim.ensure_distinct_from(&data)?;
             let data = self.bad.check(&data, runtime)?;
             model = if self.add {
                 model.enroll_more(&data, runtime)?

@@ -50,7 +50,7 @@ impl Index {
             let (embedder, data) = self.open(runtime)?;
             (siamlda::Index::with_embedder(&embedder), data)
         };
-        claim.spare(&data)?;
+        claim.ensure_distinct_from(&data)?;
         let present: HashSet<&str> = (0..index.len()).filter_map(|row| index.name(row)).collect();
         let new: Vec<usize> = (0..data.len())
             .filter(|&row| !present.contains(data.name(row).as_str()))

@@ -52,7 +52,7 @@ impl Report {
         }
         let all =
             Dataset::open_partly_labelled(&self.data, &self.reading.options(), runtime.monitor())?;
-        claim.spare(&all)?;
+        claim.ensure_distinct_from(&all)?;
         let mut data = pick_split(&all, &self.data, self.split, &[Split::Test], runtime)?;
         if self.unlabelled {
             let no_labels = vec![""; data.len()];
@@ -70,7 +70,7 @@ impl Report {
                 .or_else(|| all.split(Split::Train)),
         };
         if let Some(images) = &mut training {
-            claim.spare(images)?;
+            claim.ensure_distinct_from(images)?;
             *images = self.bad.check(images, runtime)?;
         }
         model.save_report(claim.path(), &data, training.as_ref(), run, runtime)?;

@@ -81,7 +81,7 @@ impl Verify {
         }
         let (a, b) = self.sides.split_at(1);
         let options = self.reading.options();
-        let open = |side| Dataset::open_inputs_with(side, &options, monitor);
+        let open = |side| Dataset::open_inputs(side, &options, monitor);
         let pairs = Pairs::new(&open(a)?, &open(b)?)?;
         Ok(pairs.without_bad(self.bad.skip_bad, monitor)?)
     }

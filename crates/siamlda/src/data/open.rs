@@ -66,12 +66,7 @@ impl Dataset {
 
     /// Opens image files, folders, and anything that [`Self::open`] takes, in the order given.
     /// Labels are optional.
-    pub fn open_inputs(inputs: &[PathBuf], monitor: &dyn Monitor) -> Result<Self> {
-        Self::open_inputs_with(inputs, &DataOptions::default(), monitor)
-    }
-
-    /// As [`Self::open_inputs`], with options.
-    pub fn open_inputs_with(
+    pub fn open_inputs(
         inputs: &[PathBuf],
         options: &DataOptions,
         monitor: &dyn Monitor,

@@ -17,7 +17,7 @@ impl Output {
 
 impl Claim {
     /// Fails if the claimed file holds one of the images of `data`.
-    pub fn spare(&self, data: &Dataset) -> Result<()> {
+    pub fn ensure_distinct_from(&self, data: &Dataset) -> Result<()> {
         if !self.path().is_file() {
             return Ok(());
         }

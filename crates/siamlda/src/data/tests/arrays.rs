@@ -39,7 +39,12 @@ pub(super) fn npz(method: CompressionMethod, arrays: &[(&str, Vec<u8>)]) -> Vec<
 }
 
 fn open_unlabelled(bytes: Vec<u8>, scratch: &Scratch) -> Dataset {
-    Dataset::open_inputs(&[scratch.write("a.npy", bytes)], &Silent).unwrap()
+    Dataset::open_inputs(
+        &[scratch.write("a.npy", bytes)],
+        &DataOptions::default(),
+        &Silent,
+    )
+    .unwrap()
 }
 
 #[test]

@@ -81,7 +81,8 @@ fn classes_are_found_in_every_usual_layout() {
         for (folder, _) in layout {
             scratch.write(&format!("{folder}/1.png"), png(0));
         }
-        let data = Dataset::open_inputs(&[scratch.root().into()], &Silent).unwrap();
+        let data = Dataset::open_inputs(&[scratch.root().into()], &DataOptions::default(), &Silent)
+            .unwrap();
         let found = places(&data);
         assert_eq!(
             found,
@@ -192,7 +193,7 @@ fn inputs_keep_their_order_and_need_no_labels() {
         "sorted/dog/1.png",
     ]);
     let inputs = ["z.png", "missing.png", "sorted", "flat"].map(|name| scratch.root().join(name));
-    let data = Dataset::open_inputs(&inputs, &Silent).unwrap();
+    let data = Dataset::open_inputs(&inputs, &DataOptions::default(), &Silent).unwrap();
     assert_eq!(labels(&data), ["", "", "cat", "dog", ""]);
     assert_mentions(
         &data.image(1).unwrap_err().to_string(),

@@ -9,7 +9,8 @@ fn assert_layout(folders: &[(&str, &str)]) {
     for (seed, (folder, _)) in folders.iter().enumerate() {
         scratch.write(&format!("{folder}/1.png"), photo(seed));
     }
-    let data = Dataset::open_inputs(&[scratch.root().into()], &Silent).unwrap();
+    let data =
+        Dataset::open_inputs(&[scratch.root().into()], &DataOptions::default(), &Silent).unwrap();
     let mut found = places(&data);
     let mut expected: Vec<&str> = folders.iter().map(|(_, place)| *place).collect();
     found.sort();
@@ -248,7 +249,9 @@ fn a_published_table_labels_the_folder() {
             open_with(scratch.root(), &no_guess()).classes(),
             ["monday", "tuesday"]
         );
-        let inputs = Dataset::open_inputs(&[scratch.root().into()], &Silent).unwrap();
+        let inputs =
+            Dataset::open_inputs(&[scratch.root().into()], &DataOptions::default(), &Silent)
+                .unwrap();
         assert_eq!(inputs.len(), 4);
     }
 }
