@@ -270,7 +270,7 @@ fn pooled_folds_give_the_scores_of_each_image_under_its_own_model() {
         scored: Some((&data, &evaluation)),
         ..Default::default()
     };
-    let page = models[0].compose(subject, &Context::default(), &runtime());
+    let page = crate::report::compose(&models[0], subject, &Context::default(), &runtime());
     assert!(page.unwrap().contains("never saw it: three folds."));
 }
 

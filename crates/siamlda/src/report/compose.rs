@@ -11,7 +11,7 @@ use super::{Context, Effort, Examined, Subject, neighbours, pictures, training_s
 use crate::Result;
 use crate::base::error::ensure;
 use crate::data::image::Depth;
-use crate::data::{Dataset, Split, is_more_than_a_thumbnail};
+use crate::data::{Dataset, Split};
 use crate::model::{Model, Task, Verdict};
 use crate::net::Runtime;
 
@@ -41,117 +41,119 @@ impl Model {
         training: Option<&Dataset>,
         runtime: &Runtime,
     ) -> Result<String> {
-        self.report_with(data, training, Context::default(), runtime)
+        compose_for(self, data, training, Context::default(), runtime)
     }
+}
 
-    pub(crate) fn report_with(
-        &self,
-        data: &Dataset,
-        training: Option<&Dataset>,
-        mut context: Context,
-        runtime: &Runtime,
-    ) -> Result<String> {
-        ensure!(!data.is_empty(), "there are no images to score");
-        let (labelled, unlabelled): (Vec<usize>, Vec<usize>) =
-            (0..data.len()).partition(|&index| data.label(index).is_some());
-        let labelled = data.subset(&labelled);
-        let unlabelled = data.subset(&unlabelled);
-        let evaluation = (!labelled.is_empty()).then(|| self.evaluation(&labelled, runtime));
-        let evaluation = evaluation.transpose()?;
-        let sorted = (!unlabelled.is_empty()).then(|| self.sort(&unlabelled, runtime));
-        let sorted = sorted.transpose()?;
-        let subject = Subject {
-            scored: evaluation.as_ref().map(|scores| (&labelled, scores)),
-            unlabelled: sorted.as_ref().map(|sorted| (&unlabelled, sorted)),
-            references: None,
+/// Runs the model on `data`, and returns the page, as [`Model::report`] describes.
+pub(crate) fn compose_for(
+    model: &Model,
+    data: &Dataset,
+    training: Option<&Dataset>,
+    mut context: Context,
+    runtime: &Runtime,
+) -> Result<String> {
+    ensure!(!data.is_empty(), "there are no images to score");
+    let (labelled, unlabelled): (Vec<usize>, Vec<usize>) =
+        (0..data.len()).partition(|&index| data.label(index).is_some());
+    let labelled = data.subset(&labelled);
+    let unlabelled = data.subset(&unlabelled);
+    let evaluation = (!labelled.is_empty()).then(|| model.evaluation(&labelled, runtime));
+    let evaluation = evaluation.transpose()?;
+    let sorted = (!unlabelled.is_empty()).then(|| model.sort(&unlabelled, runtime));
+    let sorted = sorted.transpose()?;
+    let subject = Subject {
+        scored: evaluation.as_ref().map(|scores| (&labelled, scores)),
+        unlabelled: sorted.as_ref().map(|sorted| (&unlabelled, sorted)),
+        references: None,
+    };
+    if let Some(training) = training {
+        let part = (training.clone(), Some(Split::Train));
+        context.manifest.insert(0, part);
+    }
+    compose_beside(model, subject, training, &context, runtime)
+}
+
+/// As [`compose`], with a sample of `others` for the references.
+pub(crate) fn compose_beside(
+    model: &Model,
+    subject: Subject<'_>,
+    others: Option<&Dataset>,
+    context: &Context,
+    runtime: &Runtime,
+) -> Result<String> {
+    let Some(others) = others else {
+        return compose(model, subject, context, runtime);
+    };
+    let labels = others.labels_in(&model.classes).into_iter().enumerate();
+    let known = labels.filter_map(|(row, label)| Some((row, label?)));
+    let (rows, labels): (Vec<usize>, Vec<usize>) = known.unzip();
+    if rows.is_empty() {
+        let warning = "no training image has one of the model's classes, so none is shown";
+        runtime.monitor().warn(warning);
+        return compose(model, subject, context, runtime);
+    }
+    let picked = training_sample(&labels);
+    let sample = others.subset(&rows).subset(&picked);
+    let labels: Vec<usize> = picked.iter().map(|&at| labels[at]).collect();
+    let references = Examined {
+        data: &sample,
+        labels: &labels,
+        described: &model.described(&sample, &labels, runtime)?,
+    };
+    let subject = Subject {
+        references: Some(references),
+        ..subject
+    };
+    compose(model, subject, context, runtime)
+}
+
+/// The page for images whose results are at hand.
+pub(crate) fn compose(
+    model: &Model,
+    subject: Subject<'_>,
+    context: &Context,
+    runtime: &Runtime,
+) -> Result<String> {
+    runtime.install(|| {
+        let known = match subject.scored {
+            // A fold's model may lack a class that the pooled scores have.
+            Some((_, scores)) => &scores.metrics.classes[..scores.metrics.known()],
+            None => &model.classes[..],
         };
-        if let Some(training) = training {
-            let part = (training.clone(), Some(Split::Train));
-            context.manifest.insert(0, part);
+        let catalogue = Catalogue::new(known, subject, context);
+        let findings = context.findings.as_ref();
+        let mut lists = Lists::new(&catalogue, subject, findings, model.space(Task::Pairs));
+        if findings.is_none() {
+            let rows = &lists.wrong_labels;
+            let passes = FEWEST_PASSES_FOR_NEIGHBOURS;
+            let near = neighbours::find(model, &catalogue, subject, rows, passes, runtime)?;
+            lists.clear_unconfirmed(&catalogue, &near);
         }
-        self.compose_beside(subject, training, &context, runtime)
-    }
-
-    /// As [`Self::compose`], with a sample of `others` for the references.
-    pub(crate) fn compose_beside(
-        &self,
-        subject: Subject<'_>,
-        others: Option<&Dataset>,
-        context: &Context,
-        runtime: &Runtime,
-    ) -> Result<String> {
-        let Some(others) = others else {
-            return self.compose(subject, context, runtime);
+        let composer = Composer {
+            model,
+            subject,
+            context,
+            catalogue: &catalogue,
+            lists: &lists,
+            runtime,
         };
-        let labels = others.labels_in(&self.classes).into_iter().enumerate();
-        let known = labels.filter_map(|(row, label)| Some((row, label?)));
-        let (rows, labels): (Vec<usize>, Vec<usize>) = known.unzip();
-        if rows.is_empty() {
-            let warning = "no training image has one of the model's classes, so none is shown";
-            runtime.monitor().warn(warning);
-            return self.compose(subject, context, runtime);
-        }
-        let picked = training_sample(&labels);
-        let sample = others.subset(&rows).subset(&picked);
-        let labels: Vec<usize> = picked.iter().map(|&at| labels[at]).collect();
-        let references = Examined {
-            data: &sample,
-            labels: &labels,
-            described: &self.described(&sample, &labels, runtime)?,
+        let points = Points::new(&catalogue, subject);
+        let page = Page {
+            context,
+            subtitle: composer.subtitle(),
+            summary: composer.facts().summary(),
+            evaluation: subject.scored.map(|(_, evaluation)| evaluation),
+            known: known.len(),
+            searched: composer.searched(),
+            shows_originals: catalogue.are_files && model.image_preprocess().depth == Depth::U8,
+            shown: composer.shown(&points.rows)?,
+            catalogue: &catalogue,
+            lists: &lists,
+            points,
         };
-        let subject = Subject {
-            references: Some(references),
-            ..subject
-        };
-        self.compose(subject, context, runtime)
-    }
-
-    pub(crate) fn compose(
-        &self,
-        subject: Subject<'_>,
-        context: &Context,
-        runtime: &Runtime,
-    ) -> Result<String> {
-        runtime.install(|| {
-            let known = match subject.scored {
-                // A fold's model may lack a class that the pooled scores have.
-                Some((_, scores)) => &scores.metrics.classes[..scores.metrics.known()],
-                None => &self.classes[..],
-            };
-            let catalogue = Catalogue::new(known, subject, context);
-            let findings = context.findings.as_ref();
-            let mut lists = Lists::new(&catalogue, subject, findings, self.space(Task::Pairs));
-            if findings.is_none() {
-                let rows = &lists.wrong_labels;
-                let passes = FEWEST_PASSES_FOR_NEIGHBOURS;
-                let near = neighbours::find(self, &catalogue, subject, rows, passes, runtime)?;
-                lists.acquit(&catalogue, &near);
-            }
-            let composer = Composer {
-                model: self,
-                subject,
-                context,
-                catalogue: &catalogue,
-                lists: &lists,
-                runtime,
-            };
-            let points = Points::new(&catalogue, subject);
-            let page = Page {
-                context,
-                subtitle: composer.subtitle(),
-                summary: composer.facts().summary(),
-                evaluation: subject.scored.map(|(_, evaluation)| evaluation),
-                known: known.len(),
-                searched: composer.searched(),
-                shows_originals: catalogue.are_files && self.image_preprocess().depth == Depth::U8,
-                shown: composer.shown(&points.rows)?,
-                catalogue: &catalogue,
-                lists: &lists,
-                points,
-            };
-            page.html()
-        })
-    }
+        page.html()
+    })
 }
 
 struct Composer<'a> {
@@ -201,9 +203,6 @@ impl Composer<'_> {
         let answers = self.subject.unlabelled.map(|(_, sorted)| &sorted.answers);
         let answers = answers.into_iter().flatten();
         let uncertain = answers.filter(|it| !it.is_unknown && it.probability < UNCERTAIN);
-        let is_photograph = self.catalogue.image(0).is_ok_and(|image| {
-            is_more_than_a_thumbnail((image.height(), image.width())) && image.is_grey_or_colour()
-        });
         Facts {
             metrics: scored.map(|(_, evaluation)| &evaluation.metrics),
             scored: self.scored_noun(),
@@ -215,7 +214,7 @@ impl Composer<'_> {
             problems: self.catalogue.problems(),
             audited_as_wrong: findings.map(|findings| findings.wrong_labels.len()),
             is_out_of_fold: self.is_out_of_fold(),
-            could_try_more: is_photograph && self.context.tried_one_method(),
+            could_try_more: self.context.could_try_more,
         }
     }
 

@@ -1,5 +1,9 @@
 //! What a report is made from.
 
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
 use crate::data::{Dataset, Split};
 use crate::model::{Described, Evaluation, Sorted};
 
@@ -26,8 +30,16 @@ pub(crate) struct Context {
     pub title: Option<String>,
     /// Such as "test images".
     pub scored: Option<&'static str>,
-    pub history: Vec<HistoryRow>,
-    pub settings: Vec<(String, String)>,
+    /// How each of the model's branches was trained, if that is known.
+    pub branches: Vec<BranchRecord>,
+    /// Whether these are photographs, on which only one method was tried.
+    pub could_try_more: bool,
+    /// The run's accuracy in validation, if other images are scored here.
+    pub validation_accuracy: Option<f64>,
+    /// The folder in which the page will lie. The page finds the images' files from there.
+    pub location: Option<PathBuf>,
+    /// The arguments with which `siamlda calibrate` would read this model and the scored images.
+    pub calibrate_arguments: Option<Vec<String>>,
     /// The rest of the corrected manifest, each with the split for images that have none. These
     /// splits and groups overrule those of the scored images.
     pub manifest: Vec<(Dataset, Option<Split>)>,
@@ -35,12 +47,15 @@ pub(crate) struct Context {
     pub effort: Effort,
 }
 
-impl Context {
-    /// Whether the settings are at hand, and show that only one method was tried.
-    pub(super) fn tried_one_method(&self) -> bool {
-        let is_auto = |(key, value): &(String, String)| key == "backbone" && value == "auto";
-        !self.settings.is_empty() && !self.settings.iter().any(is_auto)
-    }
+/// How one branch of a model was trained.
+#[derive(Default, Serialize)]
+pub(crate) struct BranchRecord {
+    /// In words, such as "dinov2-small, frozen".
+    pub method: String,
+    /// Each key with a plain value, and no tables.
+    pub settings: Vec<(String, String)>,
+    /// Empty for a fit in closed form.
+    pub history: Vec<HistoryRow>,
 }
 
 /// What an audit found. Rows are those of the scored images.
@@ -66,7 +81,7 @@ pub(crate) enum Effort {
 }
 
 /// One epoch of training.
-#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub(crate) struct HistoryRow {
     pub epoch: usize,
     pub loss: f64,

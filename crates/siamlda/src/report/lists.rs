@@ -91,19 +91,19 @@ impl Lists {
 
     /// Takes back each likely wrong label whose look-alikes, which the page shows beside it, do not
     /// mostly side with the model. Neighbours in the model's own space tend to, even when it errs.
-    pub(super) fn acquit(&mut self, catalogue: &Catalogue, neighbours: &Neighbours) {
-        let is_upheld = |row: &usize| {
+    pub(super) fn clear_unconfirmed(&mut self, catalogue: &Catalogue, neighbours: &Neighbours) {
+        let is_confirmed = |row: &usize| {
             let predicted = catalogue.entries[*row].guess.map(|guess| guess.predicted);
             let agrees = |near: &&(usize, f32)| catalogue.entries[near.0].label == predicted;
             let near = neighbours.get(row);
             near.is_none_or(|near| 2 * near.iter().filter(agrees).count() > near.len())
         };
-        let (upheld, mut acquitted): (Vec<usize>, Vec<usize>) =
-            self.wrong_labels.iter().copied().partition(is_upheld);
+        let (confirmed, mut cleared): (Vec<usize>, Vec<usize>) =
+            self.wrong_labels.iter().copied().partition(is_confirmed);
         let scored: HashSet<&usize> = catalogue.scored.iter().collect();
-        acquitted.retain(|row| scored.contains(row));
-        self.wrong_labels = upheld;
-        self.errors.splice(..0, acquitted);
+        cleared.retain(|row| scored.contains(row));
+        self.wrong_labels = confirmed;
+        self.errors.splice(..0, cleared);
     }
 
     /// The plain lists, by their names in the page.

@@ -26,8 +26,9 @@ mod svg;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use compose::{compose, compose_beside, compose_for};
 pub(crate) use heat_map::heat_map_svg;
-pub(crate) use input::{Context, Effort, Examined, Findings, HistoryRow, Subject};
+pub(crate) use input::{BranchRecord, Context, Effort, Examined, Findings, HistoryRow, Subject};
 pub(crate) use matrices::kl_figure;
 pub(crate) use projection::{projection_figure, projection_svg};
 pub(crate) use selection::{sample_rows, sure_errors, training_sample};

@@ -54,6 +54,7 @@ impl Page<'_> {
     /// template.
     pub(super) fn html(&self) -> Result<String> {
         let has_neighbours = self.shown.values().any(|it| !it.neighbours.is_empty());
+        let branch = self.context.branches.last();
         let own = json!({
             "title": self.context.title.as_deref().unwrap_or("Model report"),
             "subtitle": self.subtitle,
@@ -68,8 +69,8 @@ impl Page<'_> {
             "lists": self.list_headings(),
             "copies": self.lists.copies.len(),
             "space": self.space(),
-            "curves": curves(&self.context.history),
-            "settings": self.context.settings,
+            "curves": curves(branch.map_or(&[], |branch| &branch.history)),
+            "settings": branch.map(|branch| &branch.settings),
             "images_json": self.images_json()?,
         });
         let variables = merged(own, self.evaluation.map(scores::sections));

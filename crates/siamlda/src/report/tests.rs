@@ -94,13 +94,16 @@ fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
         };
         let context = Context {
             title: Some("Parts <b>x".into()),
-            history: (1..=12).map(epoch).collect(),
-            settings: vec![("<b>x".into(), "<b>x".into())],
+            branches: vec![BranchRecord {
+                method: "<b>x".into(),
+                history: (1..=12).map(epoch).collect(),
+                settings: vec![("<b>x".into(), "<b>x".into())],
+            }],
             effort: Effort::Brief,
             ..Context::default()
         };
         let data = patterns(classes, 2_200, 1);
-        let page = model.report_with(&data, Some(&training), context, &runtime());
+        let page = compose_for(&model, &data, Some(&training), context, &runtime());
         let page = page.unwrap();
         assert_sound(&page);
         for id in [

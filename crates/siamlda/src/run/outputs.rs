@@ -11,7 +11,7 @@ use crate::data::{Dataset, Split};
 use crate::model::{Evaluation, Model};
 use crate::net::Runtime;
 use crate::report;
-use crate::report::{Context, Effort, Examined, HistoryRow, Subject};
+use crate::report::{BranchRecord, Context, Effort, Examined, HistoryRow, Subject};
 use crate::train::settings::Settings;
 use crate::train::{Epoch, Job, Splits};
 use crate::{Error, Monitor, Result, Silent};
@@ -98,18 +98,27 @@ impl RunFolder {
         let context = Context {
             title: title_of(&self.path),
             scored: Some(scored),
-            history: trained.history.iter().map(history_row).collect(),
-            settings: listed(&trained.settings),
+            branches: vec![BranchRecord {
+                history: trained.history.iter().map(history_row).collect(),
+                settings: listed(&trained.settings),
+                ..BranchRecord::default()
+            }],
+            validation_accuracy: trained
+                .test
+                .as_ref()
+                .and(trained.validation.as_ref())
+                .and_then(|scores| scores.accuracy),
+            location: Some(self.path.clone()),
             manifest: manifest_of(&job.splits),
-            findings: None,
             effort: Effort::Brief,
+            ..Context::default()
         };
         let subject = Subject {
             scored: Some((data, evaluation)),
             unlabelled: None,
             references: Some(training),
         };
-        model.compose(subject, &context, runtime)
+        report::compose(model, subject, &context, runtime)
     }
 }
 
@@ -135,11 +144,12 @@ impl Model {
         runtime: &Runtime,
     ) -> Result<()> {
         let mut context = run.map(read_context).transpose()?.unwrap_or_default();
+        context.location = path.as_ref().parent().map(Path::to_owned);
         if let (Some(run), Some(training)) = (run, training) {
             let all = images_of_run(run, training);
             context.manifest.extend(all.map(|data| (data, None)));
         }
-        let page = self.report_with(data, training, context, runtime)?;
+        let page = report::compose_for(self, data, training, context, runtime)?;
         files::write(path.as_ref(), page)
     }
 }
@@ -154,15 +164,12 @@ fn images_of_run(folder: &Path, training: &Dataset) -> Option<Dataset> {
 
 /// A file that is missing leaves its part of the report out.
 fn read_context(folder: &Path) -> Result<Context> {
-    let mut context = Context {
-        title: title_of(folder),
-        ..Context::default()
-    };
+    let mut branch = BranchRecord::default();
     let history = folder.join(HISTORY);
     if history.exists() {
         let text = files::read_text(&history)?;
         let rows = csv::Reader::from_reader(text.as_bytes()).into_deserialize();
-        context.history = rows
+        branch.history = rows
             .collect::<csv::Result<_>>()
             .map_err(|cause| Error::refused(cause).about(history.display()))?;
     }
@@ -170,9 +177,13 @@ fn read_context(folder: &Path) -> Result<Context> {
     if config.exists() {
         let table = files::read_text(&config)?.parse();
         let table = table.map_err(|cause| Error::refused(cause).about(config.display()))?;
-        context.settings = plain_values(&table);
+        branch.settings = plain_values(&table);
     }
-    Ok(context)
+    Ok(Context {
+        title: title_of(folder),
+        branches: vec![branch],
+        ..Context::default()
+    })
 }
 
 pub(super) fn title_of(folder: &Path) -> Option<String> {

@@ -19,7 +19,7 @@ use crate::base::{Cell, Staged, Table, files};
 use crate::data::{Dataset, Split};
 use crate::model::{Both, Descriptors, Evaluation, Model, OutOfFold};
 use crate::net::Runtime;
-use crate::report::{Context, Effort, Subject};
+use crate::report::{BranchRecord, Context, Effort, Subject, compose_beside};
 use crate::stats::eval::Metrics;
 use crate::train::settings::Settings;
 use crate::train::{Folds, Screened};
@@ -297,7 +297,11 @@ impl CrossValidation {
         Context {
             title: title_of(&folder.path),
             scored: Some("cross-validated images"),
-            settings: listed(&scored.first.settings),
+            branches: vec![BranchRecord {
+                settings: listed(&scored.first.settings),
+                ..BranchRecord::default()
+            }],
+            location: Some(folder.path.clone()),
             manifest: vec![(self.data.subset(&kept), None)],
             ..Context::default()
         }
@@ -363,7 +367,7 @@ impl Scored {
             ..Subject::default()
         };
         let model = self.first.model.with_feature_cache()?;
-        model.compose_beside(subject, Some(data), context, runtime)
+        compose_beside(&model, subject, Some(data), context, runtime)
     }
 }
 
