@@ -202,7 +202,7 @@ fn a_history_that_cannot_be_replaced_does_not_end_the_run() {
     desk.fails(&line, 0, &["warning: ", "history.csv"]);
 }
 
-/// With `group=none` a run splits as version 0.1 did.
+/// With `group=none` a run splits as a release would that found no near-duplicates.
 #[test]
 fn a_run_that_divided_near_duplicates_resumes_on_its_own_split() {
     let desk = Desk::with_second_shots();
@@ -233,7 +233,10 @@ fn a_stopped_cross_validation_keeps_the_old_results_and_resumes() {
     assert!(error.to_string().starts_with("fold 2/3"), "{error}");
     assert!(desk.files("cv") == old);
     let error = run("cv").folds(4).resume(true).run(&quiet).unwrap_err();
-    assert!(error.to_string().contains("other settings"), "{error}");
+    assert!(
+        error.to_string().contains("not begin with `folds=4`"),
+        "{error}"
+    );
 
     let too_few_to_start_again = stopping_after(50);
     let resumed = run("cv").resume(true).run(&too_few_to_start_again).unwrap();

@@ -58,12 +58,6 @@ impl Network {
         }
     }
 
-    /// Makes a network of one square linear layer pass its input through.
-    pub(crate) fn pass_through(&mut self) {
-        self.weights = Matrix::identity(self.outputs()).to_f32();
-        self.weights.resize(self.weight_count(), 0.0);
-    }
-
     /// Sets the first filters to the principal components of the 2×2 patches in `images`, each
     /// with both signs. The batch norm after them supplies the scaling.
     pub(crate) fn fit_whitening(&mut self, images: &[f32]) {

@@ -48,7 +48,7 @@ pub(crate) struct Context {
 }
 
 /// How one branch of a model was trained.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub(crate) struct BranchRecord {
     /// In words, such as "dinov2-small, frozen".
     pub method: String,

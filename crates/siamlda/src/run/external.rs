@@ -3,19 +3,19 @@
 //! Weights cross as the network's flat array.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde::Serialize;
 
-pub use super::session::{Plan, Session};
+pub use super::session::{Briefing, Session};
 use crate::Result;
 use crate::base::files;
-use crate::data::{Dataset, Samples};
+use crate::data::Dataset;
 use crate::model::{Branch, Descriptors, Frozen, Model};
 use crate::net::Runtime;
 pub use crate::net::shared::*;
-use crate::train::settings::{Augment, Facts, Recipe, Settings};
-use crate::train::{Candidate, Job, Learned, Pace, Screened, Splits, join};
+use crate::train::{Job, Learned, Screened, Settings, Splits, conclude};
 
 /// A branch's layers, with the normalisation before them.
 #[derive(Serialize)]
@@ -98,7 +98,13 @@ pub fn refit(
     runtime: &Runtime,
 ) -> Result<Model> {
     let screened = Screened::new(data, validation, false, runtime.monitor())?;
-    let mut candidates = Vec::new();
+    let settings = Settings {
+        // Nothing is held out, because the weights have seen all of it.
+        val_fraction: Some(0.0),
+        ..Settings::default()
+    };
+    let splits = Arc::new(Splits::of(&screened, &settings)?);
+    let mut branches = Vec::new();
     for (index, branch) in model.branches.iter().enumerate() {
         let old = &branch.encoder.network;
         // The last branch takes all that is left, so that a wrong count is noticed.
@@ -113,49 +119,10 @@ pub fn refit(
             history: Vec::new(),
             diverged: None,
         };
-        let job = job_to_fit(branch, &screened, runtime)?;
-        let model = job.conclude(learned, runtime)?.model;
-        candidates.push(Candidate { job, model });
+        let job = Arc::new(Job::to_refit(branch, splits.clone(), runtime)?);
+        branches.push(job.finish(learned, runtime)?);
     }
-    match &candidates[..] {
-        [only] => Ok(only.model.clone()),
-        several => Ok(join(several, false, runtime)?.model),
-    }
-}
-
-fn job_to_fit(branch: &Branch, screened: &Screened, runtime: &Runtime) -> Result<Job> {
-    let network = &branch.encoder.network;
-    let settings = Settings {
-        // Nothing is held out, because the weights have seen all of it.
-        val_fraction: Some(0.0),
-        augment: Some(Augment::default()),
-        dim: Some(network.outputs()),
-        mirror_view: Some(branch.encoder.mirror_view),
-        network: Some(network.architecture.clone()),
-        ..Settings::default()
-    };
-    let splits = Splits::of(screened, &settings)?;
-    let facts = Facts {
-        images: splits.train.len(),
-        classes: splits.train.classes().len(),
-        input: network.input,
-        vectors: branch.preprocess.is_vectors(),
-        ..Facts::default()
-    };
-    let load = |data: &Dataset| {
-        let inputs = Frozen::head_inputs(branch.frozen.as_ref(), data, runtime)?;
-        Samples::load(&inputs, &branch.preprocess, runtime.monitor())
-    };
-    Ok(Job {
-        train: load(&splits.train)?,
-        validation: splits.validation.as_ref().map(load).transpose()?,
-        recipe: Recipe::new(settings, &facts)?,
-        frozen: branch.frozen.clone(),
-        preprocess: branch.preprocess.clone(),
-        pace: Pace::default(),
-        splits,
-        facts,
-    })
+    Ok(conclude(branches, false, runtime)?.model)
 }
 
 /// Writes a file as the library does: an old one stays whole until the new one is complete.

@@ -1,17 +1,19 @@
-//! A run folder: claiming it, telling a new run from one that stopped or finished, and replacing an
-//! old run only when the new one is whole.
+//! A folder of results: claiming it, telling new work from work that stopped or finished, and
+//! replacing old results only when the new ones are whole.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
+use walkdir::WalkDir;
+
+use super::request::Request;
 use super::split_file;
 use crate::base::error::ensure;
 use crate::base::lock::Lock;
 use crate::base::{Staged, files};
 use crate::model::{MODEL_FILE, Model};
-use crate::train::settings::Settings;
-use crate::train::{Folds, Splits};
+use crate::train::{Settings, is_a_record, read_table};
 use crate::{Error, ErrorKind, Monitor, Result};
 
 pub(super) const CONFIG: &str = "config.toml";
@@ -20,57 +22,74 @@ pub(super) const HISTORY: &str = "history.csv";
 pub(super) const PROJECTION: &str = "projection.svg";
 pub(super) const KL_MATRIX: &str = "kl_matrix.svg";
 pub(super) const REPORT: &str = "report.html";
-/// Written last, so it marks a finished run.
 pub(super) const METRICS: &str = "metrics.json";
-pub(super) const CHECKPOINT: &str = "checkpoint.safetensors";
+const CHECKPOINT: &str = "checkpoint.safetensors";
 const LAST_GOOD: &str = "last-good.safetensors";
-const LOCK: &str = ".lock";
-/// The folder, within a run's, in which its replacement is trained.
-pub(super) const REPLACEMENT: &str = ".siamlda-new-run";
-/// The folder, within a run's, in which each of several candidates keeps its checkpoint.
+const LOCK: &str = ".siamlda-lock";
+/// The folder in which each of several candidates keeps its checkpoint.
 const CANDIDATES: &str = ".siamlda-candidates";
-/// What a finished run has, besides its history.
-const RESULTS: [&str; 7] = [
-    CONFIG, SPLIT, MODEL_FILE, PROJECTION, KL_MATRIX, REPORT, METRICS,
-];
-const OTHER_FILES: [&str; 3] = [HISTORY, CHECKPOINT, LAST_GOOD];
 
 const START_AGAIN: &str = "choose another `out=`, or replace it with `force=True`";
 
-/// What to do with a run that is already in the folder.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Intent {
-    pub resume: bool,
-    pub force: bool,
+/// What a folder is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Kind {
+    /// Such as "cross-validation".
+    name: &'static str,
+    /// The last is written last, so it marks finished work.
+    results: &'static [&'static str],
+    /// The files that come and go, or that the results can do without.
+    others: &'static [&'static str],
+    /// The folder within, where the work goes on while old results must stay whole.
+    staging: &'static str,
+    /// The file that records the plan.
+    plan: &'static str,
+}
+
+impl Kind {
+    pub(super) const RUN: Self = Self {
+        name: "run",
+        results: &[
+            CONFIG, SPLIT, MODEL_FILE, PROJECTION, KL_MATRIX, REPORT, METRICS,
+        ],
+        others: &[HISTORY, CHECKPOINT, LAST_GOOD],
+        staging: ".siamlda-new-run",
+        plan: CONFIG,
+    };
+
+    /// Work that trains a model for each fold, and keeps none of them.
+    pub(super) const fn of_folds(name: &'static str, results: &'static [&'static str]) -> Self {
+        Self {
+            name,
+            results,
+            others: &[],
+            staging: ".siamlda-folds",
+            plan: "plan.toml",
+        }
+    }
+
+    fn files(self) -> impl Iterator<Item = &'static str> {
+        self.results.iter().chain(self.others).copied()
+    }
 }
 
 pub(super) struct RunFolder {
     pub path: PathBuf,
-    /// Where this run writes: `path`, or the replacement's folder while an old run is there.
+    /// Where the work is written: `path` itself for a run that replaces nothing, or else staging.
     pub work: PathBuf,
+    kind: Kind,
     resuming: bool,
     pub has_warned_of_history: AtomicBool,
-    /// Keeps a second process out until this run is over.
+    /// Keeps a second process out until the work is over.
     _lock: Lock,
 }
 
-/// Locks a folder of results, which is made if need be.
-pub(super) fn lock(path: &Path, intent: Intent) -> Result<Lock> {
-    ensure!(
-        !(intent.resume && intent.force),
-        "a run can be resumed or replaced, not both"
-    );
-    ensure!(
-        !path.is_file(),
-        "{}: is a file, and a run needs a folder",
-        path.display()
-    );
-    let lock = Lock::try_take(&path.join(LOCK)).map_err(|cause| Error::io(path, cause))?;
-    lock.ok_or_else(|| Error::file(path, "another run is using it"))
-}
-
 /// Fails if writing the files of these `names` in `folder` would destroy one of the `inputs`.
-pub(super) fn spare(inputs: &[PathBuf], folder: &Path, names: &[&str]) -> Result<()> {
+pub(super) fn ensure_no_input_is_lost<'a>(
+    inputs: &[PathBuf],
+    folder: &Path,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Result<()> {
     for name in names {
         for input in inputs {
             files::ensure_distinct(&folder.join(name), input)?;
@@ -80,56 +99,68 @@ pub(super) fn spare(inputs: &[PathBuf], folder: &Path, names: &[&str]) -> Result
 }
 
 /// Removes a folder of our own with all that is in it, if it is there.
-pub(super) fn discard(folder: &Path) -> Result<()> {
+fn discard(folder: &Path) -> Result<()> {
     if !folder.exists() {
         return Ok(());
     }
     fs::remove_dir_all(folder).map_err(|cause| Error::io(folder, cause))
 }
 
-fn file_names() -> impl Iterator<Item = &'static str> {
-    RESULTS.into_iter().chain(OTHER_FILES)
+fn lock(path: &Path) -> Result<Lock> {
+    ensure!(
+        !path.is_file(),
+        "{}: is a file, and a run needs a folder",
+        path.display()
+    );
+    let lock = Lock::try_take(&path.join(LOCK)).map_err(|cause| Error::io(path, cause))?;
+    lock.ok_or_else(|| Error::file(path, "another run is using it"))
 }
 
 impl RunFolder {
-    /// Takes the folder for one run, and changes no file. Resuming a folder in which no run has
-    /// begun starts one.
-    pub(super) fn claim(path: &Path, intent: Intent, inputs: &[PathBuf]) -> Result<Self> {
-        let lock = lock(path, intent)?;
+    /// Takes the folder, and changes no file. Resuming where nothing has begun starts afresh.
+    pub(super) fn claim(path: &Path, kind: Kind, request: &Request) -> Result<Self> {
+        ensure!(
+            !(request.resume && request.force),
+            Setting: "a run can be resumed or replaced, not both"
+        );
+        let lock = lock(path)?;
         let has = |name: &str| path.join(name).exists();
-        let replacement = path.join(REPLACEMENT);
-        let is_being_replaced = replacement.join(CONFIG).exists();
-        let is_taken = is_being_replaced || file_names().any(has);
-        let is_finished =
-            has(METRICS) && !has(CHECKPOINT) && !has(CANDIDATES) && !is_being_replaced;
-        let work = if is_being_replaced || (intent.force && is_taken) {
-            replacement
-        } else {
-            path.into()
-        };
-
-        // Training again from a run's own settings keeps them, so that loses nothing.
-        let is_recorded = is_a_runs_config(&path.join(CONFIG));
-        let at_risk = file_names().filter(|&name| name != CONFIG || !is_recorded);
-        spare(inputs, path, &at_risk.collect::<Vec<_>>())?;
-        if is_taken && !intent.force {
-            let obstacle = if is_finished {
-                Some("holds a finished run;")
-            } else if !has_begun(&work) {
-                Some("is not a run, but has files with the names that a run writes;")
-            } else if !intent.resume {
-                Some("already holds a run; go on with `resume=True`,")
-            } else {
-                None
-            };
-            if let Some(obstacle) = obstacle {
-                return Err(Error::exists(path, format!("{obstacle} {START_AGAIN}")));
-            }
+        let is_a_run = kind == Kind::RUN;
+        if !is_a_run && (has(MODEL_FILE) || has(CHECKPOINT)) {
+            let reason = "holds a training run, whose scores would be lost; choose another `out=`";
+            return Err(Error::exists(path, reason));
         }
+        // Training again from a run's own settings keeps them, so that loses nothing.
+        let is_recorded = is_a_record(&path.join(CONFIG));
+        let at_risk = kind.files().filter(|&name| name != CONFIG || !is_recorded);
+        let inputs = [request.inputs.clone(), request.settings.files()].concat();
+        ensure_no_input_is_lost(&inputs, path, at_risk)?;
+
+        let staging = path.join(kind.staging);
+        let is_staged = staging.join(kind.plan).exists();
+        let is_occupied = kind.files().any(has);
+        let is_finished = kind.results.last().is_some_and(|last| has(last))
+            && !has(CHECKPOINT)
+            && !has(CANDIDATES);
+        let is_stopped = is_staged || (is_a_run && !is_finished && has_a_run_begun(path));
+        let name = kind.name;
+        let obstacle = match (is_stopped, is_occupied) {
+            _ if request.force => None,
+            (true, _) if request.resume => None,
+            (true, _) => Some(format!("holds a stopped {name}; go on with `resume=True`,")),
+            (_, true) if is_finished => Some(format!("holds a finished {name};")),
+            (_, true) => Some("is not a run, but has files with the names that one writes;".into()),
+            (false, false) => None,
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(Error::exists(path, format!("{obstacle} {START_AGAIN}")));
+        }
+        let is_in_place = is_a_run && !is_staged && !(request.force && is_occupied);
         Ok(Self {
             path: path.into(),
-            work,
-            resuming: intent.resume && is_taken,
+            work: if is_in_place { path.into() } else { staging },
+            kind,
+            resuming: request.resume && is_stopped,
             has_warned_of_history: AtomicBool::new(false),
             _lock: lock,
         })
@@ -141,120 +172,142 @@ impl RunFolder {
         if !self.resuming {
             return Ok(given.clone());
         }
-        let mut stored = Settings::read(self.work.join(CONFIG))?;
+        let path = self.work.join(self.kind.plan);
+        let mut table = read_table(&path)?;
+        table.remove("folds");
+        let stored = Settings::from_table(table);
+        let mut stored = stored.map_err(|error| error.about(path.display()))?;
         if let Some(setting) = given.first_not_in(&stored) {
-            let cause = format!(
-                "the run did not begin with {setting}; leave it out, or start again with \
-                 `force=True`"
-            );
-            return Err(Error::file(&self.path, cause));
+            return Err(self.began_otherwise(&setting));
         }
         stored.checkpoint_seconds = given.checkpoint_seconds.or(stored.checkpoint_seconds);
         Ok(stored)
     }
 
-    /// The checkpoint to go on from, if there is one.
-    pub(super) fn checkpoint_to_resume(&self) -> Option<PathBuf> {
-        Some(self.checkpoint()).filter(|path| self.resuming && path.exists())
+    fn began_otherwise(&self, setting: &str) -> Error {
+        let cause = format!(
+            "the {} did not begin with {setting}; give the settings that it began with, or start \
+             again with `force=True`",
+            self.kind.name
+        );
+        Error::file(&self.path, cause).or_kind(ErrorKind::Setting)
     }
 
-    /// Records the run. The data has loaded, so little can still go wrong.
-    pub(super) fn begin(
-        &self,
-        settings: &Settings,
-        splits: &Splits,
-        folds: Option<Folds>,
-    ) -> Result<()> {
+    /// Whether there are checkpoints to go on from.
+    pub(super) fn continues_saved_work(&self) -> bool {
+        self.resuming && self.has_saved_work()
+    }
+
+    /// Clears what earlier work left, and records the plan, unless saved work is to go on. Call it
+    /// once little can still go wrong. `folds` is their number, if there are any.
+    pub(super) fn begin(&self, settings: &Settings, folds: Option<usize>) -> Result<()> {
+        let plan = self.work.join(self.kind.plan);
         if !self.resuming {
             discard(&self.work.join(CANDIDATES))?;
-            if self.is_a_replacement() {
+            if self.is_staged() {
                 discard(&self.work)?;
             }
         }
         self.remove_partial_files()?;
-        if self.has_saved_work() {
-            return Ok(());
+        let count = folds.map(|count| toml::Value::Integer(count as i64));
+        if !self.has_saved_work() {
+            let folds = count.map_or(String::new(), |count| format!("folds = {count}\n"));
+            return files::write(&plan, folds + &settings.to_record());
         }
-        if !self.resuming {
-            self.record(settings)?;
+        match count {
+            Some(count) if read_table(&plan)?.get("folds") != Some(&count) => {
+                Err(self.began_otherwise(&format!("`folds={count}`")))
+            }
+            _ => Ok(()),
         }
-        split_file::write(&self.work.join(SPLIT), splits, folds)
     }
 
-    pub(super) fn record(&self, settings: &Settings) -> Result<()> {
-        files::write(&self.work.join(CONFIG), settings.to_toml())
+    /// Where a candidate keeps its checkpoint. A fold or a candidate has a number only if it is one
+    /// of several.
+    pub(super) fn checkpoint(&self, fold: Option<usize>, candidate: Option<usize>) -> PathBuf {
+        let mut path = self.work.clone();
+        path.extend(fold.map(|index| (index + 1).to_string()));
+        if let Some(index) = candidate {
+            path.extend([CANDIDATES, &(index + 1).to_string()]);
+        }
+        path.join(CHECKPOINT)
     }
 
     fn has_saved_work(&self) -> bool {
-        self.checkpoint().exists() || self.work.join(CANDIDATES).exists()
+        // The user's own folders may lie beside a run's files, but not within these.
+        let ours = if self.is_staged() {
+            self.work.clone()
+        } else {
+            self.work.join(CANDIDATES)
+        };
+        let mut entries = WalkDir::new(ours).into_iter().flatten();
+        self.work.join(CHECKPOINT).exists() || entries.any(|entry| entry.file_name() == CHECKPOINT)
     }
 
-    /// The run folder of one of several candidates.
-    pub(super) fn of_candidate(&self, index: usize) -> PathBuf {
-        self.work.join(CANDIDATES).join((index + 1).to_string())
-    }
-
-    /// Adds to an error that the run is not lost, where that is so.
-    pub(super) fn explain(&self, error: Error) -> Error {
-        let can_go_on = matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Io);
-        if !(can_go_on && self.has_saved_work()) {
+    /// Adds to an error that the work is not lost, where that is so. Staged work that cannot go on
+    /// is cleared away.
+    pub(super) fn after_failure(&self, error: Error) -> Error {
+        let is_saved = self.has_saved_work();
+        if self.is_staged() && (!is_saved || error.kind() == ErrorKind::Diverged) {
+            // The first error is the one to report.
+            let _ = discard(&self.work);
+        }
+        let may_pass = [ErrorKind::Interrupted, ErrorKind::Io, ErrorKind::Download];
+        if !(is_saved && may_pass.contains(&error.kind())) {
             return error;
         }
-        let path = self.path.display();
-        error.followed_by(if self.is_a_replacement() {
+        let (name, path) = (self.kind.name, self.path.display());
+        let has_old_results = self.kind.files().any(|file| self.path.join(file).exists());
+        error.followed_by(if self.is_staged() && has_old_results {
             format!(
-                "The new run is saved, and {path} still has the old one; give `resume=True` in \
+                "The new {name} is saved, and {path} still has the old one; give `resume=True` in \
                  place of `force=True` to go on"
             )
         } else {
-            format!("The run is saved in {path}; add `resume=True` to go on")
+            format!("The {name} is saved in {path}; add `resume=True` to go on")
         })
     }
 
-    pub(super) fn checkpoint(&self) -> PathBuf {
-        self.work.join(CHECKPOINT)
-    }
-
-    pub(super) fn save_model(&self, model: &Model) -> Result<()> {
-        model.save(self.work.join(MODEL_FILE))
-    }
-
-    /// Ends a run that diverged, and returns the path of its last good weights. It replaces no run.
-    pub(super) fn give_up(&self, last_good: &Model) -> Result<PathBuf> {
+    /// Keeps the last good weights of a run that diverged, and returns their path.
+    pub(super) fn save_last_good(&self, model: &Model) -> Result<PathBuf> {
         let path = self.path.join(LAST_GOOD);
-        last_good.save(&path)?;
-        if self.is_a_replacement() {
-            discard(&self.work)?;
-        }
+        model.save(&path)?;
         Ok(path)
     }
 
-    /// Ends a run whose results are all written. The checkpoint goes last, so a run that fails or
-    /// is killed here can be resumed.
+    /// Ends work whose results are all written. The checkpoints go last, so work that fails or is
+    /// killed here can be resumed.
     pub(super) fn close(&self, monitor: &dyn Monitor) -> Result<()> {
-        if !self.is_a_replacement() {
-            discard(&self.work.join(CANDIDATES))?;
-            return files::remove(&self.checkpoint());
+        if self.is_staged() {
+            self.publish(monitor)?;
+            // Without its plan, whatever else stays behind cannot be resumed.
+            files::remove(&self.work.join(self.kind.plan))?;
+            discard(&self.work)?;
         }
+        discard(&self.path.join(CANDIDATES))?;
+        files::remove(&self.path.join(CHECKPOINT))
+    }
+
+    /// Puts the staged results in place together, and removes old files that have no successor.
+    fn publish(&self, monitor: &dyn Monitor) -> Result<()> {
         // Copied and not moved, so that links and permissions stay.
         let copy = |name: &str| {
             let content = files::read(&self.work.join(name))?;
             Staged::write(&self.path.join(name), |out| out.write_all(&content))
         };
-        let results: Result<Vec<Staged>> = RESULTS.into_iter().map(copy).collect();
-        Staged::commit_together(results?)?;
-        if let Err(error) = copy(HISTORY).and_then(Staged::commit) {
+        let is_written = |name: &&str| self.work.join(name).exists();
+        let results = self.kind.results.iter().copied().filter(is_written);
+        Staged::commit_together(results.map(copy).collect::<Result<Vec<_>>>()?)?;
+        if is_written(&HISTORY)
+            && let Err(error) = copy(HISTORY).and_then(Staged::commit)
+        {
             monitor.warn(format!("{error}; it is still the old run's"));
         }
-        files::remove(&self.path.join(CHECKPOINT))?;
-        files::remove(&self.path.join(LAST_GOOD))?;
-        discard(&self.path.join(CANDIDATES))?;
-        // Without its settings, whatever else stays behind is no run.
-        files::remove(&self.work.join(CONFIG))?;
-        discard(&self.work)
+        let mut outdated = self.kind.files().filter(|name| !is_written(name));
+        outdated.try_for_each(|name| files::remove(&self.path.join(name)))
     }
 
-    pub(super) fn is_a_replacement(&self) -> bool {
+    fn is_staged(&self) -> bool {
         self.work != self.path
     }
 
@@ -271,7 +324,7 @@ impl RunFolder {
 }
 
 /// Whether the files in `folder` are a run's, and not the user's own of the same names.
-fn has_begun(folder: &Path) -> bool {
+fn has_a_run_begun(folder: &Path) -> bool {
     let has = |name: &str| folder.join(name).exists();
     if has(CHECKPOINT) {
         return has(CONFIG);
@@ -280,11 +333,14 @@ fn has_begun(folder: &Path) -> bool {
     let rest_is_a_runs = if has(SPLIT) {
         split_file::is_a_runs(&folder.join(SPLIT))
     } else {
-        !file_names().any(|name| name != CONFIG && has(name))
+        !Kind::RUN.files().any(|name| name != CONFIG && has(name))
     };
-    rest_is_a_runs && is_a_runs_config(&folder.join(CONFIG))
+    rest_is_a_runs && is_a_record(&folder.join(CONFIG))
 }
 
-fn is_a_runs_config(path: &Path) -> bool {
-    Settings::read(path).is_ok_and(|settings| settings.are_resolved())
+/// Whether `folder` has a stopped run of version 0.1, which guessed nothing about its data.
+pub(super) fn has_a_stopped_run_of_version_1(folder: &Path) -> bool {
+    folder.join(CHECKPOINT).exists()
+        && !folder.join(Kind::RUN.staging).exists()
+        && split_file::is_of_the_first_version(&folder.join(SPLIT))
 }

@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
+use serde::Deserialize;
+
 use super::Trained;
 use super::folder::{CONFIG, HISTORY, KL_MATRIX, METRICS, PROJECTION, REPORT, RunFolder, SPLIT};
 use crate::base::choices::text_of;
@@ -12,8 +14,7 @@ use crate::model::{Evaluation, Model};
 use crate::net::Runtime;
 use crate::report;
 use crate::report::{BranchRecord, Context, Effort, Examined, HistoryRow, Subject};
-use crate::train::settings::Settings;
-use crate::train::{Epoch, Job, Splits};
+use crate::train::{Epoch, Settings, Splits, TrainedBranch};
 use crate::{Error, Monitor, Result, Silent};
 
 const HISTORY_COLUMNS: [&str; 5] = [
@@ -50,39 +51,43 @@ impl RunFolder {
         }
     }
 
-    /// Draws `evaluation`, which is of `data`, and marks the run as finished. There is a job for
-    /// each of the model's branches, and they have the same splits.
+    /// Draws `evaluation`, which is of `data`, and marks the run as finished.
     pub(super) fn finish(
         &self,
-        jobs: &[&Job],
+        branches: &[TrainedBranch],
         trained: &Trained,
         data: &Dataset,
         evaluation: &Evaluation,
         runtime: &Runtime,
     ) -> Result<()> {
+        files::write(&self.work.join(CONFIG), trained.settings.to_record())?;
         self.write_history(&trained.history, runtime.monitor());
         let projection = report::projection_figure(evaluation);
         files::write(&self.work.join(PROJECTION), projection)?;
         let kl_matrix = report::kl_figure(&trained.model, &evaluation.metrics);
         files::write(&self.work.join(KL_MATRIX), kl_matrix)?;
-        let page = self.report(jobs, trained, data, evaluation, runtime)?;
+        let page = self.report(branches, trained, data, evaluation, runtime)?;
         files::write(&self.work.join(REPORT), page)?;
-        files::write_json(&self.work.join(METRICS), trained)?;
+        let mut metrics = serde_json::json!(trained);
+        metrics["branches"] = serde_json::json!(Vec::from_iter(branches.iter().map(record_of)));
+        files::write_json(&self.work.join(METRICS), &metrics)?;
         self.close(runtime.monitor())
     }
 
     fn report(
         &self,
-        jobs: &[&Job],
+        branches: &[TrainedBranch],
         trained: &Trained,
         data: &Dataset,
         evaluation: &Evaluation,
         runtime: &Runtime,
     ) -> Result<String> {
         let model = &trained.model;
-        let job = jobs[0];
+        let job = &branches[0].job;
         let sample = report::training_sample(&job.splits.labels);
-        let sampled = jobs.iter().map(|job| job.training_rows().pick(&sample));
+        let sampled = branches
+            .iter()
+            .map(|branch| branch.job.training_rows().pick(&sample));
         let rows: Vec<_> = sampled.collect();
         let training = Examined {
             data: &job.splits.train.subset(&sample),
@@ -98,11 +103,9 @@ impl RunFolder {
         let context = Context {
             title: title_of(&self.path),
             scored: Some(scored),
-            branches: vec![BranchRecord {
-                history: trained.history.iter().map(history_row).collect(),
-                settings: listed(&trained.settings),
-                ..BranchRecord::default()
-            }],
+            branches: branches.iter().map(record_of).collect(),
+            could_try_more: job.facts.profile.are_photographs
+                && trained.settings.candidates.is_none(),
             validation_accuracy: trained
                 .test
                 .as_ref()
@@ -164,26 +167,75 @@ fn images_of_run(folder: &Path, training: &Dataset) -> Option<Dataset> {
 
 /// A file that is missing leaves its part of the report out.
 fn read_context(folder: &Path) -> Result<Context> {
-    let mut branch = BranchRecord::default();
-    let history = folder.join(HISTORY);
-    if history.exists() {
-        let text = files::read_text(&history)?;
-        let rows = csv::Reader::from_reader(text.as_bytes()).into_deserialize();
-        branch.history = rows
-            .collect::<csv::Result<_>>()
-            .map_err(|cause| Error::refused(cause).about(history.display()))?;
+    let path = folder.join(METRICS);
+    let mut stored = StoredMetrics::default();
+    if path.exists() {
+        stored = serde_json::from_slice(&files::read(&path)?)
+            .map_err(|cause| Error::refused(cause).about(path.display()))?;
     }
-    let config = folder.join(CONFIG);
-    if config.exists() {
-        let table = files::read_text(&config)?.parse();
-        let table = table.map_err(|cause| Error::refused(cause).about(config.display()))?;
-        branch.settings = plain_values(&table);
+    if stored.branches.is_empty() && folder.join(CONFIG).exists() {
+        stored.branches.push(record_of_an_earlier_release(folder)?);
     }
     Ok(Context {
         title: title_of(folder),
-        branches: vec![branch],
+        branches: stored.branches,
+        validation_accuracy: stored.validation["accuracy"].as_f64(),
         ..Context::default()
     })
+}
+
+/// What a report takes from `metrics.json`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredMetrics {
+    branches: Vec<BranchRecord>,
+    validation: serde_json::Value,
+}
+
+/// Such a run does not say which of several candidates it kept, or whose its history is.
+fn record_of_an_earlier_release(folder: &Path) -> Result<BranchRecord> {
+    let settings = without_folders(&Settings::read(folder.join(CONFIG))?);
+    let mut record = BranchRecord {
+        method: settings.method_in_words(),
+        settings: listed(&settings),
+        history: Vec::new(),
+    };
+    let path = folder.join(HISTORY);
+    if settings.candidates.is_some() {
+        record.method = "several methods, joined".into();
+    } else if path.exists() {
+        let text = files::read_text(&path)?;
+        let rows = csv::Reader::from_reader(text.as_bytes()).into_deserialize();
+        record.history = rows
+            .collect::<csv::Result<_>>()
+            .map_err(|cause| Error::refused(cause).about(path.display()))?;
+    }
+    Ok(record)
+}
+
+pub(super) fn record_of(branch: &TrainedBranch) -> BranchRecord {
+    let settings = without_folders(&branch.job.recipe.settings);
+    BranchRecord {
+        method: settings.method_in_words(),
+        settings: listed(&settings),
+        history: branch.history.iter().map(history_row).collect(),
+    }
+}
+
+/// A page may be passed on, and must not reveal where its maker keeps files.
+fn without_folders(settings: &Settings) -> Settings {
+    let mut settings = settings.clone();
+    let paths = [
+        &mut settings.arch,
+        &mut settings.backbone,
+        &mut settings.init,
+    ];
+    for path in paths.into_iter().flatten() {
+        if let Some(name) = Path::new(path).file_name() {
+            *path = name.to_string_lossy().into_owned();
+        }
+    }
+    settings
 }
 
 pub(super) fn title_of(folder: &Path) -> Option<String> {
@@ -191,14 +243,12 @@ pub(super) fn title_of(folder: &Path) -> Option<String> {
     Some(folder.file_name()?.to_string_lossy().into_owned())
 }
 
-/// The settings as a report shows them.
-pub(super) fn listed(settings: &Settings) -> Vec<(String, String)> {
-    plain_values(&settings.to_table())
-}
-
-/// Every key but the network's description.
-fn plain_values(settings: &toml::Table) -> Vec<(String, String)> {
-    let plain = settings.iter().filter(|(_, value)| !value.is_table());
+/// Every key but the descriptions of networks and candidates.
+fn listed(settings: &Settings) -> Vec<(String, String)> {
+    let table = settings.to_table();
+    let plain = table
+        .iter()
+        .filter(|(_, value)| !value.is_table() && !value.is_array());
     plain
         .map(|(key, value)| (key.clone(), text_of(value)))
         .collect()

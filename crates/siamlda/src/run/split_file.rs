@@ -70,18 +70,34 @@ struct Row {
     split: String,
 }
 
+fn read(path: &Path) -> Option<Vec<Row>> {
+    let reader = csv::Reader::from_path(path).ok()?;
+    reader.into_deserialize().collect::<csv::Result<_>>().ok()
+}
+
+impl Row {
+    fn is_in(&self, split: Split) -> bool {
+        self.split.parse().ok() == Some(split)
+    }
+}
+
+/// The names of the training images and of the validation images.
+pub(super) fn read_names(path: &Path) -> Option<[Vec<String>; 2]> {
+    let rows = read(path)?;
+    Some([Split::Train, Split::Val].map(|split| {
+        let own = rows.iter().filter(|row| row.is_in(split));
+        own.map(|row| unguarded(&row.path).to_owned()).collect()
+    }))
+}
+
 impl Dataset {
     /// The images that the run in a folder was trained on, if they are image files and are all
     /// still there.
     pub fn trained_in(run: impl AsRef<Path>) -> Option<Self> {
-        let reader = csv::Reader::from_path(run.as_ref().join(SPLIT)).ok()?;
+        let rows = read(&run.as_ref().join(SPLIT))?;
         let mut paths = Vec::new();
         let mut labels = Vec::new();
-        for row in reader.into_deserialize() {
-            let row: Row = row.ok()?;
-            if row.split.parse().ok() != Some(Split::Train) {
-                continue;
-            }
+        for row in rows.iter().filter(|row| row.is_in(Split::Train)) {
             let path = PathBuf::from(unguarded(&row.path));
             if !path.is_file() {
                 return None;

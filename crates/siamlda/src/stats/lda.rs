@@ -116,12 +116,34 @@ impl Scatter {
 
     /// `S̃ = (1 − α) S + (α tr(S)/d + ε) I`, where α is `shrinkage` and ε comes from [`FLOOR`].
     pub(crate) fn shrunk(&self, shrinkage: f64) -> Matrix {
+        let mut shrunk = self.within.clone().scaled(1.0 - shrinkage);
+        shrunk.add_diagonal(self.ridge(shrinkage));
+        shrunk
+    }
+
+    fn ridge(&self, shrinkage: f64) -> f64 {
         let within_variance = self.within.trace();
         let total_variance = within_variance + self.between_variance();
-        let ridge = (shrinkage * within_variance + FLOOR * total_variance) / self.dim() as f64;
-        let mut shrunk = self.within.clone().scaled(1.0 - shrinkage);
-        shrunk.add_diagonal(ridge);
-        shrunk
+        (shrinkage * within_variance + FLOOR * total_variance) / self.dim() as f64
+    }
+
+    /// `S̃^(−1/2)` in Q d² steps, and not d³. Outside the span of the few rows, S̃ is the ridge
+    /// alone. Within it, S̃ has the eigenvalues of their Gram matrix.
+    fn whitener_of_few_rows(&self, shrinkage: f64) -> Result<Matrix> {
+        let share = (1.0 - shrinkage) / self.members.len() as f64;
+        let rows = self.residuals.clone().scaled(share.sqrt());
+        let eigen = rows.mul_transpose(&rows).symmetric_eigen();
+        let ridge = self.ridge(shrinkage);
+        let (variances, mixtures) = eigen.filter(|_| ridge.is_normal()).ok_or_else(degenerate)?;
+        // Each has the squared length λ, and needs the factor ((λ + ridge)^(−1/2) − ridge^(−1/2)) / λ.
+        let axes = mixtures.mul(&rows);
+        let weighted = Matrix::from_fn(axes.rows(), axes.cols(), |axis, column| {
+            let (floor, whole) = (ridge.sqrt(), (variances[axis].max(0.0) + ridge).sqrt());
+            -axes[(axis, column)] / (floor * whole * (floor + whole))
+        });
+        let mut whitener = axes.transpose_mul(&weighted);
+        whitener.add_diagonal(ridge.sqrt().recip());
+        Ok(whitener)
     }
 
     /// The trace of the between-class covariance, with classes weighted by their size.
@@ -134,9 +156,15 @@ impl Scatter {
 
     /// The projection after which the shrunk within-class covariance is the identity.
     pub(crate) fn whitening(&self, shrinkage: f64) -> Result<Projection> {
+        let has_few_rows = self.dim() > WIDE && 8 * self.members.len() < self.dim();
+        let axes = if has_few_rows {
+            self.whitener_of_few_rows(shrinkage)?
+        } else {
+            whitener(&self.shrunk(shrinkage))?
+        };
         Ok(Projection {
             centre: self.centre.clone(),
-            axes: whitener(&self.shrunk(shrinkage))?,
+            axes,
         })
     }
 
@@ -314,6 +342,17 @@ mod tests {
                 assert!((found - variance * unit).abs() < 1e-9);
             }
         }
+    }
+
+    #[test]
+    fn few_wide_rows_are_whitened_as_many_would_be() {
+        let mut rng = Rng::new(0, "test");
+        let rows = Matrix::from_fn(6, WIDE + 1, |_, _| f64::from(rng.normal()));
+        let scatter = Scatter::new(rows, &[0, 0, 0, 1, 1, 2]);
+        let axes = scatter.whitening(0.3).unwrap().axes;
+        let mut error = axes.mul(&scatter.shrunk(0.3)).mul_transpose(&axes);
+        error.add_diagonal(-1.0);
+        assert!(squared_length(error.values()) < 1e-18);
     }
 
     #[test]

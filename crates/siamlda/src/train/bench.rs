@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use super::{Batches, Job, Progress, Settings, Trainer, initial_state, loss_of_step};
+use super::{
+    Batches, Job, Plan, Progress, Screened, Settings, Splits, Trainer, initial_state, loss_of_step,
+};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::base::rng::Rng;
@@ -88,8 +90,11 @@ pub fn benchmark(settings: &Settings, seconds: f64, runtime: &Runtime) -> Result
     let count = batch_size.next_multiple_of(classes).max(2 * classes);
     let data = random_images(count, classes, input)?;
     runtime.install(|| {
-        let job = Job::prepare(&data, None, &settings, false, &runtime.silenced())?;
-        measure(&job, seconds, runtime)
+        let quiet = runtime.silenced();
+        let screened = Screened::new(&data, None, false, quiet.monitor())?;
+        let splits = Splits::of(&screened, &settings)?;
+        let plan = Plan::of_one_network(settings, splits, &quiet)?;
+        measure(&Job::untried(&plan, &quiet)?, seconds, runtime)
     })
 }
 

@@ -5,7 +5,6 @@ use std::time::Instant;
 use super::bench::median_time;
 use super::cross_fit::FOLDS;
 use super::fit::images_in_fit;
-use super::settings::{Recipe, Settings, TimeBudget};
 use super::trainer::images_in_validations;
 use super::{Job, Progress, Trainer, duration_in_words, initial_state};
 use crate::Result;
@@ -48,18 +47,17 @@ impl Job {
             + self.pace.pass * (views * (train.min(IMAGES_IN_REPORT) + test)) as f64
     }
 
-    /// The steps after which a run that began at `started` will end on time.
-    pub(super) fn steps_within(
-        &mut self,
-        budget: TimeBudget,
-        given: &Settings,
-        started: Instant,
-        runtime: &Runtime,
-    ) -> Result<usize> {
+    /// The steps after which the job, and scoring with it, will end at the `deadline`.
+    pub(super) fn steps_until(&mut self, deadline: Instant, runtime: &Runtime) -> Result<usize> {
         if self.recipe.closed_form {
             return Ok(1);
         }
-        let timing = (SHARE_FOR_TIMING * budget.seconds).min(MOST_TIMING_SECONDS);
+        let seconds_left = || {
+            deadline
+                .saturating_duration_since(Instant::now())
+                .as_secs_f64()
+        };
+        let timing = (SHARE_FOR_TIMING * seconds_left()).min(MOST_TIMING_SECONDS);
         let step = self.time_a_step(timing, runtime)?;
         let pass = step / (PASSES_IN_STEP * self.recipe.batch_size() as f64);
         let networks = 1 + if self.folds().is_some() { FOLDS } else { 0 };
@@ -67,25 +65,17 @@ impl Job {
         self.pace.pass = pass;
 
         let [train, validation, _] = self.splits.counts();
-        // A short run may end with a refit, which reads more images.
-        let shortest = Settings {
-            steps: Some(FEWEST_STEPS),
-            ..given.clone()
-        };
-        let shortest = Recipe::new(shortest, &self.facts)?;
-        let fitting = pass * images_in_fit(&shortest, train + validation) as f64;
-        let left =
-            budget.seconds - started.elapsed().as_secs_f64() - fitting - self.seconds_to_deliver();
+        let fitting = pass * images_in_fit(&self.recipe, train + validation) as f64;
+        let left = seconds_left() - fitting - self.seconds_to_deliver();
         let rough_steps = (left / (step * networks as f64)).max(0.0) as usize;
         let validating =
             pass * images_in_validations(&self.recipe, rough_steps, train, validation) as f64;
         let steps = ((left - validating) / (step * networks as f64)).max(0.0) as usize;
         if steps < FEWEST_STEPS {
-            let needed =
-                budget.seconds - left + validating + step * (networks * FEWEST_STEPS) as f64;
+            let lacking = validating + step * (networks * FEWEST_STEPS) as f64 - left;
             runtime.monitor().warn(format!(
-                "`time=` is too short for these images; the shortest run takes about {}",
-                duration_in_words(needed)
+                "`time=` is too short for these images; the shortest run takes about {} more",
+                duration_in_words(lacking.max(1.0))
             ));
         }
         Ok(steps.max(FEWEST_STEPS))

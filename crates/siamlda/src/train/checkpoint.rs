@@ -1,11 +1,10 @@
 //! Everything that a run needs in order to go on exactly where it stopped.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::{Recipe, Settings};
-use super::{Epoch, Progress};
+use super::{Progress, Recipe, Settings};
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::base::tensor_file::{self, Format, Reader, Writer};
@@ -26,14 +25,17 @@ struct Header {
     /// Every setting, as TOML. Version 0.1 did not store them.
     #[serde(default)]
     settings: Option<String>,
+    /// As in [`Checkpoint`]. Earlier releases did not store it.
+    #[serde(default)]
+    first_weights: Option<u64>,
 }
 
 impl Header {
-    fn check(&self, data: u64, recipe: &Recipe) -> Result<()> {
+    fn check(&self, expected: &Checkpoint, recipe: &Recipe) -> Result<()> {
         const RESTORE: &str = "restore config.toml, or start again with `force=True`";
         // First, because another seed also draws other training images.
         if let Some(text) = &self.settings {
-            let began: Settings = toml::from_str(text).map_err(Error::refused)?;
+            let began = Settings::from_toml(text)?;
             let lost = began.first_not_in(&recipe.settings);
             let added = recipe.settings.first_not_in(&began);
             let change = match (lost, added) {
@@ -46,7 +48,13 @@ impl Header {
             }
         }
         ensure!(
-            self.data == data,
+            self.first_weights
+                .is_none_or(|hash| hash == expected.first_weights),
+            "was made from other weights than `init=` or `backbone=` now names; restore those, or \
+             start again with `force=True`"
+        );
+        ensure!(
+            self.data == expected.data,
             "was made from other images or labels; give the same data, or start again with \
              `force=True`"
         );
@@ -58,17 +66,28 @@ impl Header {
     }
 }
 
-/// Where a run keeps its checkpoint and its history.
-#[derive(Clone, Copy)]
-pub(crate) struct Checkpoints<'a> {
-    pub path: &'a Path,
+/// Where one candidate keeps its state, and what that state belongs to.
+pub(crate) struct Checkpoint {
+    path: PathBuf,
     /// A hash of the training images and their labels.
-    pub data: u64,
-    /// Called with the history after each epoch that is shown.
-    pub on_epoch: &'a (dyn Fn(&[Epoch]) -> Result<()> + Sync),
+    data: u64,
+    /// A hash of the user's files that the weights started from.
+    first_weights: u64,
 }
 
-impl Checkpoints<'_> {
+impl Checkpoint {
+    pub(crate) fn new(path: PathBuf, data: u64, given: &Settings) -> Result<Self> {
+        Ok(Self {
+            path,
+            data,
+            first_weights: given.hash_of_weight_files()?,
+        })
+    }
+
+    pub(crate) fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
     pub(super) fn save(
         &self,
         recipe: &Recipe,
@@ -87,32 +106,39 @@ impl Checkpoints<'_> {
         }
         let header = Header {
             data: self.data,
+            first_weights: Some(self.first_weights),
             steps: recipe.steps(),
             kernels: runtime.kernels().into(),
             progress: progress.clone(),
-            settings: Some(recipe.settings.to_toml()),
+            settings: Some(recipe.settings.to_record()),
         };
-        files::write(self.path, file.finish(FORMAT, &header)?)
+        files::write(&self.path, file.finish(FORMAT, &header)?)
     }
 
-    /// The hash of the data that the checkpoint at `path` was made from.
-    pub(crate) fn data_of(path: &Path) -> Result<u64> {
-        tensor_file::load(path, |bytes| {
+    /// `planned`, with all that it leaves open as it was chosen when the candidate began.
+    pub(crate) fn complete(&self, planned: &Settings) -> Result<Settings> {
+        let recorded = tensor_file::load(&self.path, |bytes| {
             let (_, header): (_, Header) = Reader::open(bytes, FORMAT)?;
-            Ok(header.data)
-        })
+            header
+                .settings
+                .as_deref()
+                .map(Settings::from_toml)
+                .transpose()
+        })?;
+        let mut table = recorded.unwrap_or_default().to_table();
+        table.extend(planned.to_table());
+        Settings::from_table(table)
     }
 
-    /// Reads the checkpoint at `path`, which must be of this recipe and of the data with this hash.
+    /// Fails unless it is of this recipe and of these images.
     pub(crate) fn load(
-        path: &Path,
-        data: u64,
+        &self,
         recipe: &Recipe,
         runtime: &Runtime,
     ) -> Result<(State<'static>, Progress)> {
-        tensor_file::load(path, |bytes| {
+        tensor_file::load(&self.path, |bytes| {
             let (file, header): (_, Header) = Reader::open(bytes, FORMAT)?;
-            header.check(data, recipe)?;
+            header.check(self, recipe)?;
             if header.kernels != runtime.kernels() {
                 runtime.monitor().warn(format!(
                     "the run began on {} kernels and goes on with {}, which round differently",

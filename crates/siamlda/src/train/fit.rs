@@ -4,8 +4,8 @@ use siamlda_kernels::Kernels;
 use siamlda_linalg::Matrix;
 
 use super::batch::read_all;
+use super::recipe::{Recipe, WIDEST_FEATURES};
 use super::refit::LastLayer;
-use super::settings::{Recipe, WIDEST_FEATURES};
 use crate::Result;
 use crate::data::Rows;
 use crate::model::{Both, Descriptors, Encoded, Encoder, Whitening, encode};
@@ -40,21 +40,27 @@ pub(crate) fn fit(
     let train = train.mixed(wanted.max(LDA_IMAGES_PER_CLASS * classes));
     let mut runner = runtime.runner();
     let sample = train.mixed(BATCH_NORM_IMAGES);
-    let mut network = with_statistics(&mut *runner, network, recipe, &sample)?;
+    let network = with_statistics(&mut *runner, network, recipe, &sample)?;
     let width = network.features();
     let narrowing = (width > WIDEST_FEATURES)
         .then(|| Whitening::from(Projection::random(width, WIDEST_FEATURES / 2)));
 
+    // The closed form is the LDA of the inputs themselves, which are also a head's features.
+    let are_the_same = recipe.closed_form && narrowing.is_none();
     let mut outputs = Vec::new();
     let mut features = Vec::new();
     let read = |index, out: &mut [f32]| train.read(index, out);
     let collect = |kernels: &mut dyn Kernels, batch: Encoded| {
-        outputs.extend(batch.outputs);
+        let done = batch.first + batch.outputs.len() / network.outputs();
+        if !recipe.closed_form {
+            outputs.extend(batch.outputs);
+        } else if !are_the_same {
+            outputs.extend(&batch.features);
+        }
         features.extend(match &narrowing {
             Some(narrowing) => narrowing.apply(kernels, batch.features),
             None => batch.features,
         });
-        let done = outputs.len() / network.outputs();
         let monitor = runtime.monitor();
         monitor.progress("fitting LDA", "images", done, train.len())
     };
@@ -68,12 +74,14 @@ pub(crate) fn fit(
     )?;
     drop(runner);
 
-    let mut outputs = Scatter::from_f32(&outputs, network.outputs(), &train.labels);
-    let features = Scatter::from_f32(&features, features.len() / train.len(), &train.labels);
+    let scatter_of =
+        |rows: &[f32]| Scatter::from_f32(rows, rows.len() / train.len(), &train.labels);
+    let features = scatter_of(&features);
     let mut whitening =
         features.whitening(features.scarcity().min(0.9).max(recipe.features_shrinkage))?;
     let feature_means = projected_means(&features, &whitening);
-    if recipe.refit_steps > 0 {
+    let (network, outputs) = if recipe.refit_steps > 0 {
+        let outputs = scatter_of(&outputs);
         let (first, _) = outputs.discriminants(shrinkage(&outputs), recipe.dim)?;
         let layer = LastLayer {
             features: features.into_centred_rows(),
@@ -82,8 +90,12 @@ pub(crate) fn fit(
             labels: &train.labels,
         };
         let folded = network.folded(&first.centre, &first.axes)?;
-        (network, outputs) = layer.refit(folded, recipe.refit_steps, runtime.monitor())?;
-    }
+        layer.refit(folded, recipe.refit_steps, runtime.monitor())?
+    } else if are_the_same {
+        (network, features)
+    } else {
+        (network, scatter_of(&outputs))
+    };
     let (discriminants, eigenvalues) = outputs.discriminants(shrinkage(&outputs), recipe.dim)?;
     let means = Both {
         discriminant: projected_means(&outputs, &discriminants),
@@ -96,12 +108,13 @@ pub(crate) fn fit(
         )?;
     }
     let Projection { centre, axes } = &discriminants;
+    let network = if recipe.closed_form {
+        network.with_last_layer_changed(centre, &axes.transpose())
+    } else {
+        network.folded(centre, axes)?
+    };
     Ok(Fitted {
-        encoder: Encoder::new(
-            network.folded(centre, axes)?,
-            recipe.mirror_view,
-            whitening.into(),
-        ),
+        encoder: Encoder::new(network, recipe.mirror_view, whitening.into()),
         means,
         scatter: axes.mul(&outputs.within).mul_transpose(axes).to_f32(),
         eigenvalues,
@@ -128,6 +141,19 @@ fn projected_means(scatter: &Scatter, projection: &Projection) -> Descriptors {
     Descriptors::new(means.cols(), means.to_f32())
 }
 
+/// For each of the `descriptors`, the row of the nearest of the `means`.
+pub(super) fn nearest_means(means: &Descriptors, descriptors: &Descriptors) -> Vec<usize> {
+    let found = nearest(means.values(), descriptors.values(), means.dim(), 1);
+    let first = found.iter().map(|neighbours| neighbours.first());
+    first
+        .map(|mean| mean.map_or(0, |mean| mean.index))
+        .collect()
+}
+
+pub(super) fn share_of_hits(hits: &[bool]) -> f64 {
+    hits.iter().filter(|&&is_hit| is_hit).count() as f64 / hits.len() as f64
+}
+
 /// The accuracy on `validation` of a rough fit to `train`, without the mirrored view.
 pub(super) fn quick_accuracy(
     runner: &mut dyn Runner,
@@ -136,22 +162,6 @@ pub(super) fn quick_accuracy(
     train: &Rows<'_>,
     validation: &Rows<'_>,
 ) -> Result<f64> {
-    let hits = quick_hits(runner, network, recipe, train, validation)?;
-    Ok(share_of_hits(&hits))
-}
-
-pub(super) fn share_of_hits(hits: &[bool]) -> f64 {
-    hits.iter().filter(|&&is_hit| is_hit).count() as f64 / hits.len() as f64
-}
-
-/// For each of the `validation` images, whether that fit classifies it rightly.
-pub(super) fn quick_hits(
-    runner: &mut dyn Runner,
-    network: Network,
-    recipe: &Recipe,
-    train: &Rows<'_>,
-    validation: &Rows<'_>,
-) -> Result<Vec<bool>> {
     let network = with_statistics(runner, network, recipe, &train.mixed(recipe.batch_size()))?;
     let scatter = Scatter::new(outputs_of(runner, &network, train)?, &train.labels);
     let (Projection { axes, .. }, _) = scatter.discriminants(shrinkage(&scatter), recipe.dim)?;
@@ -166,7 +176,7 @@ pub(super) fn quick_hits(
         let class = neighbours.first().map(|mean| scatter.classes[mean.index]);
         hits.push(class == Some(label));
     }
-    Ok(hits)
+    Ok(share_of_hits(&hits))
 }
 
 fn outputs_of(runner: &mut dyn Runner, network: &Network, rows: &Rows<'_>) -> Result<Matrix> {

@@ -44,14 +44,8 @@ pub(super) fn hold_out_classes(
 pub(super) fn hold_out_unseen(images: &Screened, earlier: &Model, share: f64, seed: u64) -> Parts {
     let data = &images.data;
     let groups = data.group_numbers();
-    let is_seen = |row: &usize| earlier.has_seen(images.fingerprints[*row]);
-    let seen_groups: HashSet<usize> = (0..data.len())
-        .filter(is_seen)
-        .map(|row| groups[row])
-        .collect();
-
     let mut unseen = vec![Vec::new(); data.len()];
-    for row in (0..data.len()).filter(|&row| !seen_groups.contains(&groups[row])) {
+    for row in images.rows_unseen_by(earlier) {
         unseen[groups[row]].push(row);
     }
     Rng::new(seed, "hold out").shuffle(&mut unseen);

@@ -1,130 +1,151 @@
-//! A training job: loaded data and a recipe, and the way from trained weights to a model.
+//! One candidate of a plan, ready to train: its images in memory, and its recipe.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::budget::Pace;
-use super::cross_fit::folds_of;
 use super::fit::{Fitted, fit};
-use super::origin::Origin;
-use super::settings::{Facts, Recipe, Settings};
-use super::{Epoch, Learned, Splits, memory};
-use crate::base::error::ensure;
+use super::plan::Method;
+use super::recipe::Facts;
+use super::{Epoch, Learned, Plan, Recipe, Settings, Splits, memory};
 use crate::data::image::{Preprocess, Resize};
 use crate::data::{Dataset, ImageSize, Rows, Samples};
-use crate::model::{Both, Branch, Calibration, Descriptors, Evaluation, Frozen, Model};
+use crate::model::{Branch, Calibration, Frozen, Model};
 use crate::net::{Network, Runtime};
-use crate::{Error, Monitor, Result};
+use crate::{Error, ErrorKind, Monitor, Result};
 
 pub(crate) struct Job {
-    pub splits: Splits,
+    pub splits: Arc<Splits>,
     pub facts: Facts,
     pub recipe: Recipe,
     pub frozen: Option<Frozen>,
+    /// What is done to the images, or to the backbone's features of them.
     pub preprocess: Preprocess,
     pub train: Samples,
     pub validation: Option<Samples>,
     pub pace: Pace,
 }
 
-/// What training gives.
-pub(crate) struct Outcome {
+/// What training one candidate gives.
+pub(crate) struct TrainedBranch {
+    pub job: Arc<Job>,
+    /// Of this one branch, and not yet calibrated.
     pub model: Model,
     pub history: Vec<Epoch>,
-    pub training_seconds: f64,
-    /// The held-out images and their scores.
-    pub validation: Option<(Dataset, Evaluation)>,
     /// Why training stopped early, in which case the model has the last good weights.
     pub diverged: Option<Error>,
 }
 
 impl Job {
-    /// Checks and loads the data, and makes the recipe. Call it on the runtime's threads.
-    pub(crate) fn prepare(
-        data: &Dataset,
-        validation: Option<&Dataset>,
-        settings: &Settings,
-        skip_bad: bool,
-        runtime: &Runtime,
-    ) -> Result<Self> {
-        let started = Instant::now();
-        let given = settings.with_preset();
-        given.validate()?;
-        let splits = Splits::new(data, validation, &given, skip_bad, runtime.monitor())?;
-        Self::load(splits, given, started, runtime)
+    /// The job of a plan of one network, before any trial or timing has changed its recipe.
+    pub(crate) fn untried(plan: &Plan, runtime: &Runtime) -> Result<Self> {
+        let candidate = &plan.candidates[0];
+        Self::load(
+            &candidate.method,
+            plan.splits.clone(),
+            &candidate.settings,
+            runtime,
+        )
     }
 
-    /// Loads the images, and makes the recipe. `given` has its preset, and is valid. A time budget
-    /// counts from `started`.
-    pub(crate) fn load(
-        splits: Splits,
-        given: Settings,
-        started: Instant,
+    /// Loads the images of a candidate, and decides all that its settings, `given`, leave open.
+    /// With a `deadline`, that includes the length.
+    pub(crate) fn prepare(
+        plan: &Plan,
+        index: usize,
+        mut given: Settings,
+        deadline: Option<Instant>,
         runtime: &Runtime,
     ) -> Result<Self> {
         let monitor = runtime.monitor();
-        ensure!(
-            !given.asks_for_auto(),
-            "`backbone=auto` trains several networks, and this command trains one; name a \
-             backbone, or give `backbone=none`"
-        );
-        let loading = Instant::now();
-        let origin = Origin::open(&given, &splits, runtime)?;
-        let images = origin.image_preprocess().clone();
-        let Origin {
-            frozen,
-            inputs,
-            preprocess,
-            earlier,
-        } = origin;
-        let facts = Facts {
-            images: inputs.len(),
-            classes: splits.train.classes().len(),
-            images_of_smallest_class: splits.train.class_counts().into_iter().min().unwrap_or(0),
-            input: [preprocess.height, preprocess.width, preprocess.channels],
-            vectors: preprocess.is_vectors(),
-            benchmark: splits.train.benchmark().map(String::from),
-            image_size: (!images.is_vectors()).then(|| ImageSize::new(images.height, images.width)),
-            held_out_share: splits.held_out_share,
-            photographs: splits.are_photographs(),
-            earlier,
-        };
-        let recipe = Recipe::new(given.clone(), &facts)?;
-        monitor.note(splits.describe(folds_of(&splits, &recipe).as_ref()));
-        memory::check(&recipe, runtime)?;
+        let method = &plan.candidates[index].method;
+        let mut job = Self::load(method, plan.splits.clone(), &given, runtime)?;
+        let folds = job.folds().filter(|_| plan.candidates.len() == 1);
+        monitor.note(plan.splits.describe(folds.as_ref()));
 
-        let validation = match &splits.validation {
-            Some(data) => Some(Frozen::head_inputs(frozen.as_ref(), data, runtime)?),
-            None => None,
-        };
-        if images.resize == Resize::Pad {
-            monitor.note("resizing: images vary in shape, so they are padded, not stretched");
+        if given.augment.is_none() && job.recipe.augment.flips {
+            given.augment = Some(job.without_harmful_flips(monitor)?);
         }
-        let load = |data: &Dataset| Samples::load(data, &preprocess, monitor);
-        let validation = validation.as_ref().map(load).transpose()?;
-        let train = load(&inputs)?;
-        let loaded = (train.len() + validation.as_ref().map_or(0, Samples::len)) as f64;
-        let mut job = Self {
-            pace: Pace::loading(loading.elapsed().as_secs_f64() / loaded),
-            splits,
-            facts,
-            recipe,
-            frozen,
-            preprocess,
-            train,
-            validation,
-        };
-        let mut given = given;
         if job.has_choice_of_head(&given) {
             given = job.choose_head(given, runtime)?;
-            job.recipe = Recipe::new(given.clone(), &job.facts)?;
         }
-        if let (Some(budget), None) = (given.time, given.steps) {
-            given.steps = Some(job.steps_within(budget, &given, started, runtime)?);
+        job.recipe = Recipe::new(given.clone(), &job.facts)?;
+        if let (Some(deadline), None, None) = (deadline, given.steps, given.epochs) {
+            given.steps = Some(job.steps_until(deadline, runtime)?);
             job.recipe = Recipe::new(given, &job.facts)?;
         }
         announce(&job.recipe, monitor);
         Ok(job)
+    }
+
+    /// For fitting the statistics and the LDA of a `branch` whose weights were trained elsewhere.
+    pub(crate) fn to_refit(
+        branch: &Branch,
+        splits: Arc<Splits>,
+        runtime: &Runtime,
+    ) -> Result<Self> {
+        let network = &branch.encoder.network;
+        let settings = Settings {
+            augment: Some(Default::default()),
+            dim: Some(network.outputs()),
+            mirror_view: Some(branch.encoder.mirror_view),
+            network: Some(network.architecture.clone()),
+            ..Settings::default()
+        };
+        let method = Method::Continued(branch.clone());
+        let mut job = Self::load(&method, splits, &settings, runtime)?;
+        // The new weights replace the earlier ones, and do not start from them.
+        job.facts.earlier = None;
+        job.recipe = Recipe::new(settings, &job.facts)?;
+        Ok(job)
+    }
+
+    fn load(
+        method: &Method,
+        splits: Arc<Splits>,
+        given: &Settings,
+        runtime: &Runtime,
+    ) -> Result<Self> {
+        let monitor = runtime.monitor();
+        let started = Instant::now();
+        let frozen = method.frozen();
+        let inputs = Frozen::head_inputs(frozen, &splits.train, runtime)?;
+        let preprocess = method.preprocess(&inputs, monitor)?;
+        let images = frozen.map_or(&preprocess, |frozen| &frozen.preprocess);
+        let facts = Facts {
+            images: inputs.len(),
+            classes: splits.train.classes().len(),
+            input: [preprocess.height, preprocess.width, preprocess.channels],
+            vectors: preprocess.is_vectors(),
+            image_size: (!images.is_vectors()).then(|| ImageSize::new(images.height, images.width)),
+            held_out_share: splits.held_out_share,
+            profile: splits.profile,
+            earlier: method.earlier_network(),
+        };
+        let recipe = Recipe::new(given.clone(), &facts);
+        let recipe = recipe.map_err(|error| error.or_kind(ErrorKind::Setting))?;
+        memory::check(&recipe, runtime)?;
+        if images.resize == Resize::Pad {
+            monitor.note("resizing: images vary in shape, so they are padded, not stretched");
+        }
+
+        let train = Samples::load(&inputs, &preprocess, monitor)?;
+        let load = |data: &Dataset| {
+            let inputs = Frozen::head_inputs(frozen, data, runtime)?;
+            Samples::load(&inputs, &preprocess, monitor)
+        };
+        let validation = splits.validation.as_ref().map(load).transpose()?;
+        let loaded = train.len() + validation.as_ref().map_or(0, Samples::len);
+        Ok(Self {
+            pace: Pace::loading(started.elapsed().as_secs_f64() / loaded as f64),
+            splits,
+            facts,
+            recipe,
+            frozen: frozen.cloned(),
+            preprocess,
+            train,
+            validation,
+        })
     }
 
     pub(crate) fn training_rows(&self) -> Rows<'_> {
@@ -142,41 +163,35 @@ impl Job {
         })
     }
 
-    /// Makes the model of what the loop learned. After a divergence it is not calibrated.
-    pub(crate) fn conclude(&self, learned: Learned, runtime: &Runtime) -> Result<Outcome> {
-        let Learned {
-            network,
-            history,
-            diverged,
-        } = learned;
-        let training_seconds = history.last().map_or(0.0, |epoch| epoch.seconds);
-        let fitted = self.fitted_model(network, &self.training_rows(), runtime);
-        if let Some(error) = diverged {
-            // If not even the last good weights give a model, the divergence is still the cause.
-            let Ok(model) = fitted else { return Err(error) };
-            return Ok(Outcome {
+    /// Makes a model of what the loop learned.
+    pub(crate) fn finish(
+        self: &Arc<Self>,
+        learned: Learned,
+        runtime: &Runtime,
+    ) -> Result<TrainedBranch> {
+        let fitted = self.fitted_model(
+            learned.network,
+            &self.recipe,
+            &self.training_rows(),
+            runtime,
+        );
+        match fitted {
+            Ok(model) => Ok(TrainedBranch {
+                job: self.clone(),
                 model,
-                history,
-                training_seconds,
-                validation: None,
-                diverged: Some(error),
-            });
+                history: learned.history,
+                diverged: learned.diverged,
+            }),
+            // If not even the last good weights give a model, the divergence is still the cause.
+            Err(error) => Err(learned.diverged.unwrap_or(error)),
         }
-        let mut model = fitted?;
-        let validation = self.calibrate_and_score(&mut model, runtime)?;
-        Ok(Outcome {
-            model,
-            history,
-            training_seconds,
-            validation,
-            diverged: None,
-        })
     }
 
     /// An uncalibrated model, with its statistics and LDA fitted to `train`.
     pub(super) fn fitted_model(
         &self,
         network: Network,
+        recipe: &Recipe,
         train: &Rows<'_>,
         runtime: &Runtime,
     ) -> Result<Model> {
@@ -185,7 +200,7 @@ impl Job {
             means,
             scatter,
             eigenvalues,
-        } = fit(network, &self.recipe, train, runtime)?;
+        } = fit(network, recipe, train, runtime)?;
         let mut training_images = self.splits.fingerprints.clone();
         if let Some(earlier) = &self.splits.earlier {
             training_images.extend(&earlier.training_images);
@@ -206,45 +221,6 @@ impl Job {
             calibration: Calibration::default(),
             training_images,
         })
-    }
-
-    /// Calibrates `model` on the held-out images, and returns them with their scores.
-    fn calibrate_and_score(
-        &self,
-        model: &mut Model,
-        runtime: &Runtime,
-    ) -> Result<Option<(Dataset, Evaluation)>> {
-        if let Some(folds) = self.folds() {
-            let scores = self.cross_fit(model, &folds, runtime)?;
-            return Ok(Some((self.splits.train.clone(), scores)));
-        }
-        let (Some(data), Some(samples)) = (&self.splits.validation, &self.validation) else {
-            model.calibrate_on(&model.no_descriptors(), &[], runtime.monitor());
-            return Ok(None);
-        };
-        let descriptors = model.describe_rows(&[Rows::all(samples, &[])], runtime)?;
-        let descriptors = self.calibrate(model, descriptors, runtime.monitor())?;
-        let mut scores = model.score(data, &descriptors)?;
-        scores.metrics.method = self.splits.method();
-        Ok(Some((data.clone(), scores)))
-    }
-
-    /// Calibrates `model` on its `descriptors` of the validation images, and returns them in its
-    /// new units.
-    pub(super) fn calibrate(
-        &self,
-        model: &mut Model,
-        mut descriptors: Both<Descriptors>,
-        monitor: &dyn Monitor,
-    ) -> Result<Both<Descriptors>> {
-        let (rows, labels) = self.splits.known_validation();
-        if self.recipe.held_out_units {
-            let factors = model.factors_to_held_out_units(&descriptors.pick(&rows), &labels);
-            *model = model.scaled(&factors)?;
-            descriptors = descriptors.scaled(&factors);
-        }
-        model.calibrate_on(&descriptors.pick(&rows), &labels, monitor);
-        Ok(descriptors)
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use sysinfo::{MemoryRefreshKind, System};
 
-use super::settings::Recipe;
+use super::Recipe;
 use crate::Result;
 use crate::base::error::ensure;
 use crate::net::{Network, Runtime};
@@ -29,7 +29,7 @@ pub(super) fn check(recipe: &Recipe, runtime: &Runtime) -> Result<()> {
     let needed = images as f64 * bytes_for_an_image(&recipe.network, bytes_in_a_value);
     ensure!(
         needed <= installed as f64,
-        "a batch of {images} images of {height}×{width} needs at least {:.1} GB of memory, and \
+        OutOfMemory: "a batch of {images} images of {height}×{width} needs at least {:.1} GB of memory, and \
          {owner} has {:.1}; lower `img_size=` or `batch_size=`",
         needed / GIGABYTE,
         installed as f64 / GIGABYTE

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::DataProfile;
 use crate::base::error::ensure;
 use crate::data::{Dataset, Split};
+use crate::model::Model;
 use crate::{Monitor, Result, Silent};
 
 /// The most groups that a warning names.
@@ -19,40 +21,66 @@ pub(crate) struct Screened {
     pub fingerprints: Vec<u64>,
     /// Rows of `data`. A subset has none.
     pub near_duplicate_sets: Vec<Vec<usize>>,
-    pub typical_size: (usize, usize),
-    /// Validation images that were given apart from `data`.
+    pub profile: DataProfile,
+    /// The user's own validation and test images, less the copies that would flatter their scores.
     pub validation: Option<Dataset>,
+    pub test: Option<Dataset>,
 }
 
 impl Screened {
-    /// Decodes every image, and warns of what may spoil a score.
+    /// Decodes every image, and warns of what may spoil a score. `validation` takes the place of
+    /// any validation split of `data`.
     pub(crate) fn new(
         data: &Dataset,
         validation: Option<&Dataset>,
         skip_bad: bool,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
-        ensure!(!data.is_empty(), "there are no images to train on");
+        ensure!(!data.is_empty(), Data: "there are no images to train on");
         let (as_given, survey) = data.screened(skip_bad, monitor)?;
         for warning in survey.warnings() {
             monitor.warn(warning);
         }
         let mut screened = Self {
             data: as_given.grouped_by_near_duplicates(&survey, monitor)?,
-            as_given,
             fingerprints: survey.fingerprints().to_vec(),
             near_duplicate_sets: survey.near_duplicate_sets().to_vec(),
-            typical_size: survey.typical_size(),
+            profile: DataProfile::measure(&as_given, survey.typical_size())?,
+            as_given,
             validation: None,
+            test: None,
         };
-        if let Some(given) = validation {
-            let given = given.split(Split::Val).unwrap_or_else(|| given.clone());
-            let (given, survey) = given.screened(skip_bad, monitor)?;
-            let train = screened.as_given.subset(&screened.training_rows());
-            warn_of_overlap(&given, &train, monitor)?;
-            // Nothing divides these, but the intervals of their scores allow for groups.
-            screened.validation = Some(given.grouped_by_near_duplicates(&survey, &Silent)?);
-        }
+        let training_rows = screened.training_rows();
+        let trained = training_rows.iter().map(|&row| screened.fingerprints[row]);
+        let trained: HashSet<u64> = trained.collect();
+        let fresh = |data: &Dataset, fingerprints: &[u64], split: Option<Split>, name: &str| {
+            let is_in_split = |&row: &usize| split.is_none() || data.split_of(row) == split;
+            let rows = (0..data.len()).filter(is_in_split);
+            let (copies, rows): (Vec<usize>, Vec<usize>) =
+                rows.partition(|&row| trained.contains(&fingerprints[row]));
+            if !copies.is_empty() {
+                monitor.note(format!(
+                    "{} of the {} {name} images are copies of training images, and are not scored",
+                    copies.len(),
+                    copies.len() + rows.len()
+                ));
+            }
+            (!rows.is_empty()).then(|| data.subset(&rows))
+        };
+        let own = |split, name| fresh(&screened.data, &screened.fingerprints, Some(split), name);
+        let test = own(Split::Test, "test");
+        screened.validation = match validation {
+            None => own(Split::Val, "validation"),
+            Some(given) => {
+                let given = given.split(Split::Val).unwrap_or_else(|| given.clone());
+                let (given, survey) = given.screened(skip_bad, monitor)?;
+                warn_of_overlap(&given, &screened.as_given.subset(&training_rows), monitor)?;
+                // Nothing divides these, but the intervals of their scores allow for groups.
+                let given = given.grouped_by_near_duplicates(&survey, &Silent)?;
+                fresh(&given, survey.fingerprints(), None, "validation")
+            }
+        };
+        screened.test = test;
         Ok(screened)
     }
 
@@ -69,17 +97,22 @@ impl Screened {
             as_given: self.as_given.subset(rows),
             fingerprints: rows.iter().map(|&row| self.fingerprints[row]).collect(),
             near_duplicate_sets: Vec::new(),
-            typical_size: self.typical_size,
+            profile: self.profile,
             validation: self.validation.clone(),
+            test: self.test.clone(),
         }
     }
 
-    /// As if no near-duplicates had been found.
-    pub(crate) fn with_given_groups_only(&self) -> Self {
-        Self {
-            data: self.as_given.clone(),
-            ..self.clone()
-        }
+    /// The rows that `model` has not learnt from, nor from any other image of their group.
+    pub(crate) fn rows_unseen_by(&self, model: &Model) -> Vec<usize> {
+        let groups = self.data.group_numbers();
+        let rows = 0..self.data.len();
+        let seen = rows
+            .clone()
+            .filter(|&row| model.has_seen(self.fingerprints[row]));
+        let seen_groups: HashSet<usize> = seen.map(|row| groups[row]).collect();
+        rows.filter(|&row| !seen_groups.contains(&groups[row]))
+            .collect()
     }
 }
 

@@ -1,14 +1,15 @@
 //! Deciding which images train, which validate and which test.
 
-use super::Screened;
+use std::collections::HashMap;
+
 use super::held_out::{Parts, hold_out_classes, hold_out_unseen};
-use super::settings::Settings;
+use super::{DataProfile, Folds, Screened, Settings};
+use crate::Result;
 use crate::base::error::ensure;
 use crate::data::image::stable_hash;
-use crate::data::{Dataset, Split, hold_out};
+use crate::data::{Dataset, hold_out};
 use crate::model::Model;
 use crate::report::sample_rows;
-use crate::{Monitor, Result};
 
 const VALIDATION_SHARE: f64 = 0.1;
 /// Small sets give up more than a tenth, towards this many images, so that a threshold can be set.
@@ -27,7 +28,7 @@ pub(crate) struct Splits {
     pub labels: Vec<usize>,
     /// The fingerprint of each training image.
     pub fingerprints: Vec<u64>,
-    pub typical_size: (usize, usize),
+    pub profile: DataProfile,
     /// The share of the training images that was held out, unless there was a validation split.
     pub held_out_share: Option<f64>,
     /// The model that training starts from. None of its images is held out.
@@ -35,18 +36,6 @@ pub(crate) struct Splits {
 }
 
 impl Splits {
-    /// Screens the images, and splits them.
-    pub(crate) fn new(
-        data: &Dataset,
-        validation: Option<&Dataset>,
-        settings: &Settings,
-        skip_bad: bool,
-        monitor: &dyn Monitor,
-    ) -> Result<Self> {
-        let screened = Screened::new(data, validation, skip_bad, monitor)?;
-        Self::of(&screened, settings)
-    }
-
     pub(crate) fn of(screened: &Screened, settings: &Settings) -> Result<Self> {
         let data = &screened.data;
         let mut rows = screened.training_rows();
@@ -58,8 +47,7 @@ impl Splits {
         check_learnable(&data.subset(&rows))?;
 
         let earlier = settings.init.as_ref().map(Model::load).transpose()?;
-        let given = screened.validation.clone();
-        let mut validation = given.or_else(|| data.split(Split::Val));
+        let mut validation = screened.validation.clone();
         let mut held_out_share = None;
         let val_classes = settings.val_classes.unwrap_or(0);
         if validation.is_none() {
@@ -87,41 +75,51 @@ impl Splits {
                  only they have is scored in the same way"
             );
         }
-        let train = data.subset(&rows);
         Ok(Self {
-            labels: (0..train.len()).filter_map(|at| train.label(at)).collect(),
-            fingerprints: rows.iter().map(|&row| screened.fingerprints[row]).collect(),
-            train,
             validation,
-            test: data.split(Split::Test),
-            typical_size: screened.typical_size,
+            test: screened.test.clone(),
             held_out_share,
             earlier,
+            ..Self::training_on(screened, &rows)
         })
     }
 
-    /// The splits of a run that has begun, whose training images have this `fingerprint`. A run of
-    /// version 0.1 divided near-duplicates, and must go on as it began.
-    pub(crate) fn matching(
-        fingerprint: u64,
+    fn training_on(screened: &Screened, rows: &[usize]) -> Self {
+        let train = screened.data.subset(rows);
+        Self {
+            labels: (0..train.len()).filter_map(|at| train.label(at)).collect(),
+            fingerprints: rows.iter().map(|&row| screened.fingerprints[row]).collect(),
+            train,
+            validation: None,
+            test: None,
+            profile: screened.profile,
+            held_out_share: None,
+            earlier: None,
+        }
+    }
+
+    /// These splits, but with the images of these names trained on and held out. `None` unless they
+    /// are the very images that these splits divide.
+    pub(crate) fn as_recorded(
+        &self,
         screened: &Screened,
-        settings: &Settings,
-        monitor: &dyn Monitor,
-    ) -> Result<Self> {
-        let usual = Self::of(screened, settings)?;
-        if usual.fingerprint() == fingerprint {
-            return Ok(usual);
-        }
-        let mut older = Self::of(&screened.with_given_groups_only(), settings)?;
-        if older.fingerprint() != fingerprint {
-            return Ok(usual);
-        }
-        monitor.warn(
-            "this run keeps the split that it began with, which may divide near-duplicates and \
-             flatter its score",
-        );
-        older.test = usual.test;
-        Ok(older)
+        train: &[String],
+        held_out: &[String],
+    ) -> Option<Self> {
+        let data = &screened.data;
+        let named = screened.training_rows().into_iter();
+        let mut unused: HashMap<String, usize> = named.map(|row| (data.name(row), row)).collect();
+        let mut rows_of = |names: &[String]| -> Option<Vec<usize>> {
+            names.iter().map(|name| unused.remove(name)).collect()
+        };
+        let (train, held_out) = (rows_of(train)?, rows_of(held_out)?);
+        unused.is_empty().then(|| Self {
+            validation: (!held_out.is_empty()).then(|| data.subset(&held_out)),
+            test: self.test.clone(),
+            held_out_share: self.held_out_share,
+            earlier: self.earlier.clone(),
+            ..Self::training_on(screened, &train)
+        })
     }
 
     /// Changes if any training image or label does.
@@ -143,7 +141,7 @@ impl Splits {
             train,
             validation: None,
             test: None,
-            typical_size: self.typical_size,
+            profile: self.profile,
             held_out_share: None,
             earlier: None,
         }
@@ -153,11 +151,6 @@ impl Splits {
     pub(crate) fn counts(&self) -> [usize; 3] {
         let count = |part: &Option<Dataset>| part.as_ref().map_or(0, Dataset::len);
         [self.train.len(), count(&self.validation), count(&self.test)]
-    }
-
-    /// Whether the images are a user's own, and more than thumbnails.
-    pub(crate) fn are_photographs(&self) -> bool {
-        self.train.are_photographs(self.typical_size)
     }
 
     /// The rows of the validation images whose classes are trained, and their labels.
@@ -195,67 +188,7 @@ impl Splits {
     }
 }
 
-/// A data set's images, divided for cross-validation.
-pub(crate) struct Folds {
-    pub count: usize,
-    /// Each image's fold, from 0.
-    pub of_image: Vec<usize>,
-    grouped: bool,
-}
-
-impl Folds {
-    /// Fails unless the images outside each fold can train a model.
-    pub(crate) fn new(data: &Dataset, count: usize, seed: u64) -> Result<Self> {
-        check_learnable(data)?;
-        let folds = Self {
-            count,
-            of_image: data.folds(count, seed)?,
-            grouped: data.group_count() > 0,
-        };
-        for fold in 0..count {
-            let (train, _) = folds.rows(fold);
-            check_learnable(&data.subset(&train))
-                .map_err(|error| error.about(format_args!("without fold {}", fold + 1)))?;
-        }
-        Ok(folds)
-    }
-
-    /// The rows that train for a fold, and the rows that it holds out.
-    pub(crate) fn rows(&self, fold: usize) -> (Vec<usize>, Vec<usize>) {
-        (0..self.of_image.len()).partition(|&row| self.of_image[row] != fold)
-    }
-
-    pub(crate) fn method(&self) -> String {
-        let manner = manner(self.grouped);
-        format!("{}-fold cross-validation, {manner}", self.count)
-    }
-
-    /// Warns if all of a class is in one fold, since the model that scores it has never seen it.
-    pub(crate) fn warn_of_lone_classes(&self, data: &Dataset, monitor: &dyn Monitor) {
-        let mut first_fold = vec![None; data.classes().len()];
-        let mut is_lone = vec![true; data.classes().len()];
-        for (row, &fold) in self.of_image.iter().enumerate() {
-            let Some(class) = data.label(row) else {
-                continue;
-            };
-            is_lone[class] &= *first_fold[class].get_or_insert(fold) == fold;
-        }
-        let Some(first) = is_lone.iter().position(|&is_lone| is_lone) else {
-            return;
-        };
-        let name = &data.classes()[first];
-        let which = match is_lone.iter().filter(|&&is_lone| is_lone).count() {
-            1 => format!("the class {name:?} has"),
-            count => format!("{count} classes, such as {name:?}, have"),
-        };
-        monitor.warn(format!(
-            "{which} only one image or group, which nothing else can teach, so it counts as \
-             wrong in validation"
-        ));
-    }
-}
-
-fn manner(grouped: bool) -> &'static str {
+pub(super) fn manner(grouped: bool) -> &'static str {
     if grouped {
         "stratified, with each group on one side"
     } else {
@@ -281,7 +214,7 @@ fn usual_share(images: usize, can_cross_fit: bool) -> f64 {
         .min(2.0 * VALIDATION_SHARE)
 }
 
-fn check_learnable(train: &Dataset) -> Result<()> {
+pub(super) fn check_learnable(train: &Dataset) -> Result<()> {
     let origin = train.origin();
     ensure!(
         (0..train.len()).all(|index| train.label(index).is_some()),

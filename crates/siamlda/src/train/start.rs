@@ -1,6 +1,6 @@
 //! The weights and the learner that a new run starts with.
 
-use super::settings::Recipe;
+use super::Recipe;
 use crate::Result;
 use crate::data::Rows;
 use crate::net::{Blueprint, CpuLearner, Engine, Layout, Learner, OptimizerKind, Runtime, State};
@@ -11,7 +11,8 @@ const WHITENING_PIXELS: usize = 500_000;
 pub(crate) fn initial_state(recipe: &Recipe, train: &Rows<'_>) -> Result<State<'static>> {
     let mut network = recipe.network.clone();
     if recipe.closed_form {
-        network.pass_through();
+        // The fit supplies the one layer.
+        network.weights = vec![0.0; network.weight_count()];
     } else {
         network.initialise(recipe.seed, recipe.optimizer == OptimizerKind::Muon);
     }

@@ -1,4 +1,5 @@
 mod branches;
+mod defaults;
 mod transfer;
 
 use std::path::PathBuf;
@@ -7,8 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use siamlda_kernels::Backend;
 
-use super::settings::Recipe;
-use super::{Batches, Job, initial_state, loss_of_step};
+use super::{Batches, Job, Plan, Recipe, Screened, Splits, initial_state, loss_of_step};
 use crate::base::rng::Rng;
 use crate::data::fuzz::fuzz;
 use crate::net::{Batch, CpuLearner, Engine, Learner, Network, Role, Share, State, norm};
@@ -52,13 +52,20 @@ fn three_classes(count: usize) -> Dataset {
     stripes((0..count).map(|index| index % 3))
 }
 
+fn job_of(data: &Dataset, validation: Option<&Dataset>, settings: Settings) -> Job {
+    let screened = Screened::new(data, validation, false, &Silent).unwrap();
+    let splits = Splits::of(&screened, &settings).unwrap();
+    let plan = Plan::of_one_network(settings, splits, &runtime(2)).unwrap();
+    Job::untried(&plan, &runtime(2)).unwrap()
+}
+
 /// A job of two steps on a fixture's network.
 fn two_steps(network: &str, more: &str) -> Job {
     let mut settings = settings(&format!(
         "epochs=2 batch_size=24 val_fraction=0 lr=0.01 weight_decay=0.1 softmax_weight=0 {more}"
     ));
     settings.arch = Some(fixture(&format!("{network}.toml")).display().to_string());
-    Job::prepare(&three_classes(24), None, &settings, false, &runtime(2)).unwrap()
+    job_of(&three_classes(24), None, settings)
 }
 
 fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
@@ -378,8 +385,17 @@ fn in_f32() -> Runtime {
 /// differently, which training amplifies to about 5e-3.
 fn assert_same_weights(model: &Model, released: &str) {
     let released = Model::load(fixture(released)).unwrap();
+    // Distances are now in the units of held-out images, which scales the last layer.
+    let factor = (released.eigenvalues[0] / model.eigenvalues[0]).sqrt() as f32;
+    let factors = model::Both {
+        discriminant: factor,
+        features: 1.0,
+    };
     let error = relative_error(
-        &model.branches[0].encoder.network.weights,
+        &model.scaled(&factors).unwrap().branches[0]
+            .encoder
+            .network
+            .weights,
         &released.branches[0].encoder.network.weights,
     );
     assert!(error < 2e-2, "the weights are off by {error}");

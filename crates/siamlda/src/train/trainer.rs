@@ -6,8 +6,7 @@ use std::time::Instant;
 use siamlda_linalg::Matrix;
 
 use super::fit::quick_accuracy;
-use super::settings::Recipe;
-use super::{Batches, Checkpoints, Epoch, Progress, duration_in_words};
+use super::{Batches, Checkpoint, Epoch, Progress, Recipe, duration_in_words};
 use crate::base::error::ensure;
 use crate::data::Rows;
 use crate::net::{Batch, Learner, Network, Runner, Runtime, Snapshot};
@@ -30,7 +29,9 @@ pub(crate) struct Trainer<'a> {
     ahead: Option<Result<Batch>>,
     progress: Progress,
     pub validation: Option<&'a Rows<'a>>,
-    checkpoints: Option<Checkpoints<'a>>,
+    pub checkpoint: Option<&'a Checkpoint>,
+    /// Is given the history after each epoch that is shown.
+    pub on_epoch: &'a dyn Fn(&[Epoch]),
     /// Whether the last batch's descriptors were all the same.
     collapsed: bool,
 }
@@ -59,15 +60,9 @@ impl<'a> Trainer<'a> {
             learner,
             progress,
             validation: None,
-            checkpoints: None,
+            checkpoint: None,
+            on_epoch: &|_| {},
             collapsed: false,
-        }
-    }
-
-    pub(crate) fn with_checkpoints(self, checkpoints: Checkpoints<'a>) -> Self {
-        Self {
-            checkpoints: Some(checkpoints),
-            ..self
         }
     }
 
@@ -176,10 +171,10 @@ impl<'a> Trainer<'a> {
             runtime.monitor().note(line.describe(recipe.epochs));
         }
         self.progress.history.push(line);
-        match self.checkpoints {
-            Some(checkpoints) if is_shown => (checkpoints.on_epoch)(&self.progress.history),
-            _ => Ok(()),
+        if is_shown {
+            (self.on_epoch)(&self.progress.history);
         }
+        Ok(())
     }
 
     /// The samples are sized so that this costs about a twentieth of the last `epochs` of training.
@@ -211,7 +206,7 @@ impl<'a> Trainer<'a> {
     }
 
     fn save(&mut self, runtime: &Runtime) -> Result<()> {
-        let Some(checkpoints) = self.checkpoints else {
+        let Some(checkpoint) = self.checkpoint else {
             return Ok(());
         };
         let state = self.learner.state()?;
@@ -219,7 +214,7 @@ impl<'a> Trainer<'a> {
         if !state.weights.iter().all(|weight| weight.is_finite()) {
             return Err(divergence(self.recipe, self.progress.step));
         }
-        checkpoints.save(self.recipe, &state, &self.progress, runtime)
+        checkpoint.save(self.recipe, &state, &self.progress, runtime)
     }
 
     fn final_network(&mut self) -> Result<Network> {

@@ -1,9 +1,8 @@
 //! Choosing between cheap recipes by cross-validation within the training images.
 
-use super::cross_fit::learn_quietly;
-use super::fit::{quick_hits, share_of_hits};
-use super::settings::{CLOSED_FORM, Recipe, Settings};
-use super::{Folds, Job};
+use super::fit::share_of_hits;
+use super::recipe::network::CLOSED_FORM;
+use super::{Folds, Job, Recipe, Settings};
 use crate::Result;
 use crate::net::Runtime;
 
@@ -33,54 +32,37 @@ impl Trial {
 impl Job {
     /// `None` if there are too few images to divide.
     pub(crate) fn trial(&self, recipe: &Recipe, runtime: &Runtime) -> Result<Option<Trial>> {
-        let Ok(folds) = Folds::new(&self.splits.train, FOLDS, recipe.seed) else {
+        let Ok(mut folds) = Folds::new(&self.splits.train, FOLDS, recipe.seed) else {
             return Ok(None);
         };
-        let quiet = runtime.silenced();
-        let all = self.training_rows();
-        let mut hits = Vec::new();
-        let tried = if all.len() > IMAGES_FOR_ONE_FOLD {
-            1
-        } else {
-            FOLDS
-        };
-        for fold in 0..tried {
-            let (train, held) = folds.rows(fold);
-            let train = all.pick(&train);
-            let network = learn_quietly(recipe, &train, &quiet)?;
-            let runner = &mut *quiet.runner();
-            hits.extend(quick_hits(
-                runner,
-                network,
-                recipe,
-                &train,
-                &all.pick(&held),
-            )?);
-            runtime
-                .monitor()
-                .progress("comparing", "folds", fold + 1, tried)?;
+        if self.splits.train.len() > IMAGES_FOR_ONE_FOLD {
+            folds.count = 1;
         }
-        Ok(Some(Trial(hits)))
+        let heads = self.cross_fit(recipe, &folds, runtime)?;
+        let hits = heads.iter().flat_map(|head| head.hits(&self.splits));
+        Ok(Some(Trial(hits.collect())))
     }
 
-    /// Whether there is a frozen backbone, and the user has said nothing of how to train its head.
+    /// Whether there is a frozen backbone, and the user asks for no other head than the usual one.
     pub(super) fn has_choice_of_head(&self, given: &Settings) -> bool {
+        let names_a_head = given.arch.is_some() || given.network.is_some() || given.has_length();
+        if given.frozen_backbone().is_none() || names_a_head {
+            return false;
+        }
         // These mean the same to the closed form. Any other setting is one of training.
         let shared = Settings {
             backbone: given.backbone.clone(),
             fine_tune: given.fine_tune,
             several_depths: given.several_depths,
             dim: given.dim,
-            img_size: given.img_size,
             features_shrinkage: given.features_shrinkage,
-            held_out_units: given.held_out_units,
-            val_fraction: given.val_fraction,
             val_classes: given.val_classes,
             seed: given.seed,
             checkpoint_seconds: given.checkpoint_seconds,
             ..Settings::default()
         };
-        self.frozen.is_some() && *given == shared
+        let usual = Recipe::new(shared, &self.facts);
+        usual.is_ok_and(|usual| usual.settings == self.recipe.settings)
     }
 
     /// Returns `given` with the closed form, unless a trained head is clearly better. A choice that

@@ -2,28 +2,26 @@
 
 mod doubt;
 mod evidence;
-mod recipe;
 mod results;
-
-use std::path::Path;
 
 use self::doubt::{Doubt, doubts};
 use self::evidence::Gathered;
 pub use self::results::{Audited, Suspect};
-use super::cross_validation::{CrossValidation, Folder};
-use super::quiet::without_notes;
+use super::cross_validation::CrossValidation;
+use super::request::{Started, request_methods};
 use crate::Result;
 use crate::data::Dataset;
 use crate::model::{Both, Descriptors, Evaluation, Model};
 use crate::net::Runtime;
 use crate::report::{Context, Findings, sure_errors};
-use crate::train::Screened;
-use crate::train::settings::{CLOSED_FORM, Settings};
+use crate::train::{Screened, without_notes};
 
 /// A search for wrong labels, before it starts.
 ///
 /// It is a [`CrossValidation`] of every image, those of a test split included. Each label is then
-/// weighed against the probabilities from the model that never saw the image.
+/// weighed against the probabilities from the model that never saw the image. Unless the settings
+/// choose a network, photographs get the frozen `dinov2-small` and the closed-form LDA. A folder gets
+/// `suspects.csv`, `audit.json` and `report.html`.
 ///
 /// ```
 /// use siamlda::{Audit, Dataset, Precision, Runtime, Settings};
@@ -58,45 +56,18 @@ impl Audit {
     }
 
     /// The number of folds. The default is 5.
-    pub fn folds(self, folds: usize) -> Self {
-        self.with(|validation| validation.folds(folds))
-    }
-
-    /// Trains with these settings. Unless they choose a network, photographs get the frozen
-    /// `dinov2-small`, which is downloaded once, and the closed-form LDA.
-    pub fn settings(self, settings: Settings) -> Self {
-        self.with(|validation| validation.settings(settings))
+    pub fn folds(mut self, folds: usize) -> Self {
+        self.validation = self.validation.folds(folds);
+        self
     }
 
     /// As [`CrossValidation::good_class`].
-    pub fn good_class(self, name: impl Into<String>) -> Self {
-        self.with(|validation| validation.good_class(name))
+    pub fn good_class(mut self, name: impl Into<String>) -> Self {
+        self.validation = self.validation.good_class(name);
+        self
     }
 
-    /// Writes `suspects.csv`, `audit.json` and `report.html` to a folder.
-    pub fn folder(self, path: impl AsRef<Path>) -> Self {
-        self.with(|validation| validation.folder(path))
-    }
-
-    /// As [`Training::reading`](crate::Training::reading).
-    pub fn reading(self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
-        self.with(|validation| validation.reading(inputs))
-    }
-
-    /// Goes on with the audit in the folder, to the same result as if it had never stopped.
-    pub fn resume(self, resume: bool) -> Self {
-        self.with(|validation| validation.resume(resume))
-    }
-
-    /// Replaces the results in the folder, once the new ones are whole.
-    pub fn force(self, force: bool) -> Self {
-        self.with(|validation| validation.force(force))
-    }
-
-    /// Leaves unreadable images out.
-    pub fn skip_bad(self, skip_bad: bool) -> Self {
-        self.with(|validation| validation.skip_bad(skip_bad))
-    }
+    request_methods!(validation.request);
 
     /// Keeps each image's out-of-fold probability of every class, and adds `probabilities.csv` to
     /// the folder.
@@ -107,39 +78,33 @@ impl Audit {
         }
     }
 
-    fn with(self, change: impl FnOnce(CrossValidation) -> CrossValidation) -> Self {
-        Self {
-            validation: change(self.validation),
-            ..self
-        }
-    }
-
     /// Trains a model for each fold, and ranks the labels. The models are not kept.
     pub fn run(&self, runtime: &Runtime) -> Result<Audited> {
-        let work = |folder: Option<&Folder>| self.run_in(folder, runtime);
-        self.validation.in_folder(results::PURPOSE, runtime, work)
+        let work = |started: &Started| self.audit(started, runtime);
+        self.validation
+            .request
+            .carry_out(results::KIND, runtime, work)
     }
 
-    fn run_in(&self, folder: Option<&Folder>, runtime: &Runtime) -> Result<Audited> {
+    fn audit(&self, started: &Started, runtime: &Runtime) -> Result<Audited> {
         let monitor = runtime.monitor();
-        let given = &self.validation;
-        let all = given.data.clone().with_splits(|_| None);
-        let screened = Screened::new(&all, None, given.skip_bad, monitor)?;
-        let data = &screened.data;
-        let settings = recipe::choose(&given.settings, &screened, monitor)?;
-        let is_closed_form = settings.arch.as_deref() == Some(CLOSED_FORM);
-        let validation = given.clone().settings(settings);
+        let request = &self.validation.request;
+        let unsplit = request.data.clone().with_splits(|_| None);
+        let all = Screened::new(&unsplit, None, request.skip_bad, monitor)?;
+        let settings = started.settings.clone().for_audit(&all.profile, monitor)?;
+        let is_closed_form = settings.ask_for_closed_form();
+        let plan = self.validation.plan(&all, settings, started, runtime)?;
+        let data = &plan.images.data;
 
-        let pass = |left_out: &[usize], folder, runtime: &Runtime| -> Result<_> {
+        let pass = |left_out: &[usize], started, runtime: &Runtime| -> Result<_> {
             let mut gathered = Gathered::new(data, self.with_probabilities);
             let mut gather = |model: &Model, held: &[usize], descriptors: &Both<Descriptors>| {
                 gathered.add_fold(model, held, descriptors);
             };
-            let scored =
-                validation.score_folds(&screened, left_out, folder, &mut gather, runtime)?;
+            let scored = plan.score(left_out, started, &mut gather, runtime)?;
             Ok((scored, gathered))
         };
-        let (mut scored, mut gathered) = pass(&[], folder, runtime)?;
+        let (mut scored, mut gathered) = pass(&[], Some(started), runtime)?;
         // Models that have not learnt from doubtful labels judge better. Only a fit without steps is
         // quick enough to be done twice, and it needs no checkpoints.
         let left_out = to_leave_out(&scored.evaluation);
@@ -160,17 +125,19 @@ impl Audit {
                 .map(|it| (it.chance(), it.suggested))
                 .collect(),
             wrong_labels: ranking.iter().copied().filter(is_likely_wrong).collect(),
-            copies: conflicting_copies(&screened),
+            copies: conflicting_copies(&plan.images),
             outliers: gathered.outliers(),
         };
         let metrics = scored.evaluation.metrics.clone();
         let audited = Audited::new(data, &ranking, &findings, gathered.probabilities, metrics);
-        if let Some(folder) = folder {
+        if let Some(folder) = &started.folder {
             let context = Context {
                 findings: Some(findings),
-                ..validation.context(&screened, &scored, folder)
+                ..self.validation.context(&all, &scored, folder)
             };
-            audited.save(folder, &scored.report(data, &context, runtime)?)?;
+            scored.write_report(data, &context, folder, runtime)?;
+            audited.save(&folder.work)?;
+            folder.close(monitor)?;
         }
         Ok(audited)
     }

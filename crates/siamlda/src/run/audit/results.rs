@@ -1,25 +1,21 @@
 //! What an audit gives, and its files.
 
 use std::fmt::{self, Display};
-use std::io::{self, Write};
+use std::path::Path;
 
 use serde::Serialize;
 
 use crate::Result;
-use crate::base::{Cell, Staged, Table, files};
+use crate::base::{Cell, Table, files};
 use crate::data::Dataset;
 use crate::report::Findings;
-use crate::run::cross_validation::{Folder, Purpose};
-use crate::run::folder::REPORT;
+use crate::run::folder::{Kind, REPORT};
 use crate::stats::eval::{Metrics, printable};
 
 const SUSPECTS: &str = "suspects.csv";
 const SUMMARY: &str = "audit.json";
 const PROBABILITIES: &str = "probabilities.csv";
-pub(super) const PURPOSE: Purpose = Purpose {
-    work: "an audit",
-    results: &[SUSPECTS, REPORT, SUMMARY, PROBABILITIES],
-};
+pub(super) const KIND: Kind = Kind::of_folds("audit", &[SUSPECTS, PROBABILITIES, REPORT, SUMMARY]);
 /// The most lines of each list that people are shown. The files have them all.
 const SHOWN: usize = 10;
 
@@ -88,25 +84,16 @@ impl Audited {
         }
     }
 
-    pub(super) fn save(&self, folder: &Folder, page: &str) -> Result<()> {
-        let path = |name: &str| folder.path.join(name);
-        let mut staged = vec![
-            Staged::write(&path(SUSPECTS), |out| self.write_suspects(out))?,
-            Staged::write(&path(REPORT), |out| out.write_all(page.as_bytes()))?,
-            Staged::write(&path(SUMMARY), |out| files::fill_with_json(out, self))?,
-        ];
+    pub(super) fn save(&self, folder: &Path) -> Result<()> {
+        self.write_suspects(&folder.join(SUSPECTS))?;
         if self.suspects.iter().any(|it| it.probabilities.is_some()) {
-            let write = |out: &mut dyn Write| self.write_probabilities(out);
-            staged.push(Staged::write(&path(PROBABILITIES), write)?);
-            return folder.finish(staged);
+            self.write_probabilities(&folder.join(PROBABILITIES))?;
         }
-        folder.finish(staged)?;
-        // Those of an audit that this one replaces would not match.
-        files::remove(&path(PROBABILITIES))
+        files::write_json(&folder.join(SUMMARY), self)
     }
 
-    fn write_suspects(&self, out: &mut dyn Write) -> io::Result<()> {
-        Table::write(out, &["path", "label", "suggested", "score"], |table| {
+    fn write_suspects(&self, path: &Path) -> Result<()> {
+        Table::save(path, &["path", "label", "suggested", "score"], |table| {
             for suspect in &self.suspects {
                 let cells: [Cell; 4] = [
                     suspect.name.as_str().into(),
@@ -120,10 +107,10 @@ impl Audited {
         })
     }
 
-    fn write_probabilities(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn write_probabilities(&self, path: &Path) -> Result<()> {
         let mut header = vec!["path"];
         header.extend(self.metrics.classes.iter().map(String::as_str));
-        Table::write(out, &header, |table| {
+        Table::save(path, &header, |table| {
             for suspect in &self.suspects {
                 let name = Cell::from(suspect.name.as_str());
                 let values = suspect.probabilities.iter().flatten();

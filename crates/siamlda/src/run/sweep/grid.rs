@@ -6,9 +6,10 @@ use std::path::Path;
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::base::choices::text_of;
 use crate::base::error::ensure;
 use crate::base::files;
-use crate::train::settings::{Preset, Settings, text_of};
+use crate::train::{Preset, Settings};
 use crate::{Error, Result};
 
 /// The most cells × seeds. A larger grid is probably a mistake, and is refused before it is built.

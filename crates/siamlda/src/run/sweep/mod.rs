@@ -3,6 +3,7 @@
 mod grid;
 mod results;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 pub use self::grid::Grid;
@@ -13,11 +14,12 @@ use crate::base::{Output, files};
 use crate::data::Dataset;
 use crate::data::image::stable_hash;
 use crate::net::Runtime;
-use crate::run::Training;
-use crate::run::folder::spare;
-use crate::run::quiet::without_notes;
-use crate::train::settings::{NONE, Recipe, Settings};
-use crate::train::{Screened, duration_in_words};
+use crate::run::execution::Execution;
+use crate::run::folder::ensure_no_input_is_lost;
+use crate::run::training::deliver;
+use crate::train::{
+    Job, NONE, Plan, Recipe, Screened, Settings, Splits, duration_in_words, without_notes,
+};
 use crate::{Error, ErrorKind, Monitor, Result};
 
 /// The folder of results. Each is named by a hash of its data and settings, so folders merge by
@@ -56,19 +58,28 @@ pub struct Swept {
 struct Run {
     name: String,
     settings: Settings,
+    /// What those settings give today. Only a trial or a time budget may still change it.
+    recipe: Recipe,
+    /// A hash of the user's files that the weights start from.
+    first_weights: u64,
     record_path: PathBuf,
 }
 
 impl Run {
-    /// `None` if it has not been trained yet.
+    /// `None` if it has not been trained yet, or was trained by another recipe than today's.
     fn read_record(&self) -> Result<Option<Record>> {
         let path = &self.record_path;
         if !path.exists() {
             return Ok(None);
         }
-        let record = serde_json::from_slice(&files::read(path)?)
+        let record: Record = serde_json::from_slice(&files::read(path)?)
             .map_err(|cause| Error::refused(cause).about(path.display()))?;
-        Ok(Some(record))
+        let recorded = Settings::from_toml(record.planned.as_ref().unwrap_or(&record.settings));
+        let is_current = recorded?.first_not_in(&self.recipe.settings).is_none()
+            && record
+                .first_weights
+                .is_none_or(|hash| hash == self.first_weights);
+        Ok(is_current.then_some(record))
     }
 
     fn write_record(&self, record: &Record) -> Result<()> {
@@ -100,7 +111,7 @@ impl Sweep {
         }
     }
 
-    /// As [`Training::reading`].
+    /// As [`Training::reading`](crate::Training::reading).
     pub fn reading(mut self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
         let inputs = inputs.into_iter().map(|input| input.as_ref().into());
         self.inputs.extend(inputs);
@@ -122,12 +133,7 @@ impl Sweep {
     pub fn estimate(&self, runtime: &Runtime) -> Result<f64> {
         runtime.install(|| {
             let (data, runs) = self.plan(runtime)?;
-            estimate(
-                &data,
-                &self.pending(&runs),
-                runtime,
-                &without_notes(runtime),
-            )
+            estimate(&data, &self.pending(&runs, runtime.monitor())?, runtime)
         })
     }
 
@@ -136,9 +142,9 @@ impl Sweep {
     pub fn run(&self, runtime: &Runtime) -> Result<Swept> {
         runtime.install(|| {
             let (data, runs) = self.plan(runtime)?;
-            let pending = self.pending(&runs);
+            let pending = self.pending(&runs, runtime.monitor())?;
             let quiet = without_notes(runtime);
-            estimate(&data, &pending, runtime, &quiet)?;
+            estimate(&data, &pending, runtime)?;
             for (index, run) in pending.iter().enumerate() {
                 let record = train(&data, run, &quiet)?;
                 run.write_record(&record)?;
@@ -171,6 +177,8 @@ impl Sweep {
         let data = Screened::new(&self.data, None, self.skip_bad, runtime.monitor())?;
 
         let data_hash = hash_of(&data).to_le_bytes();
+        let quiet = without_notes(runtime);
+        let mut facts = HashMap::new();
         let mut runs = Vec::new();
         for &seed in &self.grid.seeds {
             for cell in &cells {
@@ -178,8 +186,21 @@ impl Sweep {
                 settings.seed = Some(seed);
                 settings.validate()?;
                 let hash = stable_hash(&[&data_hash, settings.to_toml().as_bytes()]);
+                let name = format!("{} seed={seed}", label(&cell.choices));
+                let settings = of_one_network(settings);
+                let inputs = settings.of_the_inputs().to_toml();
+                if !facts.contains_key(&inputs) {
+                    let job = load(&data, &settings, &quiet);
+                    facts.insert(
+                        inputs.clone(),
+                        job.map_err(|error| error.about(&name))?.facts,
+                    );
+                }
+                let recipe = Recipe::new(settings.clone(), &facts[&inputs]);
                 runs.push(Run {
-                    name: format!("{} seed={seed}", label(&cell.choices)),
+                    recipe: recipe.map_err(|error| error.about(&name))?,
+                    first_weights: settings.hash_of_weight_files()?,
+                    name,
                     settings,
                     record_path: self.folder.join(RECORDS).join(format!("{hash:016x}.json")),
                 });
@@ -190,7 +211,7 @@ impl Sweep {
 
     /// A sweep may rewrite its own tables, but no other files of their names.
     fn check_outputs_are_free(&self) -> Result<()> {
-        spare(&self.inputs, &self.folder, &OUTPUTS)?;
+        ensure_no_input_is_lost(&self.inputs, &self.folder, OUTPUTS)?;
         let is_a_sweeps_folder = self.folder.join(RECORDS).is_dir();
         if self.force || is_a_sweeps_folder {
             return Ok(());
@@ -206,12 +227,25 @@ impl Sweep {
     }
 
     /// The runs of this shard that are still to be trained.
-    fn pending<'a>(&self, runs: &'a [Run]) -> Vec<&'a Run> {
-        runs.iter()
+    fn pending<'a>(&self, runs: &'a [Run], monitor: &dyn Monitor) -> Result<Vec<&'a Run>> {
+        let mut pending = Vec::new();
+        for run in runs
+            .iter()
             .skip(self.shard_index - 1)
             .step_by(self.shard_count)
-            .filter(|run| self.force || !run.record_path.exists())
-            .collect()
+        {
+            if self.force || run.read_record()?.is_none() {
+                pending.push(run);
+            }
+        }
+        let outdated = pending.iter().filter(|run| run.record_path.exists());
+        if let (false, count @ 1..) = (self.force, outdated.count()) {
+            monitor.note(format!(
+                "{count} results are of another recipe than their settings give today, and will \
+                 be replaced"
+            ));
+        }
+        Ok(pending)
     }
 
     /// Writes the outputs from the records that exist, whichever shard made them.
@@ -258,20 +292,35 @@ fn hash_of(screened: &Screened) -> u64 {
     stable_hash(&[pixel_hashes, annotations.as_bytes()])
 }
 
+/// A sweep compares recipes, so each run is one network.
+fn of_one_network(settings: Settings) -> Settings {
+    let mut settings = settings.with_preset();
+    if settings.fine_tune != Some(true) {
+        settings.backbone.get_or_insert(NONE.into());
+    }
+    settings
+}
+
+fn plan(data: &Screened, settings: &Settings, runtime: &Runtime) -> Result<Plan> {
+    Plan::of_one_network(settings.clone(), Splits::of(data, settings)?, runtime)
+}
+
+fn load(data: &Screened, settings: &Settings, runtime: &Runtime) -> Result<Job> {
+    Job::untried(&plan(data, settings, runtime)?, runtime)
+}
+
 /// Times a few steps of the first run, and scales that by the multiplications of all the runs.
-fn estimate(data: &Screened, pending: &[&Run], runtime: &Runtime, quiet: &Runtime) -> Result<f64> {
+fn estimate(data: &Screened, pending: &[&Run], runtime: &Runtime) -> Result<f64> {
     let Some(first) = pending.first() else {
         runtime.monitor().note("there is nothing left to train");
         return Ok(0.0);
     };
-    let job = Training::screened(data.clone()).prepare(&first.settings, None, quiet)?;
     let mut multiplications = 0.0;
-    for run in pending {
-        let recipe = Recipe::new(run.settings.with_preset(), &job.facts)
-            .map_err(|error| error.about(&run.name))?;
+    for Run { recipe, .. } in pending {
         let images = recipe.steps() * recipe.batch_size();
         multiplications += recipe.network.multiplications() * images as f64;
     }
+    let job = load(data, &first.settings, &without_notes(runtime))?;
     let seconds = multiplications / job.measure_rate(runtime)?;
     runtime.monitor().note(format!(
         "{} runs to train, about {} of training steps",
@@ -283,30 +332,36 @@ fn estimate(data: &Screened, pending: &[&Run], runtime: &Runtime, quiet: &Runtim
 
 /// A run that diverges is a result of the sweep. Any other error ends it.
 fn train(data: &Screened, run: &Run, runtime: &Runtime) -> Result<Record> {
-    // A sweep compares recipes, so each run is one network.
-    let mut settings = run.settings.clone();
-    if settings.fine_tune != Some(true) {
-        settings.backbone.get_or_insert(NONE.into());
-    }
-    let training = Training::screened(data.clone()).settings(settings);
-    match training.run(runtime) {
+    let execution = Execution {
+        deadline: None,
+        plan: &plan(data, &run.settings, runtime)?,
+        folder: None,
+        fold: None,
+    };
+    let planned = Record {
+        settings: run.recipe.settings.to_record(),
+        planned: Some(run.recipe.settings.to_record()),
+        first_weights: Some(run.first_weights),
+        ..Record::default()
+    };
+    let executed = execution.run(runtime);
+    match executed.and_then(|executed| deliver(executed, None, runtime)) {
         Ok(trained) => {
             ensure!(
                 trained.validation.is_some(),
                 "a sweep chooses on validation images, and none were held out"
             );
             Ok(Record {
-                settings: trained.settings.to_toml(),
+                settings: trained.settings.to_record(),
                 seconds: Some(trained.training_seconds),
                 validation: Scores::of(trained.validation.as_ref()),
                 test: Scores::of(trained.test.as_ref()),
-                failure: None,
+                ..planned
             })
         }
         Err(error) if error.kind() == ErrorKind::Diverged => Ok(Record {
-            settings: run.settings.to_toml(),
             failure: Some(error.to_string()),
-            ..Record::default()
+            ..planned
         }),
         Err(error) => Err(error.about(&run.name)),
     }

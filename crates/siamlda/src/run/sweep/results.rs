@@ -18,6 +18,10 @@ pub(super) const OUTPUTS: [&str; 3] = ["results.csv", "table.md", "heat_map.svg"
 pub(super) struct Record {
     /// Every setting, resolved, as TOML.
     pub settings: String,
+    /// Those before any trial or timing changed them, and the hash of the files that the weights
+    /// started from. They show whether the result is out of date. Earlier releases stored neither.
+    pub planned: Option<String>,
+    pub first_weights: Option<u64>,
     pub seconds: Option<f64>,
     pub validation: Scores,
     pub test: Scores,

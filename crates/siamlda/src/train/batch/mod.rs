@@ -6,7 +6,7 @@ mod sampler;
 use rayon::prelude::*;
 
 use self::sampler::Sampler;
-use super::settings::{Augment, Recipe};
+use super::{Augment, Recipe};
 use crate::Result;
 use crate::base::rng::Rng;
 use crate::data::Rows;

@@ -7,6 +7,7 @@ use super::projection::{Joint, Weighted};
 use crate::Result;
 use crate::model::Descriptors;
 use crate::stats::calibrate::Posterior;
+use crate::train::fit::nearest_means;
 
 /// A branch is worth its time if the mean log-probability of the right class falls by more than this
 /// without it. That is about half a point of accuracy.
@@ -47,6 +48,17 @@ pub(super) struct Judge {
 impl HeldOut<'_> {
     pub(super) fn classes(&self) -> usize {
         self.parts[0].means.rows().len()
+    }
+
+    /// Of each part alone, unless no image has a say.
+    pub(super) fn accuracies(&self) -> Vec<f64> {
+        let accuracy = |part: &Part<'_>| {
+            let found = nearest_means(part.means, &part.held_out.pick(&self.rows));
+            let hits = found.iter().zip(&self.labels).filter(|(a, b)| a == b);
+            hits.count() as f64 / self.rows.len() as f64
+        };
+        let parts = self.parts.iter().filter(|_| !self.rows.is_empty());
+        parts.map(accuracy).collect()
     }
 
     /// With a say only for the images whose row passes `keep`.

@@ -6,9 +6,9 @@ mod projection;
 
 use siamlda_linalg::Matrix;
 
-use self::choice::{HeldOut, Part};
+use self::choice::{HeldOut, Judge, Part};
 use self::projection::Joint;
-use super::Job;
+use super::{Folds, TrainedBranch};
 use crate::Result;
 use crate::data::{Dataset, Rows};
 use crate::model::{Both, Calibration, Descriptors, Evaluation, Model};
@@ -18,20 +18,25 @@ use crate::stats::eval::Classifier;
 /// The choices are made again without each of these parts of the validation images, to score it.
 const FOLDS: usize = 5;
 
-/// A trained model of one branch.
-pub(crate) struct Candidate {
-    pub job: Job,
-    pub model: Model,
-}
-
-pub(crate) struct Joined {
+pub(super) struct Joined {
     /// The candidates that are the model's branches.
     pub kept: Vec<usize>,
+    /// Not yet calibrated.
     pub model: Model,
-    pub validation: Option<(Dataset, Evaluation)>,
+    /// Its descriptors of the validation images.
+    pub validation: Both<Descriptors>,
+    /// If the validation images had a say in the model.
+    pub judges: Option<Judges>,
 }
 
-impl Candidate {
+/// For each fold of the validation images, the join that the other folds choose.
+pub(super) struct Judges {
+    folds: Folds,
+    judges: Vec<Judge>,
+    classes: usize,
+}
+
+impl TrainedBranch {
     fn describe_validation(&self, runtime: &Runtime) -> Result<Both<Descriptors>> {
         match &self.job.validation {
             Some(samples) => self
@@ -43,12 +48,24 @@ impl Candidate {
 }
 
 /// Joins candidates that have the same splits. With `may_drop`, those that add little are left out.
-pub(crate) fn join(candidates: &[Candidate], may_drop: bool, runtime: &Runtime) -> Result<Joined> {
+pub(super) fn join(
+    candidates: &[TrainedBranch],
+    may_drop: bool,
+    runtime: &Runtime,
+) -> Result<Joined> {
     let job = &candidates[0].job;
     let described = candidates
         .iter()
         .map(|candidate| candidate.describe_validation(runtime));
-    let described: Vec<Both<Descriptors>> = described.collect::<Result<_>>()?;
+    let mut described: Vec<Both<Descriptors>> = described.collect::<Result<_>>()?;
+    if let [only] = candidates {
+        return Ok(Joined {
+            kept: vec![0],
+            model: only.model.clone(),
+            validation: described.remove(0),
+            judges: None,
+        });
+    }
     let (rows, labels) = job.splits.known_validation();
     let parts = candidates
         .iter()
@@ -65,35 +82,31 @@ pub(crate) fn join(candidates: &[Candidate], may_drop: bool, runtime: &Runtime) 
         dim: job.recipe.dim,
         may_drop,
     };
+    for (candidate, accuracy) in candidates.iter().zip(held_out.accuracies()) {
+        let name = candidate.job.recipe.settings.method_in_words();
+        let note = format!("{name}: validation accuracy {accuracy:.4}");
+        runtime.monitor().note(note);
+    }
     let joint = held_out.choose()?;
     let kept = joint.kept();
-
-    let (mut model, descriptors) = match kept[..] {
+    let (model, validation) = match kept[..] {
         [only] => (candidates[only].model.clone(), described[only].clone()),
         _ => assemble(candidates, &described, &joint, &held_out)?,
     };
-    let descriptors = job.calibrate(&mut model, descriptors, runtime.monitor())?;
-    let validation = match &job.splits.validation {
-        Some(data) => {
-            let mut scores = model.score(data, &descriptors)?;
-            scores.metrics.method = job.splits.method();
-            if candidates.len() > 1 {
-                classify_without_own_say(&mut scores, data, &held_out)?;
-            }
-            Some((data.clone(), scores))
-        }
-        None => None,
-    };
+    let judges = job.splits.validation.as_ref();
     Ok(Joined {
         kept,
         model,
         validation,
+        judges: judges
+            .map(|data| Judges::new(data, &held_out))
+            .transpose()?,
     })
 }
 
 /// The uncalibrated model of `joint`, and its descriptors of the validation images.
 fn assemble(
-    candidates: &[Candidate],
+    candidates: &[TrainedBranch],
     described: &[Both<Descriptors>],
     joint: &Joint,
     held_out: &HeldOut<'_>,
@@ -135,29 +148,33 @@ fn assemble(
     Ok((model, Both::joined(&descriptors)))
 }
 
-/// Replaces the classification in `scores` by one in which each image is judged by the branches,
-/// weights and calibration that the other folds choose.
-fn classify_without_own_say(
-    scores: &mut Evaluation,
-    data: &Dataset,
-    held_out: &HeldOut<'_>,
-) -> Result<()> {
-    let groups = data.group_numbers();
-    let fold_of = |row: usize| groups[row] % FOLDS;
-    let mut judges = Vec::new();
-    for fold in 0..FOLDS {
-        let others = held_out.keeping(|row| fold_of(row) != fold);
-        judges.push(others.judge(&others.choose()?));
+impl Judges {
+    fn new(data: &Dataset, held_out: &HeldOut<'_>) -> Result<Self> {
+        let folds = Folds::of_groups(data, FOLDS);
+        let judges = folds.each(|fold| {
+            let others = held_out.keeping(|row| fold.train.binary_search(&row).is_ok());
+            Ok(others.judge(&others.choose()?))
+        })?;
+        Ok(Self {
+            folds,
+            judges,
+            classes: held_out.classes(),
+        })
     }
-    let classifier = Classifier {
-        classes: held_out.classes(),
-        log_probabilities: &|row, out| judges[fold_of(row)].log_probabilities(row, out),
-    };
-    let groups = (data.group_count() > 0).then_some(&groups[..]);
-    let metrics = &mut scores.metrics;
-    scores.outputs.verdicts = metrics.add_classification(classifier, &scores.labels, groups);
-    if let Some(method) = &mut metrics.method {
-        *method += "; each image is scored by the branches that the other images choose";
+
+    /// Replaces the classification in `scores` by one that no image had a say in.
+    pub(super) fn reclassify(&self, scores: &mut Evaluation, data: &Dataset) {
+        let judge_of = |row: usize| &self.judges[self.folds.of_image[row]];
+        let classifier = Classifier {
+            classes: self.classes,
+            log_probabilities: &|row, out| judge_of(row).log_probabilities(row, out),
+        };
+        let groups = (data.group_count() > 0).then(|| data.group_numbers());
+        let metrics = &mut scores.metrics;
+        scores.outputs.verdicts =
+            metrics.add_classification(classifier, &scores.labels, groups.as_deref());
+        if let Some(method) = &mut metrics.method {
+            *method += "; each image is scored by the branches that the other images choose";
+        }
     }
-    Ok(())
 }

@@ -8,6 +8,7 @@ use siamlda_linalg::Matrix;
 use crate::Result;
 use crate::model::Descriptors;
 use crate::stats::lda::{mean_row, principal_axes};
+use crate::train::alignment::centred;
 
 /// The joined descriptor is the sum of what each map gives.
 pub(super) struct Joint {
@@ -91,7 +92,6 @@ impl Map {
     }
 
     fn product(&self, rows: &Descriptors) -> Matrix {
-        let centred = |row, axis| f64::from(rows.row(row)[axis]) - self.centre[axis];
-        Matrix::from_fn(rows.rows().len(), rows.dim(), centred).mul_transpose(&self.axes)
+        centred(rows, &self.centre).mul_transpose(&self.axes)
     }
 }

@@ -1,10 +1,16 @@
 //! What `backbone`, `fine_tune` and `init` ask for together.
 
-use super::{Settings, network};
+use std::path::PathBuf;
+
+use super::Settings;
 use crate::Result;
 use crate::base::error::ensure;
+use crate::base::files;
+use crate::data::image::stable_hash;
+use crate::model::MODEL_FILE;
+use crate::train::recipe::network::CLOSED_FORM;
 
-/// As a backbone: try several methods, and keep the best.
+/// As a backbone or a network: chosen from the data.
 pub(crate) const AUTO: &str = "auto";
 /// As a backbone: train from scratch.
 pub(crate) const NONE: &str = "none";
@@ -31,6 +37,42 @@ impl Settings {
         self.backbone.as_deref() == Some(AUTO)
     }
 
+    pub(crate) fn ask_for_closed_form(&self) -> bool {
+        self.arch.as_deref() == Some(CLOSED_FORM)
+    }
+
+    /// Whether the user has named no method, and tuned none.
+    pub(crate) fn leave_the_method_open(&self) -> bool {
+        self.backbone.is_none() && self.fine_tune != Some(true) && !self.tune_one_network()
+    }
+
+    /// The files that they name, as far as those may be files.
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        let mut files: Vec<PathBuf> = self.arch.iter().map(PathBuf::from).collect();
+        files.extend(self.weight_files());
+        files
+    }
+
+    /// The files of the weights that training starts from. Each is a file, or a folder with one.
+    fn weight_files(&self) -> Vec<PathBuf> {
+        let named = self.backbone.iter().chain(&self.init).map(PathBuf::from);
+        named
+            .flat_map(|path| [path.join(MODEL_FILE), path])
+            .collect()
+    }
+
+    /// Changes if the content of those files does.
+    pub(crate) fn hash_of_weight_files(&self) -> Result<u64> {
+        let paths = self.weight_files();
+        let contents = paths.iter().filter(|path| path.is_file());
+        let contents: Vec<Vec<u8>> = contents
+            .map(|path| files::read(path))
+            .collect::<Result<_>>()?;
+        Ok(stable_hash(&Vec::from_iter(
+            contents.iter().map(Vec::as_slice),
+        )))
+    }
+
     /// Whether they tune the training of one network, in ways that would not suit another.
     pub(crate) fn tune_one_network(&self) -> bool {
         self.arch.is_some()
@@ -43,6 +85,30 @@ impl Settings {
             || self.refit_steps.is_some_and(|steps| steps > 0)
     }
 
+    /// Those that decide which images a network reads, and in what form.
+    pub(crate) fn of_the_inputs(&self) -> Self {
+        Self {
+            arch: self.arch.clone(),
+            network: self.network.clone(),
+            backbone: self.backbone.clone(),
+            fine_tune: self.fine_tune,
+            several_depths: self.several_depths,
+            init_branch: self.init_branch,
+            img_size: self.img_size,
+            seed: self.seed,
+            ..self.of_the_split()
+        }
+    }
+
+    fn of_the_split(&self) -> Self {
+        Self {
+            val_fraction: self.val_fraction,
+            val_classes: self.val_classes,
+            init: self.init.clone(),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn check_backbone(&self) -> Result<()> {
         ensure!(
             self.init.is_some() || self.init_branch.is_none(),
@@ -53,10 +119,7 @@ impl Settings {
             self.init.is_none() || !is_pretrained,
             "`init=` brings its own networks; drop `backbone=` and `fine_tune=True`"
         );
-        let names_arch = self
-            .arch
-            .as_deref()
-            .is_some_and(|arch| arch != network::AUTO);
+        let names_arch = self.arch.as_deref().is_some_and(|arch| arch != AUTO);
         let has_weights = self.init.is_some() || self.fine_tune == Some(true);
         ensure!(
             !(has_weights && names_arch),
@@ -78,7 +141,18 @@ impl Settings {
                 candidate.candidates.is_none() && !candidate.asks_for_auto(),
                 "a candidate is one network, and cannot have candidates of its own"
             );
-            candidate.validate()?;
+            ensure!(
+                candidate.of_the_split().first_not_in(self).is_none(),
+                "the candidates share one split; give val_fraction, val_classes and init for the \
+                 whole run, and not for a candidate"
+            );
+            // The run's own settings hold for it too.
+            let init = self.init.clone();
+            Self {
+                init,
+                ..candidate.clone()
+            }
+            .validate()?;
         }
         ensure!(
             self.candidates.as_ref().is_none_or(|all| !all.is_empty()),

@@ -1,33 +1,24 @@
-//! What a user may set, and the complete recipe that follows from it and from the data.
-//!
-//! Settings flow one way: what the user gave, plus facts about the data, give a [`Recipe`].
+//! What a user may set. The [`Plan`](super::Plan) decides all that they leave open.
 
-mod auto;
 mod backbone;
 mod choices;
+mod config;
 mod declare;
-mod loss;
-mod network;
-mod recipe;
-
-use std::path::Path;
+mod presets;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::auto::size_with_area;
 pub(crate) use self::backbone::{AUTO, NONE};
 pub use self::choices::{Augment, Dropout, Preset, TimeBudget};
+pub(crate) use self::config::{is_a_record, read_table};
 pub use self::declare::SettingFlag;
 use self::declare::{at_least_zero, count, finite_from_zero, fits_toml, positive, settings, share};
-pub(crate) use self::network::CLOSED_FORM;
-pub(crate) use self::recipe::{Facts, Recipe, WIDEST_FEATURES};
-pub(crate) use crate::base::choices::text_of;
+use super::recipe::{loss, network};
 use crate::base::error::ensure;
-use crate::base::files;
 use crate::data::ImageSize;
 use crate::net::{Architecture, OptimizerKind};
 pub use crate::stats::loss::LossKind;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const MAX_DIM: usize = 2048;
 const MAX_BATCH: usize = 16_384;
@@ -105,12 +96,10 @@ settings! {
     /// The last share of the steps, whose weights are averaged.
     average: f64, check share;
     /// After training, this many steps fit the last layer to all the clean training images at once.
+    /// It helps a short run on many images.
     refit_steps: usize, check count(0, MAX_REFIT_STEPS);
     /// The least shrinkage of the covariance that whitens the features space.
     features_shrinkage: f64, check share;
-    /// Whether distances are rescaled to the spread of held-out images, where that is much wider
-    /// than the training images'.
-    held_out_units: bool;
     /// The share of the training images that is held out, unless the data has a validation split.
     val_fraction: f64, check share;
     /// Keep this many whole classes out of training, to score how well new classes would be flagged
@@ -123,13 +112,6 @@ settings! {
 }
 
 impl Settings {
-    /// Reads a TOML file, such as a run's `config.toml`.
-    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let text = files::read_text(path)?;
-        toml::from_str(&text).map_err(|cause| Error::refused(cause).about(path.display()))
-    }
-
     /// Sets one key from text, as the command line would.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let key = key.replace('-', "_");
@@ -143,7 +125,7 @@ impl Settings {
             Some(one) => one,
             None => with_only(value.into()).map_err(|cause| {
                 let message = format!("{key} = {value}: {}", cause.message());
-                Error::invalid(message).caused_by(cause)
+                Error::new(ErrorKind::Setting, message).caused_by(cause)
             })?,
         };
         *self = one.or(self);
@@ -196,12 +178,6 @@ impl Settings {
         })
     }
 
-    /// Whether a run recorded these settings, which then leave nothing to be chosen.
-    pub(crate) fn are_resolved(&self) -> bool {
-        let has_networks = self.network.is_some() || self.candidates.is_some();
-        has_networks && self.seed.is_some() && self.checkpoint_seconds.is_some()
-    }
-
     /// The network of the paper that `arch` names in vain, because `[network]` describes another.
     /// That happens when `arch` is edited in a copy of a run's `config.toml`.
     pub(crate) fn overruled_arch(&self) -> Option<&str> {
@@ -212,26 +188,23 @@ impl Settings {
 
     /// With the preset, if there is one, filling what is not set.
     pub(crate) fn with_preset(&self) -> Self {
-        let mut settings = self
-            .clone()
-            .or(&self.preset.map(auto::preset).unwrap_or_default());
-        // Every later version records this key.
-        if self.are_resolved() && self.held_out_units.is_none() {
-            settings = settings.or(&auto::first_release());
-        }
-        settings
+        let preset = self.preset.map(Preset::settings).unwrap_or_default();
+        self.clone().or(&preset)
     }
 
     /// Refuses what is wrong whatever the data, so that no time is spent on loading first.
     pub(crate) fn validate(&self) -> Result<()> {
-        network::named(self)?;
-        self.check_backbone()?;
-        ensure!(
-            self.epochs.is_none() || (self.steps.is_none() && self.time.is_none()),
-            "give the length once: as `epochs=`, as `time=` or as steps"
-        );
-        loss::choose(self, f64::INFINITY)?;
-        self.check_ranges()
+        let check = || {
+            network::named(self)?;
+            self.check_backbone()?;
+            ensure!(
+                self.epochs.is_none() || (self.steps.is_none() && self.time.is_none()),
+                "give the length once: as `epochs=`, as `time=` or as steps"
+            );
+            loss::choose(self, f64::INFINITY)?;
+            self.check_ranges()
+        };
+        check().map_err(|error| error.or_kind(ErrorKind::Setting))
     }
 }
 

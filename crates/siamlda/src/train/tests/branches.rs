@@ -2,8 +2,6 @@
 
 use super::*;
 use crate::model::Space;
-use crate::train::cross_fit::learn_quietly;
-use crate::train::{Candidate, join};
 
 /// A linear model of the pixels cannot find a spot that moves, and a pooled one cannot tell where a
 /// band lies.
@@ -39,7 +37,7 @@ fn halves_and_spots(count: usize, seed: u64) -> Dataset {
     Dataset::from_images(images).with_labels(&labels).unwrap()
 }
 
-fn contest(data: &Dataset, toml: &str) -> Training {
+fn with_config(data: &Dataset, toml: &str) -> Training {
     Training::new(data).settings(toml::from_str(toml).unwrap())
 }
 
@@ -50,13 +48,10 @@ fn accuracy(model: &Model, data: &Dataset) -> f64 {
 
 #[test]
 fn branches_that_see_different_things_are_joined_stored_and_exported() {
-    let training = contest(&halves_and_spots(400, 0), TWO_CANDIDATES);
+    let training = with_config(&halves_and_spots(400, 0), TWO_CANDIDATES);
     let model = training.run(&in_f32()).unwrap().model;
     let info = model.info();
-    assert_eq!(
-        (info.branches.len(), info.dim, info.format_version),
-        (2, 3, 2)
-    );
+    assert_eq!((info.branches.len(), info.dim), (2, 3));
     let new = halves_and_spots(200, 1);
     assert!(accuracy(&model, &new) > 0.9);
 
@@ -85,12 +80,15 @@ fn branches_that_see_different_things_are_joined_stored_and_exported() {
 #[test]
 fn a_branch_that_adds_nothing_is_dropped() {
     let twice = "[[candidates]]\narch = 'lda'\n[[candidates]]\nepochs = 1\n";
-    let model = contest(&three_classes(150), twice)
+    let model = with_config(&three_classes(150), twice)
         .run(&runtime(2))
         .unwrap()
         .model;
-    let info = model.info();
-    assert_eq!((&*info.network, info.format_version), ("one linear map", 1));
+    let branches = model.info().branches;
+    assert_eq!(
+        (branches.len(), &*branches[0].network),
+        (1, "one linear map")
+    );
 }
 
 #[test]
@@ -99,18 +97,21 @@ fn no_validation_image_has_a_say_in_the_model_that_scores_it() {
     let confidences = |relabel: fn(usize) -> usize| {
         let labels: Vec<String> = (0..40).map(|row| (relabel(row) % 4).to_string()).collect();
         let held_out = halves_and_spots(40, 1).with_labels(&labels).unwrap();
-        let candidates = [2, 3].map(|side| {
-            let settings = settings(&format!("arch=lda img_size={side} held_out_units=false"));
-            let job = Job::prepare(&data, Some(&held_out), &settings, false, &in_f32()).unwrap();
-            let rows = job.training_rows();
-            let network = learn_quietly(&job.recipe, &rows, &in_f32()).unwrap();
-            let model = job.fitted_model(network, &rows, &in_f32()).unwrap();
-            Candidate { job, model }
+        let trained = [2, 3].map(|side| {
+            let settings = settings(&format!("arch=lda img_size={side}"));
+            let job = Arc::new(job_of(&data, Some(&held_out), settings));
+            let weights = initial_state(&job.recipe, &job.training_rows())
+                .unwrap()
+                .weights;
+            let learned = crate::train::Learned {
+                network: job.recipe.trained_network(weights.into_owned()).unwrap(),
+                history: Vec::new(),
+                diverged: None,
+            };
+            job.finish(learned, &in_f32()).unwrap()
         });
-        let (_, scores) = join(&candidates, true, &in_f32())
-            .unwrap()
-            .validation
-            .unwrap();
+        let outcome = crate::train::conclude(trained.into(), true, &in_f32());
+        let (_, scores) = outcome.unwrap().validation.unwrap();
         let verdicts = scores.outputs.verdicts.iter();
         Vec::from_iter(verdicts.map(|verdict| verdict.log_confidence))
     };
@@ -123,10 +124,10 @@ fn no_validation_image_has_a_say_in_the_model_that_scores_it() {
 }
 
 #[test]
-fn a_stopped_contest_resumes_to_the_same_bytes_and_its_config_repeats_it() {
+fn a_stopped_plan_resumes_to_the_same_bytes_and_its_config_repeats_it() {
     let data = halves_and_spots(160, 0);
     let folder = tempfile::tempdir().unwrap();
-    let training = contest(&data, TWO_CANDIDATES);
+    let training = with_config(&data, TWO_CANDIDATES);
     let straight = training.run(&runtime(2)).unwrap().model.to_bytes().unwrap();
 
     let training = training.folder(folder.path());
@@ -149,7 +150,7 @@ fn a_stopped_contest_resumes_to_the_same_bytes_and_its_config_repeats_it() {
 #[test]
 fn each_branch_of_an_earlier_model_is_trained_further() {
     let folder = tempfile::tempdir().unwrap();
-    let first = contest(&halves_and_spots(400, 0), TWO_CANDIDATES).folder(folder.path());
+    let first = with_config(&halves_and_spots(400, 0), TWO_CANDIDATES).folder(folder.path());
     first.run(&runtime(2)).unwrap();
     let mut further = settings("epochs=2 augment=none val_fraction=0.3");
     further.init = Some(folder.path().display().to_string());
@@ -165,15 +166,10 @@ fn new_images_lie_about_one_deviation_from_their_class() {
     let data = halves_and_spots(100, 0);
     let new = halves_and_spots(400, 1);
     let labels: Vec<usize> = (0..400).map(|index| index % 4).collect();
-    let variance = |pairs: &str| {
-        let model = train(
-            &data,
-            &format!("epochs=60 augment=none val_fraction=0.6 {pairs}"),
-        )
-        .model;
-        let descriptors = model.embed(&new, Space::Discriminant, &runtime(2)).unwrap();
-        descriptors.variance_about(&model.means.discriminant, &labels)
-    };
-    assert!(variance("held_out_units=false") > 20.0);
-    assert!((0.6..1.6).contains(&variance("")));
+    let model = train(&data, "epochs=60 augment=none val_fraction=0.6").model;
+    let descriptors = model.embed(&new, Space::Discriminant, &runtime(2)).unwrap();
+    let variance = descriptors.variance_about(&model.means.discriminant, &labels);
+    assert!((0.6..1.6).contains(&variance), "{variance}");
+    // The training images have drawn far closer together.
+    assert!(model.scatter[0] < 0.05, "{:?}", model.scatter);
 }

@@ -82,7 +82,7 @@ fn fine_tuning_starts_from_the_files_weights() {
         let folder = tempfile::tempdir().unwrap();
         let written = write_pretrained(body, folder.path());
         let settings = from_folder(folder.path(), "");
-        let job = Job::prepare(&bands(3, 30, 0), None, &settings, false, &runtime(2)).unwrap();
+        let job = job_of(&bands(3, 30, 0), None, settings);
         let state = initial_state(&job.recipe, &job.training_rows()).unwrap();
         let mut compared = 0;
         for ((_, ours), (_, theirs)) in job.recipe.network.convs().zip(written.convs()) {
@@ -107,7 +107,7 @@ fn a_stopped_fine_tuning_resumes_to_the_same_bytes() {
     training.run(&stopping_at(40)).unwrap_err();
     let resumed = training.run(&runtime(2)).unwrap().model;
     assert!(resumed.to_bytes().unwrap() == straight.model.to_bytes().unwrap());
-    assert_eq!(Model::load(folder.path()).unwrap().info().format_version, 2);
+    assert_eq!(Model::load(folder.path()).unwrap().classes().len(), 3);
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn an_earlier_model_gives_its_weights_and_keeps_its_images_out_of_validation() {
     let all = Dataset::concat(&[old, bands(5, 100, 1)]);
     let mut further = settings("epochs=3 seed=5");
     further.init = Some(folder.path().display().to_string());
-    let job = Job::prepare(&all, None, &further, false, &runtime(2)).unwrap();
+    let job = job_of(&all, None, further.clone());
     let held_out = job.splits.validation.as_ref().unwrap();
     assert_eq!(held_out.classes().len(), 5);
     for index in 0..held_out.len() {

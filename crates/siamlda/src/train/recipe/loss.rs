@@ -1,11 +1,11 @@
 //! The loss that the settings ask for.
 
-use super::{LossKind, Settings};
 use crate::Result;
-use crate::stats::loss::{KlLoss, Loss};
+use crate::stats::loss::{KlLoss, Loss, LossKind};
+use crate::train::Settings;
 
 /// Returns the loss, and the settings that describe it, with its defaults filled in.
-pub(super) fn choose(given: &Settings, default_kl_cap: f64) -> Result<(Loss, Settings)> {
+pub(in crate::train) fn choose(given: &Settings, default_kl_cap: f64) -> Result<(Loss, Settings)> {
     let kind = given.loss.unwrap_or(LossKind::Kl);
     let mut settings = Settings {
         loss: Some(kind),

@@ -2,25 +2,25 @@
 
 use std::path::Path;
 
-use super::{Dropout, Facts, Settings, auto};
+use super::{Facts, defaults};
 use crate::base::error::ensure;
 use crate::data::ImageSize;
 use crate::net::Architecture;
+use crate::train::settings::{AUTO, Dropout, Settings};
 use crate::{Error, Result};
 
 /// The name of the closed-form shrinkage LDA, which has no layer to train.
 pub(crate) const CLOSED_FORM: &str = "lda";
-pub(super) const AUTO: &str = "auto";
 
 /// A network that the user chose.
-pub(super) struct Named {
+pub(in crate::train) struct Named {
     architecture: Architecture,
     /// The size that a network of the paper was made for.
     paper_size: Option<ImageSize>,
 }
 
 /// `None` if the network is to be chosen from the data.
-pub(super) fn named(given: &Settings) -> Result<Option<Named>> {
+pub(in crate::train) fn named(given: &Settings) -> Result<Option<Named>> {
     if let Some(architecture) = given.network.clone() {
         return Ok(Some(Named {
             architecture,
@@ -74,7 +74,7 @@ pub(super) fn choose(given: &Settings, facts: &Facts) -> Result<(Architecture, S
     let described = match (named, &facts.earlier) {
         (Some(named), _) => named.architecture,
         (None, Some(earlier)) => earlier.architecture.clone(),
-        (None, None) => auto::network(facts),
+        (None, None) => defaults::network(facts),
     };
     ensure!(
         !facts.vectors || !described.has_convolutions(),
@@ -102,6 +102,6 @@ impl Settings {
             .as_ref()
             .map_or(1, |named| named.architecture.smallest_side());
         let chosen = self.img_size.or(named.and_then(|named| named.paper_size));
-        Ok(chosen.unwrap_or_else(|| auto::image_size(typical, smallest_side)))
+        Ok(chosen.unwrap_or_else(|| defaults::image_size(typical, smallest_side)))
     }
 }

@@ -3,14 +3,14 @@
 //! A quick frozen network reads a sample of the training images at the size that it was made for
 //! and nearly at their own, and cross-validation compares the two.
 
-use std::time::Instant;
-
+use super::Plan;
+use super::candidates::frozen;
 use crate::Result;
 use crate::data::ImageSize;
 use crate::net::Runtime;
-use crate::run::quiet::without_notes;
-use crate::train::settings::{CLOSED_FORM, Settings, size_with_area};
-use crate::train::{Job, Splits, Trial};
+use crate::train::recipe::size_with_area;
+use crate::train::trial::Trial;
+use crate::train::{Job, Settings, Splits, without_notes};
 
 /// Below this a pretrained network loses accuracy on any images, which says nothing of their details.
 const USUAL_AREA: usize = 224 * 224;
@@ -31,25 +31,23 @@ pub(super) fn larger_size(
     seed: Option<u64>,
     runtime: &Runtime,
 ) -> Result<Option<ImageSize>> {
-    let (height, width) = splits.typical_size;
-    let usual = size_with_area(splits.typical_size, USUAL_AREA as f64, 32);
+    let (height, width) = splits.profile.typical_size;
+    let usual = size_with_area(splits.profile.typical_size, USUAL_AREA as f64, 32);
     let area = (height * width).min(LARGEST_AREA);
     if area < LEAST_LOSS_OF_AREA * USUAL_AREA {
         return Ok(None);
     }
-    let large = size_with_area(splits.typical_size, area as f64, 32);
+    let large = size_with_area(splits.profile.typical_size, area as f64, 32);
     let images =
         (IMAGES_OF_A_CLASS * splits.train.classes().len()).clamp(FEWEST_IMAGES, MOST_IMAGES);
     let quiet = without_notes(runtime);
     let try_size = |size| -> Result<Option<Trial>> {
         let settings = Settings {
-            backbone: Some(backbone.into()),
-            arch: Some(CLOSED_FORM.into()),
-            img_size: Some(size),
             seed,
-            ..Settings::default()
+            ..frozen(backbone, size)
         };
-        let job = Job::load(splits.sample(images), settings, Instant::now(), &quiet)?;
+        let plan = Plan::of_one_network(settings, splits.sample(images), &quiet)?;
+        let job = Job::untried(&plan, &quiet)?;
         job.trial(&job.recipe, &quiet)
     };
     let Some(at_usual) = try_size(usual)? else {

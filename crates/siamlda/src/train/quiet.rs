@@ -13,12 +13,12 @@ struct Quiet {
 }
 
 /// The same runtime, with progress, each warning once, and no notes.
-pub(super) fn without_notes(runtime: &Runtime) -> Runtime {
+pub(crate) fn without_notes(runtime: &Runtime) -> Runtime {
     quietened(runtime, false)
 }
 
 /// The same runtime, with progress, and each note and warning once.
-pub(super) fn without_repeats(runtime: &Runtime) -> Runtime {
+pub(crate) fn without_repeats(runtime: &Runtime) -> Runtime {
     quietened(runtime, true)
 }
 

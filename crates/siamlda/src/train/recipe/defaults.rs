@@ -1,12 +1,16 @@
-//! The presets, and what is chosen from the data when the user is silent. `docs/training.md` states
-//! these rules.
+//! What a recipe takes from the data where the user is silent. `docs/training.md` states these
+//! rules.
 
-use super::{Augment, Dropout, Facts, ImageSize, OptimizerKind, Preset, Settings};
-use crate::data::Survey;
-use crate::net::{Activation, Architecture, ConvBlock, Hidden, MapSummary, Network};
+use super::Facts;
+use crate::data::{ImageSize, Survey};
+use crate::net::{Activation, Architecture, ConvBlock, Hidden, MapSummary, OptimizerKind};
+use crate::train::Augment;
 
-/// From this many images on, a wider network and a longer run pay for their time.
-const PLENTY: usize = 20_000;
+/// The sizes of a small and a large training set. Between them, defaults move by degrees.
+const FEW_IMAGES: f64 = 5000.0;
+const MANY_IMAGES: f64 = 45_000.0;
+/// From this many images on, a wider network pays for its time.
+const IMAGES_FOR_A_WIDE_NETWORK: usize = 20_000;
 const LARGEST_AREA: f64 = 64.0 * 64.0;
 /// Pooling goes on until a feature map has at most this many pixels.
 const LAST_MAP_AREA: f64 = 25.0;
@@ -14,9 +18,8 @@ const LAST_MAP_AREA: f64 = 25.0;
 const MANY_CLASSES: usize = 25;
 const FEW_IMAGES_OF_A_CLASS: usize = 50;
 const ENOUGH_PASSES_TO_LEARN_BY_HEART: usize = 25;
-/// After this many epochs a network gets nearly all of its training images right.
-const LONG_RUN: usize = 10;
-const IMAGES_TO_REFIT_A_FEATURE: usize = 100;
+/// The softmax layer's weight is 1 for every so many images that training sees, within bounds.
+const IMAGES_FOR_SOFTMAX_WEIGHT: f64 = 7000.0;
 const FINE_TUNING_AREA: f64 = 128.0 * 128.0;
 /// A pretrained network halves its maps five times, and wants to see small images enlarged.
 const MOST_ENLARGEMENT: f64 = 2.0;
@@ -33,44 +36,6 @@ pub(crate) fn size_with_area((height, width): (usize, usize), area: f64, step: u
 impl ImageSize {
     pub(crate) fn for_fine_tuning(typical: (usize, usize)) -> Self {
         size_with_area(typical, FINE_TUNING_AREA, 32)
-    }
-}
-
-/// What version 0.1 did, for the keys that its `config.toml` lacks.
-pub(super) fn first_release() -> Settings {
-    Settings {
-        several_depths: Some(false),
-        features_shrinkage: Some(0.5),
-        held_out_units: Some(false),
-        softmax_weight: Some(0.0),
-        ..Settings::default()
-    }
-}
-
-/// The paper gives the network, rate, dropout and batch. We pin the optimiser, the epochs and the
-/// augmentation.
-pub(super) fn preset(preset: Preset) -> Settings {
-    let (lr, dropout, batch_size, epochs) = match preset {
-        Preset::Mnist => (0.01, 0.3, 500, 20),
-        Preset::Cifar10 => (0.01, 0.05, 500, 20),
-        Preset::Stl10 => (0.003, 0.1, 200, 100),
-    };
-    Settings {
-        arch: Some(preset.to_string()),
-        optimizer: Some(OptimizerKind::Sgd),
-        lr: Some(lr),
-        dropout: Some(Dropout::Rate(dropout)),
-        batch_size: Some(batch_size),
-        epochs: Some(epochs),
-        augment: Some(Augment {
-            shifts: true,
-            flips: preset != Preset::Mnist,
-            ..Augment::default()
-        }),
-        mirror_view: Some(false),
-        kl_image_weight: Some(0.0),
-        softmax_weight: Some(0.0),
-        ..Settings::default()
     }
 }
 
@@ -124,7 +89,7 @@ fn convolutional_network(facts: &Facts) -> Architecture {
     let halvings_possible = height.min(width).ilog2() as usize;
     let stages = halvings_wanted.min(halvings_possible).max(1);
     // From the last stage back. Any earlier ones are as narrow as the fourth.
-    let is_wide = facts.images >= PLENTY || stages > 3;
+    let is_wide = facts.images >= IMAGES_FOR_A_WIDE_NETWORK || stages > 3;
     let widths = if is_wide {
         [256, 128, 64, 32]
     } else {
@@ -153,7 +118,7 @@ fn convolutional_network(facts: &Facts) -> Architecture {
     }
 }
 
-/// Flips are on only where they are likely to be harmless: in colour photographs, and for clothes.
+/// Colour pictures are mostly of things that look right in a mirror. Grey ones are often of writing.
 pub(super) fn augment(facts: &Facts) -> Augment {
     let [height, width, channels] = facts.input;
     if facts.vectors || height.min(width) < 8 {
@@ -166,8 +131,7 @@ pub(super) fn augment(facts: &Facts) -> Augment {
             ..Augment::default()
         };
     }
-    let clothes = matches!(facts.benchmark.as_deref(), Some("fashion-mnist" | "demo"));
-    let flips = channels == 3 || clothes;
+    let flips = channels == 3;
     Augment {
         flips,
         shifts: true,
@@ -176,14 +140,23 @@ pub(super) fn augment(facts: &Facts) -> Augment {
     }
 }
 
+/// `small` for a small training set and `large` for a large one, and in between on a log scale.
+fn by_size(facts: &Facts, small: f64, large: f64) -> f64 {
+    let position = (facts.images as f64 / FEW_IMAGES).log(MANY_IMAGES / FEW_IMAGES);
+    small * (large / small).powf(position.clamp(0.0, 1.0))
+}
+
+fn to_thousandths(rate: f64) -> f64 {
+    (1000.0 * rate).round() / 1000.0
+}
+
 pub(super) fn batch_size(facts: &Facts) -> usize {
     match facts.images {
         _ if facts.fine_tunes() => 48,
-        ..2000 if facts.photographs && !facts.vectors => 64,
+        ..2000 if facts.profile.are_photographs && !facts.vectors => 64,
         _ if facts.vectors || facts.classes > MANY_CLASSES => 200,
-        PLENTY.. => 500,
-        2000.. => 100,
-        _ => 64,
+        ..2000 => (facts.images / 20).max(64),
+        _ => 10 * by_size(facts, 10.0, 50.0).round() as usize,
     }
 }
 
@@ -192,7 +165,7 @@ pub(super) fn batch_size(facts: &Facts) -> usize {
 fn is_soon_learnt_by_heart(facts: &Facts) -> bool {
     let has_many_small_classes =
         facts.classes > MANY_CLASSES && facts.images <= FEW_IMAGES_OF_A_CLASS * facts.classes;
-    !facts.vectors && (facts.photographs || has_many_small_classes)
+    !facts.vectors && (facts.profile.are_photographs || has_many_small_classes)
 }
 
 /// Fewer passes over more images, but always enough steps to converge.
@@ -200,8 +173,7 @@ pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
     let (passes_over_5000, fewest_steps) = match facts.images {
         _ if facts.vectors => (10.0, 400),
         _ if facts.earlier.is_some() => (7.0, 200),
-        PLENTY.. => (25.0, 600),
-        _ => (20.0, 600),
+        _ => (by_size(facts, 20.0, 25.0), 600),
     };
     let fewest_steps = if is_soon_learnt_by_heart(facts) {
         (ENOUGH_PASSES_TO_LEARN_BY_HEART * steps_per_epoch).clamp(fewest_steps / 4, fewest_steps)
@@ -219,48 +191,27 @@ pub(super) fn lr(optimizer: OptimizerKind, facts: &Facts, steps: usize) -> f64 {
         OptimizerKind::AdamW if facts.fine_tunes() => 1e-3,
         OptimizerKind::Muon if facts.earlier.is_some() => 0.03,
         OptimizerKind::AdamW => 2e-3,
-        OptimizerKind::Muon if facts.images < PLENTY => 0.12,
-        // Filters keep their length, so a long run needs shorter steps.
         OptimizerKind::Muon => {
-            let thousandths = (3000.0 / (steps as f64).sqrt()).round();
-            thousandths.clamp(20.0, 120.0) / 1000.0
+            // Filters keep their length, so a long run on many images needs shorter steps.
+            let on_many = (3.0 / (steps as f64).sqrt()).clamp(0.02, 0.12);
+            to_thousandths(by_size(facts, 0.12, on_many))
         }
     }
 }
 
-/// The softmax layer helps most where the images are few, and a batch sees few of the classes.
-pub(super) fn softmax_weight(facts: &Facts, epochs: usize) -> f64 {
+/// As the classes tighten, the KL loss's gradient grows and the cross-entropy's fades. So the more
+/// images training sees, the more weight the softmax layer needs to keep its say.
+pub(super) fn softmax_weight(facts: &Facts, images_seen: usize) -> f64 {
     if facts.vectors {
-        0.0
-    } else if facts.images >= PLENTY && facts.classes <= MANY_CLASSES && epochs >= LONG_RUN {
-        // As classes tighten, the KL loss's gradient grows and the cross-entropy's fades.
-        100.0
-    } else if is_soon_learnt_by_heart(facts) {
-        10.0
-    } else {
-        3.0
+        return 0.0;
     }
-}
-
-/// A refit needs many images of every class for each feature, or it learns them by heart. A
-/// long run has done so already, and leaves it no errors to learn from.
-pub(super) fn refit_steps(facts: &Facts, network: &Network, epochs: usize) -> Option<usize> {
-    let enough = PLENTY.max(IMAGES_TO_REFIT_A_FEATURE * network.features());
-    let balanced = facts.classes * facts.images_of_smallest_class;
-    let suits = !network.is_head() && balanced >= enough && facts.classes <= MANY_CLASSES;
-    (suits && epochs < LONG_RUN).then_some(30)
-}
-
-/// Less helps to flag unknowns, and more helps to enroll and verify new classes. A narrow trained
-/// layer is mostly discriminant directions, whose small variance a half would hide.
-pub(super) fn features_shrinkage(network: &Network) -> f64 {
-    let is_narrow = !network.is_head() && network.features() <= 32;
-    if is_narrow { 0.25 } else { 0.5 }
+    let weight = images_seen as f64 / IMAGES_FOR_SOFTMAX_WEIGHT;
+    weight.round().clamp(10.0, 100.0)
 }
 
 /// The rate of AdamW beside Muon.
 pub(super) fn head_lr(facts: &Facts) -> f64 {
-    if facts.images < PLENTY { 0.003 } else { 0.01 }
+    to_thousandths(by_size(facts, 0.003, 0.01))
 }
 
 pub(super) fn weight_decay(optimizer: OptimizerKind) -> f64 {
@@ -275,12 +226,12 @@ pub(super) fn weight_decay(optimizer: OptimizerKind) -> f64 {
 mod tests {
     use super::super::Recipe;
     use super::*;
+    use crate::train::Settings;
 
     fn recipe(images: usize, settings: Settings) -> Recipe {
         let facts = Facts {
             images,
             classes: 10,
-            images_of_smallest_class: images / 10,
             input: [32, 32, 3],
             ..Facts::default()
         };
@@ -323,65 +274,45 @@ mod tests {
     }
 
     #[test]
-    fn many_small_classes_train_briefly_and_lean_on_the_softmax_layer() {
-        let choices = |classes| {
+    fn many_small_classes_train_briefly() {
+        let steps = |classes| {
             let facts = Facts {
                 images: 2400,
                 classes,
                 input: [28, 28, 1],
                 ..Facts::default()
             };
-            let recipe = Recipe::new(Settings::default(), &facts).unwrap();
-            (recipe.steps(), recipe.settings.softmax_weight)
+            Recipe::new(Settings::default(), &facts).unwrap().steps()
         };
-        assert_eq!(choices(120), (300, Some(10.0)));
-        assert_eq!(choices(40), (600, Some(3.0)));
+        assert_eq!([120, 40].map(steps), [300, 600]);
     }
 
     #[test]
-    fn a_short_run_refits_and_a_long_one_leans_on_the_softmax_layer() {
-        let choices = |epochs| {
-            let recipe = recipe(45_000, lasting(epochs));
-            (recipe.refit_steps, recipe.settings.softmax_weight)
+    fn a_few_more_images_or_epochs_change_no_number_by_much() {
+        let numbers = |images, epochs| {
+            let recipe = recipe(images, lasting(epochs));
+            [
+                recipe.batch_size() as f64,
+                recipe.lr,
+                recipe.settings.head_lr.unwrap(),
+                recipe.settings.softmax_weight.unwrap(),
+            ]
         };
-        assert_eq!(choices(2), (30, Some(3.0)));
-        assert_eq!(choices(16), (0, Some(100.0)));
-    }
-
-    #[test]
-    fn only_our_own_recipe_refits_and_only_on_many_images() {
-        let steps = |images, toml| {
-            let settings = toml::from_str::<Settings>(toml).unwrap().or(&lasting(2));
-            recipe(images, settings.with_preset()).refit_steps
-        };
-        assert_eq!(steps(45_000, ""), 30);
-        assert_eq!(steps(25_000, ""), 0);
-        assert_eq!(steps(45_000, "softmax_weight = 0"), 0);
-        assert_eq!(steps(45_000, "preset = 'cifar10'"), 0);
-        assert_eq!(steps(45_000, "loss = 'softmax'"), 0);
-        assert_eq!(steps(500, "loss = 'softmax'\nrefit_steps = 5"), 5);
-    }
-
-    #[test]
-    fn one_rare_class_rules_a_refit_out() {
-        let facts = Facts {
-            images: 100_000,
-            classes: 10,
-            images_of_smallest_class: 500,
-            input: [32, 32, 3],
-            ..Facts::default()
-        };
-        let recipe = Recipe::new(lasting(2), &facts).unwrap();
-        assert_eq!(recipe.refit_steps, 0);
-    }
-
-    #[test]
-    fn a_recorded_run_repeats_its_refit_or_its_lack_of_one() {
-        let mut recorded = recipe(45_000, lasting(2)).settings;
-        assert_eq!(recipe(45_000, recorded.clone()).refit_steps, 30);
-        recorded.refit_steps = None;
-        let repeated = recipe(45_000, recorded.clone());
-        assert_eq!((repeated.refit_steps, repeated.settings), (0, recorded));
+        let mut images = 500;
+        while images < 100_000 {
+            let more = images + images / 20;
+            for epochs in [5, 9, 10, 19] {
+                let after = numbers(more, epochs + 1);
+                for (before, after) in numbers(images, epochs).into_iter().zip(after) {
+                    assert!((0.7..1.4).contains(&(after / before)), "{images}, {epochs}");
+                }
+            }
+            images = more;
+        }
+        assert_eq!(
+            [2, 16].map(|epochs| numbers(45_000, epochs)[3]),
+            [13.0, 100.0]
+        );
     }
 
     #[test]

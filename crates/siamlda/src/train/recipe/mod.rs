@@ -1,10 +1,15 @@
-//! Settings that are complete and checked.
+//! How one network is trained: the user's settings, completed from facts about the data.
+
+mod defaults;
+pub(crate) mod loss;
+pub(crate) mod network;
 
 use std::sync::Arc;
 
 use siamlda_linalg::Matrix;
 
-use super::{Augment, LossKind, Settings, auto, loss, network};
+pub(crate) use self::defaults::size_with_area;
+use super::{Augment, DataProfile, LossKind, Settings};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::data::ImageSize;
@@ -21,23 +26,23 @@ const MAX_REFIT_CLASSES: usize = 200;
 /// points. This cap stops it.
 const HEAD_KL_CAP: f64 = 200.0;
 
-/// What the defaults need to know of the training data.
+/// Less helps to flag unknowns, and more helps to enroll and verify new classes.
+const FEATURES_SHRINKAGE: f64 = 0.5;
+
+/// What a recipe needs to know of the data that its network reads.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Facts {
     pub images: usize,
     pub classes: usize,
-    pub images_of_smallest_class: usize,
     /// The height, width and channels that the network reads.
     pub input: [usize; 3],
     /// Whether it reads vectors: the user's, or a backbone's features.
     pub vectors: bool,
-    pub benchmark: Option<String>,
     /// The size that the user's images are brought to, unless the data is vectors.
     pub image_size: Option<ImageSize>,
     /// The share of the images that was held out, unless there was a validation split.
     pub held_out_share: Option<f64>,
-    /// Whether the user's images are more than thumbnails.
-    pub photographs: bool,
+    pub profile: DataProfile,
     /// The network whose weights training starts from: a pretrained one, or an earlier model's.
     pub earlier: Option<Arc<Network>>,
 }
@@ -75,7 +80,6 @@ pub(crate) struct Recipe {
     pub mirror_view: bool,
     pub refit_steps: usize,
     pub features_shrinkage: f64,
-    pub held_out_units: bool,
     pub seed: u64,
     pub checkpoint_seconds: f64,
 }
@@ -83,7 +87,7 @@ pub(crate) struct Recipe {
 impl Recipe {
     /// `given` must have passed [`Settings::validate`].
     pub(crate) fn new(given: Settings, facts: &Facts) -> Result<Self> {
-        let augment = given.augment.unwrap_or_else(|| auto::augment(facts));
+        let augment = given.augment.unwrap_or_else(|| defaults::augment(facts));
         let mirror_view = given.mirror_view.unwrap_or(augment.flips);
         check_views(augment, mirror_view, facts)?;
         let copies = augment.copies_of_a_class();
@@ -92,7 +96,9 @@ impl Recipe {
             ..facts.clone()
         };
 
-        let batch_size = given.batch_size.unwrap_or_else(|| auto::batch_size(facts));
+        let batch_size = given
+            .batch_size
+            .unwrap_or_else(|| defaults::batch_size(facts));
         let most_classes = given
             .classes_per_batch
             .unwrap_or((batch_size / 5).clamp(2, facts.classes));
@@ -104,7 +110,7 @@ impl Recipe {
         let images_per_class = batch_size / classes_per_batch;
         let steps_per_epoch =
             (copies * facts.images).div_ceil(classes_per_batch * images_per_class);
-        let usual_epochs = || auto::epochs(facts, steps_per_epoch);
+        let usual_epochs = || defaults::epochs(facts, steps_per_epoch);
         let steps = given.steps.unwrap_or_else(|| {
             let epochs = given.epochs.unwrap_or_else(usual_epochs);
             epochs.saturating_mul(steps_per_epoch)
@@ -121,16 +127,17 @@ impl Recipe {
         let (loss, loss_settings) = loss::choose(&given, default_kl_cap)?;
         let dim = given.dim.unwrap_or((facts.classes - 1).min(64));
         // An earlier model of one linear map is fitted again as it was the first time.
-        let closed_form = given.arch.as_deref() == Some(network::CLOSED_FORM)
+        let closed_form = given.ask_for_closed_form()
             || (facts.earlier.is_some() && architecture == Architecture::default());
         let can_have_softmax = matches!(loss, Loss::Kl(_)) && !closed_form;
+        let images_seen = steps.saturating_mul(classes_per_batch * images_per_class);
         let softmax_weight = given
             .softmax_weight
-            .unwrap_or_else(|| auto::softmax_weight(facts, epochs));
+            .unwrap_or_else(|| defaults::softmax_weight(facts, images_seen));
         let auxiliary = (can_have_softmax && softmax_weight > 0.0)
             .then(|| Auxiliary::new(softmax_weight, facts.classes));
         let outputs = if closed_form {
-            closed_form_width(facts)?
+            dim.min(closed_form_width(facts)?)
         } else {
             loss.outputs(dim, facts.classes) + auxiliary.map_or(0, |layer| layer.logits)
         };
@@ -144,12 +151,13 @@ impl Recipe {
         let optimizer = given.optimizer.unwrap_or(usual);
         let lr = given
             .lr
-            .unwrap_or_else(|| auto::lr(optimizer, facts, steps));
+            .unwrap_or_else(|| defaults::lr(optimizer, facts, steps));
         let has_two_rates = optimizer == OptimizerKind::Muon || facts.fine_tunes();
-        let head_lr = has_two_rates.then(|| given.head_lr.unwrap_or_else(|| auto::head_lr(facts)));
+        let head_lr =
+            has_two_rates.then(|| given.head_lr.unwrap_or_else(|| defaults::head_lr(facts)));
         let weight_decay = given
             .weight_decay
-            .unwrap_or_else(|| auto::weight_decay(optimizer));
+            .unwrap_or_else(|| defaults::weight_decay(optimizer));
         let average = given.average.unwrap_or(0.0);
         let first_averaged_step = steps - (average * steps as f64) as usize;
         let rates = [lr, head_lr.unwrap_or(lr)];
@@ -161,17 +169,11 @@ impl Recipe {
             first_averaged_step,
         );
 
-        // A recorded run that says nothing of a refit had none.
-        let may_choose_refit = auxiliary.is_some() && !given.are_resolved();
-        let chosen_refit = auto::refit_steps(facts, &network, epochs).filter(|_| may_choose_refit);
-        let refit_steps = given.refit_steps.or(chosen_refit).unwrap_or(0);
+        let refit_steps = given.refit_steps.unwrap_or(0);
         if refit_steps > 0 {
             check_refit(&network, facts)?;
         }
-        let features_shrinkage = given
-            .features_shrinkage
-            .unwrap_or_else(|| auto::features_shrinkage(&network));
-        let held_out_units = given.held_out_units.unwrap_or(true);
+        let features_shrinkage = given.features_shrinkage.unwrap_or(FEATURES_SHRINKAGE);
         let seed = given.seed.unwrap_or(0);
         let checkpoint_seconds = given.checkpoint_seconds.unwrap_or(30.0);
         let resolved = Settings {
@@ -183,7 +185,6 @@ impl Recipe {
             softmax_weight: can_have_softmax.then_some(softmax_weight),
             refit_steps: (refit_steps > 0).then_some(refit_steps),
             features_shrinkage: Some(features_shrinkage),
-            held_out_units: Some(held_out_units),
             several_depths: given
                 .frozen_backbone()
                 .map(|_| given.several_depths != Some(false)),
@@ -225,7 +226,6 @@ impl Recipe {
             mirror_view,
             refit_steps,
             features_shrinkage,
-            held_out_units,
             seed,
             checkpoint_seconds,
         })
@@ -297,12 +297,7 @@ impl Recipe {
             ),
         ];
         if !network.is_head() {
-            let caution = if augment.flips {
-                " (a flip ruins letters; choose with `augment=`)"
-            } else {
-                ""
-            };
-            lines.push(format!("augmentation: {augment}{caution}"));
+            lines.push(format!("augmentation: {augment}"));
         }
         lines
     }

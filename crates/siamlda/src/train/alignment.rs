@@ -1,0 +1,94 @@
+//! Laying one model's discriminant space onto another's, by the class means that they share.
+
+use std::collections::HashMap;
+
+use siamlda_linalg::Matrix;
+
+use crate::model::{Descriptors, Model};
+use crate::stats::lda::{mean_row, squared_length};
+
+/// An eigenvalue below this share of the largest is a rounding error.
+const NEGLIGIBLE: f64 = 1e-12;
+
+/// A shift, a rotation and a change of scale: the orthogonal Procrustes solution. Both spaces are
+/// whitened, so nothing else can differ but noise.
+pub(crate) struct Alignment {
+    from_centre: Vec<f64>,
+    /// It drops directions in which the class means do not differ.
+    rotation: Matrix,
+    pub scale: f64,
+    to_centre: Vec<f64>,
+}
+
+impl Alignment {
+    pub(crate) fn between(from: &Model, to: &Model) -> Self {
+        let places: HashMap<&String, usize> = to.classes.iter().zip(0..).collect();
+        let shared = |(own, name)| Some((own, *places.get(name)?));
+        let classes = from.classes.iter().enumerate();
+        let (own, theirs): (Vec<usize>, Vec<usize>) = classes.filter_map(shared).unzip();
+        Self::of_points(
+            &from.means.discriminant.pick(&own),
+            &to.means.discriminant.pick(&theirs),
+        )
+    }
+
+    fn of_points(from: &Descriptors, to: &Descriptors) -> Self {
+        let centre_of = |points: &Descriptors| mean_row(&centred(points, &vec![0.0; points.dim()]));
+        let (from_centre, to_centre) = (centre_of(from), centre_of(to));
+        let (from, to) = (centred(from, &from_centre), centred(to, &to_centre));
+        let dim = to.cols();
+
+        // With C = fromᵀ · to, the rotation is C (CᵀC)^(−1/2).
+        let cross = from.transpose_mul(&to);
+        let eigen = cross.transpose_mul(&cross).symmetric_eigen();
+        let (values, vectors) = eigen.unwrap_or_else(|| (vec![0.0; dim], Matrix::identity(dim)));
+        let scaled = Matrix::from_fn(dim, dim, |vector, axis| match values[vector] {
+            value if value > NEGLIGIBLE * values[0] => vectors[(vector, axis)] / value.sqrt(),
+            _ => 0.0,
+        });
+        let scale = (squared_length(to.values()) / squared_length(from.values())).sqrt();
+        Self {
+            from_centre,
+            rotation: cross.mul(&vectors.transpose_mul(&scaled)),
+            scale: if scale.is_normal() { scale } else { 1.0 },
+            to_centre,
+        }
+    }
+
+    pub(crate) fn apply(&self, points: &Descriptors) -> Descriptors {
+        let turned = centred(points, &self.from_centre).mul(&self.rotation);
+        let moved = |row, axis| self.scale * turned[(row, axis)] + self.to_centre[axis];
+        let values = Matrix::from_fn(turned.rows(), turned.cols(), moved).to_f32();
+        Descriptors::new(turned.cols(), values)
+    }
+}
+
+/// Each of the `points` less `centre`, as a row.
+pub(super) fn centred(points: &Descriptors, centre: &[f64]) -> Matrix {
+    let entry = |row, axis| f64::from(points.row(row)[axis]) - centre[axis];
+    Matrix::from_fn(points.rows().len(), points.dim(), entry)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_known_motion_is_recovered_from_the_class_means() {
+        // A turn with a reflection, a doubling, and then a shift.
+        let moved = |points: &[[f32; 2]]| -> Vec<f32> {
+            let image = |&[x, y]: &[f32; 2]| [1.2 * x + 1.6 * y + 3.0, 1.6 * x - 1.2 * y - 1.0];
+            points.iter().flat_map(image).collect()
+        };
+        let means = [[0.0, 0.0], [9.0, 1.0], [2.0, 4.0]];
+        let points = [[1.0, 2.0], [-5.0, 7.0]];
+        let alignment = Alignment::of_points(
+            &Descriptors::new(2, means.as_flattened().to_vec()),
+            &Descriptors::new(2, moved(&means)),
+        );
+        let found = alignment.apply(&Descriptors::new(2, points.as_flattened().to_vec()));
+        for (found, expected) in found.values().iter().zip(moved(&points)) {
+            assert!((found - expected).abs() < 1e-4, "{found} {expected}");
+        }
+    }
+}

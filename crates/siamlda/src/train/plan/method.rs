@@ -1,0 +1,104 @@
+//! The ways to train a branch: what its network reads, and the weights that it starts from.
+
+use std::sync::Arc;
+
+use crate::base::error::ensure;
+use crate::data::Dataset;
+use crate::data::image::Preprocess;
+use crate::data::{ImageSize, fit_preprocess};
+use crate::model::backbone::{Depths, trainable};
+use crate::model::{Branch, Frozen, Model};
+use crate::net::{Network, Runtime};
+use crate::train::{Settings, Splits};
+use crate::{Error, ErrorKind, Monitor, Result};
+
+/// A clone shares the weights.
+#[derive(Clone)]
+pub(crate) enum Method {
+    /// A new network on images of this size, or on vectors.
+    Scratch(ImageSize),
+    /// A new head on the features of a pretrained network.
+    Frozen(Frozen),
+    /// Every layer of a pretrained network.
+    FineTuned(Arc<Network>, Preprocess),
+    /// A branch of an earlier model, trained further.
+    Continued(Branch),
+}
+
+impl Method {
+    pub(super) fn open(given: &Settings, splits: &Splits, runtime: &Runtime) -> Result<Self> {
+        let monitor = runtime.monitor();
+        let typical_size = splits.profile.typical_size;
+        if let Some(model) = &splits.earlier {
+            return branch_to_continue(model, given).map(Self::Continued);
+        }
+        if let Some(name) = given.fine_tuned_backbone() {
+            let size = given
+                .img_size
+                .unwrap_or(ImageSize::for_fine_tuning(typical_size));
+            let preprocess = trainable::preprocess(&splits.train, size, monitor)?;
+            let network = trainable::open(name, size, monitor)?;
+            return Ok(Self::FineTuned(Arc::new(network), preprocess));
+        }
+        if let Some(name) = given.frozen_backbone() {
+            let depths = match given.several_depths {
+                Some(false) => Depths::Last,
+                _ => Depths::Several,
+            };
+            let frozen = Frozen::open(name, given.img_size, &splits.train, depths, runtime)?;
+            return Ok(Self::Frozen(frozen));
+        }
+        given.input_size(typical_size).map(Self::Scratch)
+    }
+
+    /// The backbone whose features the network reads, if it does not read the data itself.
+    pub(crate) fn frozen(&self) -> Option<&Frozen> {
+        match self {
+            Self::Scratch(_) | Self::FineTuned(..) => None,
+            Self::Frozen(frozen) => Some(frozen),
+            Self::Continued(branch) => branch.frozen.as_ref(),
+        }
+    }
+
+    /// The weights that training starts from, unless they are random.
+    pub(crate) fn earlier_network(&self) -> Option<Arc<Network>> {
+        match self {
+            Self::Scratch(_) | Self::Frozen(_) => None,
+            Self::FineTuned(network, _) => Some(network.clone()),
+            Self::Continued(branch) => Some(Arc::new(branch.encoder.network.clone())),
+        }
+    }
+
+    /// What is done to the network's `inputs`. Weights that were learned before keep their own rule.
+    pub(crate) fn preprocess(&self, inputs: &Dataset, monitor: &dyn Monitor) -> Result<Preprocess> {
+        match self {
+            Self::Scratch(size) => fit_preprocess(inputs, (size.height, size.width), None, monitor),
+            Self::Frozen(_) => fit_preprocess(inputs, (1, 1), None, monitor),
+            Self::FineTuned(_, preprocess) => Ok(preprocess.clone()),
+            Self::Continued(branch) => Ok(branch.preprocess.clone()),
+        }
+    }
+}
+
+/// The branch that `init_branch` names, reading images of `img_size`.
+fn branch_to_continue(model: &Model, given: &Settings) -> Result<Branch> {
+    let count = model.branches.len();
+    let number = given.init_branch.or((count == 1).then_some(1));
+    let Some(branch) = number.and_then(|number| model.branches.get(number - 1)) else {
+        let message =
+            format!("the model of `init=` has {count} branches; set init_branch from 1 to {count}");
+        return Err(Error::new(ErrorKind::Setting, message));
+    };
+    let mut branch = branch.clone();
+    let images = branch.image_preprocess();
+    let old_size = ImageSize::new(images.height, images.width);
+    if let Some(size) = given.img_size.filter(|&size| size != old_size) {
+        ensure!(
+            !branch.encoder.network.is_head(),
+            Setting: "the model of `init=` can take only the size {old_size}; drop `img_size=`"
+        );
+        branch.preprocess.height = size.height;
+        branch.preprocess.width = size.width;
+    }
+    Ok(branch)
+}
