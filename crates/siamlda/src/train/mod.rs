@@ -23,7 +23,7 @@ mod quiet;
 mod recipe;
 mod refit;
 mod screening;
-mod settings;
+pub(crate) mod settings;
 mod splits;
 mod start;
 #[cfg(test)]
