@@ -1,70 +1,20 @@
 //! A backbone before there are labels, clusters, the cache of features, and adding to a known class.
 
 mod desk;
+mod stand_ins;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 
 use desk::{CLASSES, Desk};
-use serde_json::{Map, json};
 
 type Row = HashMap<String, String>;
 
 const TRAIN: &str = "train parts --backbone net --img-size 24 --arch lda";
 
-/// The convolutions of a ResNet-10 with four channels: name, batch norm, inputs and kernel.
-fn resnet_layers() -> Vec<(String, String, usize, usize)> {
-    let mut layers = vec![("conv1".into(), "bn1".into(), 3, 7)];
-    for stage in 1..=4 {
-        let part = |part| format!("layer{stage}.0.{part}");
-        layers.push((part("conv1"), part("bn1"), 4, 3));
-        layers.push((part("conv2"), part("bn2"), 4, 3));
-        if stage > 1 {
-            layers.push((part("downsample.0"), part("downsample.1"), 4, 1));
-        }
-    }
-    layers
-}
-
-/// Writes that network, with weights that depend on `seed`, to `folder/model.safetensors`.
-fn write_resnet(desk: &Desk, folder: &str, seed: usize) {
-    let mut header = Map::new();
-    let mut data = Vec::new();
-    let mut add = |name: String, shape: &[usize], value: &dyn Fn(usize) -> f32| {
-        let start = data.len();
-        let values = (start..).take(shape.iter().product()).map(value);
-        data.extend(values.flat_map(f32::to_le_bytes));
-        let entry = json!({"dtype": "F32", "shape": shape, "data_offsets": [start, data.len()]});
-        header.insert(name, entry);
-    };
-    for (conv, norm, inputs, kernel) in resnet_layers() {
-        let noise = |at: usize| ((at * at * 31 + seed) % 1009) as f32 / 504.0 - 0.9;
-        let weight = |at| noise(at) / kernel as f32;
-        add(
-            format!("{conv}.weight"),
-            &[4, inputs, kernel, kernel],
-            &weight,
-        );
-        for (part, value) in [
-            ("weight", 1.0),
-            ("bias", 0.5),
-            ("running_mean", 0.0),
-            ("running_var", 1.0),
-        ] {
-            add(format!("{norm}.{part}"), &[4], &|_| value);
-        }
-    }
-    let header = serde_json::to_vec(&header).unwrap();
-    let length = (header.len() as u64).to_le_bytes().to_vec();
-    desk.write(
-        &format!("{folder}/model.safetensors"),
-        [length, header, data].concat(),
-    );
-}
-
 fn desk_with_net() -> Desk {
     let desk = Desk::new();
-    write_resnet(&desk, "net", 0);
+    stand_ins::resnet(0).save(&desk.path("net"));
     desk
 }
 
@@ -146,7 +96,7 @@ fn a_run_that_is_called_after_a_backbone_is_still_a_model() {
 #[test]
 fn an_index_of_a_backbone_grows_and_is_searched_without_the_weights() {
     let desk = desk_with_net();
-    write_resnet(&desk, "other", 1);
+    stand_ins::resnet(1).save(&desk.path("other"));
     desk.ok("index net parts/nut --img-size 24 --out all");
     desk.ok("index net parts/bolt --img-size 24 --add --out all");
     for source in ["net --img-size 32", "other --img-size 24"] {
@@ -290,4 +240,22 @@ fn adding_to_a_trained_class_keeps_the_space_and_the_priors() {
     expected["counts"][1] = json!(expected["counts"][1].as_u64().unwrap() + 1);
     expected["stale"] = json!(true);
     assert_eq!(desk.json("info grown --json"), expected);
+}
+
+#[test]
+fn a_folder_of_weights_takes_the_place_of_the_downloads() {
+    let desk = Desk::new();
+    stand_ins::write(&desk.path("networks"));
+    for (name, dim) in [
+        ("mobilenetv4-small", 1280),
+        ("resnet18", 4),
+        ("dinov2-small", 64),
+    ] {
+        let line = format!("embed {name} parts/nut --img-size 28 --out {name}.npy");
+        let mut command = desk.command(&line);
+        command.env("SIAMLDA_BACKBONES", "networks");
+        let output = command.env("HF_HUB_OFFLINE", "1").output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(npy_values(&desk, &format!("{name}.npy")).len(), 40 * dim);
+    }
 }

@@ -3,6 +3,8 @@
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+use std::io::Write;
+
 use siamlda_kernels::{Backend, Products, View};
 
 /// Room for the registers of AVX-512, but not for AMX's 8 KiB of tiles beside them.
@@ -11,6 +13,12 @@ const SMALL_STACK_BYTES: usize = 8 << 10;
 #[test]
 #[allow(unsafe_code)]
 fn a_small_signal_stack_leaves_amx_out() {
+    let cpu = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    if !cpu.contains("amx_bf16") {
+        // The test harness would swallow `eprintln!`.
+        let _ = writeln!(std::io::stderr(), "skipped: this CPU has no AMX to refuse");
+        return;
+    }
     let stack = libc::stack_t {
         ss_sp: vec![0_u8; SMALL_STACK_BYTES].leak().as_mut_ptr().cast(),
         ss_flags: 0,

@@ -6,19 +6,19 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Both, Branch, Calibration, Descriptors, Encoder, Frozen, Model, Whitening};
-use crate::Result;
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::base::tensor_file::{self, Format, Reader, Writer};
 use crate::data::image::Preprocess;
 use crate::model::backbone::{Backbone, BackboneInfo};
 use crate::net::{Architecture, Network};
+use crate::{ErrorKind, Result};
 
 /// The model's name in a run folder.
 pub(crate) const MODEL_FILE: &str = "model.safetensors";
 const FORMAT: Format = Format {
     kind: "model",
-    version: 2,
+    version: 3,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -72,17 +72,9 @@ impl Model {
         files::write(path.as_ref(), self.to_bytes()?)
     }
 
-    /// The oldest format that can hold this model, so that as many releases as possible open it.
+    /// What [`Model::save`] writes.
     pub(super) fn format(&self) -> Format {
-        let has_body = |branch: &Branch| branch.encoder.network.architecture.body.is_some();
-        if self.branches.len() > 1 || self.branches.iter().any(has_body) {
-            FORMAT
-        } else {
-            Format {
-                version: 1,
-                ..FORMAT
-            }
-        }
+        FORMAT
     }
 
     /// The content of the model file.
@@ -135,12 +127,16 @@ impl Model {
             calibration: self.calibration.clone(),
             more_branches,
         };
-        file.finish(self.format(), &header)
+        file.finish(FORMAT, &header)
     }
 
     /// Reads the content of a model file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let (file, header): (_, Header) = Reader::open(bytes, FORMAT)?;
+        let (file, header) = Reader::open(bytes, FORMAT)?;
+        Self::read(&file, header).map_err(|error| error.or_kind(ErrorKind::Damaged))
+    }
+
+    fn read(file: &Reader<'_>, header: Header) -> Result<Self> {
         let Header {
             dim,
             classes,
@@ -165,13 +161,13 @@ impl Model {
             features: further_dims.fold(dim.features, usize::saturating_sub),
             ..dim
         };
-        let mut branches = vec![read_branch(&file, header.first_branch, &first_dim, "")?];
+        let mut branches = vec![read_branch(file, header.first_branch, &first_dim, "")?];
         for (index, more) in (1..).zip(header.more_branches) {
             let dim = Both {
                 features: more.features_dim,
                 ..dim
             };
-            branches.push(read_branch(&file, more.branch, &dim, &prefix(index))?);
+            branches.push(read_branch(file, more.branch, &dim, &prefix(index))?);
         }
         let means = |name, dim| {
             Ok(Descriptors::new(

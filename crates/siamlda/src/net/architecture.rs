@@ -29,7 +29,7 @@ const PAPER_NETWORKS: [(&str, [usize; 3], &str); 3] = [
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Architecture {
-    /// In place of `conv`. It is not written when absent, so that earlier releases open the rest.
+    /// In place of `conv`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<Body>,
     pub global_pool: MapSummary,

@@ -55,6 +55,18 @@ impl Cache {
         }))
     }
 
+    /// Features tell something of their images, so only the user may enter the folder. That also
+    /// closes one that was open before.
+    fn create_folder(&self) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::PermissionsExt;
+            fs::set_permissions(&self.folder, fs::Permissions::from_mode(0o700))?;
+        }
+        Ok(())
+    }
+
     /// Removes the entries that were used longest ago, until the rest are within the limit.
     fn trim(&self) -> io::Result<()> {
         let mut entries = Vec::new();
@@ -183,7 +195,7 @@ impl<'a> CachedPass<'a> {
         let values = bytemuck::cast_slice(features);
         let content = [values, &hash(&[key, values])].concat();
         let write = || {
-            fs::create_dir_all(&self.cache.folder)?;
+            self.cache.create_folder()?;
             // A damaged entry may be in the way.
             let _ = fs::remove_file(&path);
             File::create_new(&path)?.write_all(&content)

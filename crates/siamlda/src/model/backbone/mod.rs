@@ -18,9 +18,9 @@ mod tests;
 pub(crate) mod trainable;
 mod weights;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{env, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,8 @@ const NAMED: [(&str, hub::Pretrained); 3] = [
     ("resnet18", hub::RESNET18),
     ("dinov2-small", hub::DINOV2_SMALL),
 ];
+/// Names a folder with the user's own `NAME/model.safetensors`, in place of every download.
+const FOLDER_VARIABLE: &str = "SIAMLDA_BACKBONES";
 /// The height and width that ImageNet networks are trained at.
 const DEFAULT_SIZE: (usize, usize) = (224, 224);
 /// The most values in one run of a network: an RGB image of 2048 × 2048.
@@ -281,7 +283,10 @@ pub(crate) fn is_backbone(path: &Path) -> bool {
 fn locate(spec: &str, monitor: &dyn Monitor) -> Result<PathBuf> {
     // A name wins over a path, because a run folder may well be called after its backbone.
     if let Some((_, model)) = NAMED.iter().find(|(name, _)| *name == spec) {
-        return hub::weights(model, monitor);
+        return match env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty()) {
+            Some(folder) => Ok(Path::new(&folder).join(spec).join(hub::WEIGHTS_FILE)),
+            None => hub::weights(model, monitor),
+        };
     }
     let path = Path::new(spec);
     if path.is_dir() {

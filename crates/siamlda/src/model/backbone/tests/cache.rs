@@ -157,3 +157,16 @@ fn runs_at_the_same_time_share_a_cache_that_is_too_small() {
     });
     assert!(entries(&cache).len() <= 6);
 }
+
+#[cfg(unix)]
+#[test]
+fn other_users_cannot_enter_the_cache() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::tempdir().unwrap();
+    let cache = cache_in(folder.path());
+    fs::create_dir(&cache.folder).unwrap();
+    fs::set_permissions(&cache.folder, fs::Permissions::from_mode(0o755)).unwrap();
+    reused(&cache, &open_several(&tiny_resnet(), SIZE), &images(1));
+    let mode = fs::metadata(&cache.folder).unwrap().permissions().mode();
+    assert_eq!((mode & 0o077, entries(&cache).len()), (0, 1));
+}
