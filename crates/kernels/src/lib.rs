@@ -1,5 +1,5 @@
 //! The CPU kernels of siamlda: the passes of one block, which is a 3×3 convolution, batch norm, an
-//! activation function, dropout and pooling.
+//! activation function, dropout and pooling; and the forward pass of a vision [`transformer`].
 //!
 //! Only a convolution's raw output is ever stored. The layers after it are a description, an
 //! [`Activation`], which the next pass evaluates as it reads. Every sum has an order that depends
@@ -12,14 +12,16 @@ mod buffer;
 mod graph;
 mod maps;
 mod reference;
+pub mod transformer;
 mod vector;
 mod view;
 
-pub use backend::Backend;
+pub use backend::{Backend, Integers};
 pub use block::{Activation, ChannelSums, Dropout, Filter, FilterUse, Function, Gradient, Input};
 pub use buffer::ask_for_huge_pages;
 pub use graph::{Backward, Convolution, GraphFilter, GraphKernels, Window, Written};
 pub use maps::{Maps, Shape};
+use transformer::Transformer;
 pub use view::{Products, View};
 
 /// One implementation of every pass.
@@ -104,6 +106,20 @@ pub trait Kernels: GraphKernels + Send {
             *out = keep * *out + product;
         }
     }
+
+    /// One image's normalised tokens × channels after each of `depths` layers. No later layer runs.
+    /// `pixels` are tokens × the embedding's inputs.
+    ///
+    /// `integers` multiply by rounded weights in place of this back end's floats. The work is cut
+    /// finely enough for `threads`.
+    fn encode(
+        &self,
+        transformer: &Transformer,
+        integers: Option<&Integers>,
+        pixels: &[f32],
+        depths: &[usize],
+        threads: usize,
+    ) -> Vec<Vec<f32>>;
 
     /// Multiplies and adds in registers on this thread, to measure the core's peak rate. Returns
     /// the number of floating-point operations done.

@@ -7,9 +7,12 @@ use std::hint::black_box;
 
 use crate::block::TAPS;
 use crate::buffer::{LANES, Line};
+use crate::transformer::Transformer;
+use crate::vector::Portable;
+use crate::vector::transformer::encode;
 use crate::{
-    Activation, ChannelSums, Filter, FilterUse, Gradient, Input, Kernels, Maps, Products, Shape,
-    View,
+    Activation, ChannelSums, Filter, FilterUse, Gradient, Input, Integers, Kernels, Maps, Products,
+    Shape, View,
 };
 
 pub(crate) struct Reference;
@@ -110,6 +113,35 @@ impl Kernels for Reference {
                 (0..left.cols).map(|k| f64::from(left.at(row, k)) * f64::from(right.at(k, col)));
             out[row * right.cols + col] = terms.sum::<f64>() as f32;
         }
+    }
+
+    /// The vector code, on the instructions that every CPU of this kind has. Its own plain reference
+    /// is in the tests.
+    fn encode(
+        &self,
+        transformer: &Transformer,
+        integers: Option<&Integers>,
+        pixels: &[f32],
+        depths: &[usize],
+        threads: usize,
+    ) -> Vec<Vec<f32>> {
+        let level = fearless_simd::Level::baseline();
+        #[cfg(target_arch = "x86_64")]
+        {
+            let simd = level.as_sse2().expect("x86-64 has SSE2");
+            encode(
+                Portable(simd),
+                transformer,
+                integers,
+                pixels,
+                depths,
+                threads,
+            )
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        fearless_simd::dispatch!(level, simd => {
+            encode(Portable(simd), transformer, integers, pixels, depths, threads)
+        })
     }
 
     fn peak_flops_loop(&self, rounds: usize) -> f64 {

@@ -124,6 +124,20 @@ impl LaneOps for Zmm {
     }
 
     #[inline(always)]
+    fn shift_bits(self, count: u32) -> Self {
+        unsafe {
+            let count = _mm512_set1_epi32(count.cast_signed());
+            let shifted = _mm512_sllv_epi32(_mm512_castps_si512(self.0), count);
+            Self(_mm512_castsi512_ps(shifted))
+        }
+    }
+
+    #[inline(always)]
+    fn xor_bits(self, other: Self) -> Self {
+        Self(unsafe { _mm512_xor_ps(self.0, other.0) })
+    }
+
+    #[inline(always)]
     fn exceeds(self, other: Self) -> __mmask16 {
         unsafe { _mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, other.0) }
     }

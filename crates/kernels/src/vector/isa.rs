@@ -35,6 +35,9 @@ pub(crate) trait LaneOps:
     fn max(self, other: Self) -> Self;
     fn min(self, other: Self) -> Self;
     fn abs(self) -> Self;
+    /// Shifts each lane's 32 bits to the left.
+    fn shift_bits(self, count: u32) -> Self;
+    fn xor_bits(self, other: Self) -> Self;
     fn exceeds(self, other: Self) -> Self::Mask;
     fn equals(self, other: Self) -> Self::Mask;
     fn select(mask: Self::Mask, set: Self, clear: Self) -> Self;

@@ -28,6 +28,7 @@ mod source;
 mod square;
 mod strided;
 mod tasks;
+pub(crate) mod transformer;
 mod winograd;
 
 #[cfg(target_arch = "x86_64")]
@@ -42,8 +43,10 @@ use self::source::Source;
 pub(crate) use self::winograd::Winograd;
 use crate::block::TAPS;
 use crate::buffer::Buffer;
+use crate::transformer::Transformer;
 use crate::{
-    Activation, ChannelSums, Filter, FilterUse, Gradient, Input, Kernels, Maps, Products, View,
+    Activation, ChannelSums, Filter, FilterUse, Gradient, Input, Integers, Kernels, Maps, Products,
+    View,
 };
 
 /// How a back end multiplies between blocks, and in the matrix products that may use bf16.
@@ -246,6 +249,24 @@ impl<M: Method> Kernels for Vector<M> {
             products,
             out,
         );
+    }
+
+    fn encode(
+        &self,
+        transformer: &Transformer,
+        integers: Option<&Integers>,
+        pixels: &[f32],
+        depths: &[usize],
+        threads: usize,
+    ) -> Vec<Vec<f32>> {
+        transformer::encode(
+            self.method.isa(),
+            transformer,
+            integers,
+            pixels,
+            depths,
+            threads,
+        )
     }
 
     fn peak_flops_loop(&self, rounds: usize) -> f64 {

@@ -91,6 +91,16 @@ impl<S: Simd> LaneOps for f32x16<S> {
     }
 
     #[inline(always)]
+    fn shift_bits(self, count: u32) -> Self {
+        (self.bitcast::<u32x16<S>>() << count).bitcast()
+    }
+
+    #[inline(always)]
+    fn xor_bits(self, other: Self) -> Self {
+        (self.bitcast::<u32x16<S>>() ^ other.bitcast::<u32x16<S>>()).bitcast()
+    }
+
+    #[inline(always)]
     fn exceeds(self, other: Self) -> Self::Mask {
         self.simd_gt(other)
     }

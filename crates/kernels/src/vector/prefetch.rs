@@ -81,11 +81,11 @@ impl Lookahead {
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn prefetch(address: usize) {
+pub(super) fn prefetch(address: usize) {
     use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
     // SAFETY: a prefetch never faults, whatever the address.
     unsafe { _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(address)) };
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn prefetch(_: usize) {}
+pub(super) fn prefetch(_: usize) {}

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use bytemuck::Pod;
 use rayon::prelude::*;
 
 use super::strided::StridedMut;
@@ -86,6 +87,19 @@ impl<'a, T> Shared<'a, T> {
         Self {
             start: slice.as_mut_ptr(),
             len: slice.len(),
+            borrow: PhantomData,
+        }
+    }
+
+    /// The same memory as elements of a smaller type.
+    pub(super) fn cast<Part: Pod>(&self) -> Shared<'_, Part>
+    where
+        T: Pod,
+    {
+        assert!(align_of::<Part>() <= align_of::<T>());
+        Shared {
+            start: self.start.cast(),
+            len: self.len * size_of::<T>() / size_of::<Part>(),
             borrow: PhantomData,
         }
     }
