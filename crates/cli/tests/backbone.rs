@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs;
 
 use desk::{CLASSES, Desk};
+use serde_json::json;
 
 type Row = HashMap<String, String>;
 
