@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _inputs, _native
 from ._compute import Compute, Device, Listener, Precision, open_device, thread_count
 from ._inputs import Data, PathLike
-from ._results import Clusters
+from ._results import Clusters, Scores
 from ._search import Index, cluster
 
 
@@ -49,6 +51,11 @@ class Backbone:
     def index(self, X: Data, y: ArrayLike | None = None) -> Index:
         """An index of these images, to search. It keeps its own copy of the backbone."""
         return Index(_native.Index.empty(self._embedder), self._compute).add(X, y)
+
+    def evaluate(self, X: Data, y: ArrayLike | None = None, *, groups: ArrayLike | None = None) -> Scores:
+        """The scores of retrieval, as ``siamlda eval`` gives them. No image retrieves its own group."""
+        data = _inputs.with_groups(_inputs.labelled(X, y, self._compute)[0], groups).preferring(["test"])
+        return Scores(json.loads(self._embedder.evaluate(data, True, self._compute)))
 
     def _samples(self, X: Data) -> _native.Dataset:
         return _inputs.dataset(X, self._compute)

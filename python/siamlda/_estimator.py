@@ -210,7 +210,7 @@ class SiameseLDA(Estimator):
 
     def transform(self, X: Data, space: Space = "discriminant") -> NDArray[np.float32]:
         """The descriptor of each sample. The wider space, ``"features"``, suits classes that training did not see."""
-        return self._fitted().embed(self._samples(X), space, self._compute())
+        return self._embedder(space).embed(self._samples(X), self._compute())
 
     def fit_transform(self, X: Data, y: ArrayLike | None = None, **fit_params: Any) -> NDArray[np.float32]:
         return self.fit(X, y, **fit_params).transform(X)
@@ -253,7 +253,8 @@ class SiameseLDA(Estimator):
             retrieval: Whether to measure retrieval, which takes the longest on many samples.
         """
         data = _inputs.with_groups(self._labelled(X, y)[0], groups).preferring(["test"])
-        return Scores(json.loads(self._with_good(good).evaluate(data, retrieval, self._compute())))
+        embedder = _native.Embedder.from_model(self._with_good(good), "discriminant")
+        return Scores(json.loads(embedder.evaluate(data, retrieval, self._compute())))
 
     def unknown_score(self, X: Data) -> NDArray[np.float32]:
         """The distance from each sample to the nearest class, in within-class standard deviations."""
@@ -295,16 +296,21 @@ class SiameseLDA(Estimator):
         return cluster(self._embedder(space), self._samples(X), n_clusters, self._compute())
 
     def verify(self, a: Data, b: Data) -> Verdicts:
-        """Compares each sample of ``a`` with the one at its place in ``b``, or a single one with all the others."""
-        distance, probability, same = self._fitted().verify(self._samples(a), self._samples(b), self._compute())
+        """Compares each sample of ``a`` with the one at its place in ``b``, or a single one with all the others.
+
+        The files of two folders are paired by name.
+        """
+        by_name = _inputs.is_folder(a) and _inputs.is_folder(b)
+        sides = self._samples(a), self._samples(b)
+        distance, probability, same = self._model.verify(*sides, by_name, self._compute())
         return Verdicts(
             np.array(distance, np.float32),
             None if probability is None else np.array(probability, np.float32),
             None if same is None else np.array(same, bool),
         )
 
-    def index(self, X: Data, y: ArrayLike | None = None, *, space: Space = "discriminant") -> Index:
-        """An index of these samples, to search. It keeps its own copy of the model."""
+    def index(self, X: Data, y: ArrayLike | None = None, *, space: Space | None = None) -> Index:
+        """An index of these samples, to search in the space that the model chose. It keeps a copy of the model."""
         return Index(_native.Index.empty(self._embedder(space)), self._compute()).add(X, y)
 
     def enroll(self, X: Data, y: ArrayLike | None = None, *, replace: bool = False, add: bool = False) -> SiameseLDA:
@@ -315,8 +321,7 @@ class SiameseLDA(Estimator):
         if replace and add:
             raise ValueError("`replace=True` leaves no class to add to; give one of `replace` and `add`")
         data, label_type = self._labelled(X, y)
-        compute = self._compute()
-        model = self._model.enroll_more(data, compute) if add else self._model.enroll(data, replace, compute)
+        model = self._model.enroll(data, replace, add, self._compute())
         if not replace:
             both = (self.classes_.dtype, label_type)
             label_type = np.result_type(*both) if all(part.kind in "iuf" for part in both) else both[0]
@@ -332,17 +337,19 @@ class SiameseLDA(Estimator):
         X: Data,
         y: ArrayLike | None = None,
         *,
-        false_reject_rate: float = 0.05,
-        false_accept_rate: float = 0.01,
+        false_reject_rate: float | None = None,
+        false_accept_rate: float | None = None,
         good: object = None,
         escape_rate: float | None = None,
         groups: ArrayLike | None = None,
     ) -> SiameseLDA:
         """Fits the probabilities and the thresholds to samples that the model has not seen.
 
-        With a ``good`` label, :meth:`passed` then lets the share ``escape_rate`` of the other samples through.
+        A rate that is not given stays as it is: at first 0.05 for false rejects, and 0.01 for false accepts. A path's
+        test split is kept for scoring. With a ``good`` label, :meth:`passed` then lets the share ``escape_rate`` of
+        the other samples through.
         """
-        data = _inputs.with_groups(self._labelled(X, y)[0], groups).preferring(["val", "test"])
+        data = _inputs.with_groups(self._labelled(X, y)[0], groups).preferring(["val", "train"])
         rates = false_reject_rate, false_accept_rate, escape_rate
         model = self._with_good(good).calibrate(data, *rates, self._compute())
         return self._adopt(model, self.classes_.dtype)
@@ -408,7 +415,7 @@ class SiameseLDA(Estimator):
             raise NotFittedError("this SiameseLDA is not fitted yet; call fit, or SiameseLDA.load")
         return self._model
 
-    def _embedder(self, space: Space) -> _native.Embedder:
+    def _embedder(self, space: Space | None) -> _native.Embedder:
         return _native.Embedder.from_model(self._fitted(), space)
 
     def _with_good(self, label: object) -> _native.Model:

@@ -25,6 +25,10 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
+def is_folder(value: Data) -> bool:
+    return is_path(value) and os.path.isdir(value)
+
+
 def dataset(X: Data, compute: Compute, features: int | None = None) -> _native.Dataset:
     """The samples of ``X``, in order. A matrix must have ``features`` columns, if that is given."""
     if is_path(X):

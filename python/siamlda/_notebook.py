@@ -76,8 +76,8 @@ def _model_facts(info: Mapping[str, Any]) -> _Markup:
     rate = info["false_reject_rate"]
     facts = {
         "Input": "×".join(map(str, info["input"])),
-        "Backbone": info["backbone"],
-        "Network": info["network"],
+        "Backbone": " + ".join(branch["backbone"] for branch in info["branches"] if branch["backbone"]) or None,
+        "Network": " + ".join(branch["network"] for branch in info["branches"]),
         "Numbers in a descriptor": info["dim"],
         "Classes": len(info["classes"]),
         "Calibrated on": f"{info['calibration_images']} samples" + (", and stale" if info["stale"] else ""),

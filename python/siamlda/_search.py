@@ -21,8 +21,13 @@ class Index:
         return len(self._index)
 
     def add(self, X: Data, y: ArrayLike | None = None) -> Index:
-        """Adds a row for each sample, after the present ones. A path brings its own labels, if it has any."""
-        if y is None:
+        """Adds a row for each sample, after the present ones. A path brings its own labels, if it has any.
+
+        A folder's files that are in the index keep their rows, and are described again if they have changed.
+        """
+        if y is None and _inputs.is_folder(X):
+            self._index.update(_inputs.dataset(X, self._compute), self._compute)
+        elif y is None:
             self._index.add(_inputs.dataset(X, self._compute), self._compute)
         else:
             data, label_type = _inputs.labelled(X, y, self._compute)
@@ -30,12 +35,15 @@ class Index:
             self._label_type = label_type.str
         return self
 
-    def search(self, X: Data, k: int = 5) -> Matches:
-        """The ``k`` nearest rows for each sample, or all if there are fewer. Ties go to the earlier row."""
+    def search(self, X: Data, k: int = 5, *, distinct: bool = False) -> Matches:
+        """The ``k`` nearest rows for each sample, or all if there are fewer. Ties go to the earlier row.
+
+        With ``distinct``, they are the nearest row of each of the ``k`` nearest classes.
+        """
         if k < 1:
             raise ValueError(f"k must be at least 1, not {k}")
         queries = _inputs.dataset(X, self._compute)
-        rows, distances, paths, names = zip(*self._index.search(queries, k, self._compute), strict=True)
+        rows, distances, paths, names = zip(*self._index.search(queries, k, distinct, self._compute), strict=True)
         known = _labels.typed([name for name in names if name is not None], np.dtype(self._label_type))
         labels = known
         if len(known) < len(names):

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use siamlda::{EvalOptions, Task};
 
-use crate::compute::{Compute, exception};
+use crate::compute::{Compute, exception, json};
 use crate::data::{Array, Dataset, array};
 use crate::model::Model;
 
@@ -14,8 +15,9 @@ pub struct Embedder(pub siamlda::Embedder);
 #[pymethods]
 impl Embedder {
     #[staticmethod]
-    fn from_model(model: &Model, space: &str) -> PyResult<Self> {
-        let space = space.parse().map_err(exception)?;
+    fn from_model(model: &Model, space: Option<&str>) -> PyResult<Self> {
+        let space = space.map(str::parse).transpose().map_err(exception)?;
+        let space = space.unwrap_or(model.0.space(Task::Pairs));
         Ok(Self(siamlda::Embedder::from_model(&model.0, space)))
     }
 
@@ -44,6 +46,22 @@ impl Embedder {
         array(py, descriptors.values().to_vec(), &shape)
     }
 
+    fn evaluate(
+        &self,
+        py: Python<'_>,
+        data: &Dataset,
+        retrieval: bool,
+        compute: Compute,
+    ) -> PyResult<String> {
+        let mut options = EvalOptions::default();
+        if !retrieval {
+            options.max_queries = 0;
+        }
+        json(&compute.run(py, |runtime| {
+            self.0.evaluate(&data.grouped(runtime)?, &options, runtime)
+        })?)
+    }
+
     /// The cluster of each image, and its distance from the centre.
     fn cluster(
         &self,
@@ -55,6 +73,6 @@ impl Embedder {
         let clusters = compute.run(py, |runtime| {
             self.0.embed(&data.0, runtime)?.cluster(count, runtime)
         })?;
-        Ok((clusters.labels().to_vec(), clusters.distances().to_vec()))
+        Ok((clusters.labels, clusters.distances))
     }
 }

@@ -13,13 +13,13 @@ use crate::embedder::Embedder;
 type Match = (usize, f32, Option<String>, Option<String>);
 
 #[pyclass(module = "siamlda._native")]
-pub struct Index(siamlda::Index<siamlda::Embedder>);
+pub struct Index(siamlda::Index);
 
 #[pymethods]
 impl Index {
     #[new]
     fn new(py: Python<'_>, content: &[u8]) -> PyResult<Self> {
-        quickly(py, || siamlda::Index::from_bytes_any(content)).map(Self)
+        quickly(py, || siamlda::Index::from_bytes(content)).map(Self)
     }
 
     /// A pickle holds the index file.
@@ -34,7 +34,7 @@ impl Index {
 
     #[staticmethod]
     fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
-        quickly(py, || siamlda::Index::load_any(path)).map(Self)
+        quickly(py, || siamlda::Index::load(path)).map(Self)
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
@@ -45,23 +45,26 @@ impl Index {
         compute.run(py, |runtime| self.0.add(&data.0, runtime))
     }
 
+    fn update(&mut self, py: Python<'_>, data: &Dataset, compute: Compute) -> PyResult<()> {
+        compute.run(py, |runtime| self.0.update(&data.0, runtime))
+    }
+
     fn search(
         &self,
         py: Python<'_>,
         queries: &Dataset,
         k: usize,
+        distinct: bool,
         compute: Compute,
     ) -> PyResult<Vec<Match>> {
-        let found = compute.run(py, |runtime| self.0.search(&queries.0, k, runtime))?;
-        let describe = |&siamlda::Neighbour {
-                            index, distance, ..
-                        }: &_| {
-            (
-                index,
-                distance,
-                self.0.name(index).map(String::from),
-                self.0.label(index).map(String::from),
-            )
+        let found = compute.run(py, |runtime| match distinct {
+            true => self.0.search_distinct(&queries.0, k, runtime),
+            false => self.0.search(&queries.0, k, runtime),
+        })?;
+        let describe = |found: &siamlda::Neighbour| {
+            let name = self.0.name(found.index).map(String::from);
+            let label = self.0.label(found.index).map(String::from);
+            (found.index, found.distance, name, label)
         };
         Ok(found.iter().flatten().map(describe).collect())
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use siamlda::{EvalOptions, Output, Rates, Silent, external};
+use siamlda::{Enrollment, Output, Pairs, Rates, Silent, external};
 
 use crate::compute::{Compute, exception, json, quickly};
 use crate::data::{Array, Dataset, array, values};
@@ -61,22 +61,6 @@ impl Model {
         external::takes_vectors(&self.0)
     }
 
-    fn embed<'py>(
-        &self,
-        py: Python<'py>,
-        data: &Dataset,
-        space: &str,
-        compute: Compute,
-    ) -> PyResult<Array<'py, f32>> {
-        let descriptors =
-            compute.run(py, |runtime| self.0.embed(&data.0, space.parse()?, runtime))?;
-        array(
-            py,
-            descriptors.values().to_vec(),
-            &[data.0.len(), descriptors.dim()],
-        )
-    }
-
     /// It holds no table of images × classes.
     fn decide(&self, py: Python<'_>, data: &Dataset, compute: Compute) -> PyResult<Decisions> {
         compute.run(py, |runtime| {
@@ -108,21 +92,6 @@ impl Model {
         array(py, probabilities, &[data.0.len(), self.0.classes().len()])
     }
 
-    fn evaluate(
-        &self,
-        py: Python<'_>,
-        data: &Dataset,
-        retrieval: bool,
-        compute: Compute,
-    ) -> PyResult<String> {
-        let mut options = EvalOptions::default();
-        options.retrieval = retrieval;
-        json(&compute.run(py, |runtime| {
-            self.0
-                .evaluate_with_options(&data.grouped(runtime)?, &options, runtime)
-        })?)
-    }
-
     fn with_good_class(&self, name: &str) -> PyResult<Self> {
         self.0.with_good_class(name).map(Self).map_err(exception)
     }
@@ -132,9 +101,11 @@ impl Model {
         py: Python<'_>,
         a: &Dataset,
         b: &Dataset,
+        by_name: bool,
         compute: Compute,
     ) -> PyResult<Verifications> {
-        let all = compute.run(py, |runtime| self.0.verify(&a.0, &b.0, runtime))?;
+        let pair = if by_name { Pairs::by_name } else { Pairs::new };
+        let all = compute.run(py, |runtime| pair(&a.0, &b.0)?.verify(&self.0, runtime))?;
         Ok((
             all.iter().map(|one| one.distance).collect(),
             all.iter().map(|one| one.probability).collect(),
@@ -146,8 +117,8 @@ impl Model {
         &self,
         py: Python<'_>,
         data: &Dataset,
-        false_reject_rate: f64,
-        false_accept_rate: f64,
+        false_reject_rate: Option<f64>,
+        false_accept_rate: Option<f64>,
         escape_rate: Option<f64>,
         compute: Compute,
     ) -> PyResult<Self> {
@@ -167,15 +138,17 @@ impl Model {
         py: Python<'_>,
         data: &Dataset,
         replace: bool,
+        add: bool,
         compute: Compute,
     ) -> PyResult<Self> {
-        compute
-            .run(py, |runtime| self.0.enroll(&data.0, replace, runtime))
-            .map(Self)
-    }
-
-    fn enroll_more(&self, py: Python<'_>, data: &Dataset, compute: Compute) -> PyResult<Self> {
-        compute.run(py, |runtime| self.0.enroll_more(&data.0, runtime).map(Self))
+        let mode = match (add, replace) {
+            (true, _) => Enrollment::Add,
+            (_, true) => Enrollment::Replace,
+            _ => Enrollment::New,
+        };
+        compute.run(py, |runtime| {
+            self.0.enroll(&data.0, mode, runtime).map(Self)
+        })
     }
 
     fn remove_classes(&self, names: Vec<String>) -> PyResult<Self> {

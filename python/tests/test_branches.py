@@ -63,6 +63,6 @@ def test_offline_the_default_for_photographs_trains_from_scratch(tmp_path, monke
         monkeypatch.setenv(name, str(value))
     said = command("train", tmp_path / "data", "--epochs", 1, "--out", tmp_path / "run").stderr
     assert said.count("plan: train from scratch, since mobilenetv4-small cannot be downloaded") == 1
-    assert json.loads(command("info", tmp_path / "run", "--json").stdout)["backbone"] is None
+    assert json.loads(command("info", tmp_path / "run", "--json").stdout)["branches"][0]["backbone"] is None
     small = command("train", tmp_path / "data", "--epochs", 1, "--img-size", 16, "--out", tmp_path / "small")
     assert "plan:" not in small.stderr

@@ -164,8 +164,12 @@ fn prior(text: &str) -> Result<(String, f64)> {
 }
 
 impl Priors {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.prior.is_empty()
+    }
+
     pub(crate) fn apply(&self, model: Model) -> Result<Model> {
-        if self.prior.is_empty() {
+        if self.is_empty() {
             return Ok(model);
         }
         let mut shares = vec![None; model.classes().len()];

@@ -115,8 +115,6 @@ fn an_index_of_a_backbone_grows_and_is_searched_without_the_weights() {
         assert_eq!(rows[0]["distance"].parse(), Ok(0.0));
         assert!(rows.iter().all(|row| row["path"].contains(class)));
     }
-    let refusal = siamlda::Index::load(desk.path("all")).unwrap_err();
-    assert!(refusal.to_string().contains("no trained model"));
 }
 
 #[test]

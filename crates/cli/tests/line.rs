@@ -239,3 +239,31 @@ fn explain_refuses_before_it_writes() {
     desk.fails(over_inputs, 1, &["is also an input"]);
     assert_eq!(desk.files("parts/nut"), before);
 }
+
+#[test]
+fn a_name_and_content_are_sorted_once_whatever_came_between() {
+    let desk = trained();
+    let image = desk.bytes("parts/nut/0.png");
+    for (folder, ending) in [("x", 0), ("y", 1), ("z", 0), ("w", 1)] {
+        desk.write(
+            &format!("{folder}/frame.png"),
+            [&image[..], &[ending]].concat(),
+        );
+    }
+    for order in ["x y z w", "w z y x"] {
+        desk.ok(&format!("predict run {order} --sort-into sorted"));
+        assert_eq!(desk.files("sorted/nut").len(), 2);
+    }
+}
+
+#[test]
+fn sorting_goes_on_when_nobody_reads_the_rows() {
+    let desk = trained();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = desk.command("predict run parts/nut --sort-into sorted");
+    assert!(command.stdout(writer).status().unwrap().success());
+    let folders = fs::read_dir(desk.path("sorted")).unwrap();
+    let files = folders.flat_map(|folder| fs::read_dir(folder.unwrap().path()).unwrap());
+    assert_eq!(files.count(), 40);
+}

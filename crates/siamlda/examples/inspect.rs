@@ -2,7 +2,7 @@
 //!
 //! `cargo run --release --example inspect`
 
-use siamlda::{Dataset, Image, Precision, Result, Runtime, Settings, Training};
+use siamlda::{Dataset, Enrollment, Image, Precision, Result, Runtime, Settings, Training};
 
 const SIDE: usize = 12;
 
@@ -53,7 +53,7 @@ fn main() -> Result<()> {
     println!("{flagged} of {} cracks are unknown", cracks.len());
 
     let kinds = ["good", "scratch", "crack"];
-    let model = model.enroll(&camera.frames(&["crack"], 5)?, false, &runtime)?;
+    let model = model.enroll(&camera.frames(&["crack"], 5)?, Enrollment::New, &runtime)?;
     let model = model.calibrate(&camera.frames(&kinds, 50)?, Default::default(), &runtime)?;
     println!(
         "accuracy with cracks enrolled: {:?}",

@@ -9,7 +9,7 @@ const ROWS: [&[&str]; 9] = [
     &["stats"],
     &["data"],
     &["model"],
-    &["index", "export", "explain", "cluster"],
+    &["index", "verify", "line", "export", "explain"],
     &["report"],
     &["train"],
     &["run"],

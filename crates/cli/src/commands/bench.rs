@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use siamlda::{Model, Runtime, Settings};
+use siamlda::{Model, ModelBenchmark, Runtime, Settings};
 
 use super::recipe_flags::RecipeFlags;
 use crate::options::{Format, print_line};
@@ -31,7 +31,7 @@ impl Bench {
                 settings == Settings::default(),
                 "a model is timed as it is; give either MODEL or the flags of a recipe"
             );
-            let benchmark = Model::load(model)?.benchmark(self.seconds, runtime)?;
+            let benchmark = ModelBenchmark::measure(&Model::load(model)?, self.seconds, runtime)?;
             return self.format.print(&benchmark);
         }
         let benchmark = siamlda::benchmark(&settings, self.seconds, runtime)?;

@@ -17,14 +17,13 @@ pub(crate) struct Calibrate {
     /// The model file to write
     #[arg(long, value_name = "MODEL2")]
     out: PathBuf,
-    /// The share of images of known classes to flag as unknown
+    /// The share of images of known classes to flag as unknown [default: the model's, at first 0.05]
     #[arg(long, value_name = "R", value_parser = rate)]
-    #[arg(default_value_t = Rates::default().false_reject_rate)]
-    false_reject_rate: f64,
-    /// The share of pairs of different classes that `verify` may take for the same
+    false_reject_rate: Option<f64>,
+    /// The share of pairs of different classes that `verify` may take for the same [default: the
+    /// model's, at first 0.01]
     #[arg(long, value_name = "R", value_parser = rate)]
-    #[arg(default_value_t = Rates::default().false_accept_rate)]
-    false_accept_rate: f64,
+    false_accept_rate: Option<f64>,
     /// The only class that passes inspection; `predict` then adds the column passed [default: the
     /// model's good class]
     #[arg(long, value_name = "CLASS")]
@@ -38,7 +37,8 @@ pub(crate) struct Calibrate {
     unknown_space: Option<Space>,
     #[command(flatten)]
     priors: Priors,
-    /// train, val or test [default: val, else test, else all images]
+    /// train, val or test [default: val, else the images of train that the model has not seen, else
+    /// all images]
     #[arg(long, value_name = "NAME")]
     split: Option<Split>,
     #[command(flatten)]
@@ -61,9 +61,12 @@ impl Calibrate {
         if let Some(good) = &self.good {
             model = model.with_good_class(good)?;
         }
-        let data =
-            self.reading
-                .open_split(&self.data, self.split, &[Split::Val, Split::Test], runtime)?;
+        let data = self.reading.open_split(
+            &self.data,
+            self.split,
+            &[Split::Val, Split::Train],
+            runtime,
+        )?;
         claim.ensure_distinct_from(&data)?;
         let data = checked_and_grouped(&data, &self.bad, runtime)?;
         let mut rates = Rates::default();

@@ -31,9 +31,10 @@ impl Cluster {
             !(self.unknown && Embedder::is_backbone(&self.source.model)),
             "a backbone has no classes, so no image is unknown to it; leave out --unknown"
         );
-        let (embedder, mut data) =
-            self.source
-                .open(self.space, Space::Features, &self.inputs, runtime)?;
+        let model = self.source.model()?;
+        let mut data = self.inputs.open(runtime)?;
+        let space = self.space.or(Some(Space::Features));
+        let embedder = self.source.embedder(model, space, &data, runtime)?;
         if let Some(model) = embedder.model().filter(|_| self.unknown) {
             data = unknowns(model, &data, runtime)?;
         }
@@ -44,14 +45,14 @@ impl Cluster {
         say(&format!(
             "{} images in {} clusters",
             data.len(),
-            clusters.count()
+            clusters.count
         ));
         Table::write(&mut stdout(), &["path", "cluster", "distance"], |table| {
             for index in 0..data.len() {
                 table.row([
                     data.name(index).into(),
-                    clusters.labels()[index].into(),
-                    clusters.distances()[index].into(),
+                    clusters.labels[index].into(),
+                    clusters.distances[index].into(),
                 ])?;
             }
             Ok(())

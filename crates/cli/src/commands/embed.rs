@@ -37,9 +37,10 @@ impl Embed {
         };
         let array_file = claim(&self.out)?;
         let names_file = claim(&names)?;
-        let (embedder, data) =
-            self.source
-                .open(self.space, Space::Discriminant, &self.inputs, runtime)?;
+        let model = self.source.model()?;
+        let data = self.inputs.open(runtime)?;
+        let space = self.space.or(model.as_ref().map(|_| Space::Discriminant));
+        let embedder = self.source.embedder(model, space, &data, runtime)?;
         array_file.ensure_distinct_from(&data)?;
         names_file.ensure_distinct_from(&data)?;
 

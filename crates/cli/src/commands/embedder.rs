@@ -4,9 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use siamlda::{Dataset, Embedder, ImageSize, Model, Runtime, Space};
-
-use crate::options::Inputs;
+use siamlda::{Dataset, Embedder, ImageSize, Model, Runtime, Space, Task};
 
 #[derive(Args)]
 pub(super) struct ModelOrBackbone {
@@ -18,27 +16,34 @@ pub(super) struct ModelOrBackbone {
 }
 
 impl ModelOrBackbone {
-    /// Opens MODEL and the inputs. A model gives the `asked` space, or else the `usual` one.
-    pub(super) fn open(
+    /// `None` for a backbone, which is opened only once there are images.
+    pub(super) fn model(&self) -> Result<Option<Model>> {
+        if Embedder::is_backbone(&self.model) {
+            return Ok(None);
+        }
+        let model = Model::load(&self.model)?;
+        self.refuse_img_size()?;
+        Ok(Some(model))
+    }
+
+    /// The `model` in this space, by default that for searching; or else the backbone for `data`.
+    pub(super) fn embedder(
         &self,
-        asked: Option<Space>,
-        usual: Space,
-        inputs: &Inputs,
+        model: Option<Model>,
+        space: Option<Space>,
+        data: &Dataset,
         runtime: &Runtime,
-    ) -> Result<(Embedder, Dataset)> {
-        if !Embedder::is_backbone(&self.model) {
-            let model = Model::load(&self.model)?;
-            self.refuse_img_size()?;
-            let embedder = Embedder::from_model(&model, asked.unwrap_or(usual));
-            return Ok((embedder, inputs.open(runtime)?));
+    ) -> Result<Embedder> {
+        if let Some(model) = model {
+            let space = space.unwrap_or(model.space(Task::Pairs));
+            return Ok(Embedder::from_model(&model, space));
         }
         ensure!(
-            asked.is_none_or(|space| space == Space::Features),
+            space.is_none_or(|space| space == Space::Features),
             "a backbone has only the features space; leave out --space, or train a model"
         );
-        let data = inputs.open(runtime)?;
-        let embedder = Embedder::from_backbone(&self.model, self.img_size, &data, runtime)?;
-        Ok((embedder, data))
+        let backbone = Embedder::from_backbone(&self.model, self.img_size, data, runtime);
+        Ok(backbone?)
     }
 
     pub(super) fn refuse_img_size(&self) -> Result<()> {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Model, Output, Runtime, Space, Split, Task};
+use siamlda::{Enrollment, Model, Output, Runtime, Space, Split, Task};
 
 use crate::options::{BadFiles, Overwrite, Reading};
 use crate::terminal::say;
@@ -54,11 +54,12 @@ impl Enroll {
                 .open_split(path, self.split, &[Split::Train], runtime)?;
             claim.ensure_distinct_from(&data)?;
             let data = self.bad.check(&data, runtime)?;
-            model = if self.add {
-                model.enroll_more(&data, runtime)?
-            } else {
-                model.enroll(&data, self.replace, runtime)?
+            let mode = match (self.add, self.replace) {
+                (true, _) => Enrollment::Add,
+                (_, true) => Enrollment::Replace,
+                _ => Enrollment::New,
             };
+            model = model.enroll(&data, mode, runtime)?;
         }
         if let Some(space) = self.space {
             model = model.with_space(Task::Classes, space);
@@ -70,9 +71,12 @@ impl Enroll {
             ));
         }
         model.save(claim.path())?;
+        let outlook = match model.info().escape_stale {
+            true => "its threshold for escapes no longer holds, so it answers nothing",
+            false => "its calibration is stale",
+        };
         say(&format!(
-            "wrote {}, with {} classes in the {} space; its calibration is stale until you run \
-             `calibrate`",
+            "wrote {}, with {} classes in the {} space; {outlook} until you run `calibrate`",
             self.out.display(),
             model.classes().len(),
             model.space(Task::Classes)

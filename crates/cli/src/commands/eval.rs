@@ -1,16 +1,17 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
-use siamlda::{Dataset, EvalOptions, Model, Runtime, Space, Split};
+use siamlda::{Dataset, EvalOptions, Runtime, Space, Split};
 
+use super::embedder::ModelOrBackbone;
 use crate::options::{BadFiles, Format, Priors, Reading, print_line};
 
 #[derive(Args)]
 pub(crate) struct Eval {
-    /// A run folder or a model file
-    model: PathBuf,
+    #[command(flatten)]
+    source: ModelOrBackbone,
     /// Labelled images
     data: PathBuf,
     /// train, val or test [default: test if there is one, and otherwise all images]
@@ -20,9 +21,9 @@ pub(crate) struct Eval {
     /// of DATA
     #[arg(long, value_name = "DATA")]
     gallery: Option<PathBuf>,
-    /// The space of the retrieval scores and the KL matrix: discriminant or features
-    #[arg(long, value_name = "NAME", default_value = "discriminant")]
-    space: Space,
+    /// The space of the retrieval scores: discriminant or features [default: as for `embed`]
+    #[arg(long, value_name = "NAME")]
+    space: Option<Space>,
     /// Leave out the retrieval scores, which take the longest on many images
     #[arg(long, conflicts_with_all = ["gallery", "max_queries"])]
     no_retrieval: bool,
@@ -45,19 +46,22 @@ pub(crate) struct Eval {
 
 impl Eval {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        let mut model = self.priors.apply(Model::load(&self.model)?)?;
-        if let Some(good) = &self.good {
-            model = model.with_good_class(good)?;
+        let model = self.source.model()?;
+        ensure!(
+            model.is_some() || (self.good.is_none() && self.priors.is_empty()),
+            "a backbone has no classes; leave out --good and --prior"
+        );
+        let mut model = model.map(|model| self.priors.apply(model)).transpose()?;
+        if let (Some(model), Some(good)) = (&mut model, &self.good) {
+            *model = model.with_good_class(good)?;
         }
         let data = self
             .reading
             .open_split(&self.data, self.split, &[Split::Test], runtime)?;
         let data = checked_and_grouped(&data, &self.bad, runtime)?;
         let mut options = EvalOptions::default();
-        options.space = self.space;
-        options.retrieval = !self.no_retrieval;
-        if let Some(count) = self.max_queries {
-            options.max_queries = count.get();
+        if self.no_retrieval || self.max_queries.is_some() {
+            options.max_queries = self.max_queries.map_or(0, usize::from);
         }
         if let Some(path) = &self.gallery {
             let gallery = self
@@ -65,7 +69,9 @@ impl Eval {
                 .open_split(path, None, &[Split::Train], runtime)?;
             options.gallery = Some(self.bad.check(&gallery, runtime)?);
         }
-        let metrics = model.evaluate_with_options(&data, &options, runtime)?;
+        let space = self.space.or(model.as_ref().map(|_| Space::Discriminant));
+        let embedder = self.source.embedder(model, space, &data, runtime)?;
+        let metrics = embedder.evaluate(&data, &options, runtime)?;
         if self.format.json {
             self.format.print(&metrics)
         } else {

@@ -1,9 +1,8 @@
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use siamlda::{Dataset, Embedder, Output, Runtime, Space};
+use siamlda::{Output, Runtime, Space};
 
 use super::embedder::ModelOrBackbone;
 use crate::options::{Inputs, Overwrite};
@@ -18,11 +17,11 @@ pub(crate) struct Index {
     /// The index file to write; it carries the model
     #[arg(long, value_name = "INDEX")]
     out: PathBuf,
-    /// Add to the index at --out, leaving out the paths that it already has. MODEL may then be
+    /// Add to the index at --out, where a file that has changed replaces its row. MODEL may then be
     /// the index itself
     #[arg(long, conflicts_with = "force")]
     add: bool,
-    /// discriminant, or features for classes that the model does not know [default: discriminant]
+    /// discriminant or features [default: the one that `info` shows for search]
     #[arg(long, value_name = "NAME")]
     space: Option<Space>,
     #[command(flatten)]
@@ -44,58 +43,47 @@ impl Index {
         }
         // The old index is read under the claim, so that two commands that add take turns.
         let claim = output.claim(runtime.monitor())?;
-        let (mut index, data) = if self.add {
-            self.existing(runtime)?
+        let old = self
+            .add
+            .then(|| siamlda::Index::load(&self.out))
+            .transpose()?;
+        let is_own_model = self.add && self.source.model == self.out;
+        let model = if is_own_model {
+            None
         } else {
-            let (embedder, data) = self.open(runtime)?;
-            (siamlda::Index::with_embedder(&embedder), data)
+            self.source.model()?
         };
+        let data = self.inputs.open(runtime)?;
         claim.ensure_distinct_from(&data)?;
-        let present: HashSet<&str> = (0..index.len()).filter_map(|row| index.name(row)).collect();
-        let new: Vec<usize> = (0..data.len())
-            .filter(|&row| !present.contains(data.name(row).as_str()))
-            .collect();
-        if new.len() < data.len() {
-            say(&format!(
-                "warning: left out {} images whose paths are already in the index",
-                data.len() - new.len()
-            ));
+        let embedder = match &old {
+            Some(index) if is_own_model => {
+                self.source.refuse_img_size()?;
+                index.embedder().clone()
+            }
+            _ => self.source.embedder(model, self.space, &data, runtime)?,
+        };
+        // Descriptors of two models or two spaces cannot be compared.
+        if let Some(own) = old.as_ref().map(siamlda::Index::embedder) {
+            ensure!(
+                self.space.is_none_or(|given| given == own.space()),
+                "{out}: is in the {} space; leave out --space",
+                own.space()
+            );
+            ensure!(
+                is_own_model || embedder.has_network_of(own)?,
+                "{out}: was made with another model; give the index itself as MODEL to use the \
+                 one that it carries"
+            );
         }
-        index.add(&data.subset(&new), runtime)?;
+        let mut index = old.unwrap_or_else(|| siamlda::Index::with_embedder(&embedder));
+        let before = index.len();
+        index.update(&data, runtime)?;
         index.save(claim.path())?;
+        let rows = index.len();
+        let added = rows - before;
         say(&format!(
-            "added {} images to {out}, which now has {}",
-            new.len(),
-            index.len()
+            "added {added} images to {out}, which now has {rows}"
         ));
         Ok(())
-    }
-
-    fn open(&self, runtime: &Runtime) -> Result<(Embedder, Dataset)> {
-        self.source
-            .open(self.space, Space::Discriminant, &self.inputs, runtime)
-    }
-
-    /// The index at --out, and the inputs. Descriptors of two models or two spaces cannot be
-    /// compared.
-    fn existing(&self, runtime: &Runtime) -> Result<(siamlda::Index<Embedder>, Dataset)> {
-        let index = siamlda::Index::load_any(&self.out)?;
-        let out = self.out.display();
-        let space = index.space();
-        ensure!(
-            self.space.is_none_or(|given| given == space),
-            "{out}: is in the {space} space; leave out --space"
-        );
-        if self.source.model == self.out {
-            self.source.refuse_img_size()?;
-            return Ok((index, self.inputs.open(runtime)?));
-        }
-        let (embedder, data) = self.open(runtime)?;
-        ensure!(
-            embedder.has_network_of(index.embedder())?,
-            "{out}: was made with another model; give the index itself as MODEL to use the one \
-             that it carries"
-        );
-        Ok((index, data))
     }
 }

@@ -17,13 +17,20 @@ pub(crate) struct Search {
     /// Rows for each query, nearest first
     #[arg(long, value_name = "N", default_value = "5")]
     top_k: NonZeroUsize,
+    /// Only the nearest image of each class, so that the rows are the nearest classes
+    #[arg(long)]
+    distinct: bool,
 }
 
 impl Search {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        let index = Index::load_any(&self.index)?;
+        let index = Index::load(&self.index)?;
         let queries = self.inputs.open(runtime)?;
-        let found = index.search(&queries, self.top_k.get(), runtime)?;
+        let found = if self.distinct {
+            index.search_distinct(&queries, self.top_k.get(), runtime)?
+        } else {
+            index.search(&queries, self.top_k.get(), runtime)?
+        };
         let header = ["query", "rank", "path", "label", "distance"];
         Table::write(&mut stdout(), &header, |table| {
             for (query, neighbours) in found.iter().enumerate() {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use siamlda::{Dataset, Model, PairMetrics, Pairs, Runtime, Space, Table, Task};
+use siamlda::{Dataset, Model, Pairs, Runtime, Space, Table, Task};
 
 use crate::options::{BadFiles, Reading, print_line};
 use crate::terminal::{say, stdout};
@@ -11,8 +11,8 @@ use crate::terminal::{say, stdout};
 pub(crate) struct Verify {
     /// A run folder or a model file
     model: PathBuf,
-    /// Two images; or folders or data sets, whose images are paired in order or all with a single
-    /// one
+    /// Two images; two folders, whose files are paired by name; two data sets, which are paired in
+    /// order; or one image and any of these
     #[arg(num_args = 2, value_names = ["A", "B"], action = clap::ArgAction::Set)]
     #[arg(required_unless_present = "pairs")]
     sides: Vec<PathBuf>,
@@ -38,12 +38,9 @@ impl Verify {
             model = model.with_space(Task::Pairs, space);
         }
         let pairs = self.open(runtime)?;
-        let results = model.verify_pairs(&pairs, runtime)?;
-        let distances: Vec<f32> = results.iter().map(|result| result.distance).collect();
-        let metrics = pairs
-            .same()
-            .map(|same| PairMetrics::new(&distances, same))
-            .transpose()?;
+        let pairs = pairs.without_bad(self.bad.skip_bad, runtime.monitor())?;
+        let results = pairs.verify(&model, runtime)?;
+        let metrics = pairs.score(&results, runtime)?;
         // Tables for a contrastive loss often write 0 for the same class.
         let auroc = metrics.as_ref().and_then(|metrics| metrics.auroc);
         if self.pairs.is_some() && auroc.is_some_and(|auroc| auroc < 0.5) {
@@ -75,14 +72,18 @@ impl Verify {
     }
 
     fn open(&self, runtime: &Runtime) -> Result<Pairs> {
-        let monitor = runtime.monitor();
         if let Some(table) = &self.pairs {
-            return Ok(Pairs::read(table, self.bad.skip_bad, monitor)?);
+            return Ok(Pairs::read(table)?);
         }
         let (a, b) = self.sides.split_at(1);
         let options = self.reading.options();
-        let open = |side| Dataset::open_inputs(side, &options, monitor);
-        let pairs = Pairs::new(&open(a)?, &open(b)?)?;
-        Ok(pairs.without_bad(self.bad.skip_bad, monitor)?)
+        let open = |side| Dataset::open_inputs(side, &options, runtime.monitor());
+        let are_folders = self.sides.iter().all(|side| side.is_dir());
+        let pair = if are_folders {
+            Pairs::by_name
+        } else {
+            Pairs::new
+        };
+        Ok(pair(&open(a)?, &open(b)?)?)
     }
 }

@@ -62,7 +62,19 @@ fn a_good_class_passes_and_all_else_is_a_defect() {
 
     bench.draw("new", &[("c", 2)], 2);
     bench.run("enroll model new --out three");
-    bench.says(0, "predict three line", "more defects may pass");
+    for words in [
+        "predict three line",
+        "predict three -",
+        "eval three line",
+        "predict model line --unknown-space discriminant",
+    ] {
+        bench.says(1, words, "more defects may pass; run `calibrate`");
+    }
+    bench.run("calibrate three more --out again");
+    assert_eq!(
+        share(&bench.csv("predict again more/b"), "passed", "false"),
+        1.0
+    );
     bench.says(
         0,
         "enroll three --remove a --out two",
@@ -88,4 +100,52 @@ fn a_stored_model_with_a_good_class_gives_its_known_answers() {
         }
     }
     assert_eq!(bench.json("info model.safetensors")["escape_rate"], 0.02);
+}
+
+#[test]
+fn a_part_that_cannot_be_read_does_not_pass() {
+    let bench = Bench::trained();
+    bench.run("calibrate run train --good a --out model");
+    let long_line = "x".repeat(300_000);
+    let input = [
+        b"gone.png\ncaf\x82.png\n",
+        long_line.as_bytes(),
+        b"\ntrain/a/0.png",
+    ]
+    .concat();
+    let mut command = assert_cmd::Command::new(env!("CARGO_BIN_EXE_siamlda"));
+    command.current_dir(bench.path("")).write_stdin(input);
+    let output = command.args(["predict", "model", "-"]).output().unwrap();
+    assert!(output.stdout.len() < 1000);
+    let rows = csv::Reader::from_reader(&output.stdout[..]).into_deserialize();
+    let rows: Vec<Row> = rows.map(Result::unwrap).collect();
+    for (row, cause) in rows
+        .iter()
+        .zip(["no such file", "not UTF-8", "longer than any path"])
+    {
+        assert!(
+            row["passed"] == "false" && row["error"].contains(cause),
+            "{row:?}"
+        );
+    }
+    assert_eq!((rows.len(), &*rows[3]["passed"]), (4, "true"));
+}
+
+#[test]
+fn calibrating_again_keeps_the_rates_and_spares_the_test_split() {
+    let bench = Bench::trained();
+    bench.draw("may", &[("a", 0), ("b", 1)], 30);
+    bench.run("calibrate run may --false-reject-rate 0.2 --false-accept-rate 0.03 --out model");
+    bench.draw("june/train", &[("a", 0), ("b", 1)], 11);
+    bench.draw("june/test", &[("a", 0), ("b", 1)], 12);
+    for (flags, images) in [("", 22.0), (" --split test", 24.0)] {
+        bench.run(&format!("calibrate model june --out again --force{flags}"));
+        let info = bench.json("info again");
+        let keys = [
+            "false_reject_rate",
+            "false_accept_rate",
+            "calibration_images",
+        ];
+        assert_eq!(keys.map(|key| &info[key]), [0.2, 0.03, images]);
+    }
 }

@@ -1,5 +1,7 @@
 //! Unknowns, enrolling, search, verification and reports, through the real binary.
 
+mod flattery;
+mod index;
 mod inspection;
 mod outputs;
 
@@ -336,7 +338,7 @@ fn pairs_of_unseen_classes_are_verified() {
     bench.says(
         1,
         "verify run new train",
-        "4 images cannot be paired with 80",
+        "the other folder has no file of this name",
     );
 
     let table =
@@ -410,7 +412,7 @@ fn retrieval_matches_classes_by_name_and_explains_what_it_cannot_score() {
     assert!(none["r_precision"].is_null());
     assert_eq!(
         none["undefined"]["r_precision"],
-        "no query's class is in the gallery"
+        "no query's class is in the gallery, outside its own group"
     );
 }
 

@@ -78,7 +78,7 @@ fn priors_and_enrolled_classes_survive() {
         .with_labels(&["new"])
         .unwrap();
     let enrolled = model
-        .enroll(&new, false, &runtime)
+        .enroll(&new, crate::Enrollment::New, &runtime)
         .unwrap()
         .with_priors(&[1.0, 2.0, 3.0, 4.0])
         .unwrap();
@@ -98,7 +98,7 @@ fn the_decision_to_pass_survives_with_and_without_an_escape_rate() {
     for escape_rate in [None, Some(0.05)] {
         let rates = Rates {
             escape_rate,
-            false_reject_rate: 0.3,
+            false_reject_rate: Some(0.3),
             ..Rates::default()
         };
         let model = model.calibrate(&data, rates, &runtime).unwrap();

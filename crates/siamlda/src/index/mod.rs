@@ -1,32 +1,32 @@
-//! Descriptors to search, with their names and the model that made them. `docs/formats.md`
+//! Descriptors to search, with their names and the network that made them. `docs/formats.md`
 //! describes the file.
 
-mod texts;
+mod rows;
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::marker::PhantomData;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use self::texts::Texts;
+use self::rows::{Row, label_by_folder, packed, real_path, unpacked};
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::base::tensor_file::{self, Format, Reader, Writer};
 use crate::data::Dataset;
-use crate::model::{Embedder, Model, Space, StoredBackbone};
+use crate::model::{Embedder, Model, Space, StoredBackbone, fingerprints};
 use crate::net::Runtime;
 use crate::stats::neighbours::{Gallery, Neighbour};
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
-/// An index of a model is written in version 1, which every release reads. Version 2 may hold a
-/// backbone instead.
 const FORMAT: Format = Format {
     kind: "index",
-    version: 2,
+    version: 3,
 };
 /// The scan numbers rows with 32 bits.
 const MOST_ROWS: usize = u32::MAX as usize;
+/// A search for distinct classes holds the neighbours of this many queries at a time.
+const QUERIES_AT_ONCE: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -34,75 +34,32 @@ struct Header {
     count: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     backbone: Option<StoredBackbone>,
+    /// Whether the file has real paths and fingerprints, as it does from version 3 on.
+    #[serde(default)]
+    identifies_images: bool,
 }
 
 /// Images that can be searched by their descriptors. The search is exact.
-///
-/// A plain `Index` has a trained [`Model`]. An `Index<Embedder>` has a model or a backbone.
 #[derive(Clone)]
-pub struct Index<Source = Model> {
+pub struct Index {
     embedder: Embedder,
-    source: PhantomData<fn() -> Source>,
     gallery: Gallery,
-    names: Texts,
-    /// Empty for a row without one.
-    labels: Texts,
+    rows: Vec<Row>,
 }
 
-impl Index<Model> {
-    /// An empty index, which keeps its own copy of the model.
+impl Index {
+    /// An empty index, which keeps its own copy of the model. `model.space(Task::Pairs)` is the
+    /// space that suits a search.
     pub fn new(model: &Model, space: Space) -> Self {
-        Self::empty(Embedder::from_model(model, space))
+        Self::with_embedder(&Embedder::from_model(model, space))
     }
 
-    /// The model that describes the images and the queries.
-    pub fn model(&self) -> &Model {
-        let model = self.embedder.model();
-        model.expect("every way to make this type checks for a model")
-    }
-
-    /// Reads an index file that has a model.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        tensor_file::load(path.as_ref(), Self::from_bytes)
-    }
-
-    /// Reads the content of an index file that has a model.
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let index = Self::parse(bytes)?;
-        ensure!(
-            index.embedder.model().is_some(),
-            "has a backbone and no trained model; use the command `search`, or in Rust \
-             `Index::load_any`"
-        );
-        Ok(index)
-    }
-}
-
-impl Index<Embedder> {
-    /// An empty index, which keeps its own copy of the embedder.
+    /// An empty index of a model or a backbone.
     pub fn with_embedder(embedder: &Embedder) -> Self {
-        Self::empty(embedder.clone())
-    }
-
-    /// Reads an index file that has a model or a backbone.
-    pub fn load_any(path: impl AsRef<Path>) -> Result<Self> {
-        tensor_file::load(path.as_ref(), Self::parse)
-    }
-
-    /// Reads the content of an index file that has a model or a backbone.
-    pub fn from_bytes_any(bytes: &[u8]) -> Result<Self> {
-        Self::parse(bytes)
-    }
-}
-
-impl<Source> Index<Source> {
-    fn empty(embedder: Embedder) -> Self {
         Self {
             gallery: Gallery::new(&[], embedder.dim()),
-            embedder,
-            source: PhantomData,
-            names: Texts::default(),
-            labels: Texts::default(),
+            embedder: embedder.clone(),
+            rows: Vec::new(),
         }
     }
 
@@ -111,39 +68,78 @@ impl<Source> Index<Source> {
         &self.embedder
     }
 
-    /// The space of the descriptors.
-    pub fn space(&self) -> Space {
-        self.embedder.space()
-    }
-
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.gallery.len()
+        self.rows.len()
     }
 
     /// Whether there is no row.
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.rows.is_empty()
     }
 
     /// The path or name of a row's image, if there is such a row.
     pub fn name(&self, index: usize) -> Option<&str> {
-        self.names.get(index)
+        Some(&self.rows.get(index)?.name)
     }
 
     /// The label of a row's image, if it had one.
     pub fn label(&self, index: usize) -> Option<&str> {
-        self.labels.get(index).filter(|label| !label.is_empty())
+        Some(self.rows.get(index)?.label.as_str()).filter(|label| !label.is_empty())
     }
 
     /// Adds a row for each image, after the present ones. If it fails, nothing is added.
     pub fn add(&mut self, data: &Dataset, runtime: &Runtime) -> Result<()> {
-        let descriptors = self.embedder.embed(data, runtime)?;
-        self.append(descriptors.values(), runtime)?;
-        for index in 0..data.len() {
-            let label = data.label(index).map_or("", |label| &data.classes()[label]);
-            self.names.push(&data.name(index));
-            self.labels.push(label);
+        let rows = Row::of(data, fingerprints(data, runtime)?);
+        self.append(self.embedder.embed(data, runtime)?.values(), rows, runtime)
+    }
+
+    /// As [`Index::add`], but a file has one row however its path is spelled. If its content or its
+    /// label has changed, so does that row. Images from a class's own folder get that label.
+    pub fn update(&mut self, data: &Dataset, runtime: &Runtime) -> Result<()> {
+        let mut given = Row::of(data, fingerprints(data, runtime)?);
+        let classes = self.embedder.model().map_or(&[][..], Model::classes);
+        for row in self.rows.iter_mut().filter(|row| row.fingerprint == 0) {
+            row.real_path = real_path(&row.name);
+        }
+        label_by_folder(&mut given, &self.rows, classes);
+
+        // After a folder has moved, a file is still known by its name and content.
+        let mut by_content = HashMap::new();
+        let mut by_path = HashMap::new();
+        for (place, row) in self.rows.iter().enumerate() {
+            by_content.insert((row.name.clone(), row.fingerprint), place);
+            by_path.insert(row.real_path.clone(), place);
+        }
+        let mut rows = self.rows.clone();
+        let mut places = Vec::new();
+        let mut to_describe = Vec::new();
+        for (index, mut row) in given.into_iter().enumerate() {
+            let same_file = by_path
+                .get(&row.real_path)
+                .filter(|_| !row.real_path.is_empty());
+            let present = same_file.or(by_content.get(&(row.name.clone(), row.fingerprint)));
+            let place = present.copied().unwrap_or(rows.len());
+            by_path.insert(row.real_path.clone(), place);
+            rows.resize_with(rows.len().max(place + 1), Row::default);
+            if rows[place].fingerprint != row.fingerprint {
+                places.push(place);
+                to_describe.push(index);
+            }
+            if row.label.is_empty() {
+                row.label.clone_from(&rows[place].label);
+            }
+            rows[place] = row;
+        }
+        check_count(rows.len())?;
+        let descriptors = self.embedder.embed(&data.subset(&to_describe), runtime)?;
+        for (&place, descriptor) in places.iter().zip(descriptors.rows()) {
+            self.gallery.set(place, descriptor);
+        }
+        self.rows = rows;
+        if let present @ 1.. = data.len() - places.len() {
+            let note = format!("left out {present} images that are in the index as they are");
+            runtime.monitor().note(note);
         }
         Ok(())
     }
@@ -151,13 +147,12 @@ impl<Source> Index<Source> {
     /// Adds descriptors that the model gave earlier, one after another. They are named
     /// `descriptors#ROW`.
     pub fn add_descriptors(&mut self, descriptors: &[f32], runtime: &Runtime) -> Result<()> {
-        let first = self.len();
-        self.append(descriptors, runtime)?;
-        for row in first..self.len() {
-            self.names.push(&format!("descriptors#{row}"));
-            self.labels.push("");
-        }
-        Ok(())
+        let row = |place| Row {
+            name: format!("descriptors#{place}"),
+            ..Row::default()
+        };
+        let places = (self.len()..).take(descriptors.len() / self.gallery.dim());
+        self.append(descriptors, places.map(row).collect(), runtime)
     }
 
     /// The `k` nearest rows for each image, nearest first, or all if there are fewer. Ties go to
@@ -172,6 +167,29 @@ impl<Source> Index<Source> {
         self.search_descriptors(descriptors.values(), k, runtime)
     }
 
+    /// As [`Index::search`], but the nearest row of each of the `k` nearest classes. A row without
+    /// a label is a class of its own.
+    pub fn search_distinct(
+        &self,
+        queries: &Dataset,
+        k: usize,
+        runtime: &Runtime,
+    ) -> Result<Vec<Vec<Neighbour>>> {
+        let class = |row: usize| self.label(row).ok_or(row);
+        let k = k.min((0..self.len()).map(class).collect::<HashSet<_>>().len());
+        let first_of_each_class = |_, neighbours: &[Neighbour]| {
+            let mut met = HashSet::new();
+            let firsts = neighbours.iter().filter(|row| met.insert(class(row.index)));
+            Some(Vec::from_iter(firsts.take(k).copied())).filter(|firsts| firsts.len() == k)
+        };
+        let descriptors = self.embedder.embed(queries, runtime)?;
+        let parts = descriptors
+            .values()
+            .chunks(QUERIES_AT_ONCE * self.gallery.dim());
+        let search = |part| self.gallery.nearest_until(part, 8 * k, first_of_each_class);
+        Ok(runtime.install(|| parts.flat_map(search).collect()))
+    }
+
     /// As [`Index::search`], for descriptors that lie one after another.
     pub fn search_descriptors(
         &self,
@@ -181,6 +199,29 @@ impl<Source> Index<Source> {
     ) -> Result<Vec<Vec<Neighbour>>> {
         self.check(queries)?;
         Ok(runtime.install(|| self.gallery.nearest(queries, k)))
+    }
+
+    fn append(&mut self, descriptors: &[f32], rows: Vec<Row>, runtime: &Runtime) -> Result<()> {
+        self.check(descriptors)?;
+        check_count(self.len() + rows.len())?;
+        runtime.install(|| self.gallery.append(descriptors));
+        self.rows.extend(rows);
+        Ok(())
+    }
+
+    fn check(&self, descriptors: &[f32]) -> Result<()> {
+        let dim = self.gallery.dim();
+        let are_finite = descriptors.iter().all(|value| value.is_finite());
+        ensure!(
+            are_finite && descriptors.len().is_multiple_of(dim),
+            "each descriptor must be {dim} finite numbers"
+        );
+        Ok(())
+    }
+
+    /// Reads an index file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        tensor_file::load(path.as_ref(), Self::from_bytes)
     }
 
     /// Writes the index file. An old file at `path` stays whole until the new one is complete.
@@ -193,6 +234,14 @@ impl<Source> Index<Source> {
         let model = self.embedder.model().map(Model::to_bytes).transpose()?;
         let (backbone, onnx) = self.embedder.stored_backbone().unzip();
         let descriptors = self.gallery.descriptors();
+        let rows = || self.rows.iter();
+        let fingerprints: Vec<u64> = rows().map(|row| row.fingerprint).collect();
+        let columns = [
+            ("names", packed(rows().map(|row| &row.name))),
+            ("labels", packed(rows().map(|row| &row.label))),
+            ("real_paths", packed(rows().map(|row| &row.real_path))),
+        ];
+        let count = self.len();
         let mut file = Writer::default();
         if let Some(model) = &model {
             file.add("model", &[model.len()], model);
@@ -200,23 +249,23 @@ impl<Source> Index<Source> {
         if let Some(onnx) = onnx {
             file.add("backbone.onnx", &[onnx.len()], onnx);
         }
-        file.add(
-            "descriptors",
-            &[self.len(), self.gallery.dim()],
-            &descriptors,
-        );
-        self.names.write(&mut file, ["names.text", "names.ends"]);
-        self.labels.write(&mut file, ["labels.text", "labels.ends"]);
-        let version = if backbone.is_some() { 2 } else { 1 };
+        file.add("descriptors", &[count, self.gallery.dim()], &descriptors);
+        file.add("fingerprints", &[count], &fingerprints);
+        for (column, (text, ends)) in &columns {
+            file.add(&format!("{column}.text"), &[text.len()], text.as_bytes());
+            file.add(&format!("{column}.ends"), &[count], ends);
+        }
         let header = Header {
-            space: self.space(),
-            count: self.len(),
+            space: self.embedder.space(),
+            count,
             backbone,
+            identifies_images: true,
         };
-        file.finish(Format { version, ..FORMAT }, &header)
+        file.finish(FORMAT, &header)
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self> {
+    /// Reads the content of an index file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         Self::read(bytes).map_err(|error| error.or_kind(ErrorKind::Damaged))
     }
 
@@ -233,56 +282,36 @@ impl<Source> Index<Source> {
             }
         };
         let count = header.count;
-        ensure!(
-            count <= MOST_ROWS,
-            "has {count} rows, and the limit is {MOST_ROWS}"
-        );
+        check_count(count)?;
+        let names = unpacked(&file, "names", count)?;
+        let mut rows = vec![Row::default(); count];
+        let labels = unpacked(&file, "labels", count)?;
+        for (row, texts) in rows.iter_mut().zip(names.into_iter().zip(labels)) {
+            (row.name, row.label) = texts;
+        }
+        if header.identifies_images {
+            let fingerprints = file.values::<u64>("fingerprints", Some(&[count]))?;
+            let paths = unpacked(&file, "real_paths", count)?;
+            for (row, identity) in rows.iter_mut().zip(paths.into_iter().zip(fingerprints)) {
+                (row.real_path, row.fingerprint) = identity;
+            }
+        }
         let dim = embedder.dim();
         Ok(Self {
             gallery: Gallery::new(&file.finite("descriptors", &[count, dim])?, dim),
-            names: Texts::read(&file, ["names.text", "names.ends"], count)?,
-            labels: Texts::read(&file, ["labels.text", "labels.ends"], count)?,
             embedder,
-            source: PhantomData,
+            rows,
         })
-    }
-
-    fn append(&mut self, descriptors: &[f32], runtime: &Runtime) -> Result<()> {
-        self.check(descriptors)?;
-        let rows = self.len() + descriptors.len() / self.gallery.dim();
-        ensure!(
-            rows <= MOST_ROWS,
-            "an index holds at most {MOST_ROWS} rows; start another"
-        );
-        runtime.install(|| self.gallery.append(descriptors));
-        Ok(())
-    }
-
-    fn check(&self, descriptors: &[f32]) -> Result<()> {
-        let count = descriptors.len();
-        let dim = self.gallery.dim();
-        ensure!(
-            count.is_multiple_of(dim),
-            "{count} values do not divide into descriptors of {dim}"
-        );
-        match descriptors.iter().position(|value| !value.is_finite()) {
-            None => Ok(()),
-            Some(at) => Err(Error::invalid(format_args!(
-                "descriptor {} holds a number that is not finite",
-                at / dim
-            ))),
-        }
     }
 }
 
-impl<Source> fmt::Debug for Index<Source> {
+fn check_count(rows: usize) -> Result<()> {
+    ensure!(rows <= MOST_ROWS, "an index holds at most {MOST_ROWS} rows");
+    Ok(())
+}
+
+impl fmt::Debug for Index {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            formatter,
-            "Index({} rows of {} numbers, {} space)",
-            self.len(),
-            self.gallery.dim(),
-            self.space()
-        )
+        write!(formatter, "Index({} rows, {:?})", self.len(), self.embedder)
     }
 }

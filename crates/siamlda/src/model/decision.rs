@@ -22,12 +22,10 @@
 //! · ln v is left out: it cost accuracy, since new classes spread more widely than those that
 //! training drew together.
 
-use super::{Both, Descriptors, Model, Prediction, Space, Task};
-use crate::base::error::ensure;
+use super::{Both, Descriptors, Model, Prediction, Space};
 use crate::stats::calibrate::Posterior;
 use crate::stats::eval::{Inspected, likeliest};
 use crate::stats::lda::enrolled_variance;
-use crate::{Monitor, Result};
 
 /// Every number in the formulas above. Lists have one entry for each class.
 pub(crate) struct Decision<'a> {
@@ -57,77 +55,33 @@ impl PassRule {
     }
 }
 
-impl Model {
-    pub(crate) fn decision(&self) -> Decision<'_> {
-        self.decision_in(self.space(Task::Classes), self.space(Task::Unknowns))
-    }
-
-    pub(super) fn decision_in(&self, class_space: Space, unknown_space: Space) -> Decision<'_> {
-        let variance = |(name, &count): (&String, &usize)| {
-            if self.calibration.enrolled.contains(name) {
-                enrolled_variance(count)
-            } else {
-                1.0
-            }
+impl<'a> Decision<'a> {
+    pub(crate) fn new(model: &'a Model, class_space: Space, unknown_space: Space) -> Self {
+        let calibration = &model.calibration;
+        let scale = |(name, &count): (&String, &usize)| match calibration.enrolled.contains(name) {
+            true => enrolled_variance(count).recip(),
+            false => 1.0,
         };
-        let variances = self.classes.iter().zip(&self.counts).map(variance);
-        let unknown = self.calibration.fits.get(unknown_space).unknown;
-        Decision {
+        let unknown = calibration.fits.get(unknown_space).unknown;
+        let escapes = calibration.escape_threshold(class_space);
+        let is_good = |name: &String| Some(name.as_str()) == model.good_class();
+        let pass_rule = model.classes.iter().position(is_good).map(|good| PassRule {
+            good,
+            threshold: escapes.map_or(0.0, |threshold| threshold.value),
+            escape_rate: escapes.map(|threshold| threshold.rate),
+        });
+        Self {
             class_space,
             unknown_space,
-            means: &self.means,
-            scales: variances.map(f32::recip).collect(),
-            log_priors: match &self.calibration.priors {
+            means: &model.means,
+            scales: model.classes.iter().zip(&model.counts).map(scale).collect(),
+            log_priors: match &calibration.priors {
                 Some(priors) => priors.iter().map(|prior| prior.ln()).collect(),
-                None => vec![0.0; self.classes.len()],
+                None => vec![0.0; model.classes.len()],
             },
-            posterior: self.calibration.fits.get(class_space).posterior,
+            posterior: calibration.fits.get(class_space).posterior,
             threshold: unknown.map(|threshold| threshold.value),
-            pass_rule: self.pass_rule(class_space),
-        }
-    }
-
-    /// A copy that expects each class, in the order of [`Model::classes`], in proportion to its
-    /// weight.
-    ///
-    /// Without priors, all classes are equally likely. A threshold for an escape rate ignores them.
-    pub fn with_priors(&self, weights: &[f64]) -> Result<Self> {
-        let given = weights.len();
-        let classes = self.classes.len();
-        ensure!(
-            given == classes,
-            "there are {given} priors for {classes} classes; give one each"
-        );
-        let total: f64 = weights.iter().sum();
-        for (name, &weight) in self.classes.iter().zip(weights) {
-            ensure!(
-                weight > 0.0 && weight.is_finite(),
-                "the prior of {name:?} is {weight}; give a positive number"
-            );
-        }
-        let priors: Vec<f64> = weights.iter().map(|weight| weight / total).collect();
-        ensure!(
-            !priors.contains(&0.0),
-            "the priors are too far apart to compute with; give them as shares"
-        );
-        let mut model = self.clone();
-        let are_equal = priors.iter().all(|&prior| prior == priors[0]);
-        model.calibration.priors = (!are_equal).then_some(priors);
-        Ok(model)
-    }
-
-    pub(super) fn warn_if_stale(&self, monitor: &dyn Monitor) {
-        if self.calibration.stale {
-            monitor.warn(
-                "the classes have changed since calibration, so the probabilities and the \
-                 threshold for unknowns are stale; run `calibrate` on new images of these classes",
-            );
-        }
-        if self.is_escape_threshold_stale() {
-            monitor.warn(
-                "the classes or the rule for unknowns have changed since the threshold for \
-                 escapes was set, so more defects may pass; run `calibrate`",
-            );
+            pass_rule,
         }
     }
 }
@@ -135,7 +89,7 @@ impl Model {
 /// These take one image at a time, so that nothing needs a table of images × classes.
 impl Decision<'_> {
     /// `k_c` for each class, from a descriptor in the space for classes.
-    pub(super) fn costs(&self, descriptor: &[f32]) -> Vec<f32> {
+    pub(crate) fn costs(&self, descriptor: &[f32]) -> Vec<f32> {
         let half_squares = self
             .means
             .get(self.class_space)
@@ -144,19 +98,19 @@ impl Decision<'_> {
     }
 
     /// Writes one for each class, from a descriptor in the space for classes.
-    pub(super) fn log_probabilities(&self, descriptor: &[f32], out: &mut [f64]) {
+    pub(crate) fn log_probabilities(&self, descriptor: &[f32], out: &mut [f64]) {
         let costs = self.costs(descriptor);
         self.posterior
             .log_probabilities(&costs, &self.log_priors, out);
     }
 
     /// One for each descriptor in the space for unknowns.
-    pub(super) fn unknown_scores(&self, descriptors: &Descriptors) -> Vec<f32> {
+    pub(crate) fn unknown_scores(&self, descriptors: &Descriptors) -> Vec<f32> {
         descriptors.map_rows(|descriptor| self.unknown_score(descriptor))
     }
 
     /// The decision on each descriptor in the space for classes, given its unknown score.
-    pub(super) fn inspect(
+    pub(crate) fn inspect(
         &self,
         rule: PassRule,
         descriptors: &Descriptors,
@@ -170,7 +124,7 @@ impl Decision<'_> {
     }
 
     /// For the image at `row` of the batch.
-    pub(super) fn predict(&self, batch: &Both<Descriptors>, row: usize) -> Prediction {
+    pub(crate) fn predict(&self, batch: &Both<Descriptors>, row: usize) -> Prediction {
         let descriptor = batch.get(self.class_space).row(row);
         let means = self.means.get(self.class_space);
         let half_squares: Vec<f32> = means.half_squared_distances(descriptor).collect();

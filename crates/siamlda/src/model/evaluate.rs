@@ -1,32 +1,30 @@
-//! Scoring a model on labelled images.
+//! Scoring a model or a backbone on labelled images.
 
-use super::{Both, Descriptors, Model, Outputs, Space};
+use std::collections::HashMap;
+
+use super::{Both, Descriptors, Embedder, Model, Outputs, Space, Task, fingerprints};
+use crate::Result;
 use crate::base::error::ensure;
 use crate::data::Dataset;
 use crate::net::Runtime;
+use crate::stats::clusters::root;
 use crate::stats::eval::{Classifier, MOST_QUERIES, Metrics, Retrieval, Separation};
-use crate::{Error, Result};
 
-/// How [`Model::evaluate_with_options`] measures retrieval.
+/// How [`Embedder::evaluate`] measures retrieval.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct EvalOptions {
-    /// The space of the retrieval scores and of the separation of the classes.
-    pub space: Space,
     /// The images to retrieve from. By default, each image retrieves from all the others.
     pub gallery: Option<Dataset>,
-    /// Whether to measure retrieval, whose time grows with queries × gallery. The default is true.
-    pub retrieval: bool,
-    /// Of more images than this, a seeded sample are queries. The default is 10,000.
+    /// Of more images than this, a seeded sample are queries. The default is 10,000, and 0 leaves
+    /// retrieval out: its time grows with queries × gallery.
     pub max_queries: usize,
 }
 
 impl Default for EvalOptions {
     fn default() -> Self {
         Self {
-            space: Space::Discriminant,
             gallery: None,
-            retrieval: true,
             max_queries: MOST_QUERIES,
         }
     }
@@ -40,192 +38,71 @@ pub(crate) struct Evaluation {
     pub outputs: Outputs,
 }
 
-/// What scoring needs of each image besides its label.
-struct Described {
-    for_classes: Descriptors,
-    for_retrieval: Descriptors,
-    /// Only where a score depends on them, since they cost as much as the classification.
-    unknown_scores: Option<Vec<f32>>,
+impl Embedder {
+    /// Scores retrieval by these descriptors, and for a model also its decisions.
+    ///
+    /// Classes are matched by name. Images of classes that the model does not know count in
+    /// retrieval, as unknowns and as defects only. No image retrieves its own copy or group, and
+    /// the intervals allow for groups. Images that the model was trained on are left out, unless
+    /// they are most of `data`.
+    pub fn evaluate(
+        &self,
+        data: &Dataset,
+        options: &EvalOptions,
+        runtime: &Runtime,
+    ) -> Result<Metrics> {
+        ensure!(!data.is_empty(), Data: "there are no images to score");
+        if let Some(model) = self.model() {
+            let unseen = model.unseen_part(data, runtime)?;
+            let seen = data.len() - unseen.len();
+            let is_leak = seen > 0 && seen < unseen.len();
+            if is_leak {
+                let note = format!("left out {seen} images that the model was trained on");
+                runtime.monitor().warn(note);
+            }
+            let data = if is_leak { &unseen } else { data };
+            return Ok(evaluation(model, self, data, options, runtime)?.metrics);
+        }
+        let (classes, labels) = match_classes(&[], data)?;
+        let descriptors = self.embed(data, runtime)?;
+        let mut metrics = Metrics::counted(&classes, 0, &labels);
+        metrics.explain_no_classification("a backbone has no classes");
+        metrics.add_retrieval(retrieval(self, data, &descriptors, options, runtime)?);
+        let rows = descriptors.labelled(&labels);
+        metrics.add_separation(runtime.install(|| Separation::measure(rows, classes.len())));
+        Ok(metrics)
+    }
 }
 
 impl Model {
-    /// Scores every image of `data`, and warns of those that the model was trained on.
-    ///
-    /// Classes are matched by name. Images of other classes count in retrieval, as unknowns and as
-    /// defects only. If `data` has groups, the intervals allow for them.
+    /// [`Embedder::evaluate`] with the default options, in the discriminant space.
     pub fn evaluate(&self, data: &Dataset, runtime: &Runtime) -> Result<Metrics> {
-        Ok(self.evaluation(data, runtime)?.metrics)
+        let embedder = Embedder::from_model(self, Space::Discriminant);
+        embedder.evaluate(data, &EvalOptions::default(), runtime)
     }
 
-    /// As [`Model::evaluate`], but retrieval and separation are measured in `space`. With a
-    /// `gallery`, each image retrieves from it, not from the other images.
-    pub fn evaluate_with(
-        &self,
-        data: &Dataset,
-        gallery: Option<&Dataset>,
-        space: Space,
-        runtime: &Runtime,
-    ) -> Result<Metrics> {
-        let options = EvalOptions {
-            space,
-            gallery: gallery.cloned(),
-            ..EvalOptions::default()
-        };
-        self.evaluate_with_options(data, &options, runtime)
-    }
-
-    /// As [`Model::evaluate`], with every choice about retrieval.
-    pub fn evaluate_with_options(
-        &self,
-        data: &Dataset,
-        options: &EvalOptions,
-        runtime: &Runtime,
-    ) -> Result<Metrics> {
-        Ok(self.evaluation_with(data, options, runtime)?.metrics)
-    }
-
+    /// Of every image, for a run or a report.
     pub(crate) fn evaluation(&self, data: &Dataset, runtime: &Runtime) -> Result<Evaluation> {
-        self.evaluation_with(data, &EvalOptions::default(), runtime)
+        let embedder = Embedder::from_model(self, Space::Discriminant);
+        evaluation(self, &embedder, data, &EvalOptions::default(), runtime)
     }
 
-    /// Scores the `descriptors` of a training run's validation images.
+    /// Scores the descriptors of a training run's validation images.
     pub(crate) fn score(&self, data: &Dataset, both: &Both<Descriptors>) -> Result<Evaluation> {
-        let (classes, labels) = match_classes(&self.classes, data)?;
-        let descriptors = &both.discriminant;
-        let retrieval = Retrieval::measure(descriptors.labelled(&labels), None, MOST_QUERIES);
         let decision = self.decision();
-        let has_unseen = classes.len() > self.classes.len();
-        let unknown_scores = || decision.unknown_scores(both.get(decision.unknown_space));
-        let described = Described {
-            for_classes: descriptors.clone(),
-            for_retrieval: descriptors.clone(),
-            unknown_scores: has_unseen.then(unknown_scores),
+        let unknown_scores = decision.unknown_scores(both.get(decision.unknown_space));
+        let mut scores = score_decisions(self, data, both, &unknown_scores)?;
+        let groups = data.group_numbers();
+        let rows = |space| {
+            let rows = both.get(space).labelled(&scores.labels);
+            rows.in_groups(Some(&groups))
         };
-        let mut scores = self.score_described(data, &classes, labels, described, retrieval);
-        let space = self.space_for_new_classes();
-        scores.metrics.add_enrolment(
-            both.get(space).labelled(&scores.labels),
-            &data.group_numbers(),
-            self.means.get(space).values(),
-        );
+        let retrieval = Retrieval::measure(rows(Space::Discriminant), None, MOST_QUERIES);
+        scores.metrics.add_retrieval(retrieval);
+        let space = self.space(Task::Pairs);
+        let means = self.means.get(space).values();
+        scores.metrics.add_enrolment(rows(space), means);
         Ok(scores)
-    }
-
-    fn evaluation_with(
-        &self,
-        data: &Dataset,
-        options: &EvalOptions,
-        runtime: &Runtime,
-    ) -> Result<Evaluation> {
-        ensure!(!data.is_empty(), "there are no images to score");
-        ensure!(options.max_queries > 0, "`max_queries=` must be at least 1");
-        let (classes, labels) = match_classes(&self.classes, data)?;
-        let gallery = options.gallery.as_ref().filter(|_| options.retrieval);
-        let gallery_labels = match gallery {
-            Some(gallery) => match_classes(&classes, gallery)?.1,
-            None => Vec::new(),
-        };
-        self.warn_if_stale(runtime.monitor());
-        let with_unknowns = classes.len() > self.classes.len() || self.good_class().is_some();
-        let described = self.describe_to_score(data, options.space, with_unknowns, runtime)?;
-        let gallery = gallery.map(|images| self.embed(images, options.space, runtime));
-        let gallery = gallery.transpose()?;
-
-        Ok(runtime.install(|| {
-            let retrieval = if options.retrieval {
-                let rows = described.for_retrieval.labelled(&labels);
-                let gallery = gallery.as_ref().map(|rows| rows.labelled(&gallery_labels));
-                Retrieval::measure(rows, gallery, options.max_queries)
-            } else {
-                Retrieval::SKIPPED
-            };
-            self.score_described(data, &classes, labels, described, retrieval)
-        }))
-    }
-
-    fn describe_to_score(
-        &self,
-        data: &Dataset,
-        space: Space,
-        with_unknowns: bool,
-        runtime: &Runtime,
-    ) -> Result<Described> {
-        let decision = self.decision();
-        let mut described = Described {
-            for_classes: Descriptors::new(self.dim(decision.class_space), Vec::new()),
-            for_retrieval: Descriptors::new(self.dim(space), Vec::new()),
-            unknown_scores: with_unknowns.then(Vec::new),
-        };
-        let fingerprints = self.describe_and_fingerprint(data, runtime, |batch| {
-            described
-                .for_classes
-                .extend(batch.get(decision.class_space).values());
-            described.for_retrieval.extend(batch.get(space).values());
-            if let Some(scores) = &mut described.unknown_scores {
-                scores.extend(decision.unknown_scores(batch.get(decision.unknown_space)));
-            }
-        })?;
-        let seen = fingerprints
-            .iter()
-            .filter(|&&image| self.has_seen(image))
-            .count();
-        if seen > 0 {
-            runtime.monitor().warn(format!(
-                "the model was trained on {seen} of these {} images, which flatters it",
-                data.len()
-            ));
-        }
-        Ok(described)
-    }
-
-    fn score_described(
-        &self,
-        data: &Dataset,
-        classes: &[String],
-        labels: Vec<usize>,
-        described: Described,
-        retrieval: Retrieval,
-    ) -> Evaluation {
-        let Described {
-            for_classes,
-            for_retrieval,
-            unknown_scores,
-        } = described;
-        let decision = self.decision();
-        let known = self.classes.len();
-        let groups = groups_of(data);
-        let groups = groups.as_deref();
-
-        let mut metrics = Metrics::counted(classes, known, &labels);
-        let classifier = Classifier {
-            classes: known,
-            log_probabilities: &|row, out| decision.log_probabilities(for_classes.row(row), out),
-        };
-        let verdicts = metrics.add_classification(classifier, &labels, groups);
-        metrics.add_retrieval(retrieval);
-        let rows = for_retrieval.labelled(&labels);
-        metrics.add_separation(Separation::measure(rows, classes.len()));
-        let mut escapes = Vec::new();
-        if let Some(scores) = &unknown_scores {
-            let unseen: Vec<bool> = labels.iter().map(|&label| label >= known).collect();
-            metrics.add_unknowns(scores, &unseen, decision.threshold);
-            if let Some(rule) = decision.pass_rule {
-                let images = decision.inspect(rule, &for_classes, scores);
-                escapes =
-                    metrics.add_inspection(&images, &labels, groups, rule.good, rule.escape_rate);
-            }
-        }
-        let outputs = Outputs {
-            descriptors: for_retrieval,
-            verdicts,
-            folds: None,
-            escapes,
-        };
-        Evaluation {
-            metrics,
-            labels,
-            outputs,
-        }
     }
 
     /// The KL divergence between each two classes, on the training images.
@@ -235,31 +112,147 @@ impl Model {
     }
 }
 
+/// The `embedder` is one space of the `model`.
+fn evaluation(
+    model: &Model,
+    embedder: &Embedder,
+    data: &Dataset,
+    options: &EvalOptions,
+    runtime: &Runtime,
+) -> Result<Evaluation> {
+    let (classes, _) = match_classes(&model.classes, data)?;
+    model.check_calibration(runtime.monitor())?;
+    if let seen @ 1.. = data.len() - model.unseen_part(data, runtime)?.len() {
+        runtime.monitor().warn(format!(
+            "the model was trained on {seen} of these {} images, which flatters it",
+            data.len()
+        ));
+    }
+    // Features are wide, and unknown scores cost as much as classifying, so both need a use.
+    let decision = model.decision();
+    let needs_features = [decision.class_space, embedder.space()].contains(&Space::Features);
+    let needs_unknowns = classes.len() > model.classes.len() || decision.pass_rule.is_some();
+    let mut both = model.no_descriptors();
+    let mut unknown_scores = Vec::new();
+    model.describe(data, None, runtime, |batch| {
+        both.discriminant.extend(batch.discriminant.values());
+        if needs_features {
+            both.features.extend(batch.features.values());
+        }
+        if needs_unknowns {
+            unknown_scores.extend(decision.unknown_scores(batch.get(decision.unknown_space)));
+        }
+    })?;
+    let mut scores = runtime.install(|| score_decisions(model, data, &both, &unknown_scores))?;
+    let descriptors = both.get(embedder.space());
+    let retrieval = retrieval(embedder, data, descriptors, options, runtime)?;
+    scores.metrics.add_retrieval(retrieval);
+    Ok(scores)
+}
+
+/// All scores but those of retrieval.
+fn score_decisions(
+    model: &Model,
+    data: &Dataset,
+    descriptors: &Both<Descriptors>,
+    unknown_scores: &[f32],
+) -> Result<Evaluation> {
+    let (classes, labels) = match_classes(&model.classes, data)?;
+    let decision = model.decision();
+    let known = model.classes.len();
+    let groups = groups_of(data);
+    let groups = groups.as_deref();
+    let for_classes = descriptors.get(decision.class_space);
+
+    let mut metrics = Metrics::counted(&classes, known, &labels);
+    let classifier = Classifier {
+        classes: known,
+        log_probabilities: &|row, out| decision.log_probabilities(for_classes.row(row), out),
+    };
+    let verdicts = metrics.add_classification(classifier, &labels, groups);
+    let rows = descriptors.discriminant.labelled(&labels);
+    metrics.add_separation(Separation::measure(rows, classes.len()));
+    let unseen: Vec<bool> = labels.iter().map(|&label| label >= known).collect();
+    metrics.add_unknowns(unknown_scores, &unseen, decision.threshold);
+    let escapes = decision.pass_rule.map(|rule| {
+        let images = decision.inspect(rule, for_classes, unknown_scores);
+        metrics.add_inspection(&images, &labels, groups, rule.good, rule.escape_rate)
+    });
+    let outputs = Outputs {
+        descriptors: descriptors.discriminant.clone(),
+        verdicts,
+        folds: None,
+        escapes: escapes.unwrap_or_default(),
+    };
+    Ok(Evaluation {
+        metrics,
+        labels,
+        outputs,
+    })
+}
+
+/// `descriptors` are what the `embedder` gives the `queries`.
+fn retrieval(
+    embedder: &Embedder,
+    queries: &Dataset,
+    descriptors: &Descriptors,
+    options: &EvalOptions,
+    runtime: &Runtime,
+) -> Result<Retrieval> {
+    if options.max_queries == 0 {
+        return Ok(Retrieval::SKIPPED);
+    }
+    // As one data set, both sides number their classes and groups alike.
+    let sides = [queries].into_iter().chain(&options.gallery);
+    let all = Dataset::concat(&sides.cloned().collect::<Vec<_>>());
+    let (_, labels) = match_classes(queries.classes(), &all)?;
+    let groups = groups_with_copies(&all, runtime)?;
+    let (query_labels, gallery_labels) = labels.split_at(queries.len());
+    let (query_groups, gallery_groups) = groups.split_at(queries.len());
+    let embed = |gallery| embedder.embed(gallery, runtime);
+    let gallery = options.gallery.as_ref().map(embed).transpose()?;
+    let gallery = gallery.as_ref().map(|rows| rows.labelled(gallery_labels));
+    let gallery = gallery.map(|rows| rows.in_groups(Some(gallery_groups)));
+    let rows = descriptors.labelled(query_labels);
+    let rows = rows.in_groups(Some(query_groups));
+    Ok(runtime.install(|| Retrieval::measure(rows, gallery, options.max_queries)))
+}
+
+/// A number for each image, which it shares with its group and its copies. A group that has a copy
+/// of another group's image takes that group's number.
+pub(crate) fn groups_with_copies(data: &Dataset, runtime: &Runtime) -> Result<Vec<usize>> {
+    let groups = data.group_numbers();
+    let mut parents: Vec<usize> = (0..data.len()).collect();
+    let mut first_with = HashMap::new();
+    for (&group, fingerprint) in groups.iter().zip(fingerprints(data, runtime)?) {
+        let first = *first_with.entry(fingerprint).or_insert(group);
+        let [first, own] = [first, group].map(|group| root(&mut parents, group));
+        parents[own] = first;
+    }
+    Ok(groups
+        .into_iter()
+        .map(|group| root(&mut parents, group))
+        .collect())
+}
+
 /// The `known` classes and then the others of `data`, and the place there of each image's class.
 pub(super) fn match_classes(known: &[String], data: &Dataset) -> Result<(Vec<String>, Vec<usize>)> {
-    let matches = data.labels_in(known);
-    let mut own_labels = Vec::with_capacity(data.len());
-    let mut is_unseen = vec![false; data.classes().len()];
-    for (index, found) in matches.iter().enumerate() {
-        let Some(label) = data.label(index) else {
-            let error = Error::invalid("has no label, and every image here needs one");
-            return Err(error.about(data.name(index)));
-        };
-        own_labels.push(label);
-        is_unseen[label] = found.is_none();
+    let unseen = data.unseen_classes(known);
+    let places = data
+        .labels_in(known)
+        .into_iter()
+        .zip(data.labels_in(&unseen));
+    let mut labels = Vec::with_capacity(data.len());
+    for (index, (in_known, in_unseen)) in places.enumerate() {
+        let label = in_known.or(in_unseen.map(|place| known.len() + place));
+        ensure!(
+            label.is_some(),
+            Data: "{}: has no label, and every image here needs one",
+            data.name(index)
+        );
+        labels.extend(label);
     }
-
-    let mut classes = known.to_vec();
-    let mut unseen_places = vec![0; is_unseen.len()];
-    for (label, name) in data.classes().iter().enumerate() {
-        if is_unseen[label] {
-            unseen_places[label] = classes.len();
-            classes.push(name.clone());
-        }
-    }
-    let place = |(found, label): (Option<usize>, usize)| found.unwrap_or(unseen_places[label]);
-    let labels = matches.into_iter().zip(own_labels).map(place).collect();
-    Ok((classes, labels))
+    Ok(([known, &unseen].concat(), labels))
 }
 
 /// A number for the group of each image, if any has a group.

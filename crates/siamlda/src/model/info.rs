@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use super::{Branch, Model, Space, Task};
+use super::{Branch, Model, Space};
 use crate::stats::eval::printable;
 
 /// What a model takes, knows and gives. It is what `siamlda info --json` prints.
@@ -17,14 +17,6 @@ pub struct ModelInfo {
     pub input: [usize; 3],
     /// How they are brought to it.
     pub resize: String,
-    /// The name of the frozen backbone, if there is one.
-    pub backbone: Option<String>,
-    /// The layers, in words, with ` + ` between branches.
-    pub network: String,
-    /// The weights, without the backbone's.
-    pub weights: usize,
-    /// Whether a descriptor is the mean of the image's and its mirror image's.
-    pub mirror_view: bool,
     /// The numbers in a descriptor of the discriminant space.
     pub dim: usize,
     /// The numbers in a descriptor of the features space.
@@ -74,7 +66,7 @@ pub struct ModelInfo {
     pub branches: Vec<BranchInfo>,
 }
 
-/// One of a model's branches. The fields mean what those of [`ModelInfo`] do.
+/// One of a model's paths from an image to the descriptor.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct BranchInfo {
@@ -122,57 +114,42 @@ impl Display for BranchInfo {
     }
 }
 
-impl Model {
-    /// Describes the model.
-    pub fn info(&self) -> ModelInfo {
-        let preprocess = self.image_preprocess();
-        let calibration = &self.calibration;
-        let unknown = calibration.fits.get(self.space(Task::Unknowns)).unknown;
-        let same = calibration
-            .fits
-            .get(self.space(Task::Pairs))
-            .verifier
-            .and_then(|verifier| verifier.threshold);
-        let class_space = self.space(Task::Classes);
-        let escape = self.escape_threshold(class_space);
-        let branches: Vec<BranchInfo> = self.branches.iter().map(Branch::info).collect();
-        let networks: Vec<&str> = branches.iter().map(|branch| &*branch.network).collect();
-        ModelInfo {
-            format_version: self.format().version,
+impl ModelInfo {
+    pub(super) fn of(model: &Model) -> Self {
+        let preprocess = model.image_preprocess();
+        let calibration = &model.calibration;
+        let unknown = calibration.unknown_threshold();
+        let same = calibration.verifier().and_then(|pairs| pairs.threshold);
+        let escape = calibration.escape_threshold(calibration.spaces.classes);
+        let classes = model.classes.iter();
+        let enrolled = classes.filter(|&name| calibration.enrolled.contains(name));
+        Self {
+            format_version: model.format().version,
             input: [preprocess.height, preprocess.width, preprocess.channels],
             resize: preprocess.resize_rule(),
-            backbone: branches.iter().find_map(|branch| branch.backbone.clone()),
-            network: networks.join(" + "),
-            weights: branches.iter().map(|branch| branch.weights).sum(),
-            mirror_view: branches.iter().any(|branch| branch.mirror_view),
-            dim: self.dim(Space::Discriminant),
-            features_dim: self.dim(Space::Features),
-            classes: self.classes.clone(),
-            counts: self.counts.clone(),
-            lda_eigenvalues: self.eigenvalues.clone(),
+            dim: model.dim(Space::Discriminant),
+            features_dim: model.dim(Space::Features),
+            classes: model.classes.clone(),
+            counts: model.counts.clone(),
+            lda_eigenvalues: model.eigenvalues.clone(),
             calibration_images: calibration.images,
             false_reject_rate: unknown.map(|threshold| threshold.rate),
             unknown_threshold: unknown.map(|threshold| threshold.value),
             false_accept_rate: same.map(|threshold| threshold.rate),
             same_threshold: same.map(|threshold| threshold.value),
             stale: calibration.stale,
-            enrolled: self
-                .classes
-                .iter()
-                .filter(|&name| calibration.enrolled.contains(name))
-                .cloned()
-                .collect(),
+            enrolled: enrolled.cloned().collect(),
             priors: calibration.priors.clone(),
-            class_space,
-            unknown_space: self.space(Task::Unknowns),
-            pair_space: self.space(Task::Pairs),
-            good_class: self.good_class().map(String::from),
+            class_space: calibration.spaces.classes,
+            unknown_space: calibration.spaces.unknowns,
+            pair_space: calibration.spaces.pairs,
+            good_class: model.good_class().map(String::from),
             escape_rate: escape.map(|threshold| threshold.rate),
             escape_interval: escape.map(|threshold| threshold.interval),
             false_alarm_rate: escape.and_then(|threshold| threshold.false_alarm_rate),
-            pass_threshold: self.pass_rule(class_space).map(|rule| rule.threshold),
-            escape_stale: self.is_escape_threshold_stale(),
-            branches,
+            pass_threshold: model.decision().pass_rule.map(|rule| rule.threshold),
+            escape_stale: calibration.inspection.iter().any(|rule| rule.stale),
+            branches: model.branches.iter().map(Branch::info).collect(),
         }
     }
 }
@@ -223,7 +200,11 @@ impl ModelInfo {
             }
             None => "no threshold".into(),
         };
-        writeln!(out, "pairs        {} space; {rule}", self.pair_space)
+        writeln!(
+            out,
+            "pairs        {} space, as for search; {rule}",
+            self.pair_space
+        )
     }
 
     fn write_inspection(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,9 +2,9 @@
 
 pub(crate) mod backbone;
 mod branch;
+mod calibrate;
 mod calibration;
 mod decision;
-mod descriptors;
 mod embedder;
 mod encoder;
 mod enroll;
@@ -13,42 +13,41 @@ mod file;
 mod frozen;
 mod infer;
 mod info;
-mod inspection;
-mod line;
 mod out_of_fold;
 mod outputs;
-mod pairs;
 mod predict;
 mod space;
 #[cfg(test)]
 mod tests;
 mod units;
-mod verify;
 
 use std::fmt;
 
+use rayon::prelude::*;
+
 pub(crate) use self::branch::Branch;
+pub use self::calibrate::Rates;
 pub(crate) use self::calibration::Calibration;
-pub use self::calibration::Rates;
-pub(crate) use self::decision::PassRule;
-pub use self::descriptors::Descriptors;
+pub(crate) use self::decision::{Decision, PassRule};
 pub use self::embedder::Embedder;
 pub(crate) use self::embedder::StoredBackbone;
 pub(crate) use self::encoder::{Encoded, Encoder, Whitening, encode};
+pub use self::enroll::Enrollment;
 pub use self::evaluate::EvalOptions;
-pub(crate) use self::evaluate::Evaluation;
+pub(crate) use self::evaluate::{Evaluation, groups_with_copies};
 pub(crate) use self::file::MODEL_FILE;
 pub(crate) use self::frozen::Frozen;
 pub use self::info::{BranchInfo, ModelInfo};
-pub use self::line::{ModelBenchmark, Predictor, Sorter};
 pub(crate) use self::out_of_fold::OutOfFold;
 pub(crate) use self::outputs::{Described, FoldModels, Outputs, Sorted};
-pub use self::pairs::Pairs;
 pub use self::predict::{Prediction, Verdict};
 pub(crate) use self::space::Both;
 pub use self::space::{Space, Task};
-pub use self::verify::Verification;
+use crate::Result;
+use crate::data::Dataset;
 use crate::data::image::Preprocess;
+use crate::net::Runtime;
+pub(crate) use crate::stats::Descriptors;
 
 /// A trained model. It classifies images and turns them into descriptors.
 #[derive(Clone)]
@@ -80,6 +79,37 @@ impl Model {
         self.means.get(space).dim()
     }
 
+    /// The space in which the model does `task`.
+    pub fn space(&self, task: Task) -> Space {
+        let spaces = self.calibration.spaces;
+        match task {
+            Task::Classes => spaces.classes,
+            Task::Unknowns => spaces.unknowns,
+            Task::Pairs => spaces.pairs,
+        }
+    }
+
+    /// The class that passes inspection, if the model has one.
+    pub fn good_class(&self) -> Option<&str> {
+        Some(&self.calibration.inspection.as_ref()?.good)
+    }
+
+    /// Describes the model.
+    pub fn info(&self) -> ModelInfo {
+        ModelInfo::of(self)
+    }
+
+    pub(crate) fn decision(&self) -> Decision<'_> {
+        Decision::new(self, self.space(Task::Classes), self.space(Task::Unknowns))
+    }
+
+    /// The images that the model was neither trained on nor enrolled from.
+    pub(crate) fn unseen_part(&self, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
+        let fingerprints = fingerprints(data, runtime)?;
+        let unseen = (0..data.len()).filter(|&row| !self.has_seen(fingerprints[row]));
+        Ok(data.subset(&Vec::from_iter(unseen)))
+    }
+
     /// What is done to the user's images in the branch that sees the most of them.
     pub(crate) fn image_preprocess(&self) -> &Preprocess {
         let mut largest = self.branches[0].image_preprocess();
@@ -96,4 +126,13 @@ impl fmt::Debug for Model {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.info().fmt(formatter)
     }
+}
+
+/// Of the pixels of each image.
+pub(crate) fn fingerprints(data: &Dataset, runtime: &Runtime) -> Result<Vec<u64>> {
+    let fingerprint = |index| {
+        runtime.monitor().check_stop()?;
+        Ok(data.image(index)?.fingerprint())
+    };
+    runtime.install(|| (0..data.len()).into_par_iter().map(fingerprint).collect())
 }

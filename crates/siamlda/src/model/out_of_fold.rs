@@ -95,7 +95,9 @@ impl OutOfFold {
             )
         });
         let labels: Vec<usize> = rows.iter().map(|&row| self.labels[row]).collect();
+        let groups = self.data.subset(rows).group_numbers();
         let labelled = descriptors.discriminant.labelled(&labels);
+        let labelled = labelled.in_groups(Some(&groups));
         let fold = Fold {
             model: model.clone(),
             class_places,

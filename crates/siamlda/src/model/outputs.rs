@@ -94,7 +94,7 @@ impl Model {
     }
 
     pub(crate) fn sort(&self, data: &Dataset, runtime: &Runtime) -> Result<Sorted> {
-        self.warn_if_stale(runtime.monitor());
+        self.check_calibration(runtime.monitor())?;
         let mut sorted = Sorted {
             answers: Vec::with_capacity(data.len()),
             descriptors: Descriptors::new(self.dim(Space::Discriminant), Vec::new()),

@@ -52,12 +52,7 @@ pub enum Verdict {
 }
 
 impl Prediction {
-    /// The classes, most probable first.
-    pub fn ranking(&self) -> Vec<usize> {
-        self.top(usize::MAX)
-    }
-
-    /// The first `count` classes of [`Prediction::ranking`], without sorting all the others.
+    /// The `count` most probable classes, in that order.
     pub fn top(&self, count: usize) -> Vec<usize> {
         // Rounding makes probabilities tie, most of all at zero.
         let order = |&a: &usize, &b: &usize| {
@@ -79,11 +74,12 @@ impl Prediction {
 }
 
 impl Model {
-    /// Classifies each image. It warns if the calibration is stale.
+    /// Classifies each image. It warns if the calibration is stale, and fails if a threshold for
+    /// escapes has been withdrawn.
     ///
     /// The result holds two numbers for each image and class. [`Model::predictions`] does not.
     pub fn predict(&self, data: &Dataset, runtime: &Runtime) -> Result<Vec<Prediction>> {
-        self.warn_if_stale(runtime.monitor());
+        self.check_calibration(runtime.monitor())?;
         self.predict_by(&self.decision(), data, runtime)
     }
 
@@ -94,27 +90,26 @@ impl Model {
         data: &Dataset,
         runtime: &Runtime,
     ) -> impl Iterator<Item = Result<Prediction>> {
-        self.warn_if_stale(runtime.monitor());
+        let refusal = self.check_calibration(runtime.monitor()).err().map(Err);
         let decision = self.decision();
         let [fewest, most] = IMAGES_AHEAD;
         let step = (PROBABILITIES_AHEAD / self.classes.len()).clamp(fewest, most);
-        let mut ready = Vec::new().into_iter();
-        let mut next = 0;
-        std::iter::from_fn(move || {
-            if ready.len() == 0 && next < data.len() {
-                let rows: Vec<usize> = (next..data.len()).take(step).collect();
-                let progress = PartProgress::runtime(runtime, next, data.len());
-                match self.predict_by(&decision, &data.subset(&rows), &progress) {
-                    Ok(predictions) => ready = predictions.into_iter(),
-                    Err(error) => {
-                        next = data.len();
-                        return Some(Err(error));
-                    }
-                }
-                next += rows.len();
-            }
-            ready.next().map(Ok)
-        })
+        let parts = (0..data.len()).step_by(step).map(move |first| {
+            let rows: Vec<usize> = (first..data.len()).take(step).collect();
+            let progress = PartProgress::runtime(runtime, first, data.len());
+            self.predict_by(&decision, &data.subset(&rows), &progress)
+        });
+        let mut parts = refusal.into_iter().chain(parts);
+        let mut has_failed = false;
+        let next_part = move || {
+            let part = (!has_failed).then(|| parts.next())??;
+            has_failed = part.is_err();
+            Some(match part {
+                Ok(predictions) => predictions.into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error)],
+            })
+        };
+        std::iter::from_fn(next_part).flatten()
     }
 
     /// The answer to act on: unknown if the image is, and otherwise its likeliest class. In a model
@@ -136,7 +131,7 @@ impl Model {
         Verdict::Class(class.unwrap_or(prediction.class))
     }
 
-    pub(super) fn predict_by(
+    pub(crate) fn predict_by(
         &self,
         decision: &Decision<'_>,
         data: &Dataset,

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Model;
+use super::Descriptors;
 use crate::{Error, Result};
 
 /// With fewer discriminant axes than this, classes that training never saw are told apart better by
@@ -57,7 +57,7 @@ pub enum Task {
     Classes,
     /// Whether it shows none of them.
     Unknowns,
-    /// Whether two images show the same class.
+    /// Whether two images show the same class, and so also which images a search finds.
     Pairs,
 }
 
@@ -67,6 +67,22 @@ pub(super) struct Spaces {
     pub classes: Space,
     pub unknowns: Space,
     pub pairs: Space,
+}
+
+impl Spaces {
+    /// For a model with this many discriminant axes. `benches/results.md` has the measurements.
+    pub(super) fn usual(axes: usize) -> Self {
+        let has_few_axes = axes < AXES_FOR_NEW_CLASSES;
+        Self {
+            classes: Space::Discriminant,
+            unknowns: Space::Features,
+            pairs: if has_few_axes {
+                Space::Features
+            } else {
+                Space::Discriminant
+            },
+        }
+    }
 }
 
 /// One value for each [`Space`].
@@ -90,50 +106,22 @@ impl<T> Both<T> {
             Space::Features => &self.features,
         }
     }
+
+    pub(crate) fn get_mut(&mut self, space: Space) -> &mut T {
+        match space {
+            Space::Discriminant => &mut self.discriminant,
+            Space::Features => &mut self.features,
+        }
+    }
 }
 
-impl Model {
-    /// The space in which the model does `task`.
-    pub fn space(&self, task: Task) -> Space {
-        let spaces = self.calibration.spaces;
-        match task {
-            Task::Classes => spaces.classes,
-            Task::Unknowns => spaces.unknowns,
-            Task::Pairs => spaces.pairs,
-        }
+impl Both<Descriptors> {
+    pub(crate) fn pick(&self, rows: &[usize]) -> Self {
+        Self::from_fn(|space| self.get(space).pick(rows))
     }
 
-    /// A copy that does `task` in `space`. Both spaces are always calibrated, so this needs no
-    /// images.
-    #[must_use]
-    pub fn with_space(&self, task: Task, space: Space) -> Self {
-        let mut model = self.clone();
-        let spaces = &mut model.calibration.spaces;
-        match task {
-            Task::Classes => spaces.classes = space,
-            Task::Unknowns => spaces.unknowns = space,
-            Task::Pairs => spaces.pairs = space,
-        }
-        if model.space(Task::Unknowns) != self.space(Task::Unknowns) {
-            model.mark_escape_threshold_stale();
-        }
-        model
-    }
-
-    /// `benches/results.md` has the measurements behind these.
-    pub(super) fn default_spaces(&self) -> Spaces {
-        Spaces {
-            classes: Space::Discriminant,
-            unknowns: Space::Features,
-            pairs: self.space_for_new_classes(),
-        }
-    }
-
-    pub(super) fn space_for_new_classes(&self) -> Space {
-        if self.dim(Space::Discriminant) < AXES_FOR_NEW_CLASSES {
-            Space::Features
-        } else {
-            Space::Discriminant
-        }
+    pub(crate) fn append(&mut self, other: &Self) {
+        self.discriminant.extend(other.discriminant.values());
+        self.features.extend(other.features.values());
     }
 }

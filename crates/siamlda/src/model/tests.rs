@@ -7,7 +7,7 @@ use crate::base::rng::Rng;
 use crate::data::Dataset;
 use crate::net::Runtime;
 use crate::report::Context;
-use crate::{Event, Monitor, Precision, Settings, Training};
+use crate::{ErrorKind, Event, Monitor, Precision, Settings, Training};
 
 const DIM: usize = 6;
 
@@ -98,7 +98,7 @@ fn a_stream_ends_after_its_first_error() {
 fn the_top_classes_begin_the_ranking() {
     let data = blobs(30, 6, 3.0, 1);
     for prediction in trained(&data).predict(&data, &runtime()).unwrap() {
-        let ranking = prediction.ranking();
+        let ranking = prediction.top(usize::MAX);
         assert!(
             ranking
                 .iter()
@@ -117,10 +117,10 @@ fn new_defects_escape_at_the_rate_asked_for_in_either_space() {
     for space in [Space::Discriminant, Space::Features] {
         let model = inspector().with_space(Task::Classes, space);
         let options = EvalOptions {
-            retrieval: false,
+            max_queries: 0,
             ..EvalOptions::default()
         };
-        let metrics = model.evaluate_with_options(&new, &options, &runtime());
+        let metrics = Embedder::from_model(&model, space).evaluate(&new, &options, &runtime());
         let scores = metrics.unwrap().inspection.unwrap();
         let [low, high] = model.info().escape_interval.unwrap();
         assert!(low < 0.1 && 0.1 < high && high - low < 0.04);
@@ -164,10 +164,12 @@ fn priors_move_the_likeliest_class_but_not_a_threshold_for_escapes() {
 }
 
 #[test]
-fn what_could_let_more_defects_pass_makes_the_threshold_stale() {
+fn what_could_let_more_defects_pass_withdraws_the_threshold() {
     let model = inspector();
     let new_class = blobs(1, 5, 9.0, 4).with_labels(&["new"; 5]).unwrap();
-    let enrolled = model.enroll(&new_class, false, &runtime()).unwrap();
+    let enrolled = model
+        .enroll(&new_class, Enrollment::New, &runtime())
+        .unwrap();
     for (changed, is_stale) in [
         (model.with_good_class("c0").unwrap(), false),
         (model.with_false_reject_rate(0.2).unwrap(), false),
@@ -180,6 +182,9 @@ fn what_could_let_more_defects_pass_makes_the_threshold_stale() {
             .unwrap()
             .info();
         assert_eq!((info.escape_rate, info.escape_stale), (Some(0.1), is_stale));
+        let refusal = changed.predict(&new_class, &runtime()).err();
+        let kind = refusal.map(|error| error.kind());
+        assert_eq!(kind, is_stale.then_some(ErrorKind::Uncalibrated));
     }
     let again = enrolled.calibrate(&blobs(3, 50, 0.7, 5), Rates::default(), &runtime());
     let info = again.unwrap().info();
@@ -188,10 +193,40 @@ fn what_could_let_more_defects_pass_makes_the_threshold_stale() {
     for gone in [
         model.remove_classes(&["c0"]),
         model.remove_classes(&["c1", "c2"]),
-        model.enroll(&new_class, true, &runtime()),
+        model.enroll(&new_class, Enrollment::Replace, &runtime()),
     ] {
         assert_eq!(passes(&gone.unwrap(), &new_class), [None; 5]);
     }
+}
+
+#[test]
+fn a_stale_threshold_that_an_earlier_release_stored_stays_in_force() {
+    let data = blobs(3, 20, 0.7, 3);
+    let mut stored = inspector();
+    stored.calibration.inspection.as_mut().unwrap().stale = true;
+    assert_eq!(passes(&stored, &data), passes(&inspector(), &data));
+}
+
+#[test]
+fn three_defects_do_not_widen_the_threshold_for_the_good_parts() {
+    const WIDE: usize = 40;
+    // Each defect lies far from the good parts, in a direction of its own.
+    let parts = |good: usize, defects: usize, seed| {
+        let mut rng = Rng::new(seed, "parts");
+        let spread = |at: usize| if at / WIDE < good { 1.0 } else { 3.0 };
+        let values = (0..(good + defects) * WIDE).map(|at| spread(at) * rng.normal());
+        let labels = [vec!["good"; good], vec!["defect"; defects]].concat();
+        let data = Dataset::from_vectors(WIDE, values.collect()).unwrap();
+        data.with_labels(&labels).unwrap()
+    };
+    let model = trained(&parts(200, 3, 1)).with_good_class("good").unwrap();
+    let model = model.calibrate(&parts(30, 2, 2), Rates::default(), &runtime());
+    let scores = model.unwrap().evaluate(&parts(200, 200, 3), &runtime());
+    let scores = scores.unwrap().inspection.unwrap();
+    assert!(
+        scores.escapes == 0 && scores.false_alarms < 30,
+        "{scores:?}"
+    );
 }
 
 #[test]

@@ -3,11 +3,14 @@
 
 pub(crate) mod calibrate;
 pub(crate) mod clusters;
+pub(crate) mod descriptors;
 pub(crate) mod eval;
 pub(crate) mod lda;
 pub(crate) mod loss;
 pub(crate) mod neighbours;
 
+pub use clusters::Clusters;
+pub use descriptors::Descriptors;
 pub use eval::{
     Confusion, EnrolmentMetrics, InspectionMetrics, Metrics, NearClass, OperatingPoint,
     PairMetrics, ReliabilityBin, TradeOff, UnknownMetrics,

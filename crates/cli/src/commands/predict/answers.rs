@@ -104,8 +104,9 @@ impl Layout<'_> {
             values.push(("unknown_score", Value::Number(score)));
         }
         if self.model.good_class().is_some() {
-            let passed = prediction.and_then(|prediction| prediction.passed);
-            values.push(("passed", Value::Truth(passed)));
+            // A part that could not be inspected has not passed.
+            let passed = prediction.is_some_and(|prediction| prediction.passed == Some(true));
+            values.push(("passed", Value::Truth(Some(passed))));
         }
         if self.has_sorted_to {
             values.push(("sorted_to", Value::Text(answer.and_then(Answer::copy))));

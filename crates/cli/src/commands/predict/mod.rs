@@ -1,6 +1,7 @@
 mod answers;
+mod lines;
 
-use std::io::{self, BufRead, IsTerminal};
+use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -98,13 +99,16 @@ impl Predict {
         let mut sorter = self.sorter(layout.model, runtime)?;
         let predictor = layout.model.predictor(runtime)?;
         let mut reading = Ok(());
-        let lines = io::stdin().lock().split(b'\n');
+        let lines = lines::paths(io::stdin().lock());
         let lines = lines.map_while(|line| line.map_err(|cause| reading = Err(cause)).ok());
         let mut errors = 0;
-        let answers = lines.filter_map(|line| path_on(&line)).map(|file| {
-            let outcome = sorted(&mut sorter, Some(&file), predictor.predict_file(&file));
+        let answers = lines.map(|line| {
+            let prediction = line
+                .check()
+                .and_then(|()| predictor.predict_file(&line.path));
+            let outcome = sorted(&mut sorter, Some(&line.path), prediction);
             errors += usize::from(outcome.is_err());
-            let path = Dataset::from_paths(vec![file]).name(0);
+            let path = Dataset::from_paths(vec![line.path]).name(0);
             Answer { path, outcome }
         });
         self.write(layout, answers)?;
@@ -114,11 +118,19 @@ impl Predict {
         reading.context("standard input")
     }
 
-    fn write(&self, layout: &Layout<'_>, answers: impl Iterator<Item = Answer>) -> io::Result<()> {
-        if self.json {
-            layout.write_json_lines(&mut stdout(), answers)
+    fn write(&self, layout: &Layout<'_>, mut answers: impl Iterator<Item = Answer>) -> Result<()> {
+        let written = if self.json {
+            layout.write_json_lines(&mut stdout(), &mut answers)
         } else {
-            layout.write_csv(&mut stdout(), answers)
+            layout.write_csv(&mut stdout(), &mut answers)
+        };
+        match written {
+            // Nobody reads the rows any more, but the images must still be copied.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe && layout.has_sorted_to => {
+                answers.for_each(drop);
+                Ok(())
+            }
+            other => Ok(other?),
         }
     }
 
@@ -167,17 +179,6 @@ fn sorted(
         None => None,
     };
     Ok((prediction, copy))
-}
-
-/// `None` for an empty line. Programs on Windows add a byte-order mark and a carriage return.
-fn path_on(line: &[u8]) -> Option<PathBuf> {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-    let line = line.strip_suffix(b"\r").unwrap_or(line);
-    #[cfg(unix)]
-    let path = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(line);
-    #[cfg(not(unix))]
-    let path = String::from_utf8_lossy(line).into_owned();
-    (!line.is_empty()).then(|| path.into())
 }
 
 /// A progress bar would draw over the rows as they come.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::threshold::{nudged, scores_needed};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::stats::eval::Share;
@@ -25,13 +26,6 @@ pub(crate) struct EscapeThreshold {
     pub false_alarm_rate: Option<f64>,
 }
 
-/// Too few defects for a rate. Where there are groups, a group counts once.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Shortfall {
-    pub found: usize,
-    pub needed: usize,
-}
-
 impl EscapeThreshold {
     /// A score above 0 favours the good class, and one of −∞ can never pass. `rate` is in (0, 1).
     pub(crate) fn fit(
@@ -39,7 +33,7 @@ impl EscapeThreshold {
         is_good: &[bool],
         groups: Option<&[usize]>,
         rate: f64,
-    ) -> std::result::Result<Self, Shortfall> {
+    ) -> Result<Self> {
         let (good, defective): (Vec<usize>, Vec<usize>) =
             (0..scores.len()).partition(|&row| is_good[row]);
         let escapes_at = |threshold: f64| {
@@ -75,6 +69,20 @@ impl EscapeThreshold {
         })
     }
 
+    /// What to expect on new images, in words.
+    pub(crate) fn outlook(&self) -> String {
+        let [low, high] = self.interval;
+        let false_alarms = match self.false_alarm_rate {
+            Some(rate) => format!("{rate:.4} of the held-out good images do not pass"),
+            None => "no good image was held out to measure false alarms on".into(),
+        };
+        format!(
+            "by {} defective images, the real escape rate is {low:.4} to {high:.4} (95% interval); \
+             {false_alarms}",
+            self.count
+        )
+    }
+
     /// Checks values that were read from a file.
     pub(crate) fn validate(&self) -> Result<()> {
         let mut shares = self.interval.iter().chain(&self.false_alarm_rate);
@@ -90,22 +98,25 @@ impl EscapeThreshold {
 
 /// How many held-out defects may pass, so that the rate would hold even if one more group came and
 /// all of it passed. With one image a group, this is the conformal quantile.
-fn allowed_escapes(
-    images: usize,
-    groups: usize,
-    rate: f64,
-) -> std::result::Result<usize, Shortfall> {
-    // The nudge keeps a product such as 0.29 × 100 from rounding to just under a whole number.
-    let rate = rate * (1.0 + 1e-12);
-    let needed = ((1.0 / rate).ceil() as usize - 1).max(1);
-    if groups < needed {
-        return Err(Shortfall {
-            found: groups,
-            needed,
-        });
-    }
+fn allowed_escapes(images: usize, groups: usize, rate: f64) -> Result<usize> {
+    let needed = scores_needed(rate);
+    let what = if groups < images {
+        "groups with a defective image"
+    } else {
+        "defective images"
+    };
+    // Rounded up, so that the rate which it names will do.
+    let lowest = (1e4 / (groups + 1) as f64).ceil() / 1e4;
+    let other_cure = (groups > 0).then(|| format!(", or raise `escape_rate=` to {lowest}"));
+    ensure!(
+        groups >= needed,
+        Data: "an escape rate of {rate} needs at least {needed} held-out {what}, and there are \
+         {groups}; add {} more{}",
+        needed - groups,
+        other_cure.unwrap_or_default()
+    );
     let group_size = images as f64 / groups as f64;
-    let allowed = rate * (images as f64 + group_size) - group_size;
+    let allowed = nudged(rate) * (images as f64 + group_size) - group_size;
     Ok((allowed as usize).min(images - 1))
 }
 
@@ -170,12 +181,12 @@ mod tests {
         let fit = |count: usize, groups| {
             EscapeThreshold::fit(&vec![1.0; count], &vec![false; count], groups, 0.05)
         };
-        let shortfall = |found| Err(Shortfall { found, needed: 19 });
-        assert_eq!(fit(0, None), shortfall(0));
-        assert_eq!(fit(18, None), shortfall(18));
+        let refusal = |count, groups| fit(count, groups).unwrap_err().to_string();
+        assert!(refusal(0, None).ends_with("there are 0; add 19 more"));
+        assert!(refusal(18, None).ends_with("add 1 more, or raise `escape_rate=` to 0.0527"));
         assert!(fit(19, None).unwrap().value > 1.0);
         let groups: Vec<usize> = (0..100).map(|row| row % 7).collect();
-        assert_eq!(fit(100, Some(&groups)), shortfall(7));
+        assert!(refusal(100, Some(&groups)).contains("19 held-out groups"));
     }
 
     #[test]

@@ -6,9 +6,9 @@ mod scale;
 mod threshold;
 mod verifier;
 
-pub(crate) use escape::{EscapeThreshold, Shortfall};
+pub(crate) use escape::EscapeThreshold;
 pub(crate) use posterior::Posterior;
-pub(crate) use threshold::Threshold;
+pub(crate) use threshold::{Threshold, without_rare_classes};
 pub(crate) use verifier::{Verifier, distance};
 
 /// The rows of each class that has any, in the order of the labels.

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::base::error::ensure;
 
+/// A class is rare with fewer training images than this, and than a quarter of the usual class's.
+const FEW_IMAGES: usize = 20;
+
 /// A conformal quantile: a new score, drawn like the held-out ones, lies strictly beyond `value`
 /// with a probability of at most `rate`, and of more than `rate − 1/(count + 1)` unless scores tie.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,26 +27,15 @@ impl Threshold {
         scores: &[T],
         rate: f64,
     ) -> std::result::Result<Self, usize> {
-        let negated: Vec<f64> = scores.iter().map(|&score| -score.into()).collect();
-        Self::lower(&negated, rate).map(|lower| Self {
+        let negated = scores.iter().map(|&score| (-score.into(), 1));
+        Self::lower_weighted(negated.collect(), rate).map(|lower| Self {
             value: -lower.value,
             ..lower
         })
     }
 
-    /// The value that a share `rate` of new scores falls below. See [`Self::upper`].
-    pub(crate) fn lower<T: Copy + Into<f64>>(
-        scores: &[T],
-        rate: f64,
-    ) -> std::result::Result<Self, usize> {
-        Self::lower_weighted(
-            scores.iter().map(|&score| (score.into(), 1)).collect(),
-            rate,
-        )
-    }
-
-    /// As [`Self::lower`], for (score, weight) pairs. Weights shift the quantile but add no
-    /// evidence.
+    /// The value that a share `rate` of new scores falls below, from (score, weight) pairs. Weights
+    /// shift the quantile but add no evidence.
     pub(super) fn lower_weighted(
         mut scores: Vec<(f64, usize)>,
         rate: f64,
@@ -54,10 +46,8 @@ impl Threshold {
         scores.retain(|(score, _)| score.is_finite());
         scores.sort_by(|a, b| a.0.total_cmp(&b.0));
         let count = scores.len();
-        // The nudge keeps a product such as 0.29 × 100 from rounding to just under a whole number.
-        let nudged = rate * (1.0 + 1e-12);
-        let rank = ((nudged * (count + 1) as f64) as usize).min(count);
-        let needed = ((1.0 / nudged).ceil() as usize - 1).max(1);
+        let rank = ((nudged(rate) * (count + 1) as f64) as usize).min(count);
+        let needed = scores_needed(rate);
         let scores_below = rank.checked_sub(1).ok_or(needed)?;
 
         let total_weight: f64 = scores.iter().map(|&(_, weight)| weight as f64).sum();
@@ -88,6 +78,40 @@ impl Threshold {
     }
 }
 
+/// Keeps a product such as 0.29 × 100 from rounding to just under a whole number.
+pub(super) fn nudged(rate: f64) -> f64 {
+    rate * (1.0 + 1e-12)
+}
+
+/// The fewest scores from which a threshold for this rate can be taken.
+pub(super) fn scores_needed(rate: f64) -> usize {
+    ((1.0 / nudged(rate)).ceil() as usize - 1).max(1)
+}
+
+/// Replaces the unknown `scores` of rare classes by an even sample of the others. `counts` are the
+/// training images of each class.
+///
+/// The mean of two or three defects lies far from the next one. That distance would set the
+/// threshold for the good parts too, and new defects would pass as good. A rare class's own images
+/// are flagged more often for this, which is the safe side.
+pub(crate) fn without_rare_classes(
+    mut scores: Vec<f32>,
+    labels: &[usize],
+    counts: &[usize],
+) -> Vec<f32> {
+    let mut sizes: Vec<usize> = labels.iter().map(|&label| counts[label]).collect();
+    sizes.sort_unstable();
+    let usual = sizes.get(sizes.len() / 2).copied().unwrap_or(0);
+    let is_rare = |&row: &usize| counts[labels[row]] < FEW_IMAGES.min(usual.div_ceil(4));
+    let (rare, common): (Vec<usize>, Vec<usize>) = (0..labels.len()).partition(is_rare);
+    let mut others: Vec<f32> = common.iter().map(|&row| scores[row]).collect();
+    others.sort_unstable_by(f32::total_cmp);
+    for (nth, &row) in rare.iter().enumerate() {
+        scores[row] = others[(2 * nth + 1) * others.len() / (2 * rare.len())];
+    }
+    scores
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -103,7 +127,15 @@ mod tests {
                 let mut rest = scores.clone();
                 let score = f64::from(rest.remove(left_out));
                 above += usize::from(score > Threshold::upper(&rest, rate).unwrap().value);
-                below += usize::from(score < Threshold::lower(&rest, rate).unwrap().value);
+                below += usize::from(
+                    score
+                        < Threshold::lower_weighted(
+                            rest.iter().map(|&score| (score.into(), 1)).collect(),
+                            rate,
+                        )
+                        .unwrap()
+                        .value,
+                );
             }
             assert_eq!((above, below), (expected, expected), "rate {rate}");
         }

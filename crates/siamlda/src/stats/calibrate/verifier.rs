@@ -1,5 +1,7 @@
 //! Whether two images show the same class, judged by the distance between their descriptors.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::scale::{SLOPES, STORABLE, best_scale, warp};
@@ -7,6 +9,7 @@ use super::{Threshold, rows_by_class};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::base::rng::Rng;
+use crate::stats::descriptors::Labelled;
 
 /// The pairs of each kind that the probability is fitted on.
 const FITTED_PAIRS: usize = 10_000;
@@ -29,31 +32,34 @@ pub(crate) struct Verifier {
 }
 
 impl Verifier {
-    /// Fits on a seeded sample of pairs in which every class has the same weight.
+    /// Fits on a seeded sample of pairs in which every class has the same weight. The two images of
+    /// a same pair are never of one group.
     ///
-    /// `None` unless there are two classes and one of them has two images.
-    pub(crate) fn fit(
-        descriptors: &[f32],
-        dim: usize,
-        labels: &[usize],
-        false_accept_rate: f64,
-        seed: u64,
-    ) -> Option<Self> {
-        let classes = rows_by_class(labels);
-        let with_pairs: Vec<&Vec<usize>> = classes.iter().filter(|rows| rows.len() > 1).collect();
+    /// `None` unless there are two classes and one of them has two groups.
+    pub(crate) fn fit(images: Labelled<'_>, false_accept_rate: f64) -> Option<Self> {
+        let labels = images.labels;
+        let mut classes = rows_by_class(labels);
+        for rows in &mut classes {
+            rows.sort_by_key(|&row| images.group(row));
+        }
+        let has_pairs =
+            |rows: &&Vec<usize>| images.group(rows[0]) != images.group(rows[rows.len() - 1]);
+        let with_pairs: Vec<&Vec<usize>> = classes.iter().filter(has_pairs).collect();
         if classes.len() < 2 || with_pairs.is_empty() {
             return None;
         }
-        let mut rng = Rng::new(seed, "verifier");
-        let same = sample(descriptors, dim, FITTED_PAIRS, |turn| {
+        let mut rng = Rng::new(0, "verifier");
+        let same = sample(images, FITTED_PAIRS, |turn| {
             let rows = with_pairs[turn % with_pairs.len()];
-            let first = rng.below(rows.len());
-            [rows[first], rows[another(&mut rng, first, rows.len())]]
+            let first = rows[rng.below(rows.len())];
+            let start = rows.partition_point(|&row| images.group(row) < images.group(first));
+            let end = rows.partition_point(|&row| images.group(row) <= images.group(first));
+            [first, rows[another(&mut rng, start..end, rows.len())]]
         });
         let mut different = |count| {
-            sample(descriptors, dim, count, |turn| {
+            sample(images, count, |turn| {
                 let first = turn % classes.len();
-                [first, another(&mut rng, first, classes.len())]
+                [first, another(&mut rng, first..first + 1, classes.len())]
                     .map(|at| classes[at][rng.below(classes[at].len())])
             })
         };
@@ -107,14 +113,13 @@ impl Verifier {
 }
 
 /// Uniform over `0..count` without `taken`.
-fn another(rng: &mut Rng, taken: usize, count: usize) -> usize {
-    (taken + 1 + rng.below(count - 1)) % count
+fn another(rng: &mut Rng, taken: Range<usize>, count: usize) -> usize {
+    (taken.end + rng.below(count - taken.len())) % count
 }
 
 /// The distance of each distinct pair among `draws`, and how often it was drawn.
 fn sample(
-    descriptors: &[f32],
-    dim: usize,
+    images: Labelled<'_>,
     draws: usize,
     draw: impl FnMut(usize) -> [usize; 2],
 ) -> Vec<(f64, usize)> {
@@ -123,10 +128,9 @@ fn sample(
         .map(|[a, b]| [a.min(b), a.max(b)])
         .collect();
     pairs.sort_unstable();
-    let row = |row: usize| &descriptors[row * dim..][..dim];
     let measure = |repeats: &[[usize; 2]]| {
         let [a, b] = repeats[0];
-        (distance(row(a), row(b)), repeats.len())
+        (distance(images.row(a), images.row(b)), repeats.len())
     };
     pairs.chunk_by(|a, b| a == b).map(measure).collect()
 }
@@ -230,6 +234,30 @@ fn loss_and_newton_step(
 mod tests {
     use super::*;
 
+    fn rows<'a>(descriptors: &'a [f32], dim: usize, labels: &'a [usize]) -> Labelled<'a> {
+        let groups = None;
+        Labelled {
+            descriptors,
+            dim,
+            labels,
+            groups,
+        }
+    }
+
+    #[test]
+    fn a_second_shot_is_no_evidence_that_a_class_is_tight() {
+        let (once, labels) = blobs(300, 3, 2.0);
+        let twice = once.repeat(2);
+        let groups = Vec::from_iter(0..labels.len()).repeat(2);
+        let repeated = labels.repeat(2);
+        let shots = rows(&twice, 4, &repeated).in_groups(Some(&groups));
+        let [once, twice] =
+            [rows(&once, 4, &labels), shots].map(|rows| Verifier::fit(rows, 0.01).unwrap());
+        for distance in [0.0, 2.0, 4.0] {
+            assert!((once.probability(distance) - twice.probability(distance)).abs() < 0.02);
+        }
+    }
+
     /// Unit Gaussians in four dimensions, about means with the standard deviation `spread`.
     fn blobs(classes: usize, each: usize, spread: f32) -> (Vec<f32>, Vec<usize>) {
         let mut rng = Rng::new(3, "test");
@@ -246,7 +274,7 @@ mod tests {
     #[test]
     fn gaussian_classes_give_the_analytic_probability_and_rate() {
         let (descriptors, labels) = blobs(3_000, 3, 2.0);
-        let verifier = Verifier::fit(&descriptors, 4, &labels, 0.01, 0).unwrap();
+        let verifier = Verifier::fit(rows(&descriptors, 4, &labels), 0.01).unwrap();
         // A difference has the variance 2 in each dimension within a class, and 10 between classes.
         for distance in [1.0f64, 2.0, 3.0, 4.0, 5.0, 7.0] {
             let exact = sigmoid(2.0 * 5f64.ln() - distance * distance * (1.0 / 4.0 - 1.0 / 20.0));
@@ -267,14 +295,14 @@ mod tests {
     #[test]
     fn repeated_draws_of_a_few_pairs_are_no_evidence() {
         let (descriptors, labels) = blobs(2, 3, 1e4);
-        let verifier = Verifier::fit(&descriptors, 4, &labels, 0.01, 0).unwrap();
+        let verifier = Verifier::fit(rows(&descriptors, 4, &labels), 0.01).unwrap();
         assert_eq!(verifier.accepts(0.0), None);
         assert!(
             (0.8..0.95).contains(&verifier.probability(2.0)),
             "{verifier:?}"
         );
         assert_eq!(
-            Verifier::fit(&descriptors, 4, &labels, 0.1, 0)
+            Verifier::fit(rows(&descriptors, 4, &labels), 0.1)
                 .unwrap()
                 .threshold
                 .unwrap()
@@ -286,7 +314,7 @@ mod tests {
     #[test]
     fn useless_descriptors_still_give_a_valid_decreasing_probability() {
         for descriptors in [[0.0; 4], [0.0, 9.0, 9.0, 0.0], [0.0, 1e30, f32::NAN, 1.0]] {
-            let verifier = Verifier::fit(&descriptors, 1, &[0, 0, 1, 1], 0.5, 0).unwrap();
+            let verifier = Verifier::fit(rows(&descriptors, 1, &[0, 0, 1, 1]), 0.5).unwrap();
             verifier.validate().unwrap();
             assert!(
                 verifier.probability(1.0) > verifier.probability(1e6),
@@ -305,7 +333,7 @@ mod tests {
 
     #[test]
     fn both_kinds_of_pair_are_needed() {
-        assert_eq!(Verifier::fit(&[0.0, 1.0], 1, &[0, 0], 0.1, 0), None);
-        assert_eq!(Verifier::fit(&[0.0, 1.0], 1, &[0, 1], 0.1, 0), None);
+        assert_eq!(Verifier::fit(rows(&[0.0, 1.0], 1, &[0, 0]), 0.1), None);
+        assert_eq!(Verifier::fit(rows(&[0.0, 1.0], 1, &[0, 1]), 0.1), None);
     }
 }

@@ -1,6 +1,7 @@
 //! The graph that joins each point to its nearest neighbours.
 
-use super::points::{Points, scale_to_unit_length};
+use super::points::scale_to_unit_length;
+use crate::stats::Descriptors;
 use crate::stats::neighbours::nearest;
 
 /// The neighbours of a point among several hundred. Among more, they grow with the square root, so
@@ -13,7 +14,7 @@ pub(super) struct NeighbourGraph {
 }
 
 impl NeighbourGraph {
-    pub(super) fn new(points: &Points) -> Self {
+    pub(super) fn new(points: &Descriptors) -> Self {
         let [usual, most] = NEIGHBOURS;
         // Among a handful of points, the neighbours must not span all the groups.
         let each = (points.len().isqrt() / 3)
@@ -30,7 +31,7 @@ impl NeighbourGraph {
 
     /// Moves each direction almost halfway to the mean of its neighbours. That draws a group together, and
     /// widens the gaps between groups.
-    pub(super) fn smooth(&self, points: &Points) -> Points {
+    pub(super) fn smooth(&self, points: &Descriptors) -> Descriptors {
         let dim = points.dim;
         let mut values = vec![0.0; points.values.len()];
         let mut degrees = vec![0_usize; points.len()];
@@ -49,7 +50,7 @@ impl NeighbourGraph {
             }
             scale_to_unit_length(sums);
         }
-        Points { dim, values }
+        Descriptors { dim, values }
     }
 
     /// Newman's modularity: the share of the edges that lie within clusters, less the share that

@@ -13,11 +13,15 @@ mod ward;
 use std::cmp::Reverse;
 
 use self::graph::NeighbourGraph;
-use self::points::Points;
 pub(crate) use self::points::scale_to_unit_length;
 use self::ward::Tree;
+pub(crate) use self::ward::root;
+use super::Descriptors;
 use super::neighbours::{nearest, squared_distance};
+use crate::Result;
+use crate::base::error::ensure;
 use crate::base::rng::Rng;
+use crate::net::Runtime;
 
 /// Ward's method takes quadratic time, so the tree is that of a sample of this many rows.
 const ROWS_IN_TREE: usize = 4000;
@@ -28,19 +32,36 @@ const CLUSTERS_AT_PLAIN_RESOLUTION: usize = 5;
 const SMOOTHING_ROUNDS: usize = 2;
 const MOST_KMEANS_ROUNDS: usize = 30;
 
+/// Images in groups of similar ones.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Clustering {
-    /// None of them is empty.
+#[non_exhaustive]
+pub struct Clusters {
+    /// The number of clusters. None of them is empty.
     pub count: usize,
-    /// Each row's cluster. They are numbered from 0, largest first.
+    /// Each image's cluster. They are numbered from 0, largest first.
     pub labels: Vec<usize>,
-    /// From each row's direction to the mean direction of its cluster: 0 to 2.
+    /// From each image's direction to the mean direction of its cluster: 0 to 2. The least is that
+    /// of the most typical image.
     pub distances: Vec<f32>,
+}
+
+impl Descriptors {
+    /// Divides the images into `count` clusters, or with `None` into as many as they seem to form.
+    /// There are fewer than `count` if too few of the images differ.
+    pub fn cluster(&self, count: Option<usize>, runtime: &Runtime) -> Result<Clusters> {
+        let images = self.len();
+        ensure!(
+            count.is_none_or(|count| (1..=images).contains(&count)),
+            "{images} images cannot form {} clusters; change `clusters=`",
+            count.unwrap_or_default()
+        );
+        Ok(runtime.install(|| cluster(&self.values, self.dim, count)))
+    }
 }
 
 /// Divides finite rows of `dim` numbers into `count` clusters, or with `None` into the number with
 /// the greatest modularity. There are fewer than `count` if too few rows differ.
-pub(crate) fn cluster(descriptors: &[f32], dim: usize, count: Option<usize>) -> Clustering {
+pub(crate) fn cluster(descriptors: &[f32], dim: usize, count: Option<usize>) -> Clusters {
     cluster_by_sample(descriptors, dim, count, ROWS_IN_TREE)
 }
 
@@ -49,11 +70,11 @@ fn cluster_by_sample(
     dim: usize,
     count: Option<usize>,
     rows_in_tree: usize,
-) -> Clustering {
+) -> Clusters {
     if descriptors.is_empty() {
-        return Clustering::default();
+        return Clusters::default();
     }
-    let directions = Points::directions(descriptors, dim);
+    let directions = Descriptors::directions(descriptors, dim);
     let graph = NeighbourGraph::new(&directions);
     let mut smoothed = directions.clone();
     for _ in 0..SMOOTHING_ROUNDS {
@@ -79,7 +100,7 @@ fn cluster_by_sample(
         .rows()
         .zip(&labels)
         .map(|(row, &label)| squared_distance(row, centres.row(label)).sqrt());
-    Clustering {
+    Clusters {
         count,
         distances: distances.collect(),
         labels,
@@ -96,7 +117,7 @@ fn sample_of(rows: usize, most: usize) -> Vec<usize> {
 }
 
 /// The cut of the tree over `points` that divides the graph of their neighbours best.
-fn most_modular_count(tree: &Tree, points: &Points) -> usize {
+fn most_modular_count(tree: &Tree, points: &Descriptors) -> usize {
     let graph = NeighbourGraph::new(points);
     // Plain modularity joins small groups where there are many (its resolution limit). So the more it
     // finds, the finer the second look is.
@@ -122,13 +143,13 @@ fn best_cut(tree: &Tree, graph: &NeighbourGraph, resolution: f64) -> usize {
     best_count
 }
 
-fn nearest_centres(points: &Points, centres: &Points) -> Vec<usize> {
+fn nearest_centres(points: &Descriptors, centres: &Descriptors) -> Vec<usize> {
     let found = nearest(&centres.values, &points.values, points.dim, 1);
     found.iter().map(|nearest| nearest[0].index).collect()
 }
 
 /// Lloyd's algorithm from these labels. It stops before it would empty a cluster.
-fn kmeans(points: &Points, mut labels: Vec<usize>, count: usize) -> Vec<usize> {
+fn kmeans(points: &Descriptors, mut labels: Vec<usize>, count: usize) -> Vec<usize> {
     for _ in 0..MOST_KMEANS_ROUNDS {
         let next = nearest_centres(points, &points.means(&labels, count));
         if next == labels || sizes(&next, count).contains(&0) {

@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use siamlda_linalg::Matrix;
 
 use super::{sample_of, sizes};
+use crate::stats::Descriptors;
 
 /// From 32 to 128 axes gave much the same clusters.
 const AXES: usize = 64;
@@ -14,14 +15,7 @@ const NEGLIGIBLE_EIGENVALUE: f64 = 1e-9;
 /// The rows of one matrix product.
 const ROWS_IN_TASK: usize = 256;
 
-#[derive(Clone)]
-pub(super) struct Points {
-    pub dim: usize,
-    /// Row by row.
-    pub values: Vec<f32>,
-}
-
-impl Points {
+impl Descriptors {
     /// The direction of each descriptor from their mean, within the leading principal axes. Images
     /// of one class differ much in how far out they lie, and less in their direction.
     pub(super) fn directions(descriptors: &[f32], dim: usize) -> Self {
@@ -66,26 +60,6 @@ impl Points {
         let dim = axes.rows();
         values.chunks_mut(dim).for_each(scale_to_unit_length);
         Self { dim, values }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.values.len() / self.dim
-    }
-
-    pub(super) fn row(&self, row: usize) -> &[f32] {
-        &self.values[row * self.dim..][..self.dim]
-    }
-
-    pub(super) fn rows(&self) -> impl Iterator<Item = &[f32]> {
-        self.values.chunks(self.dim)
-    }
-
-    pub(super) fn pick(&self, rows: &[usize]) -> Self {
-        let values = rows.iter().flat_map(|&row| self.row(row));
-        Self {
-            dim: self.dim,
-            values: values.copied().collect(),
-        }
     }
 
     /// The mean of the rows of each label. Each label below `count` must have some.

@@ -19,7 +19,7 @@ fn blobs(sizes: &[usize], dim: usize) -> (Vec<f32>, Vec<usize>) {
 }
 
 /// Ward's method by its definition: always the merge that leaves the least sum of squares.
-fn ward_by_definition(points: &Points, count: usize) -> BTreeSet<Vec<usize>> {
+fn ward_by_definition(points: &Descriptors, count: usize) -> BTreeSet<Vec<usize>> {
     let sum_of_squares = |rows: &[usize]| -> f32 {
         let members = points.pick(rows);
         let mean = members.means(&vec![0; rows.len()], 1);
@@ -46,7 +46,7 @@ fn ward_by_definition(points: &Points, count: usize) -> BTreeSet<Vec<usize>> {
 #[test]
 fn the_chain_gives_wards_tree() {
     let (values, _) = blobs(&[30], 3);
-    let points = Points { dim: 3, values };
+    let points = Descriptors { dim: 3, values };
     let tree = Tree::new(&points);
     for count in [1, 2, 5, 13, 30] {
         let labels = tree.cut(count);
@@ -86,7 +86,7 @@ fn clear_groups_are_found_with_or_without_their_number() {
 #[test]
 fn many_small_groups_are_cut_finer_than_by_plain_modularity() {
     let (values, _) = blobs(&[6; 40], 30);
-    let points = Points::directions(&values, 30);
+    let points = Descriptors::directions(&values, 30);
     let tree = Tree::new(&points);
     let plain = best_cut(&tree, &NeighbourGraph::new(&points), 1.0);
     let chosen = most_modular_count(&tree, &points);
@@ -117,7 +117,7 @@ fn an_odd_member_is_the_farthest_from_its_centre() {
 
 #[test]
 fn few_or_identical_rows_give_no_empty_cluster() {
-    assert_eq!(cluster(&[], 4, Some(2)), Clustering::default());
+    assert_eq!(cluster(&[], 4, Some(2)), Clusters::default());
     for dim in [1, 100] {
         for rows in [1, 2, 30] {
             for count in [None, Some(5)] {

@@ -1,7 +1,7 @@
 //! Ward's hierarchical clustering, by the nearest-neighbour chain, which needs no matrix of
 //! distances.
 
-use super::points::Points;
+use crate::stats::Descriptors;
 use crate::stats::neighbours::squared_distance;
 
 /// A merge that costs less joins points that differ only by rounding.
@@ -19,7 +19,7 @@ struct Merge {
 
 /// The clusters so far. Each is kept in the place of one of its points.
 struct Forest {
-    means: Points,
+    means: Descriptors,
     sizes: Vec<f32>,
     /// The places that still hold a cluster, in order.
     places: Vec<usize>,
@@ -27,7 +27,7 @@ struct Forest {
 
 impl Tree {
     /// There must be a point.
-    pub(super) fn new(points: &Points) -> Self {
+    pub(super) fn new(points: &Descriptors) -> Self {
         let mut forest = Forest {
             means: points.clone(),
             sizes: vec![1.0; points.len()],
@@ -86,7 +86,8 @@ impl Tree {
     }
 }
 
-fn root(parents: &mut [usize], mut point: usize) -> usize {
+/// Of disjoint sets in which each member has a parent.
+pub(crate) fn root(parents: &mut [usize], mut point: usize) -> usize {
     while parents[point] != point {
         parents[point] = parents[parents[point]];
         point = parents[point];

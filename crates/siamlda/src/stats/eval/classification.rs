@@ -10,11 +10,12 @@ use super::{Classifier, Metrics, Share, Verdict};
 /// The usual number for the expected calibration error.
 const BINS: usize = 15;
 /// The scores that only images of known classes can give.
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "accuracy",
     "accuracy_interval",
     "majority_accuracy",
     "balanced_accuracy",
+    "balanced_accuracy_interval",
     "macro_f1",
     "macro_auroc",
     "nll",
@@ -80,9 +81,9 @@ impl Metrics {
         let is_broken =
             |outcome: &Outcome| outcome.loss.is_nan() || !outcome.confidence.is_finite();
         if outcomes.is_empty() {
-            self.explain(&KEYS, "no image belongs to a class that the model knows");
+            self.explain_no_classification("no image belongs to a class that the model knows");
         } else if outcomes.iter().any(is_broken) {
-            self.explain(&KEYS, "the model's outputs are not finite");
+            self.explain_no_classification("the model's outputs are not finite");
         } else {
             self.add_accuracy(&outcomes, groups);
             self.add_probabilities(&outcomes);
@@ -90,6 +91,10 @@ impl Metrics {
             self.add_confusion(&outcomes);
         }
         verdicts
+    }
+
+    pub(crate) fn explain_no_classification(&mut self, reason: &str) {
+        self.explain(&KEYS, reason);
     }
 
     fn add_accuracy(&mut self, outcomes: &[Outcome], groups: Option<&[usize]>) {
@@ -102,6 +107,16 @@ impl Metrics {
         self.groups = groups.map(|_| right.groups);
         let largest = self.per_class_count.iter().max();
         self.majority_accuracy = largest.map(|&count| count as f64 / right.count as f64);
+
+        let mut by_class = vec![Vec::new(); self.known()];
+        for outcome in outcomes {
+            by_class[outcome.label].push((outcome.row, outcome.is_right()));
+        }
+        let recall = |images: Vec<(usize, bool)>| Share::of(images.into_iter(), groups);
+        let recalls: Vec<Share> = by_class.into_iter().map(recall).collect();
+        self.per_class_recall = recalls.iter().map(Share::value).collect();
+        self.balanced_accuracy = mean(&self.per_class_recall);
+        self.balanced_accuracy_interval = Share::interval_of_mean(&recalls);
     }
 
     fn add_probabilities(&mut self, outcomes: &[Outcome]) {
@@ -129,32 +144,26 @@ impl Metrics {
         }
         let ratio = |part: usize, whole: usize| (whole > 0).then(|| part as f64 / whole as f64);
         for (class, &labelled) in self.per_class_count.iter().enumerate() {
-            self.per_class_recall[class] = ratio(right[class], labelled);
             self.per_class_precision[class] = ratio(right[class], predicted[class]);
             self.per_class_f1[class] = ratio(2 * right[class], labelled + predicted[class]);
         }
         self.per_class_auroc = aurocs;
-        self.balanced_accuracy = mean(&self.per_class_recall);
         self.macro_f1 = mean(&self.per_class_f1);
         self.macro_auroc = mean(&self.per_class_auroc);
 
-        if self.per_class_recall.contains(&None) {
-            self.explain(
-                &["per_class_recall"],
-                "a class without images has no recall",
-            );
-        }
-        if self.per_class_precision.contains(&None) {
-            let reason = "a class that is never predicted has no precision";
-            self.explain(&["per_class_precision"], reason);
-        }
-        if self.per_class_f1.contains(&None) {
-            let reason = "a class without images or predictions has no F1";
-            self.explain(&["per_class_f1"], reason);
-        }
-        if self.per_class_auroc.contains(&None) {
-            let reason = "it needs images of the class, and of another";
-            self.explain(&["per_class_auroc"], reason);
+        let gaps = [
+            ("recall", &self.per_class_recall, "has no images"),
+            ("precision", &self.per_class_precision, "is never predicted"),
+            ("f1", &self.per_class_f1, "has no images or predictions"),
+            (
+                "auroc",
+                &self.per_class_auroc,
+                "has none of the images, or all",
+            ),
+        ];
+        for (score, _, cause) in gaps.into_iter().filter(|gap| gap.1.contains(&None)) {
+            let reason = format!("a class that {cause} has no such score");
+            self.undefined.insert(format!("per_class_{score}"), reason);
         }
         if self.macro_auroc.is_none() {
             self.explain(&["macro_auroc"], "it needs images of two classes");
@@ -196,14 +205,8 @@ impl Metrics {
 
     /// Each kind of error with its true class, commonest first.
     pub(crate) fn commonest_confusions(&self) -> Vec<(usize, Confusion)> {
-        let mut errors = Vec::new();
-        for label in 0..self.known() {
-            errors.extend(
-                self.confusions_of(label)
-                    .into_iter()
-                    .map(|error| (label, error)),
-            );
-        }
+        let errors_of = |label| std::iter::repeat(label).zip(self.confusions_of(label));
+        let mut errors: Vec<_> = (0..self.known()).flat_map(errors_of).collect();
         errors.sort_by_key(|(_, error)| Reverse(error.count));
         errors
     }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::{EnrolmentMetrics, InspectionMetrics, Metrics, PairMetrics};
+use super::{EnrolmentMetrics, InspectionMetrics, Metrics, PairMetrics, Share};
 
 /// A line of the summary names this many classes.
 const LISTED_CLASSES: usize = 3;
+/// A class with fewer images is named beside the accuracy, which hides it.
+const FEW_IMAGES: usize = 5;
 /// The table of classes has at most this many rows.
 const TABLE_CLASSES: usize = 20;
 
@@ -78,41 +80,53 @@ impl Metrics {
         if self.accuracy.is_none() {
             return;
         }
-        lines.add(
-            "majority class",
-            score("majority_accuracy", self.majority_accuracy),
-        );
-        lines.add(
-            "balanced accuracy",
-            score("balanced_accuracy", self.balanced_accuracy),
-        );
+        lines.add("too few to tell", self.rarest_class().unwrap_or_default());
+        let majority = score("majority_accuracy", self.majority_accuracy);
+        lines.add("majority class", majority);
+        let balanced = score("balanced_accuracy", self.balanced_accuracy);
+        let range = interval(self.balanced_accuracy_interval);
+        lines.add("balanced accuracy", balanced + &range);
         lines.add("macro F1", score("macro_f1", self.macro_f1));
         lines.add("macro AUROC", score("macro_auroc", self.macro_auroc));
         lines.add("log loss (NLL)", score("nll", self.nll));
         lines.add("calibration (ECE)", score("ece", self.ece));
     }
 
+    /// What little is known of the class with the fewest images, if the others outweigh it.
+    fn rarest_class(&self) -> Option<String> {
+        let counts = self.per_class_count.iter().copied();
+        let scored = counts.clone().zip(0..).filter(|&(count, _)| count > 0);
+        let (count, class): (usize, usize) = scored.min()?;
+        if count >= FEW_IMAGES || counts.max()? < 2 * FEW_IMAGES {
+            return None;
+        }
+        let hits = (self.per_class_recall[class]? * count as f64).round() as usize;
+        let [low, high] = Share::of((0..count).map(|row| (row, row < hits)), None).interval()?;
+        Some(format!(
+            "{} has {}, so its recall may be anywhere from {low:.2} to {high:.2}",
+            printable(&self.classes[class]),
+            counted(count, "image")
+        ))
+    }
+
     fn list_retrieval(&self, lines: &mut Lines) {
         let score = |key, value| score(key, value, &self.undefined);
-        lines.add(
-            "precision at 1",
-            score("precision_at_1", self.precision_at_1),
-        );
+        let first = score("precision_at_1", self.precision_at_1);
+        lines.add("precision at 1", first);
         if self.precision_at_1.is_none() {
             return;
         }
+        let recall = score("class_recall_at_5", self.class_recall_at_5);
+        lines.add("class recall at 5", recall);
         lines.add("R-precision", score("r_precision", self.r_precision));
         let map_at_r = self.mean_average_precision_at_r;
         lines.add("MAP@R", score("mean_average_precision_at_r", map_at_r));
         if let Some(count) = self.sampled_queries {
-            lines.add(
-                "queries",
-                format!("a random sample of {count} of the images"),
-            );
+            lines.add("queries", format!("a random sample of {count} images"));
         }
         if self.left_out_of_retrieval > 0 {
             let images = counted(self.left_out_of_retrieval, "image");
-            let remark = format!("{images} with no other of the same class to find");
+            let remark = format!("{images} whose class is in no other group");
             lines.add("not in retrieval", remark);
         }
     }

@@ -35,7 +35,6 @@ pub struct EnrolmentMetrics {
 /// The images of the unseen classes.
 struct Newcomers<'a> {
     images: Labelled<'a>,
-    groups: &'a [usize],
     /// For each class, its rows.
     members: Vec<Vec<usize>>,
     /// For each row, the distance to the nearest of the model's own classes.
@@ -51,7 +50,7 @@ struct Tally {
 
 impl Metrics {
     /// `means` are those of the model's classes, in the space of the `images`.
-    pub(crate) fn add_enrolment(&mut self, images: Labelled<'_>, groups: &[usize], means: &[f32]) {
+    pub(crate) fn add_enrolment(&mut self, images: Labelled<'_>, means: &[f32]) {
         let mut members: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
         for (row, &label) in images.labels.iter().enumerate() {
             if label >= self.known() {
@@ -64,7 +63,6 @@ impl Metrics {
         let found = nearest(means, images.descriptors, images.dim, 1);
         let newcomers = Newcomers {
             images,
-            groups,
             members: members.into_values().collect(),
             to_known: found.iter().map(|means| means[0].distance).collect(),
         };
@@ -106,13 +104,13 @@ impl Newcomers<'_> {
             means.extend(self.mean_of(examples));
             // Another shot of an example would measure memory.
             let is_apart = |&&row: &&usize| {
-                let mut groups = examples.iter().map(|&example| self.groups[example]);
-                groups.all(|group| group != self.groups[row])
+                let mut groups = examples.iter().map(|&example| self.images.group(example));
+                groups.all(|group| group != self.images.group(row))
             };
             let rows = others.iter().filter(is_apart).take(QUERIES_OF_A_CLASS);
             queries.extend(rows.map(|&row| (row, class)));
         }
-        let descriptors = queries.iter().flat_map(|&(row, _)| self.row(row));
+        let descriptors = queries.iter().flat_map(|&(row, _)| self.images.row(row));
         let descriptors: Vec<f32> = descriptors.copied().collect();
         let found = nearest(&means, &descriptors, self.images.dim, 1);
         let deviation = enrolled_variance(shots).sqrt();
@@ -125,13 +123,9 @@ impl Newcomers<'_> {
         }
     }
 
-    fn row(&self, row: usize) -> &[f32] {
-        &self.images.descriptors[row * self.images.dim..][..self.images.dim]
-    }
-
     fn mean_of(&self, rows: &[usize]) -> impl Iterator<Item = f32> {
         (0..self.images.dim).map(move |axis| {
-            let sum: f32 = rows.iter().map(|&row| self.row(row)[axis]).sum();
+            let sum: f32 = rows.iter().map(|&row| self.images.row(row)[axis]).sum();
             sum / rows.len() as f32
         })
     }
@@ -149,8 +143,9 @@ mod tests {
             descriptors: points,
             dim: 1,
             labels,
+            groups: Some(groups),
         };
-        metrics.add_enrolment(images, groups, &[0.0]);
+        metrics.add_enrolment(images, &[0.0]);
         metrics.enrolment
     }
 

@@ -74,6 +74,23 @@ impl Share {
             (centre + margin).clamp(share, 1.0),
         ])
     }
+
+    /// For the mean of the shares that have images. Their margins add as squares (the method of
+    /// variance estimates recovery).
+    pub(crate) fn interval_of_mean(shares: &[Self]) -> Option<[f64; 2]> {
+        let measured = shares
+            .iter()
+            .filter_map(|share| share.value().zip(share.interval()));
+        let count = measured.clone().count() as f64;
+        let sum: f64 = measured.clone().map(|(value, _)| value).sum();
+        let [below, above] = [0, 1].map(|end| {
+            let squares = measured
+                .clone()
+                .map(|(value, ends)| (value - ends[end]).powi(2));
+            squares.sum::<f64>().sqrt()
+        });
+        (count > 0.0).then(|| [(sum - below) / count, (sum + above) / count])
+    }
 }
 
 impl Tally {

@@ -36,6 +36,8 @@ pub struct Metrics {
     pub majority_accuracy: Option<f64>,
     /// The mean recall over the known classes that have images.
     pub balanced_accuracy: Option<f64>,
+    /// Its 95% interval, which is wide if any class has few images.
+    pub balanced_accuracy_interval: Option<[f64; 2]>,
     /// The mean F1 over the classes that have one.
     pub macro_f1: Option<f64>,
     /// The mean AUROC over the classes that have one.
@@ -51,7 +53,9 @@ pub struct Metrics {
     pub r_precision: Option<f64>,
     /// MAP@R: like R-precision, but it also rewards putting the right neighbours first.
     pub mean_average_precision_at_r: Option<f64>,
-    /// The images that the three retrieval scores leave out, because no other image has their
+    /// The share of images whose class is among the five classes with the nearest images.
+    pub class_recall_at_5: Option<f64>,
+    /// The images that the retrieval scores leave out, because no image of another group has their
     /// class.
     pub left_out_of_retrieval: usize,
     /// The size of the random sample of queries behind the retrieval scores. Absent, in JSON too,

@@ -23,8 +23,10 @@ pub(crate) use interval::Share;
 pub(crate) use metrics::MOST_MATRIX_CLASSES;
 pub use metrics::Metrics;
 pub use pairs::{OperatingPoint, PairMetrics};
-pub(crate) use retrieval::{Labelled, MOST_QUERIES, Retrieval};
+pub(crate) use retrieval::{MOST_QUERIES, Retrieval};
 pub use separation::NearClass;
 pub(crate) use separation::{Separation, nearest_classes};
 pub use unknowns::UnknownMetrics;
 pub(crate) use verdicts::{Classifier, Verdict, likeliest};
+
+use super::descriptors::Labelled;

@@ -5,9 +5,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::Result;
-use crate::base::error::ensure;
-
 /// True-accept rates are reported at one false accept in this many different pairs.
 const PAIRS_PER_FALSE_ACCEPT: [usize; 4] = [10, 100, 1_000, 10_000];
 
@@ -40,54 +37,45 @@ pub struct OperatingPoint {
 }
 
 impl PairMetrics {
-    /// Scores the distances of pairs against whether each truly shows one class.
-    pub fn new(distances: &[f32], same: &[bool]) -> Result<Self> {
-        ensure!(
-            distances.len() == same.len(),
-            "there are {} labels for {} pairs; give one each",
-            same.len(),
-            distances.len()
-        );
-        Ok(pair_metrics(distances, same))
-    }
-}
-
-pub(super) fn pair_metrics<T: Copy + Into<f64>>(distances: &[T], same: &[bool]) -> PairMetrics {
-    let same_pairs = same.iter().filter(|&&same| same).count();
-    let different_pairs = same.len() - same_pairs;
-    let curve = Roc::new(distances.iter().map(|&distance| -distance.into()), same);
-    let point = |pairs: usize| OperatingPoint {
-        far: 1.0 / pairs as f64,
-        tar: curve
-            .as_ref()
-            .filter(|_| different_pairs >= pairs)
-            .map(|curve| curve.true_rate(different_pairs / pairs)),
-    };
-    let tar_at_far = PAIRS_PER_FALSE_ACCEPT.map(point).to_vec();
-
-    let mut undefined = BTreeMap::new();
-    if curve.is_none() {
-        let both = same_pairs > 0 && different_pairs > 0;
-        let reason = if both {
-            "a distance is not a number"
-        } else {
-            "it needs both same and different pairs"
+    /// Scores the distance of each pair against whether it truly shows one class.
+    pub(crate) fn new<T: Copy + Into<f64>>(distances: &[T], same: &[bool]) -> Self {
+        let same_pairs = same.iter().filter(|&&same| same).count();
+        let different_pairs = same.len() - same_pairs;
+        let curve = Roc::new(distances.iter().map(|&distance| -distance.into()), same);
+        let point = |pairs: usize| OperatingPoint {
+            far: 1.0 / pairs as f64,
+            tar: curve
+                .as_ref()
+                .filter(|_| different_pairs >= pairs)
+                .map(|curve| curve.true_rate(different_pairs / pairs)),
         };
-        undefined
-            .extend(["auroc", "eer", "tar_at_far"].map(|key| (key.to_owned(), reason.to_owned())));
-    } else if tar_at_far.iter().any(|point| point.tar.is_none()) {
-        let reason = format!(
-            "{different_pairs} different pairs cannot show a rate below 1 in {different_pairs}"
-        );
-        undefined.insert("tar_at_far".to_owned(), reason);
-    }
-    PairMetrics {
-        same_pairs,
-        different_pairs,
-        auroc: curve.as_ref().map(Roc::area),
-        eer: curve.as_ref().and_then(Roc::equal_error_rate),
-        tar_at_far,
-        undefined,
+        let tar_at_far = PAIRS_PER_FALSE_ACCEPT.map(point).to_vec();
+
+        let mut undefined = BTreeMap::new();
+        if curve.is_none() {
+            let both = same_pairs > 0 && different_pairs > 0;
+            let reason = if both {
+                "a distance is not a number"
+            } else {
+                "it needs both same and different pairs"
+            };
+            undefined.extend(
+                ["auroc", "eer", "tar_at_far"].map(|key| (key.to_owned(), reason.to_owned())),
+            );
+        } else if tar_at_far.iter().any(|point| point.tar.is_none()) {
+            let reason = format!(
+                "{different_pairs} different pairs cannot show a rate below 1 in {different_pairs}"
+            );
+            undefined.insert("tar_at_far".to_owned(), reason);
+        }
+        Self {
+            same_pairs,
+            different_pairs,
+            auroc: curve.as_ref().map(Roc::area),
+            eer: curve.as_ref().and_then(Roc::equal_error_rate),
+            tar_at_far,
+            undefined,
+        }
     }
 }
 

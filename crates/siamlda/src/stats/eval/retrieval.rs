@@ -1,39 +1,39 @@
-//! Scores of the ranking by distance, as pytorch-metric-learning defines them.
+//! Scores of the ranking by distance, as pytorch-metric-learning defines them. A query never
+//! retrieves from its own group, since finding another shot of itself would measure nothing.
+
+use std::collections::HashMap;
+use std::hash::Hash;
 
 use rayon::prelude::*;
 
 use super::Metrics;
 use crate::base::rng::Rng;
-use crate::stats::neighbours::Gallery;
+use crate::stats::descriptors::Labelled;
+use crate::stats::neighbours::{Gallery, Neighbour};
 
 /// Each query scans the whole gallery. The mean of this many has a standard error of at most 0.005.
 pub(crate) const MOST_QUERIES: usize = 10_000;
 /// A thread holds the neighbours of this many queries at a time, so memory grows only with the
 /// gallery.
 const QUERIES_AT_ONCE: usize = 16;
+const NEAREST_CLASSES: usize = 5;
+const KEYS: [&str; 4] = [
+    "precision_at_1",
+    "r_precision",
+    "mean_average_precision_at_r",
+    "class_recall_at_5",
+];
 
-/// Descriptors, row by row, and the label of each.
-#[derive(Clone, Copy)]
-pub(crate) struct Labelled<'a> {
-    pub descriptors: &'a [f32],
-    pub dim: usize,
-    pub labels: &'a [usize],
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct RankingScores {
-    pub precision_at_1: f64,
-    pub r_precision: f64,
-    pub mean_average_precision_at_r: f64,
-}
+/// One for each of the `KEYS`.
+type Scores = [f64; 4];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Retrieval {
     /// The means over the queries, or why there are none.
-    pub(super) scores: Result<RankingScores, &'static str>,
-    /// The rows whose class no other image has.
+    pub(super) scores: Result<Scores, &'static str>,
+    /// The rows that have nothing to find.
     pub(super) left_out: usize,
-    /// The rows that have something to find.
+    /// The other rows.
     eligible: usize,
     /// Those of them that were searched for.
     queries: usize,
@@ -51,7 +51,7 @@ impl Retrieval {
         }
     }
 
-    /// Each row retrieves from `gallery`, or without one from all the other rows. Of more than
+    /// Each row retrieves from `gallery`, or without one from the other rows. Of more than
     /// `most_queries` rows, a seeded sample does.
     pub(crate) fn measure(
         rows: Labelled<'_>,
@@ -65,8 +65,8 @@ impl Retrieval {
         let left_out = rows.labels.len() - eligible;
         if queries.is_empty() {
             let reason = match gallery {
-                Some(_) => "no query's class is in the gallery",
-                None => "no class has two images",
+                Some(_) => "no query's class is in the gallery, outside its own group",
+                None => "no class has two images that are not of one group",
             };
             return Self::undefined(reason, left_out);
         }
@@ -80,14 +80,15 @@ impl Retrieval {
         }
 
         // Queries that are searched together then need about as many neighbours as each other.
-        queries.sort_by_key(|&row| search.relevant(row));
+        queries.sort_by_cached_key(|&row| search.relevant(row));
         let prepared = Gallery::new(search.references.descriptors, rows.dim);
         let batches = queries.par_chunks(QUERIES_AT_ONCE);
         let each: Vec<_> = batches
             .flat_map_iter(|batch| search.score(&prepared, batch))
+            .map(|scores| (scores, 1))
             .collect();
         Self {
-            scores: Ok(weighted_mean(each.into_iter().map(|scores| (scores, 1)))),
+            scores: Ok(weighted_mean(&each)),
             left_out,
             eligible,
             queries: queries.len(),
@@ -96,18 +97,15 @@ impl Retrieval {
 
     /// The means over all queries of at least one fold, where each searched its own fold.
     pub(crate) fn pooled(folds: &[Self]) -> Self {
-        let scored = folds
-            .iter()
-            .filter_map(|fold| Some((fold.scores.ok()?, fold.eligible)));
-        let eligible = folds.iter().map(|fold| fold.eligible).sum();
+        let scores_of = |fold: &Self| Some((fold.scores.ok()?, fold.eligible));
+        let scored: Vec<_> = folds.iter().filter_map(scores_of).collect();
         Self {
-            scores: if eligible > 0 {
-                Ok(weighted_mean(scored))
-            } else {
-                folds[0].scores
+            scores: match scored[..] {
+                [] => folds[0].scores,
+                _ => Ok(weighted_mean(&scored)),
             },
             left_out: folds.iter().map(|fold| fold.left_out).sum(),
-            eligible,
+            eligible: folds.iter().map(|fold| fold.eligible).sum(),
             queries: folds.iter().map(|fold| fold.queries).sum(),
         }
     }
@@ -119,18 +117,14 @@ impl Metrics {
         self.sampled_queries = Some(retrieval.queries).filter(|&count| count < retrieval.eligible);
         match retrieval.scores {
             Ok(scores) => {
-                self.precision_at_1 = Some(scores.precision_at_1);
-                self.r_precision = Some(scores.r_precision);
-                self.mean_average_precision_at_r = Some(scores.mean_average_precision_at_r);
+                [
+                    self.precision_at_1,
+                    self.r_precision,
+                    self.mean_average_precision_at_r,
+                    self.class_recall_at_5,
+                ] = scores.map(Some);
             }
-            Err(reason) => {
-                let keys = [
-                    "precision_at_1",
-                    "r_precision",
-                    "mean_average_precision_at_r",
-                ];
-                self.explain(&keys, reason);
-            }
+            Err(reason) => self.explain(&KEYS, reason),
         }
     }
 }
@@ -138,91 +132,95 @@ impl Metrics {
 struct Search<'a> {
     rows: Labelled<'a>,
     references: Labelled<'a>,
-    /// Whether the references are the rows themselves, so that each query would find itself.
-    is_among_rows: bool,
-    /// The number of references with each label.
-    class_sizes: Vec<usize>,
+    /// The group of each reference.
+    groups: Vec<usize>,
+    /// The number of references in each class, and in each class and group.
+    class_sizes: HashMap<usize, usize>,
+    shot_counts: HashMap<(usize, usize), usize>,
 }
 
 impl<'a> Search<'a> {
     fn new(rows: Labelled<'a>, gallery: Option<Labelled<'a>>) -> Self {
         let references = gallery.unwrap_or(rows);
-        let last_label = rows.labels.iter().chain(references.labels).max();
-        let mut class_sizes = vec![0; last_label.map_or(0, |label| label + 1)];
-        for &label in references.labels {
-            class_sizes[label] += 1;
-        }
+        // A gallery without groups has nothing in common with the rows.
+        let is_apart = gallery.is_some_and(|gallery| gallery.groups.is_none());
+        let group = |place| {
+            if is_apart {
+                usize::MAX
+            } else {
+                references.group(place)
+            }
+        };
+        let groups: Vec<usize> = (0..references.labels.len()).map(group).collect();
+        let labels = references.labels.iter().copied();
         Self {
             rows,
             references,
-            is_among_rows: gallery.is_none(),
-            class_sizes,
+            class_sizes: counts(labels.clone()),
+            shot_counts: counts(labels.zip(groups.iter().copied())),
+            groups,
         }
     }
 
     /// R: the number of images that `row` should find.
     fn relevant(&self, row: usize) -> usize {
-        self.class_sizes[self.rows.labels[row]] - usize::from(self.is_among_rows)
+        let label = self.rows.labels[row];
+        let own = self.shot_counts.get(&(label, self.rows.group(row)));
+        self.class_sizes.get(&label).unwrap_or(&0) - own.unwrap_or(&0)
     }
 
-    fn score(&self, prepared: &Gallery, batch: &[usize]) -> Vec<RankingScores> {
-        let Labelled {
-            descriptors,
-            dim,
-            labels,
-        } = self.rows;
-        let queries = batch
-            .iter()
-            .flat_map(|row| &descriptors[row * dim..][..dim]);
+    fn score(&self, prepared: &Gallery, batch: &[usize]) -> Vec<Scores> {
+        let queries = batch.iter().flat_map(|&row| self.rows.row(row));
         let queries: Vec<f32> = queries.copied().collect();
-        let most_relevant = batch
-            .iter()
-            .map(|&row| self.relevant(row))
-            .max()
-            .unwrap_or(0);
-        let found = prepared.nearest(&queries, most_relevant + usize::from(self.is_among_rows));
+        let most_relevant = batch.iter().map(|&row| self.relevant(row)).max();
+        let first_try = most_relevant.unwrap_or(0) + 4 * NEAREST_CLASSES;
+        prepared.nearest_until(&queries, first_try, |query, neighbours| {
+            self.score_ranking(batch[query], neighbours)
+        })
+    }
 
-        let mut scores = Vec::new();
-        for (&row, neighbours) in batch.iter().zip(found) {
-            let places = neighbours.iter().map(|neighbour| neighbour.index);
-            let others = places.filter(|&place| !(self.is_among_rows && place == row));
-            let hits = others.map(|place| self.references.labels[place] == labels[row]);
-            scores.push(score_ranking(hits, self.relevant(row)));
+    /// `None` if the neighbours are too few to tell.
+    fn score_ranking(&self, row: usize, neighbours: &[Neighbour]) -> Option<Scores> {
+        let places = neighbours.iter().map(|neighbour| neighbour.index);
+        let others = places.filter(|&place| self.groups[place] != self.rows.group(row));
+        let labels: Vec<usize> = others.map(|place| self.references.labels[place]).collect();
+        let label = self.rows.labels[row];
+        let relevant = self.relevant(row);
+
+        let mut found = 0.0;
+        let mut precisions = 0.0;
+        for (rank, _) in (1..)
+            .zip(labels.get(..relevant)?)
+            .filter(|hit| *hit.1 == label)
+        {
+            found += 1.0;
+            precisions += found / f64::from(rank);
         }
-        scores
+        let nearer_classes = counts(labels.iter().take_while(|&&other| other != label)).len();
+        let is_recalled = nearer_classes < NEAREST_CLASSES;
+        (!is_recalled || labels.contains(&label)).then_some([
+            f64::from(labels[0] == label),
+            found / relevant as f64,
+            precisions / relevant as f64,
+            f64::from(is_recalled),
+        ])
     }
 }
 
-/// `hits` says, nearest first, whether each neighbour has the query's class.
-fn score_ranking(hits: impl Iterator<Item = bool>, relevant: usize) -> RankingScores {
-    let mut is_first_right = false;
-    let mut found = 0.0;
-    let mut precisions = 0.0;
-    for (rank, _) in hits.take(relevant).enumerate().filter(|&(_, hit)| hit) {
-        is_first_right |= rank == 0;
-        found += 1.0;
-        precisions += found / (rank + 1) as f64;
+fn counts<Key: Hash + Eq>(keys: impl Iterator<Item = Key>) -> HashMap<Key, usize> {
+    let mut counts = HashMap::new();
+    for key in keys {
+        *counts.entry(key).or_default() += 1;
     }
-    RankingScores {
-        precision_at_1: is_first_right.into(),
-        r_precision: found / relevant as f64,
-        mean_average_precision_at_r: precisions / relevant as f64,
-    }
+    counts
 }
 
-fn weighted_mean(all: impl Iterator<Item = (RankingScores, usize)>) -> RankingScores {
-    let mut sums = RankingScores::default();
-    let mut total = 0.0;
-    for (scores, weight) in all {
-        let weight = weight as f64;
-        sums.precision_at_1 += weight * scores.precision_at_1;
-        sums.r_precision += weight * scores.r_precision;
-        sums.mean_average_precision_at_r += weight * scores.mean_average_precision_at_r;
-        total += weight;
-    }
-    RankingScores {
-        precision_at_1: sums.precision_at_1 / total,
-        r_precision: sums.r_precision / total,
-        mean_average_precision_at_r: sums.mean_average_precision_at_r / total,
-    }
+fn weighted_mean(all: &[(Scores, usize)]) -> Scores {
+    let total: usize = all.iter().map(|(_, weight)| weight).sum();
+    std::array::from_fn(|key| {
+        let terms = all
+            .iter()
+            .map(|(scores, weight)| scores[key] * *weight as f64);
+        terms.sum::<f64>() / total as f64
+    })
 }

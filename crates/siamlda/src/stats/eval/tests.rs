@@ -1,7 +1,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::pairs::{auroc, pair_metrics};
+use super::pairs::auroc;
 use super::*;
 use crate::base::rng::Rng;
 
@@ -62,6 +62,7 @@ fn line<'a>(descriptors: &'a [f32], labels: &'a [usize]) -> Labelled<'a> {
         descriptors,
         dim: 1,
         labels,
+        groups: None,
     }
 }
 
@@ -109,11 +110,13 @@ fn metrics_agree_with_the_oracles() {
         descriptors: &descriptors,
         dim,
         labels: &labels,
+        groups: None,
     };
     let gallery = Labelled {
         descriptors: &gallery,
         dim,
         labels: &gallery_labels,
+        groups: None,
     };
     let classes = names(oracle("classes"));
     let table: Vec<f64> = oracle("log_probabilities");
@@ -222,7 +225,7 @@ fn a_sample_of_the_queries_estimates_retrieval_and_says_so() {
 
 #[test]
 fn pair_metrics_agree_with_the_oracles() {
-    let metrics = pair_metrics(
+    let metrics = PairMetrics::new(
         &oracle::<Vec<f64>>("distances"),
         &oracle::<Vec<bool>>("same"),
     );
@@ -251,16 +254,16 @@ fn auroc_counts_the_pairs_in_the_right_order() {
             auroc(&scores, &flags),
             (!wins.is_empty()).then(|| wins.iter().sum::<f64>() / wins.len() as f64)
         );
-        assert_every_null_has_a_reason(&pair_metrics(&scores, &flags));
+        assert_every_null_has_a_reason(&PairMetrics::new(&scores, &flags));
     }
     assert_eq!(auroc(&[f64::NAN, 1.0], &[true, false]), None);
 }
 
 #[test]
 fn separated_and_indistinguishable_pairs_give_the_extreme_error_rates() {
-    assert_eq!(pair_metrics(&[1.0, 2.0], &[true, false]).eer, Some(0.0));
-    assert_eq!(pair_metrics(&[1.0, 1.0], &[true, false]).eer, Some(0.5));
-    assert_eq!(pair_metrics(&[2.0, 1.0], &[true, false]).eer, Some(1.0));
+    assert_eq!(PairMetrics::new(&[1.0, 2.0], &[true, false]).eer, Some(0.0));
+    assert_eq!(PairMetrics::new(&[1.0, 1.0], &[true, false]).eer, Some(0.5));
+    assert_eq!(PairMetrics::new(&[2.0, 1.0], &[true, false]).eer, Some(1.0));
 }
 
 #[test]
@@ -282,7 +285,56 @@ fn a_class_of_one_image_is_classified_but_left_out_of_retrieval() {
 fn a_query_never_finds_itself_among_its_duplicates() {
     let retrieval = Retrieval::measure(line(&[0.0; 4], &[0, 0, 1, 1]), None, MOST_QUERIES);
     let scores = retrieval.scores.unwrap();
-    assert_eq!((scores.precision_at_1, scores.r_precision), (0.5, 0.5));
+    assert_eq!(scores[..2], [0.5, 0.5]);
+}
+
+/// Ranks all the others for each query, as the definitions have it.
+#[test]
+fn a_query_retrieves_nothing_of_its_own_group_and_counts_the_nearest_classes() {
+    let mut rng = Rng::new(0, "groups");
+    // Large classes beside small ones, so that the first search does not reach five classes.
+    let labels: Vec<usize> = (0..400)
+        .map(|row| if row < 300 { row % 3 } else { row % 25 })
+        .collect();
+    let groups: Vec<usize> = labels.iter().map(|_| rng.below(6)).collect();
+    let points: Vec<f32> = (0..400)
+        .map(|row| rng.normal() + if row < 310 { 0.0 } else { 9.0 })
+        .collect();
+    let mut expected = Vec::new();
+    for query in 0..400 {
+        let distance = |row: &usize| (points[*row] - points[query]).abs();
+        let mut others: Vec<usize> = (0..400)
+            .filter(|&row| groups[row] != groups[query])
+            .collect();
+        others.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
+        let mut classes: Vec<usize> = Vec::new();
+        for row in others {
+            classes.extend(Some(labels[row]).filter(|label| !classes.contains(label)));
+        }
+        expected.extend(classes.iter().position(|&class| class == labels[query]));
+    }
+    let rows = line(&points, &labels).in_groups(Some(&groups));
+    for gallery in [None, Some(rows)] {
+        let [first, _, _, five] = Retrieval::measure(rows, gallery, MOST_QUERIES)
+            .scores
+            .unwrap();
+        let share = |most| expected.iter().filter(|&&rank| rank < most).count() as f64;
+        let queries = expected.len() as f64;
+        assert_eq!([first, five], [share(1) / queries, share(5) / queries]);
+        assert!(first < five && five < 1.0);
+    }
+}
+
+#[test]
+fn a_score_on_one_defect_does_not_read_as_perfect() {
+    let labels: Vec<usize> = (0..41).map(|row| row / 40).collect();
+    let points: Vec<f32> = labels.iter().map(|&label| label as f32).collect();
+    let metrics = on_a_line(&names(2), 2, &points, &labels);
+    // Wilson's interval for 1 of 1 starts at 0.2065, and that for 40 of 40 at 0.9124.
+    let [low, high] = metrics.balanced_accuracy_interval.unwrap();
+    assert!((low - (1.0 - 0.7935_f64.hypot(0.0876) / 2.0)).abs() < 1e-3 && high == 1.0);
+    let shown = metrics.to_string();
+    assert!(shown.contains("class 1 has 1 image, so its recall may be anywhere from 0.21 to 1.00"));
 }
 
 #[test]
@@ -291,13 +343,16 @@ fn retrieval_without_any_match_is_undefined() {
     let result = Retrieval::measure(line(&[0.0, 1.0], &[0, 1]), gallery, MOST_QUERIES);
     assert_eq!(
         (result.scores, result.left_out),
-        (Err("no query's class is in the gallery"), 2)
+        (
+            Err("no query's class is in the gallery, outside its own group"),
+            2
+        )
     );
     let metrics = on_a_line(&names(2), 2, &[0.0, 1.0], &[0, 1]);
     assert_eq!(json!(metrics)["mean_average_precision_at_r"], Value::Null);
     assert_eq!(
         metrics.undefined["mean_average_precision_at_r"],
-        "no class has two images"
+        "no class has two images that are not of one group"
     );
 }
 

@@ -103,8 +103,15 @@ impl Gallery {
             .for_each(fill_block);
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.len
+    /// Replaces a row, or adds the one after the last.
+    pub(crate) fn set(&mut self, row: usize, descriptor: &[f32]) {
+        if row == self.len {
+            return self.append(descriptor);
+        }
+        let columns = &mut self.columns[row / BLOCK_ROWS * self.dim..];
+        for (column, &value) in columns.iter_mut().zip(descriptor) {
+            column.0[row % BLOCK_ROWS] = value;
+        }
     }
 
     pub(crate) fn dim(&self) -> usize {
@@ -126,6 +133,32 @@ impl Gallery {
     /// Equal distances are ordered by index. A distance that is not a number counts as infinite.
     pub(crate) fn nearest(&self, queries: &[f32], k: usize) -> Vec<Vec<Neighbour>> {
         self.nearest_with(Level::new(), queries, k)
+    }
+
+    /// What `answer` makes of each query's place and its `k` nearest rows. While that is `None`, it
+    /// gets more rows. All the rows together must give an answer.
+    pub(crate) fn nearest_until<T>(
+        &self,
+        queries: &[f32],
+        mut k: usize,
+        answer: impl Fn(usize, &[Neighbour]) -> Option<T>,
+    ) -> Vec<T> {
+        let queries: Vec<&[f32]> = queries.chunks(self.dim).collect();
+        let mut answers: Vec<Option<T>> = queries.iter().map(|_| None).collect();
+        let mut open: Vec<usize> = (0..queries.len()).collect();
+        while !open.is_empty() {
+            let values: Vec<f32> = open
+                .iter()
+                .flat_map(|&query| queries[query])
+                .copied()
+                .collect();
+            for (&query, neighbours) in open.iter().zip(self.nearest(&values, k)) {
+                answers[query] = answer(query, &neighbours);
+            }
+            open.retain(|&query| answers[query].is_none() && k < self.len);
+            k = 4 * k + 1;
+        }
+        answers.into_iter().flatten().collect()
     }
 
     fn nearest_with(&self, level: Level, queries: &[f32], k: usize) -> Vec<Vec<Neighbour>> {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -20,8 +21,16 @@ pub struct Sorter<'a> {
     model: &'a Model,
     class_folders: Vec<PathBuf>,
     unknown_folder: PathBuf,
-    /// The last number given to each name that was taken, since a camera may use one name all day.
-    numbers: HashMap<PathBuf, usize>,
+    /// For each name that several files share, since a camera may use one name all day.
+    taken: HashMap<PathBuf, Taken>,
+}
+
+/// The files of one name that were met so far, so that none needs to be read again.
+#[derive(Debug, Default)]
+struct Taken {
+    count: usize,
+    /// The number of each, by a hash of its content.
+    numbers: HashMap<u64, usize>,
 }
 
 impl<'a> Sorter<'a> {
@@ -48,7 +57,7 @@ impl<'a> Sorter<'a> {
             model,
             class_folders,
             unknown_folder: folder.join(UNKNOWN_FOLDER),
-            numbers: HashMap::new(),
+            taken: HashMap::new(),
         })
     }
 
@@ -66,30 +75,43 @@ impl<'a> Sorter<'a> {
             })?,
         };
         let wanted = folder.join(file.file_name().unwrap_or_default());
-        let first = self.numbers.get(&wanted).copied().unwrap_or(1);
-        let number = place(&content, &wanted, first).map_err(|cause| Error::io(&wanted, cause))?;
-        let copy = numbered(&wanted, number);
-        if number > 1 {
-            self.numbers.insert(wanted, number);
+        let mut taken = self.taken.remove(&wanted).unwrap_or_default();
+        let copy = taken.place(&content, &wanted);
+        if taken.count > 1 {
+            self.taken.insert(wanted.clone(), taken);
         }
-        Ok(copy)
+        copy.map_err(|cause| Error::io(&wanted, cause))
     }
 }
 
-/// Gives `content` the first free name from `number` on, unless it finds it already there.
-fn place(content: &[u8], wanted: &Path, mut number: usize) -> io::Result<usize> {
-    let mut partial = partial_copy(content, files::folder_of(wanted))?;
-    loop {
-        let path = numbered(wanted, number);
-        match partial.persist_noclobber(&path) {
-            Ok(()) => return Ok(number),
-            Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => {
+impl Taken {
+    /// Gives `content` the first free name, unless it finds it already there.
+    fn place(&mut self, content: &[u8], wanted: &Path) -> io::Result<PathBuf> {
+        let hash = |content: &[u8]| BuildHasherDefault::<DefaultHasher>::new().hash_one(content);
+        let met = self.numbers.get(&hash(content));
+        let met = met.map(|&number| numbered(wanted, number));
+        if let Some(path) = met.filter(|path| content_of(path).is_some_and(|it| it == content)) {
+            return Ok(path);
+        }
+        let mut partial = partial_copy(content, files::folder_of(wanted))?;
+        loop {
+            self.count += 1;
+            let path = numbered(wanted, self.count);
+            let Err(failure) = partial.persist_noclobber(&path) else {
+                self.numbers.insert(hash(content), self.count);
+                return Ok(path);
+            };
+            if failure.error.kind() != io::ErrorKind::AlreadyExists {
                 return Err(failure.error);
             }
-            Err(_) if holds(&path, content) => return Ok(number),
-            Err(failure) => partial = failure.path,
+            partial = failure.path;
+            if let Some(found) = content_of(&path) {
+                self.numbers.insert(hash(&found), self.count);
+                if found == content {
+                    return Ok(path);
+                }
+            }
         }
-        number += 1;
     }
 }
 
@@ -106,9 +128,9 @@ fn partial_copy(content: &[u8], folder: &Path) -> io::Result<tempfile::TempPath>
 }
 
 /// A link is no copy: it may lead to the original, which the user then deletes.
-fn holds(path: &Path, content: &[u8]) -> bool {
-    let fits = |found: fs::Metadata| found.is_file() && found.len() == content.len() as u64;
-    path.symlink_metadata().is_ok_and(fits) && fs::read(path).is_ok_and(|found| found == content)
+fn content_of(path: &Path) -> Option<Vec<u8>> {
+    let is_file = path.symlink_metadata().ok()?.is_file();
+    is_file.then(|| fs::read(path).ok())?
 }
 
 /// `part.png`, `part-2.png` and so on.

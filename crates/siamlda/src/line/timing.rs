@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 
+use super::predictor::noise_image;
 use crate::Result;
 use crate::base::error::ensure;
 use crate::data::Dataset;
@@ -37,17 +38,17 @@ pub struct ModelBenchmark {
     pub infer_images_per_second: f64,
 }
 
-impl Model {
+impl ModelBenchmark {
     /// Times predictions for about `seconds`: single images for half of that, and then batches.
-    pub fn benchmark(&self, seconds: f64, runtime: &Runtime) -> Result<ModelBenchmark> {
+    pub fn measure(model: &Model, seconds: f64, runtime: &Runtime) -> Result<Self> {
         ensure!(
             (0.0..=3600.0).contains(&seconds),
             "a benchmark can take from 0 to 3600 seconds"
         );
-        let image = self.noise_image()?;
+        let image = noise_image(model)?;
         let silent = runtime.silenced();
         runtime.install(|| {
-            let predictor = self.predictor(&silent)?;
+            let predictor = model.predictor(&silent)?;
             let predict_one = || predictor.predict(&image).map(drop);
             let singles = sorted_times(seconds / 2.0, runtime, predict_one)?;
             let latency = singles[singles.len() / 2];
@@ -55,9 +56,9 @@ impl Model {
             let [fewest, most] = BATCH_SIZES;
             let batch_size = ((BATCH_SECONDS / latency) as usize).clamp(fewest, most);
             let batch = Dataset::from_images(vec![image.clone(); batch_size]);
-            let predict_batch = || self.predict(&batch, &silent).map(drop);
+            let predict_batch = || model.predict(&batch, &silent).map(drop);
             let batches = sorted_times(seconds / 2.0, runtime, predict_batch)?;
-            Ok(ModelBenchmark {
+            Ok(Self {
                 kernels: runtime.kernels().into(),
                 threads: runtime.threads(),
                 latency_ms: 1e3 * latency,

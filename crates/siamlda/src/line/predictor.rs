@@ -6,8 +6,7 @@ use std::path::Path;
 use crate::base::rng::Rng;
 use crate::data::image::{Depth, Pixels};
 use crate::data::{Dataset, Image};
-use crate::model::decision::Decision;
-use crate::model::{Model, Prediction};
+use crate::model::{Decision, Model, Prediction};
 use crate::net::Runtime;
 use crate::{Error, Result};
 
@@ -22,33 +21,33 @@ impl Model {
     /// Prepares the networks, so that the first answer is as quick as the others. It warns, once,
     /// if the calibration is stale.
     pub fn predictor(&self, runtime: &Runtime) -> Result<Predictor<'_>> {
-        self.warn_if_stale(runtime.monitor());
+        self.check_calibration(runtime.monitor())?;
         let predictor = Predictor {
             model: self,
             decision: self.decision(),
             runtime: runtime.silenced(),
         };
-        predictor.predict(&self.noise_image()?)?;
+        predictor.predict(&noise_image(self)?)?;
         Ok(predictor)
     }
+}
 
-    /// Noise with the size, depth and range of the model's input.
-    pub(super) fn noise_image(&self) -> Result<Image> {
-        let input = self.image_preprocess();
-        let [low, high] = input.range;
-        let mut rng = Rng::new(0, "noise image");
-        let values = (0..input.len()).map(|at| {
-            let channel = at % input.channels;
-            let unit = input.mean[channel] + rng.within(input.std[channel]);
-            (low + unit * (high - low)) * input.depth.white()
-        });
-        let pixels = match input.depth {
-            Depth::U8 => Pixels::U8(values.map(|value| value as u8).collect()),
-            Depth::U16 => Pixels::U16(values.map(|value| value as u16).collect()),
-            Depth::F32 => Pixels::F32(values.collect()),
-        };
-        Image::new(input.height, input.width, input.channels, pixels)
-    }
+/// Noise with the size, depth and range of the model's input.
+pub(super) fn noise_image(model: &Model) -> Result<Image> {
+    let input = model.image_preprocess();
+    let [low, high] = input.range;
+    let mut rng = Rng::new(0, "noise image");
+    let values = (0..input.len()).map(|at| {
+        let channel = at % input.channels;
+        let unit = input.mean[channel] + rng.within(input.std[channel]);
+        (low + unit * (high - low)) * input.depth.white()
+    });
+    let pixels = match input.depth {
+        Depth::U8 => Pixels::U8(values.map(|value| value as u8).collect()),
+        Depth::U16 => Pixels::U16(values.map(|value| value as u16).collect()),
+        Depth::F32 => Pixels::F32(values.collect()),
+    };
+    Image::new(input.height, input.width, input.channels, pixels)
 }
 
 impl Predictor<'_> {
@@ -64,9 +63,7 @@ impl Predictor<'_> {
         if path.metadata().is_ok_and(|found| !found.is_file()) {
             return Err(Error::file(path, "is not a file; name one image file"));
         }
-        // Given the file, each branch would decode it. But only then would an error name it.
-        self.predict(&Image::open(path)?)
-            .or_else(|_| self.predict_only(&Dataset::from_paths(vec![path.into()])))
+        self.predict_only(&Dataset::from_paths(vec![path.into()]))
     }
 
     fn predict_only(&self, image: &Dataset) -> Result<Prediction> {

@@ -1,21 +1,26 @@
 //! Rows of descriptors.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use rayon::prelude::*;
 
-use super::Both;
-use crate::Result;
-use crate::base::files;
-use crate::stats::eval::Labelled;
-use crate::stats::neighbours::squared_distance;
+use super::neighbours::squared_distance;
 
 /// One descriptor for each image, row by row.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Descriptors {
-    dim: usize,
-    values: Vec<f32>,
+    pub(super) dim: usize,
+    pub(super) values: Vec<f32>,
+}
+
+/// Descriptors, row by row, with the label of each.
+#[derive(Clone, Copy)]
+pub(crate) struct Labelled<'a> {
+    pub descriptors: &'a [f32],
+    pub dim: usize,
+    pub labels: &'a [usize],
+    /// Shots of one subject share a number. Without groups, each row is its own.
+    pub groups: Option<&'a [usize]>,
 }
 
 impl Descriptors {
@@ -38,12 +43,7 @@ impl Descriptors {
         self.values.chunks_exact(self.dim)
     }
 
-    /// Writes a float32 NumPy array of images × dim.
-    pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
-        files::write_with(path.as_ref(), |out| self.write_npy(out))
-    }
-
-    /// Writes what [`Descriptors::save_npy`] does to a stream, in version 1.0 of NumPy's format.
+    /// Writes a float32 array of images × dim, in version 1.0 of NumPy's format.
     pub fn write_npy(&self, out: &mut dyn Write) -> io::Result<()> {
         // With the 10 bytes before it, this aligns the data to 64 bytes. Any two sizes fit.
         const HEADER_BYTES: u16 = 118;
@@ -58,6 +58,19 @@ impl Descriptors {
 
     pub(crate) fn row(&self, index: usize) -> &[f32] {
         &self.values[index * self.dim..][..self.dim]
+    }
+
+    pub(crate) fn row_mut(&mut self, index: usize) -> &mut [f32] {
+        &mut self.values[index * self.dim..][..self.dim]
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.values.len() / self.dim
+    }
+
+    /// Adds rows of zeros, up to `rows` in all.
+    pub(crate) fn pad(&mut self, rows: usize) {
+        self.values.resize(rows * self.dim, 0.0);
     }
 
     pub(crate) fn extend(&mut self, values: &[f32]) {
@@ -90,7 +103,7 @@ impl Descriptors {
     }
 
     /// The result of `work` on each row, in parallel.
-    pub(super) fn map_rows<T: Send>(&self, work: impl Fn(&[f32]) -> T + Send + Sync) -> Vec<T> {
+    pub(crate) fn map_rows<T: Send>(&self, work: impl Fn(&[f32]) -> T + Send + Sync) -> Vec<T> {
         self.values
             .par_chunks(self.dim)
             .with_min_len(16)
@@ -99,22 +112,26 @@ impl Descriptors {
     }
 
     /// These rows as the statistics take them.
-    pub(super) fn labelled<'a>(&'a self, labels: &'a [usize]) -> Labelled<'a> {
+    pub(crate) fn labelled<'a>(&'a self, labels: &'a [usize]) -> Labelled<'a> {
         Labelled {
             descriptors: &self.values,
             dim: self.dim,
             labels,
+            groups: None,
         }
     }
 }
 
-impl Both<Descriptors> {
-    pub(crate) fn pick(&self, rows: &[usize]) -> Self {
-        Self::from_fn(|space| self.get(space).pick(rows))
+impl<'a> Labelled<'a> {
+    pub(crate) fn in_groups(self, groups: Option<&'a [usize]>) -> Self {
+        Self { groups, ..self }
     }
 
-    pub(crate) fn append(&mut self, other: &Self) {
-        self.discriminant.extend(other.discriminant.values());
-        self.features.extend(other.features.values());
+    pub(crate) fn row(&self, row: usize) -> &'a [f32] {
+        &self.descriptors[row * self.dim..][..self.dim]
+    }
+
+    pub(crate) fn group(&self, row: usize) -> usize {
+        self.groups.map_or(row, |groups| groups[row])
     }
 }
