@@ -1,6 +1,6 @@
 //! Names for new files and folders, made from a user's text.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use unicode_normalization::UnicodeNormalization;
 
@@ -39,7 +39,8 @@ fn is_windows_device(name: &str) -> bool {
 /// on.
 pub(crate) fn distinct_names(texts: &[impl AsRef<str>]) -> Vec<String> {
     let mut taken: HashSet<String> = HashSet::new();
-    let mut take = |name: &str| taken.insert(name.to_lowercase().nfc().collect());
+    let key = |name: &str| name.to_lowercase().nfc().collect::<String>();
+    let mut take = |name: &str| taken.insert(key(name));
     let mut names = Vec::new();
     let mut changed = Vec::new();
     for (index, text) in texts.iter().enumerate() {
@@ -49,11 +50,13 @@ pub(crate) fn distinct_names(texts: &[impl AsRef<str>]) -> Vec<String> {
         }
         names.push(name);
     }
+    // Counting on from a stem's last number keeps many namesakes from taking quadratic time.
+    let mut last_numbers = HashMap::new();
     for index in changed {
         let stem = names[index].clone();
-        let mut number = 1;
+        let number = last_numbers.entry(key(&stem)).or_insert(1);
         while !take(&names[index]) {
-            number += 1;
+            *number += 1;
             names[index] = format!("{stem}-{number}");
         }
     }

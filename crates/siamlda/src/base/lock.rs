@@ -26,7 +26,12 @@ impl Lock {
             .collect();
         loop {
             fs::create_dir_all(folder)?;
-            let file = File::options().append(true).create(true).open(path)?;
+            // Windows cannot lock a file that is open only to append.
+            let file = File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(path)?;
             // Any other failure means a file system without locks, which is no reason to refuse.
             if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
                 return Ok(None);

@@ -14,17 +14,27 @@ impl From<&str> for Cell {
     /// Text that a spreadsheet would run as a formula gets an apostrophe before it. A label such as
     /// `-1` is left alone.
     fn from(text: &str) -> Self {
-        // Text that looks guarded already is guarded again, so that reading it back is exact.
-        let bare = text.trim_start_matches('\'');
-        let is_number = bare.parse::<f64>().is_ok_and(f64::is_finite);
-        let is_formula =
-            bare.starts_with(['\t', '\r']) || bare.trim_start().starts_with(['=', '+', '-', '@']);
-        Self(if is_formula && !is_number {
+        Self(if needs_guard(text) {
             format!("'{text}")
         } else {
             text.into()
         })
     }
+}
+
+/// Text that looks guarded already is guarded again, so that reading it back is exact.
+fn needs_guard(text: &str) -> bool {
+    let bare = text.trim_start_matches('\'');
+    let is_number = bare.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_formula =
+        bare.starts_with(['\t', '\r']) || bare.trim_start().starts_with(['=', '+', '-', '@']);
+    is_formula && !is_number
+}
+
+/// A cell's text, without the apostrophe that [`Cell`] puts before a formula.
+pub(crate) fn unguarded(cell: &str) -> &str {
+    let text = cell.strip_prefix('\'');
+    text.filter(|text| needs_guard(text)).unwrap_or(cell)
 }
 
 impl From<String> for Cell {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::ensure;
 use crate::base::files;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const KEY: &str = "siamlda";
 /// A safetensors file starts with the length of its header, as a u64.
@@ -95,21 +95,25 @@ impl<'a> Reader<'a> {
         let entries = metadata.metadata().as_ref();
         let Some(header) = entries.and_then(|entries| entries.get(KEY)) else {
             let message = format!("holds tensors, but is not a siamlda {kind}");
-            return Err(Error::invalid(message));
+            return Err(Error::new(ErrorKind::Damaged, message));
         };
         let damaged = |cause: serde_json::Error| {
-            Error::invalid(format_args!("has a damaged header ({cause})")).caused_by(cause)
+            Error::new(
+                ErrorKind::Damaged,
+                format_args!("has a damaged header ({cause})"),
+            )
+            .caused_by(cause)
         };
         let envelope: Envelope<serde_json::Value> =
             serde_json::from_str(header).map_err(damaged)?;
         ensure!(
             envelope.kind == kind,
-            "is a siamlda {}, where a siamlda {kind} is needed",
+            Damaged: "is a siamlda {}, where a siamlda {kind} is needed",
             envelope.kind
         );
         ensure!(
             (1..=version).contains(&envelope.format_version),
-            "has format version {}, and this release reads up to {version}; update siamlda",
+            TooNew: "has format version {}, and this release reads up to {version}; update siamlda",
             envelope.format_version
         );
         let content = serde_json::from_value(envelope.content).map_err(damaged)?;
@@ -181,7 +185,8 @@ impl<'a> Reader<'a> {
 
 /// Reads a file and parses it, with the path in every error.
 pub(crate) fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-    parse(&files::read(path)?).map_err(|error| error.about(path.display()))
+    let parsed = parse(&files::read(path)?);
+    parsed.map_err(|error| error.or_kind(ErrorKind::Damaged).about(path.display()))
 }
 
 /// Why `bytes` are no safetensors file.
@@ -197,5 +202,5 @@ fn refusal(bytes: &[u8], kind: &str, cause: SafeTensorError) -> Error {
     } else {
         format!("is cut off or is not a siamlda {kind} ({cause})")
     };
-    Error::invalid(message).caused_by(cause)
+    Error::new(ErrorKind::Damaged, message).caused_by(cause)
 }

@@ -7,6 +7,7 @@ use csv::{ReaderBuilder, StringRecord};
 use super::table_paths;
 use crate::base::error::ensure;
 use crate::base::files;
+use crate::base::table::unguarded;
 use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 1 << 30;
@@ -65,7 +66,7 @@ impl<'a> Column<'a> {
 
 /// The `N` columns that were asked for, from every row that is not blank.
 pub(crate) struct CsvFile<const N: usize> {
-    pub(crate) rows: Vec<Row<N>>,
+    pub(crate) rows: Vec<CsvRow<N>>,
     /// Whether the header has each column.
     pub(crate) has: [bool; N],
     /// The name of every column of the file, as it is written.
@@ -75,7 +76,7 @@ pub(crate) struct CsvFile<const N: usize> {
     path: PathBuf,
 }
 
-pub(crate) struct Row<const N: usize> {
+pub(crate) struct CsvRow<const N: usize> {
     /// Counted from 1.
     pub(crate) line: usize,
     /// Trimmed. A cell is empty only in an optional column.
@@ -103,7 +104,7 @@ impl<const N: usize> CsvFile<N> {
     }
 
     /// An error about one row.
-    pub(crate) fn error(&self, row: &Row<N>, cause: impl std::fmt::Display) -> Error {
+    pub(crate) fn error(&self, row: &CsvRow<N>, cause: impl std::fmt::Display) -> Error {
         Error::file(&self.path, format_args!("line {}: {cause}", row.line))
     }
 
@@ -188,7 +189,7 @@ impl<const N: usize> CsvFile<N> {
                     column.names[0]
                 );
             }
-            rows.push(Row { line, cells });
+            rows.push(CsvRow { line, cells });
         }
         ensure!(
             !rows.is_empty(),
@@ -205,7 +206,7 @@ impl<const N: usize> CsvFile<N> {
     }
 }
 
-struct Header {
+struct HeaderRow {
     separator: u8,
     line: usize,
     record: StringRecord,
@@ -213,7 +214,7 @@ struct Header {
     names: Vec<String>,
 }
 
-impl Header {
+impl HeaderRow {
     fn has(&self, column: &Column<'_>) -> bool {
         !column.matches(&self.names).is_empty()
     }
@@ -226,12 +227,12 @@ impl Header {
 
 /// Of the rows with every required column, under any separator, the first with the most wanted
 /// columns.
-fn find_header(text: &str, columns: &[Column<'_>]) -> Result<Header> {
+fn find_header(text: &str, columns: &[Column<'_>]) -> Result<HeaderRow> {
     let mut candidates = Vec::new();
     for separator in SEPARATORS {
         for (line, record) in records(text, separator).take(MOST_ROWS_BEFORE_HEADER + 1) {
             let names = record.iter().map(plain).collect();
-            candidates.push(Header {
+            candidates.push(HeaderRow {
                 separator,
                 line,
                 record,
@@ -240,7 +241,7 @@ fn find_header(text: &str, columns: &[Column<'_>]) -> Result<Header> {
         }
     }
     candidates.retain(|header| columns.iter().all(|it| !it.required || header.has(it)));
-    let missing = |header: &Header| columns.iter().filter(|it| !header.has(it)).count();
+    let missing = |header: &HeaderRow| columns.iter().filter(|it| !header.has(it)).count();
     let best = candidates
         .into_iter()
         .min_by_key(|header| (missing(header), header.line));
@@ -311,19 +312,6 @@ fn clean(cell: &str) -> String {
         .and_then(|rest| rest.strip_suffix('"'));
     let inner = inner.filter(|inner| cell.starts_with(' ') && !inner.contains('"'));
     unguarded(inner.unwrap_or(trimmed)).to_owned()
-}
-
-/// A cell's text, without the apostrophe that [`crate::base::Cell`] puts before what a spreadsheet
-/// would run.
-pub(crate) fn unguarded(cell: &str) -> &str {
-    let bare = cell.trim_start_matches('\'');
-    let is_number = bare.parse::<f64>().is_ok_and(f64::is_finite);
-    let is_formula =
-        bare.starts_with(['\t', '\r']) || bare.trim_start().starts_with(['=', '+', '-', '@']);
-    match cell.strip_prefix('\'') {
-        Some(text) if is_formula && !is_number => text,
-        _ => cell,
-    }
 }
 
 /// The name of a column in lower case, without spaces and punctuation.

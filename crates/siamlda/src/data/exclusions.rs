@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use glob::Pattern;
 
 use super::names::{as_text, below, counted};
-use super::remarks::{Kind, Remarks};
+use super::remarks::{ProblemKind, Remarks};
 use crate::{Error, Result};
 
 /// Glob patterns, each with the files that it has left out.
@@ -62,7 +62,7 @@ impl Exclusions {
         for (pattern, matched) in &self.0 {
             if matched.is_empty() {
                 let message = format!("`exclude={pattern}` matches no file");
-                remarks.problem(Kind::UnusedOption, message, Vec::new());
+                remarks.problem(ProblemKind::UnusedOption, message, Vec::new());
             } else {
                 let files = counted(matched.len(), "file");
                 remarks.guess(format!("`exclude={pattern}` left out {files}"));

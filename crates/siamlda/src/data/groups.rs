@@ -9,7 +9,7 @@ use crate::base::error::ensure;
 use crate::{Monitor, Result};
 
 /// The outcome of joining a data set's groups with its near-duplicates.
-struct Joined {
+struct MergedGroups {
     /// The name of each image's group, or an empty one.
     names: Vec<String>,
     /// The near-duplicates that now share a group, in the split that is trained on if there is one.
@@ -132,7 +132,7 @@ impl Dataset {
         2 * swallowed > sizes.len()
     }
 
-    fn join(&self, sets: &[Vec<usize>]) -> Joined {
+    fn join(&self, sets: &[Vec<usize>]) -> MergedGroups {
         let mut groups = DisjointSets::new(self.len());
         let mut first_of_group = HashMap::new();
         let mut split_sizes = HashMap::new();
@@ -142,7 +142,7 @@ impl Dataset {
                 groups.join(*first_of_group.entry(group).or_insert(index), index);
             }
         }
-        let mut joined = Joined {
+        let mut joined = MergedGroups {
             names: vec![String::new(); self.len()],
             images: 0,
             sets: 0,
@@ -188,7 +188,7 @@ impl Dataset {
     }
 
     /// A group keeps the user's names for it, or else is named after its first image.
-    fn name_groups(&self, groups: &DisjointSets, joined: &mut Joined) {
+    fn name_groups(&self, groups: &DisjointSets, joined: &mut MergedGroups) {
         /// A name is stored for every image, so it spells out no more of the user's names.
         const SPELLED_OUT: usize = 4;
         for (index, name) in joined.names.iter_mut().enumerate() {

@@ -14,12 +14,12 @@ const FEWEST_KEPT: usize = 2;
 pub(crate) fn hold_out(data: &Dataset, fraction: f64, seed: u64) -> (Vec<usize>, Vec<usize>) {
     let mut units = units_of(data);
     Rng::new(seed, "hold out").shuffle(&mut units);
-    let mut tally = Tally::new(data, fraction);
+    let mut quotas = Quotas::new(data, fraction);
 
     let mut passed_over = Vec::new();
     for unit in &units {
-        if tally.can_spare(unit) && tally.gets_closer_with(unit) {
-            tally.hold(unit);
+        if quotas.can_spare(unit) && quotas.gets_closer_with(unit) {
+            quotas.hold(unit);
         } else {
             passed_over.push(unit);
         }
@@ -28,16 +28,16 @@ pub(crate) fn hold_out(data: &Dataset, fraction: f64, seed: u64) -> (Vec<usize>,
     // validation.
     passed_over.sort_by_key(|unit| unit.images.len());
     for unit in passed_over {
-        let stays_the_minority = 2 * (tally.held_total + unit.images.len()) <= data.len();
-        if stays_the_minority && tally.can_spare(unit) && tally.lacks_a_class_of(unit) {
-            tally.hold(unit);
+        let stays_the_minority = 2 * (quotas.held_total + unit.images.len()) <= data.len();
+        if stays_the_minority && quotas.can_spare(unit) && quotas.lacks_a_class_of(unit) {
+            quotas.hold(unit);
         }
     }
-    (0..data.len()).partition(|&index| !tally.is_held[index])
+    (0..data.len()).partition(|&index| !quotas.is_held[index])
 }
 
 /// For each class: its size, the number to hold out, and the number held so far.
-struct Tally {
+struct Quotas {
     sizes: Vec<usize>,
     targets: Vec<usize>,
     held: Vec<usize>,
@@ -46,7 +46,7 @@ struct Tally {
     is_held: Vec<bool>,
 }
 
-impl Tally {
+impl Quotas {
     fn new(data: &Dataset, fraction: f64) -> Self {
         let sizes = class_sizes(data);
         let target = |&size: &usize| {

@@ -11,7 +11,7 @@ const DEFAULT_MEMORY_MB: usize = 1024;
 pub(super) fn check_count(images: u64) -> Result<usize> {
     ensure!(
         images <= MAX_IMAGES,
-        "{images} images is over the limit of {MAX_IMAGES} in a data set"
+        Data: "{images} images is over the limit of {MAX_IMAGES} in a data set"
     );
     Ok(images as usize)
 }
@@ -19,7 +19,7 @@ pub(super) fn check_count(images: u64) -> Result<usize> {
 pub(super) fn check_classes(classes: usize) -> Result<()> {
     ensure!(
         classes <= MAX_CLASSES,
-        "has more than the limit of {MAX_CLASSES} classes; are these really the labels?"
+        Data: "has more than the limit of {MAX_CLASSES} classes; are these really the labels?"
     );
     Ok(())
 }

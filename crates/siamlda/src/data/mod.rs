@@ -39,7 +39,8 @@ mod tests;
 mod units;
 
 pub use self::image::{Image, ImageSize};
-pub(crate) use csv_file::{Column, CsvFile, unguarded};
+pub(crate) use crate::base::table::unguarded;
+pub(crate) use csv_file::{Column, CsvFile};
 pub use dataset::Dataset;
 pub(crate) use fit::fit_preprocess;
 pub(crate) use hold_out::hold_out;

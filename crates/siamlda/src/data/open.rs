@@ -1,20 +1,21 @@
-//! From what the user typed to a data set: a path of any known format, or a name.
+//! Opening a data set from a path in any known format, or from the name of a benchmark.
 
 use std::path::{Path, PathBuf};
 
+use super::csv_file::plain;
 use super::formats::{self, idx};
 use super::limits::check_count;
 use super::names::{counted, examples};
 use super::opener::{Labelling, Opener};
 use super::problems::names_of;
-use super::remarks::Kind;
+use super::remarks::ProblemKind;
 use super::{DataOptions, Dataset, Survey};
 use crate::base::error::ensure;
-use crate::data::hub;
+use crate::data::hub::{self, BENCHMARKS};
 use crate::{Error, ErrorKind, Monitor, Result};
 
 const BUILTIN_PREFIX: &str = "builtin:";
-const NAMES: [&str; 5] = ["demo", "mnist", "fashion-mnist", "cifar10", "stl10"];
+const DEMO: &str = "demo";
 
 impl Dataset {
     /// Opens labelled data: a folder of class folders, a manifest, NumPy arrays, Parquet, or the
@@ -27,8 +28,8 @@ impl Dataset {
         Self::open_with(spec, &DataOptions::default(), monitor)
     }
 
-    /// As [`Self::open`], with options. The monitor hears what was guessed, and what was passed
-    /// over.
+    /// As [`Self::open`], with options. Guesses about the layout go to the monitor as notes, and
+    /// files that were not read as warnings.
     pub fn open_with(
         spec: impl AsRef<Path>,
         options: &DataOptions,
@@ -39,7 +40,7 @@ impl Dataset {
         Ok(data)
     }
 
-    /// As [`Self::open_with`], but images without a label stay, and none need have one.
+    /// As [`Self::open_with`], but keeps the images that have no label, even if that is all.
     pub fn open_partly_labelled(
         spec: impl AsRef<Path>,
         options: &DataOptions,
@@ -52,8 +53,8 @@ impl Dataset {
         Ok(data)
     }
 
-    /// [`Self::open_with`] and then [`Self::survey`], except that guesses and warnings are in the
-    /// survey only.
+    /// Opens labelled data and makes its [`Survey`], as `siamlda check` does. Guesses and problems
+    /// go into the survey, and not to the monitor.
     pub fn check(
         spec: impl AsRef<Path>,
         options: &DataOptions,
@@ -78,6 +79,7 @@ impl Dataset {
         let mut opener = Opener::new(options, Labelling::Unsought, monitor)?;
         let is_image = |path: &PathBuf| formats::is_single_image(path);
         let mut parts = Vec::new();
+        // Image files that follow one another become one part.
         for run in inputs.chunk_by(|left, right| is_image(left) && is_image(right)) {
             if is_image(&run[0]) {
                 let mut paths = run.to_vec();
@@ -88,7 +90,7 @@ impl Dataset {
             }
         }
         let data = opener.finish(Self::concat(&parts).without_empty_classes());
-        ensure!(!data.is_empty(), "`exclude=` leaves no image");
+        ensure!(!data.is_empty(), Data: "`exclude=` leaves no image");
         data.remarks().announce(monitor);
         Ok(data)
     }
@@ -100,68 +102,50 @@ fn open_labelled(spec: &Path, options: &DataOptions, monitor: &dyn Monitor) -> R
     let (labelled, unlabelled): (Vec<usize>, Vec<usize>) =
         (0..data.len()).partition(|&index| data.label(index).is_some());
     if labelled.is_empty() {
-        // They may well explain it.
+        // A remark, such as one about a table that cannot be read, may give the reason.
         opener.remarks.announce(monitor);
         let cure = formats::how_to_label(spec);
-        return Err(Error::file(spec, format_args!("has no labels; {cure}")));
+        let error = Error::file(spec, format_args!("has no labels; {cure}"));
+        return Err(error.or_kind(ErrorKind::Data));
     }
     if !unlabelled.is_empty() {
         let names = names_of(&data, &unlabelled);
         let count = counted(names.len(), "image");
-        let message = format!(
-            "left out {count}, for want of a label: {}",
-            examples(&names)
-        );
-        opener.remarks.problem(Kind::Unlabelled, message, names);
+        let message = format!("left out {count} without a label: {}", examples(&names));
+        opener
+            .remarks
+            .problem(ProblemKind::Unlabelled, message, names);
     }
     Ok(opener.finish(data.subset(&labelled)))
 }
 
+/// An existing path wins over a name, unless the name has the prefix.
 fn open_any(spec: &Path, opener: &mut Opener<'_>) -> Result<Dataset> {
     let text = spec.to_string_lossy();
+    let may_be_a_name = !text.contains(['/', '\\', '.']);
     let data = match (text.strip_prefix(BUILTIN_PREFIX), spec.metadata()) {
-        (Some(name), _) => open_named(name, opener)?,
-        (None, Ok(_)) => formats::open(spec, opener)?,
-        (None, Err(_)) if known_name(&text).is_some() => open_named(&text, opener)?,
-        (None, Err(cause))
-            if cause.kind() == std::io::ErrorKind::NotFound && is_bare_word(&text) =>
-        {
-            let message = format!(
-                "{text}: no such file or folder, and not one of the names {}",
-                NAMES.join(", ")
-            );
-            return Err(Error::new(ErrorKind::NotFound, message).caused_by(cause));
-        }
-        (None, Err(cause)) => return Err(Error::io(spec, cause)),
+        (Some(name), _) => open_named(name, opener),
+        (None, Ok(_)) => formats::open(spec, opener),
+        (None, Err(_)) if may_be_a_name => open_named(&text, opener),
+        (None, Err(cause)) => Err(Error::io(spec, cause)),
     };
+    let data = data.map_err(|error| error.or_kind(ErrorKind::Data))?;
     check_count(data.len() as u64).map_err(|error| error.about(&text))?;
-    ensure!(!data.is_empty(), "{text}: holds no images");
+    ensure!(!data.is_empty(), Data: "{text}: holds no images");
     Ok(data)
 }
 
-fn is_bare_word(text: &str) -> bool {
-    !text.contains(['/', '\\', '.'])
-}
-
 /// Also takes the publishers' spellings, such as `CIFAR-10`.
-fn known_name(text: &str) -> Option<&'static str> {
-    let plain = |name: &str| name.replace(['-', '_'], "").to_ascii_lowercase();
-    NAMES.into_iter().find(|name| plain(name) == plain(text))
-}
-
 fn open_named(name: &str, opener: &mut Opener<'_>) -> Result<Dataset> {
-    match known_name(name) {
-        Some("demo") => formats::group_rows(idx::demo()?, opener),
-        Some(name) => {
-            let folder = hub::dataset(name, opener.monitor)?;
-            Ok(formats::open(&folder, opener)?.with_benchmark(Some(name)))
-        }
-        None => {
-            let message = format!(
-                "there is no data set named '{name}'; the names are {}",
-                NAMES.join(", ")
-            );
-            Err(Error::new(ErrorKind::NotFound, message))
-        }
+    if plain(name) == DEMO {
+        return formats::group_rows(idx::demo()?, opener);
     }
+    let Some(benchmark) = BENCHMARKS.iter().find(|it| plain(it.name) == plain(name)) else {
+        let names = BENCHMARKS.map(|benchmark| benchmark.name).join(", ");
+        let message =
+            format!("{name}: no such file or folder, and not one of the names {DEMO}, {names}");
+        return Err(Error::new(ErrorKind::NotFound, message));
+    };
+    let folder = hub::dataset(benchmark, opener.monitor)?;
+    Ok(formats::open(&folder, opener)?.with_benchmark(Some(benchmark.name)))
 }

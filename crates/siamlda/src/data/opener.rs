@@ -6,7 +6,7 @@ use regex_lite::Regex;
 
 use super::exclusions::Exclusions;
 use super::names::{counted, examples};
-use super::remarks::{Kind, Remarks};
+use super::remarks::{ProblemKind, Remarks};
 use super::{DataOptions, Dataset, Grouping};
 use crate::base::error::ensure;
 use crate::{Error, Monitor, Result};
@@ -133,7 +133,8 @@ impl<'a> Opener<'a> {
                 counted(without.len(), "image"),
                 examples(&without)
             );
-            self.remarks.problem(Kind::Ungrouped, message, without);
+            self.remarks
+                .problem(ProblemKind::Ungrouped, message, without);
         }
         Ok(data)
     }
@@ -148,7 +149,7 @@ impl<'a> Opener<'a> {
                 data.origin()
             );
             self.remarks
-                .problem(Kind::UnusedOption, message, Vec::new());
+                .problem(ProblemKind::UnusedOption, message, Vec::new());
         }
         let data = data.with_remarks(self.remarks);
         match self.options.group {

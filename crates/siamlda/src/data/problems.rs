@@ -6,10 +6,10 @@ use std::fmt;
 use super::classes::{means_missing, plain_spelling};
 use super::inspection::{Inspection, Inspections};
 use super::names::{counted, examples};
-use super::remarks::{Kind, Problem};
+use super::remarks::{Problem, ProblemKind};
 use super::{Dataset, Split};
 
-pub(super) struct Findings {
+pub(super) struct SurveyFindings {
     pub(super) problems: Vec<Problem>,
     pub(super) duplicates_across_splits: Vec<Vec<String>>,
     /// The validation and test images that have a near-duplicate in an earlier split.
@@ -24,10 +24,11 @@ pub(super) fn find(
     inspections: &Inspections,
     copies: &[Vec<usize>],
     near_duplicates: &[Vec<usize>],
-) -> Findings {
+) -> SurveyFindings {
     let mut problems = Vec::new();
     for (index, error) in inspections.errors() {
-        problems.push(Problem::new(Kind::Unreadable, error).in_files(vec![data.name(index)]));
+        problems
+            .push(Problem::new(ProblemKind::Unreadable, error).in_files(vec![data.name(index)]));
     }
     let train = data.split(Split::Train);
     problems.extend(too_few(train.as_ref().unwrap_or(data)));
@@ -35,13 +36,17 @@ pub(super) fn find(
     let across_splits = differing(data, copies, |index| data.split_of(index));
     let fault = "in different splits, which flatters scores";
     problems.extend(about_copies(
-        Kind::DuplicatesAcrossSplits,
+        ProblemKind::DuplicatesAcrossSplits,
         fault,
         &across_splits,
     ));
     let conflicting = differing(data, copies, |index| data.label(index));
     let fault = "with different labels";
-    problems.extend(about_copies(Kind::ConflictingLabels, fault, &conflicting));
+    problems.extend(about_copies(
+        ProblemKind::ConflictingLabels,
+        fault,
+        &conflicting,
+    ));
 
     let leaks = leaks(data, near_duplicates);
     // Nobody can mend a published benchmark, so there they are only counted.
@@ -56,7 +61,7 @@ pub(super) fn find(
     if !unseen_classes.is_empty() {
         let names = examples(&unseen_classes);
         let message = format!("classes unseen in training, which cannot be predicted: {names}");
-        problems.push(Problem::new(Kind::UnseenClasses, message));
+        problems.push(Problem::new(ProblemKind::UnseenClasses, message));
     }
     problems.extend(similar_names(data));
     problems.extend(missing_value_class(data));
@@ -64,7 +69,7 @@ pub(super) fn find(
     problems.extend(mixed_depths(data, inspections));
     problems.extend(mixed_channels(data, inspections));
     problems.extend(flattened_alpha(data, inspections));
-    Findings {
+    SurveyFindings {
         problems,
         duplicates_across_splits: across_splits,
         leaked: leaks.len(),
@@ -80,16 +85,16 @@ fn too_few(train: &Dataset) -> Option<Problem> {
         .collect();
     let (kind, message) = match train.classes() {
         [only] => (
-            Kind::TooFewToTrain,
+            ProblemKind::TooFewToTrain,
             format!("there is only one class, '{only}'; training needs two or more"),
         ),
         _ if single.is_empty() => return None,
         all if all.len() == single.len() => (
-            Kind::TooFewToTrain,
+            ProblemKind::TooFewToTrain,
             "every class has only one image; training needs classes with two or more".to_owned(),
         ),
         _ => (
-            Kind::SingleImageClasses,
+            ProblemKind::SingleImageClasses,
             format!(
                 "classes with only one image to train on, which are learnt poorly and cannot be \
                  validated: {}",
@@ -120,7 +125,7 @@ fn differing<T: Ord>(
         .collect()
 }
 
-fn about_copies(kind: Kind, fault: &str, sets: &[Vec<String>]) -> Option<Problem> {
+fn about_copies(kind: ProblemKind, fault: &str, sets: &[Vec<String>]) -> Option<Problem> {
     let first = examples(sets.first()?);
     let message = match sets.len() {
         1 => format!("one image has duplicates {fault}: {first}"),
@@ -154,7 +159,7 @@ fn about_leaks(data: &Dataset, leaks: &[[usize; 2]]) -> Problem {
         scored.count()
     );
     let paths = leaks.iter().map(|&[index, _]| data.name(index)).collect();
-    Problem::new(Kind::NearDuplicatesAcrossSplits, message).in_files(paths)
+    Problem::new(ProblemKind::NearDuplicatesAcrossSplits, message).in_files(paths)
 }
 
 fn about_near_duplicates(data: &Dataset, sets: &[Vec<usize>]) -> Option<Problem> {
@@ -172,7 +177,7 @@ fn about_near_duplicates(data: &Dataset, sets: &[Vec<usize>]) -> Option<Problem>
         paths.len(),
         counted(sets.len(), "set")
     );
-    Some(Problem::new(Kind::NearDuplicates, message).in_files(paths))
+    Some(Problem::new(ProblemKind::NearDuplicates, message).in_files(paths))
 }
 
 /// Finds `Cat` beside `cat`, and `1` beside `1.0`. Single letters may well be classes in both
@@ -196,14 +201,14 @@ fn similar_names(data: &Dataset) -> Option<Problem> {
         "these are separate classes; spell them alike if they are one: {}",
         examples(&clashes)
     );
-    (!clashes.is_empty()).then(|| Problem::new(Kind::SimilarClassNames, message))
+    (!clashes.is_empty()).then(|| Problem::new(ProblemKind::SimilarClassNames, message))
 }
 
 fn missing_value_class(data: &Dataset) -> Option<Problem> {
     let name = data.classes().iter().find(|name| means_missing(name))?;
     let message =
         format!("'{name}' is read as a class; if it means no label, leave the label empty");
-    Some(Problem::new(Kind::MissingValueClass, message))
+    Some(Problem::new(ProblemKind::MissingValueClass, message))
 }
 
 fn groups_across_splits(data: &Dataset) -> Option<Problem> {
@@ -225,7 +230,8 @@ fn groups_across_splits(data: &Dataset) -> Option<Problem> {
         "groups lie in more than one split, which flatters scores: {}",
         examples(&divided)
     );
-    (!paths.is_empty()).then(|| Problem::new(Kind::GroupsAcrossSplits, message).in_files(paths))
+    (!paths.is_empty())
+        .then(|| Problem::new(ProblemKind::GroupsAcrossSplits, message).in_files(paths))
 }
 
 /// Each value of `property`, with the first image that has it.
@@ -241,7 +247,7 @@ fn first_of_each<T: Ord>(
 }
 
 fn about_mixture<T: fmt::Display>(
-    kind: Kind,
+    kind: ProblemKind,
     fault: &str,
     data: &Dataset,
     firsts: &BTreeMap<T, usize>,
@@ -257,7 +263,7 @@ fn about_mixture<T: fmt::Display>(
 fn mixed_depths(data: &Dataset, inspections: &Inspections) -> Option<Problem> {
     let firsts = first_of_each(inspections, |image| image.depth);
     let fault = "depths are mixed, and all are converted to the commonest";
-    (firsts.len() > 1).then(|| about_mixture(Kind::MixedDepths, fault, data, &firsts))
+    (firsts.len() > 1).then(|| about_mixture(ProblemKind::MixedDepths, fault, data, &firsts))
 }
 
 /// Grey and colour convert into each other, but nothing else does.
@@ -265,7 +271,7 @@ fn mixed_channels(data: &Dataset, inspections: &Inspections) -> Option<Problem> 
     let firsts = first_of_each(inspections, |image| image.channels);
     let clash = firsts.len() > 1 && firsts.keys().any(|channels| !matches!(channels, 1 | 3));
     let fault = "one model cannot take these numbers of channels";
-    clash.then(|| about_mixture(Kind::MixedChannels, fault, data, &firsts))
+    clash.then(|| about_mixture(ProblemKind::MixedChannels, fault, data, &firsts))
 }
 
 fn flattened_alpha(data: &Dataset, inspections: &Inspections) -> Option<Problem> {
@@ -280,5 +286,5 @@ fn flattened_alpha(data: &Dataset, inspections: &Inspections) -> Option<Problem>
         counted(paths.len(), "TIFF file"),
         paths.first()?
     );
-    Some(Problem::new(Kind::AlphaFlattened, message).in_files(paths))
+    Some(Problem::new(ProblemKind::AlphaFlattened, message).in_files(paths))
 }

@@ -9,7 +9,7 @@ use crate::Monitor;
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Problem {
-    pub(super) kind: Kind,
+    pub(super) kind: ProblemKind,
     message: String,
     /// The files concerned, where the fault is in particular ones.
     paths: Vec<String>,
@@ -18,7 +18,7 @@ pub(super) struct Problem {
 /// JSON names each in snake case, and programs rely on that.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Kind {
+pub(super) enum ProblemKind {
     // Found when the data is opened.
     NotRead,
     Unlabelled,
@@ -45,7 +45,7 @@ pub(super) enum Kind {
 }
 
 impl Problem {
-    pub(super) fn new(kind: Kind, message: impl fmt::Display) -> Self {
+    pub(super) fn new(kind: ProblemKind, message: impl fmt::Display) -> Self {
         Self {
             kind,
             message: message.to_string(),
@@ -79,7 +79,12 @@ impl Remarks {
         self.guesses.push(printable(message.as_ref()));
     }
 
-    pub(super) fn problem(&mut self, kind: Kind, message: impl fmt::Display, paths: Vec<String>) {
+    pub(super) fn problem(
+        &mut self,
+        kind: ProblemKind,
+        message: impl fmt::Display,
+        paths: Vec<String>,
+    ) {
         self.problems
             .push(Problem::new(kind, message).in_files(paths));
     }

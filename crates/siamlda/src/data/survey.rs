@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use super::inspection::{Inspections, Repeats};
 use super::names::{counted, printable};
 use super::problems::{self, names_of};
-use super::remarks::{Kind, Problem};
+use super::remarks::{Problem, ProblemKind};
 use super::{Dataset, Split};
 use crate::base::error::ensure;
 use crate::data::image::Depth;
@@ -246,7 +246,11 @@ impl Survey {
 
     /// The problems that do not stop a run but may spoil its result, and that nothing else reports.
     pub(crate) fn warnings(&self) -> Vec<String> {
-        let reported_elsewhere = [Kind::Unreadable, Kind::TooFewToTrain, Kind::NearDuplicates];
+        let reported_elsewhere = [
+            ProblemKind::Unreadable,
+            ProblemKind::TooFewToTrain,
+            ProblemKind::NearDuplicates,
+        ];
         self.problems[self.problems_from_opening..]
             .iter()
             .filter(|problem| !reported_elsewhere.contains(&problem.kind))

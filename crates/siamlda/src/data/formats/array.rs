@@ -8,25 +8,25 @@ use crate::data::source::Source;
 use crate::data::store::{Store, cut_off};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum NumberKind {
     Bool,
     Unsigned,
     Signed,
     Float,
 }
 
-/// How one number is stored.
+/// How one number is stored, which NumPy calls its dtype.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Element {
-    pub(super) kind: Kind,
+pub(super) struct Dtype {
+    pub(super) kind: NumberKind,
     /// 1, 2, 4 or 8.
     pub(super) bytes: usize,
     pub(super) big_endian: bool,
 }
 
-impl Element {
+impl Dtype {
     pub(super) const BYTE: Self = Self {
-        kind: Kind::Unsigned,
+        kind: NumberKind::Unsigned,
         bytes: 1,
         big_endian: false,
     };
@@ -40,11 +40,11 @@ impl Element {
     /// The number as a class or group name. Integers are exact, and `3.0` is `3`. NaN is no name.
     pub(super) fn name(self, bytes: &[u8]) -> String {
         match self.kind {
-            Kind::Unsigned => self.bits(bytes).to_string(),
-            Kind::Signed => self.signed(bytes).to_string(),
-            Kind::Float if self.number(bytes).is_nan() => String::new(),
+            NumberKind::Unsigned => self.bits(bytes).to_string(),
+            NumberKind::Signed => self.signed(bytes).to_string(),
+            NumberKind::Float if self.number(bytes).is_nan() => String::new(),
             // Adding zero turns −0 into 0.
-            Kind::Bool | Kind::Float => (self.number(bytes) + 0.0).to_string(),
+            NumberKind::Bool | NumberKind::Float => (self.number(bytes) + 0.0).to_string(),
         }
     }
 
@@ -65,32 +65,32 @@ impl Element {
 
     fn number(self, bytes: &[u8]) -> f64 {
         match (self.kind, self.bytes) {
-            (Kind::Bool, _) => f64::from(self.bits(bytes) != 0),
-            (Kind::Unsigned, _) => self.bits(bytes) as f64,
-            (Kind::Signed, _) => self.signed(bytes) as f64,
-            (Kind::Float, 2) => half_to_f64(self.bits(bytes) as u16),
-            (Kind::Float, 4) => f32::from_bits(self.bits(bytes) as u32).into(),
-            (Kind::Float, _) => f64::from_bits(self.bits(bytes)),
+            (NumberKind::Bool, _) => f64::from(self.bits(bytes) != 0),
+            (NumberKind::Unsigned, _) => self.bits(bytes) as f64,
+            (NumberKind::Signed, _) => self.signed(bytes) as f64,
+            (NumberKind::Float, 2) => half::f16::from_bits(self.bits(bytes) as u16).into(),
+            (NumberKind::Float, 4) => f32::from_bits(self.bits(bytes) as u32).into(),
+            (NumberKind::Float, _) => f64::from_bits(self.bits(bytes)),
         }
     }
 
     /// Types that images do not have become floats of the same value.
     fn pixels(self, bytes: &[u8], as_floats: bool) -> Pixels {
         match (self.kind, self.bytes, as_floats) {
-            (Kind::Bool, _, false) => Pixels::U8(
+            (NumberKind::Bool, _, false) => Pixels::U8(
                 bytes
                     .iter()
                     .map(|&byte| if byte == 0 { 0 } else { 255 })
                     .collect(),
             ),
-            (Kind::Unsigned, 1, false) => Pixels::U8(bytes.to_vec()),
-            (Kind::Unsigned, 2, false) => Pixels::U16(
+            (NumberKind::Unsigned, 1, false) => Pixels::U8(bytes.to_vec()),
+            (NumberKind::Unsigned, 2, false) => Pixels::U16(
                 bytes
                     .chunks_exact(2)
                     .map(|pair| self.bits(pair) as u16)
                     .collect(),
             ),
-            (Kind::Float, 4, _) if !self.big_endian => Pixels::F32(
+            (NumberKind::Float, 4, _) if !self.big_endian => Pixels::F32(
                 bytes
                     .as_chunks()
                     .0
@@ -103,27 +103,10 @@ impl Element {
     }
 }
 
-/// IEEE 754 binary16: a sign, five bits of exponent biased by 15, and ten of fraction.
-fn half_to_f64(bits: u16) -> f64 {
-    let exponent = i32::from(bits >> 10 & 0x1f);
-    let fraction = f64::from(bits & 0x3ff) / 1024.0;
-    let magnitude = match exponent {
-        0 => fraction * 2f64.powi(-14),
-        31 if fraction == 0.0 => f64::INFINITY,
-        31 => f64::NAN,
-        _ => (1.0 + fraction) * 2f64.powi(exponent - 15),
-    };
-    if bits >> 15 == 1 {
-        -magnitude
-    } else {
-        magnitude
-    }
-}
-
 /// How the numbers of one record make an image.
 #[derive(Clone, Copy)]
-pub(super) struct Record {
-    pub(super) element: Element,
+pub(super) struct RowLayout {
+    pub(super) element: Dtype,
     /// Height, width and channels.
     pub(super) shape: [usize; 3],
     /// The elements between neighbours along each of those.
@@ -131,10 +114,10 @@ pub(super) struct Record {
     pub(super) is_vector: bool,
 }
 
-impl Record {
+impl RowLayout {
     /// The record of an array whose axes after the first are `axes`: features, or the sides and
     /// channels of an image.
-    pub(super) fn with_axes(element: Element, axes: &[u64], column_major: bool) -> Result<Self> {
+    pub(super) fn with_axes(element: Dtype, axes: &[u64], column_major: bool) -> Result<Self> {
         ensure!(
             axes.len() <= 3,
             "has {} axes, but images have at most four: N×H×W×C or N×C×H×W",
@@ -196,7 +179,7 @@ fn has_channels_first(first: usize, middle: usize, last: usize) -> bool {
 pub(super) struct Array {
     name: String,
     store: Store,
-    record: Record,
+    record: RowLayout,
     count: usize,
     /// The byte at which the first record starts, and the bytes from one to the next.
     start: u64,
@@ -208,7 +191,7 @@ impl Array {
     pub(super) fn new(
         name: String,
         store: Store,
-        record: Record,
+        record: RowLayout,
         count: u64,
         start: u64,
     ) -> Result<Self> {
@@ -218,7 +201,7 @@ impl Array {
     pub(super) fn spaced(
         name: String,
         store: Store,
-        record: Record,
+        record: RowLayout,
         count: u64,
         start: u64,
         step: u64,

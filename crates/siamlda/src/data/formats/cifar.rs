@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::array::{Array, Element, Record};
+use super::array::{Array, Dtype, RowLayout};
 use super::{class_names, lowercase_name};
 use crate::Result;
 use crate::base::error::ensure;
@@ -24,8 +24,8 @@ const CLASSES: [&str; 10] = [
     "ship",
     "truck",
 ];
-const IMAGE: Record = Record {
-    element: Element::BYTE,
+const IMAGE: RowLayout = RowLayout {
+    element: Dtype::BYTE,
     shape: [32, 32, 3],
     strides: [32, 1, 32 * 32],
     is_vector: false,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::layout::{Layout, Rules};
+use super::layout::{FolderLayout, Rules};
 use super::listing::Listing;
 use super::{masks, tables_inside};
 use crate::Result;
@@ -11,7 +11,7 @@ use crate::base::error::ensure;
 use crate::data::classes::Labels;
 use crate::data::names::{as_text, below, examples};
 use crate::data::opener::Opener;
-use crate::data::remarks::{Kind, Remarks};
+use crate::data::remarks::{ProblemKind, Remarks};
 use crate::data::{Dataset, Grouping};
 
 pub(super) fn open(root: &Path, listing: Listing, opener: &mut Opener<'_>) -> Result<Dataset> {
@@ -20,7 +20,7 @@ pub(super) fn open(root: &Path, listing: Listing, opener: &mut Opener<'_>) -> Re
     if !opener.options.no_guess {
         images = masks::remove(root, images, &mut opener.remarks);
     }
-    let tree = Tree::of(root, &images);
+    let tree = FolderTree::of(root, &images);
     let layout = find_layout(&tree, &images, root, opener);
     let labels = Labels::from_names(tree.folder_of_image.iter().map(|&at| &layout.classes[at]));
     let labels = labels.map_err(|error| error.about(root.display()))?;
@@ -55,7 +55,7 @@ pub(super) fn open(root: &Path, listing: Listing, opener: &mut Opener<'_>) -> Re
 
 /// The folders that hold images. The layout is found from these, which are far fewer than the
 /// images.
-pub(super) struct Tree {
+pub(super) struct FolderTree {
     /// The names that lead from the root to each folder. One may occur twice, around its
     /// subfolders.
     pub(super) folders: Vec<Vec<String>>,
@@ -63,7 +63,7 @@ pub(super) struct Tree {
     first_image: Vec<usize>,
 }
 
-impl Tree {
+impl FolderTree {
     pub(super) fn of(root: &Path, images: &[PathBuf]) -> Self {
         let mut folders = Vec::new();
         let mut first_image = Vec::new();
@@ -83,7 +83,12 @@ impl Tree {
 
 /// A folder in which the pattern of groups matches is no part of the class, unless no classes would
 /// be left.
-fn find_layout(tree: &Tree, images: &[PathBuf], root: &Path, opener: &Opener<'_>) -> Layout {
+fn find_layout(
+    tree: &FolderTree,
+    images: &[PathBuf],
+    root: &Path,
+    opener: &Opener<'_>,
+) -> FolderLayout {
     let rules = Rules {
         guess_splits: !opener.options.no_guess,
         innermost_is_group: opener.options.group == Grouping::Folder,
@@ -100,17 +105,17 @@ fn find_layout(tree: &Tree, images: &[PathBuf], root: &Path, opener: &Opener<'_>
         }
     }
     if without_groups != tree.folders {
-        let layout = Layout::find(&without_groups, &tree.folders, rules);
+        let layout = FolderLayout::find(&without_groups, &tree.folders, rules);
         if layout.has_several_classes() {
             return layout;
         }
     }
-    Layout::find(&tree.folders, &tree.folders, rules)
+    FolderLayout::find(&tree.folders, &tree.folders, rules)
 }
 
 fn check_encoding(
     root: &Path,
-    tree: &Tree,
+    tree: &FolderTree,
     images: &[PathBuf],
     remarks: &mut Remarks,
 ) -> Result<()> {
@@ -138,7 +143,7 @@ fn check_encoding(
              folders: {}",
             examples(&not_utf8)
         );
-        remarks.problem(Kind::NotUtf8, message, not_utf8);
+        remarks.problem(ProblemKind::NotUtf8, message, not_utf8);
     }
     Ok(())
 }

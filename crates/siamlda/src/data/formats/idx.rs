@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
 
-use super::array::{Array, Element, Kind, Record};
+use super::array::{Array, Dtype, NumberKind, RowLayout};
 use super::{first_bytes, lowercase_name};
 use crate::base::error::ensure;
 use crate::data::classes::Labels;
@@ -58,7 +58,11 @@ pub(super) fn open(image_files: &[PathBuf], remarks: &mut Remarks) -> Result<Dat
     {
         let message = "EMNIST's files hold every image transposed, and are read as they are; \
                        transpose other images before you give them to a model of these";
-        remarks.problem(remarks::Kind::Transposed, message, vec![as_text(path)]);
+        remarks.problem(
+            remarks::ProblemKind::Transposed,
+            message,
+            vec![as_text(path)],
+        );
     }
     // torchvision keeps each file both packed and unpacked.
     let is_spare = |path: &Path| {
@@ -185,14 +189,14 @@ fn pair(images: Idx, labels: Option<Idx>, split: Option<Split>) -> Result<Datase
         .with_benchmark(benchmark))
 }
 
-struct Header {
+struct IdxHeader {
     count: u64,
     /// The sizes of the axes after the first.
     axes: Vec<u64>,
-    record: Record,
+    record: RowLayout,
 }
 
-impl Header {
+impl IdxHeader {
     fn read(reader: &mut impl Read) -> Result<Self> {
         let mut word = || {
             let mut bytes = [0; 4];
@@ -210,12 +214,12 @@ impl Header {
             return Err(not_idx());
         };
         let (kind, bytes) = match code {
-            0x08 => (Kind::Unsigned, 1),
-            0x09 => (Kind::Signed, 1),
-            0x0b => (Kind::Signed, 2),
-            0x0c => (Kind::Signed, 4),
-            0x0d => (Kind::Float, 4),
-            0x0e => (Kind::Float, 8),
+            0x08 => (NumberKind::Unsigned, 1),
+            0x09 => (NumberKind::Signed, 1),
+            0x0b => (NumberKind::Signed, 2),
+            0x0c => (NumberKind::Signed, 4),
+            0x0d => (NumberKind::Float, 4),
+            0x0e => (NumberKind::Float, 8),
             _ => return Err(not_idx()),
         };
         let mut axes = (0..rank)
@@ -223,12 +227,12 @@ impl Header {
             .collect::<Result<Vec<u64>>>()?;
         let count = axes.remove(0);
         check_count(count)?;
-        let element = Element {
+        let element = Dtype {
             kind,
             bytes,
             big_endian: true,
         };
-        let record = Record::with_axes(element, &axes, false)?;
+        let record = RowLayout::with_axes(element, &axes, false)?;
         Ok(Self {
             count,
             axes,
@@ -248,7 +252,7 @@ impl Header {
 /// One file, whose length agrees with its header.
 struct Idx {
     name: String,
-    header: Header,
+    header: IdxHeader,
     store: Store,
 }
 
@@ -260,7 +264,7 @@ impl Idx {
             let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
             return Self::unzip(name, file);
         }
-        let header = Header::read(&mut &start[..]).map_err(|error| error.about(&name))?;
+        let header = IdxHeader::read(&mut &start[..]).map_err(|error| error.about(&name))?;
         Self::checked(name, header, Store::open(path)?)
     }
 
@@ -270,7 +274,7 @@ impl Idx {
             let mut start = Vec::new();
             let mut header_bytes = reader.by_ref().take(MAX_HEADER_BYTES);
             header_bytes.read_to_end(&mut start).map_err(damaged_by)?;
-            let header = Header::read(&mut &start[..])?;
+            let header = IdxHeader::read(&mut &start[..])?;
             // Asking for one byte too many reaches gzip's checksum, and shows a file that is too
             // long.
             let store = Store::unpack(start.chain(reader), header.file_bytes() + 1)?;
@@ -280,7 +284,7 @@ impl Idx {
         Self::checked(name, header, store)
     }
 
-    fn checked(name: String, header: Header, store: Store) -> Result<Self> {
+    fn checked(name: String, header: IdxHeader, store: Store) -> Result<Self> {
         let needed = header.file_bytes();
         if store.len() < needed {
             return Err(cut_off(needed, store.len()).about(name));

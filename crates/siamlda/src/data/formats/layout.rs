@@ -16,7 +16,7 @@ pub(super) struct Rules {
 }
 
 /// For each folder that holds images: its split, and its class and group or empty names.
-pub(super) struct Layout {
+pub(super) struct FolderLayout {
     pub(super) splits: Vec<Option<Split>>,
     pub(super) classes: Vec<String>,
     pub(super) groups: Vec<String>,
@@ -26,7 +26,7 @@ pub(super) struct Layout {
     pub(super) guesses: Vec<String>,
 }
 
-impl Layout {
+impl FolderLayout {
     /// `folders` are the names that lead from the root to each folder with images, less any that
     /// are known to be groups. `shown` has them all.
     pub(super) fn find(folders: &[Vec<String>], shown: &[Vec<String>], rules: Rules) -> Self {

@@ -10,7 +10,7 @@ use crate::data::classes::natural_order;
 use crate::data::image::has_image_signature;
 use crate::data::names::{as_text, counted, examples};
 use crate::data::opener::Opener;
-use crate::data::remarks::{Kind, Remarks};
+use crate::data::remarks::{ProblemKind, Remarks};
 use crate::{Error, Result};
 
 const IMAGE_EXTENSIONS: &str =
@@ -109,12 +109,12 @@ impl Listing {
         for (names, noun, reason) in [
             (unsupported, "image", "until converted to PNG or TIFF"),
             (misnamed, "image", "until given the usual extension"),
-            (broken, "link", "for want of a target"),
+            (broken, "link", "whose target is missing"),
         ] {
             if !names.is_empty() {
                 let count = counted(names.len(), noun);
                 let message = format!("passed over {count}, {reason}: {}", examples(&names));
-                remarks.problem(Kind::NotRead, message, names);
+                remarks.problem(ProblemKind::NotRead, message, names);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::bare_ids;
 use crate::base::error::ensure;
 use crate::data::classes::without_float_spelling;
-use crate::data::csv_file::{Row, plain};
+use crate::data::csv_file::{CsvRow, plain};
 use crate::data::names::{as_text, below};
 use crate::data::opener::{Labelling, Opener};
 use crate::data::{Column, CsvFile, Dataset, Split};
@@ -179,7 +179,7 @@ fn annotate<const N: usize>(
     if table.rows.iter().all(|row| row.cells[SPLIT].is_empty()) {
         return Ok(data);
     }
-    let split = |row: &Row<N>| match row.cells[SPLIT].as_str() {
+    let split = |row: &CsvRow<N>| match row.cells[SPLIT].as_str() {
         "" => Err(table.error(
             row,
             "the split is empty; write train, val or test in every row, or in none",

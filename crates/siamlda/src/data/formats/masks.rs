@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::folder::Tree;
+use super::folder::FolderTree;
 use super::layout::is_container;
 use super::{extension, split_folders, stem};
 use crate::data::image::Image;
@@ -44,7 +44,7 @@ const SAMPLED_PIXELS: usize = 1 << 14;
 
 /// The images that are not masks. There is always one left.
 pub(super) fn remove(root: &Path, images: Vec<PathBuf>, remarks: &mut Remarks) -> Vec<PathBuf> {
-    let tree = Tree::of(root, &images);
+    let tree = FolderTree::of(root, &images);
     let stems: Vec<String> = images.iter().map(|path| stem(path)).collect();
     let files = Files {
         images: &images,
@@ -72,7 +72,7 @@ pub(super) fn remove(root: &Path, images: Vec<PathBuf>, remarks: &mut Remarks) -
 struct Files<'a> {
     images: &'a [PathBuf],
     stems: &'a [String],
-    tree: &'a Tree,
+    tree: &'a FolderTree,
 }
 
 /// A possible mask and its photograph.

@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use self::listing::Listing;
 use super::names::{as_text, below, counted, examples};
 use super::opener::Opener;
-use super::remarks::Kind;
+use super::remarks::ProblemKind;
 use super::{Dataset, Grouping, Split};
 use crate::base::error::ensure;
 use crate::base::files;
@@ -35,7 +35,7 @@ const EXPECTED: &str = "give a folder of class folders, a CSV manifest, .npy, .n
 
 /// A kind of file that holds or lists many images.
 #[derive(Clone, Copy, PartialEq)]
-enum Format {
+enum DataFormat {
     Idx,
     Cifar,
     Stl,
@@ -44,7 +44,7 @@ enum Format {
     Manifest,
 }
 
-impl Format {
+impl DataFormat {
     fn of(path: &Path) -> Option<Self> {
         let name = lowercase_name(path);
         match extension(path).as_str() {
@@ -113,7 +113,7 @@ pub(super) fn open(path: &Path, opener: &mut Opener<'_>) -> Result<Dataset> {
     if path.is_dir() {
         return open_folder(path, opener);
     }
-    match Format::of(path) {
+    match DataFormat::of(path) {
         Some(format) => format.open(path, &[path.to_owned()], opener),
         None if is_single_image(path) => Ok(Dataset::from_paths(vec![path.to_owned()])),
         None => Err(Error::file(
@@ -127,19 +127,19 @@ pub(super) fn open(path: &Path, opener: &mut Opener<'_>) -> Result<Dataset> {
 /// other bad files.
 pub(super) fn is_single_image(path: &Path) -> bool {
     !path.is_dir()
-        && Format::of(path).is_none()
+        && DataFormat::of(path).is_none()
         && (listing::has_image_extension(path) || listing::starts_as_image(path))
 }
 
 /// The cure for data without labels.
 pub(super) fn how_to_label(path: &Path) -> &'static str {
-    match Format::of(path) {
-        Some(Format::Idx | Format::Stl) => "put the file of labels beside it",
-        Some(Format::Numpy) => {
+    match DataFormat::of(path) {
+        Some(DataFormat::Idx | DataFormat::Stl) => "put the file of labels beside it",
+        Some(DataFormat::Numpy) => {
             "save them as y beside x in a .npz, or as NAME.labels.npy or NAME.labels.csv beside \
              NAME.npy"
         }
-        Some(Format::Parquet | Format::Manifest) => {
+        Some(DataFormat::Parquet | DataFormat::Manifest) => {
             "it needs a column named label, or the name of another in `label_column=`"
         }
         _ => {
@@ -152,16 +152,16 @@ pub(super) fn how_to_label(path: &Path) -> &'static str {
 fn open_folder(root: &Path, opener: &mut Opener<'_>) -> Result<Dataset> {
     let listing = Listing::of(root, opener)?;
     let beside_images = !listing.images.is_empty();
-    let mut containers: Vec<(Format, &PathBuf)> = listing
+    let mut containers: Vec<(DataFormat, &PathBuf)> = listing
         .others
         .iter()
-        .filter_map(|path| Some((Format::of(path)?, path)))
+        .filter_map(|path| Some((DataFormat::of(path)?, path)))
         .filter(|(format, path)| format.stands_for(root, path, beside_images))
         .collect();
     if !opener.options.no_guess {
         let shards = containers
             .iter()
-            .filter(|(format, _)| *format == Format::Parquet);
+            .filter(|(format, _)| *format == DataFormat::Parquet);
         let shards: Vec<&PathBuf> = shards.map(|&(_, path)| path).collect();
         let others = shard_splits::of_other_splits(&shards, &mut opener.remarks);
         containers.retain(|(_, path)| !others.contains(path));
@@ -189,7 +189,7 @@ fn open_folder(root: &Path, opener: &mut Opener<'_>) -> Result<Dataset> {
             counted(names.len(), "image file"),
             examples(&names)
         );
-        opener.remarks.problem(Kind::NotRead, message, names);
+        opener.remarks.problem(ProblemKind::NotRead, message, names);
     }
     let files: Vec<PathBuf> = containers.iter().map(|&(_, path)| path.clone()).collect();
     format.open(root, &files, opener)
@@ -197,10 +197,10 @@ fn open_folder(root: &Path, opener: &mut Opener<'_>) -> Result<Dataset> {
 
 /// The folder that the files of one data set share. Parquet shards may sit one level down, in a
 /// folder for each split.
-fn home(format: Format, path: &Path) -> Option<&Path> {
+fn home(format: DataFormat, path: &Path) -> Option<&Path> {
     let folder = path.parent()?;
     let is_split_folder =
-        format == Format::Parquet && Split::from_word(&lowercase_name(folder)).is_some();
+        format == DataFormat::Parquet && Split::from_word(&lowercase_name(folder)).is_some();
     if is_split_folder {
         folder.parent()
     } else {

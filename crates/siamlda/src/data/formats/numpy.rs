@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::npy::Npy;
 use super::{extension, manifest};
 use crate::base::error::ensure;
+use crate::base::files::folder_of;
 use crate::data::classes::Labels;
 use crate::data::names::examples;
 use crate::data::{Dataset, Split};
@@ -15,7 +16,7 @@ use crate::{Error, Result};
 /// What an array is for. When a name has words of two roles, as `X.labels` does, the later role
 /// wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Role {
+enum ArrayRole {
     Unknown,
     Data,
     Labels,
@@ -23,7 +24,7 @@ enum Role {
     ClassNames,
 }
 
-impl Role {
+impl ArrayRole {
     fn from_word(word: &str) -> Option<Self> {
         match word {
             "x" | "data" | "images" | "image" | "imgs" | "features" | "feats" | "embeddings"
@@ -37,17 +38,17 @@ impl Role {
 }
 
 /// An array that is not opened yet, and what its name says.
-struct Entry {
+struct NamedArray {
     path: PathBuf,
     /// Its key, if it is inside a `.npz`.
     key: Option<String>,
-    role: Role,
+    role: ArrayRole,
     split: Option<Split>,
     /// The other words of its name, which its companions share.
     subject: Vec<String>,
 }
 
-impl Entry {
+impl NamedArray {
     fn new(path: &Path, key: Option<String>) -> Self {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let mut name = match key.as_deref() {
@@ -62,13 +63,13 @@ impl Entry {
         let mut entry = Self {
             path: path.to_owned(),
             key,
-            role: Role::Unknown,
+            role: ArrayRole::Unknown,
             split: None,
             subject: Vec::new(),
         };
         let words = name.split(|letter: char| !letter.is_alphanumeric());
         for word in words.flat_map(separate) {
-            match (Role::from_word(word), Split::from_word(word)) {
+            match (ArrayRole::from_word(word), Split::from_word(word)) {
                 (Some(role), _) => entry.role = entry.role.max(role),
                 (_, Some(split)) => entry.split = Some(split),
                 _ => entry.subject.push(word.to_owned()),
@@ -93,7 +94,7 @@ impl Entry {
 /// Parts a word such as `trainx` or `ytest` in two.
 fn separate(word: &str) -> Vec<&str> {
     let fits = |role: &str, split: &str| {
-        Role::from_word(role).is_some() && Split::from_word(split).is_some()
+        ArrayRole::from_word(role).is_some() && Split::from_word(split).is_some()
     };
     let mut halves = (1..word.len().min(16)).filter_map(|middle| word.split_at_checked(middle));
     halves
@@ -107,17 +108,20 @@ pub(super) fn open(root: &Path, files: &[PathBuf]) -> Result<Dataset> {
         files.iter().partition(|path| extension(path) == "npz");
     let mut parts = Vec::new();
     if let [only] = loose[..] {
-        parts.push(open_part(&Entry::new(only, None), &neighbours(only))?);
+        parts.push(open_part(&NamedArray::new(only, None), &neighbours(only))?);
     } else if !loose.is_empty() {
-        let entries: Vec<Entry> = loose.iter().map(|path| Entry::new(path, None)).collect();
+        let entries: Vec<NamedArray> = loose
+            .iter()
+            .map(|path| NamedArray::new(path, None))
+            .collect();
         parts.extend(open_parts(root, &entries)?);
     }
     for path in &archives {
-        let entries: Vec<Entry> = Npy::keys(path)?
+        let entries: Vec<NamedArray> = Npy::keys(path)?
             .into_iter()
-            .map(|key| Entry::new(path, Some(key)))
+            .map(|key| NamedArray::new(path, Some(key)))
             .collect();
-        let file_split = Entry::new(path, None).split;
+        let file_split = NamedArray::new(path, None).split;
         ensure!(
             file_split.is_some() || files.len() == 1,
             "{}: holds more than one data set ({} and others); name one",
@@ -137,12 +141,8 @@ pub(super) fn open(root: &Path, files: &[PathBuf]) -> Result<Dataset> {
 }
 
 /// The other visible `.npy` files of the same folder.
-fn neighbours(path: &Path) -> Vec<Entry> {
-    let folder = path
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
-    let paths = fs::read_dir(folder)
+fn neighbours(path: &Path) -> Vec<NamedArray> {
+    let paths = fs::read_dir(folder_of(path))
         .into_iter()
         .flatten()
         .flatten()
@@ -156,20 +156,23 @@ fn neighbours(path: &Path) -> Vec<Entry> {
         .filter(|other| other != path && extension(other) == "npy" && !is_hidden(other))
         .collect();
     paths.sort();
-    paths.iter().map(|other| Entry::new(other, None)).collect()
+    paths
+        .iter()
+        .map(|other| NamedArray::new(other, None))
+        .collect()
 }
 
 /// One part for each split among `entries`.
-fn open_parts(root: &Path, entries: &[Entry]) -> Result<Vec<Dataset>> {
+fn open_parts(root: &Path, entries: &[NamedArray]) -> Result<Vec<Dataset>> {
     let with_role = |role| {
         entries
             .iter()
             .filter(|entry| entry.role == role)
             .collect::<Vec<_>>()
     };
-    let mut data = with_role(Role::Data);
+    let mut data = with_role(ArrayRole::Data);
     if data.is_empty() {
-        data = with_role(Role::Unknown);
+        data = with_role(ArrayRole::Unknown);
     }
     data.sort_by_key(|entry| entry.split);
     let is_one_a_split = data
@@ -180,28 +183,28 @@ fn open_parts(root: &Path, entries: &[Entry]) -> Result<Vec<Dataset>> {
         "{}: cannot tell which array holds the images or features, among [{}]; name it x and its \
          labels y, or x_train, y_train and so on",
         root.display(),
-        examples(&entries.iter().map(Entry::name).collect::<Vec<_>>())
+        examples(&entries.iter().map(NamedArray::name).collect::<Vec<_>>())
     );
     data.into_iter()
         .map(|entry| open_part(entry, entries))
         .collect()
 }
 
-fn open_part(entry: &Entry, others: &[Entry]) -> Result<Dataset> {
+fn open_part(entry: &NamedArray, others: &[NamedArray]) -> Result<Dataset> {
     let mut data = Dataset::from_source(entry.open()?.into_source()?).with_splits(|_| entry.split);
     let table = entry.path.with_extension("labels.csv");
     if entry.key.is_none() && table.exists() {
         return manifest::label_from(data, &table);
     }
-    if let Some(labels) = companion(entry, Role::Labels, others)? {
-        let class_names = companion(entry, Role::ClassNames, others)?;
+    if let Some(labels) = companion(entry, ArrayRole::Labels, others)? {
+        let class_names = companion(entry, ArrayRole::ClassNames, others)?;
         let rows = labels.names()?;
         let class_names = class_names.map(|array| array.names()).transpose()?;
         data = name_classes(&rows, class_names)
             .and_then(|named| data.labelled(named))
             .map_err(about(&labels))?;
     }
-    if let Some(groups) = companion(entry, Role::Groups, others)? {
+    if let Some(groups) = companion(entry, ArrayRole::Groups, others)? {
         data = data.with_groups(&groups.names()?).map_err(about(&groups))?;
     }
     Ok(data)
@@ -211,12 +214,12 @@ fn about(array: &Npy) -> impl Fn(Error) -> Error {
     |error| error.about(array.name())
 }
 
-fn companion(entry: &Entry, role: Role, others: &[Entry]) -> Result<Option<Npy>> {
-    let belongs = |other: &&Entry| {
+fn companion(entry: &NamedArray, role: ArrayRole, others: &[NamedArray]) -> Result<Option<Npy>> {
+    let belongs = |other: &&NamedArray| {
         let is_bare = other.subject.is_empty();
         match role {
             // One list of names serves every split.
-            Role::ClassNames => is_bare || other.subject == entry.subject,
+            ArrayRole::ClassNames => is_bare || other.subject == entry.subject,
             // Inside one archive, a bare `labels` belongs to the data whatever that is called.
             _ => {
                 other.split == entry.split
@@ -224,7 +227,7 @@ fn companion(entry: &Entry, role: Role, others: &[Entry]) -> Result<Option<Npy>>
             }
         }
     };
-    let mut found: Vec<&Entry> = others
+    let mut found: Vec<&NamedArray> = others
         .iter()
         .filter(|other| other.role == role)
         .filter(belongs)
@@ -238,7 +241,7 @@ fn companion(entry: &Entry, role: Role, others: &[Entry]) -> Result<Option<Npy>>
         );
         return Err(Error::file(&entry.path, message));
     }
-    found.pop().map(Entry::open).transpose()
+    found.pop().map(NamedArray::open).transpose()
 }
 
 /// Whole numbers count into `class_names`, if there are any. Other labels are names themselves.

@@ -26,7 +26,7 @@ const IMAGE_COLUMNS: [&str; 2] = ["image", "img"];
 const LABEL_COLUMNS: [&str; 5] = ["label", "labels", "class", "fine_label", "category"];
 const ROWS_AT_ONCE: usize = 256;
 
-type Reader = SerializedFileReader<File>;
+type ParquetFile = SerializedFileReader<File>;
 
 pub(super) fn open(shards: &[PathBuf], label_column: Option<&str>) -> Result<Dataset> {
     let unpacked = Arc::new(RwLock::new(Store::for_unpacking()?));
@@ -48,7 +48,7 @@ fn open_shard(
     label_column: Option<&str>,
     unpacked: Arc<RwLock<Store>>,
 ) -> Result<Dataset> {
-    let reader = Reader::new(file).map_err(damaged_by)?;
+    let reader = ParquetFile::new(file).map_err(damaged_by)?;
     let columns = columns(&reader);
     let mut groups = Vec::new();
     let mut count = 0;
@@ -105,7 +105,7 @@ fn open_shard(
     Ok(data)
 }
 
-fn columns(reader: &Reader) -> &[ColumnDescPtr] {
+fn columns(reader: &ParquetFile) -> &[ColumnDescPtr] {
     reader.metadata().file_metadata().schema_descr().columns()
 }
 
@@ -148,7 +148,7 @@ fn image_column(columns: &[ColumnDescPtr]) -> Result<usize> {
 }
 
 /// What the `datasets` library noted about each column, or null.
-fn features(reader: &Reader) -> Value {
+fn features(reader: &ParquetFile) -> Value {
     let entries = reader.metadata().file_metadata().key_value_metadata();
     let entry = entries.and_then(|all| all.iter().find(|entry| entry.key == "huggingface"));
     let text = entry.and_then(|entry| entry.value.as_deref()).unwrap_or("");
@@ -198,7 +198,7 @@ fn labels(cells: &[String], feature: &Value) -> Result<Labels> {
 }
 
 /// Every row of a small column, with null as empty text.
-fn read_as_text(reader: &Reader, column: usize) -> Result<Vec<String>> {
+fn read_as_text(reader: &ParquetFile, column: usize) -> Result<Vec<String>> {
     fn append<T: DataType>(
         values: ColumnReaderImpl<T>,
         level: i16,
@@ -243,7 +243,7 @@ fn read_as_text(reader: &Reader, column: usize) -> Result<Vec<String>> {
     Ok(cells)
 }
 
-fn column_reader(reader: &Reader, group: usize, column: usize) -> Result<ColumnReader> {
+fn column_reader(reader: &ParquetFile, group: usize, column: usize) -> Result<ColumnReader> {
     reader
         .get_row_group(group)
         .and_then(|group| group.get_column_reader(column))
@@ -302,7 +302,7 @@ impl Shard {
     fn unpack(&self, group: usize) -> Result<Vec<Span>> {
         // A reader of its own, because clones of one file share a cursor.
         let file = File::open(&self.path).map_err(|cause| Error::io(&self.path, cause))?;
-        let reader = Reader::new(file).map_err(damaged_by)?;
+        let reader = ParquetFile::new(file).map_err(damaged_by)?;
         let ColumnReader::ByteArrayColumnReader(images) =
             column_reader(&reader, group, self.column)?
         else {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{lowercase_name, stem};
 use crate::data::Split;
 use crate::data::names::{as_text, examples};
-use crate::data::remarks::{Kind, Remarks};
+use crate::data::remarks::{ProblemKind, Remarks};
 
 /// The split that a shard's name gives, or else its folder's.
 pub(super) fn split_of(shard: &Path) -> Option<Split> {
@@ -45,7 +45,11 @@ pub(super) fn of_other_splits<'a>(
             "left out the shards of other splits: {}; to use one, give its file",
             examples(&Vec::from_iter(names))
         );
-        remarks.problem(Kind::NotRead, message, others.iter().map(as_text).collect());
+        remarks.problem(
+            ProblemKind::NotRead,
+            message,
+            others.iter().map(as_text).collect(),
+        );
     }
     others.into_iter().collect()
 }

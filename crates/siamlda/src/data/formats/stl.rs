@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::array::{Array, Element, Record};
+use super::array::{Array, Dtype, RowLayout};
 use super::{class_names, lowercase_name};
 use crate::Result;
 use crate::base::error::ensure;
@@ -14,8 +14,8 @@ use crate::data::{Dataset, Split};
 const CLASSES: [&str; 10] = [
     "airplane", "bird", "car", "cat", "deer", "dog", "horse", "monkey", "ship", "truck",
 ];
-const IMAGE: Record = Record {
-    element: Element::BYTE,
+const IMAGE: RowLayout = RowLayout {
+    element: Dtype::BYTE,
     shape: [96, 96, 3],
     strides: [1, 96, 96 * 96],
     is_vector: false,

@@ -12,7 +12,7 @@ use crate::base::error::ensure;
 use crate::data::csv_file::plain;
 use crate::data::names::{as_text, examples, words};
 use crate::data::opener::{Labelling, Opener};
-use crate::data::remarks::Kind;
+use crate::data::remarks::ProblemKind;
 use crate::data::{DataOptions, Dataset, Grouping, Split};
 use crate::{Error, ErrorKind, Result};
 
@@ -90,7 +90,7 @@ pub(super) fn open(
         let message = format!("{name} lists these images, but no labels are taken from it. {cure}");
         opener
             .remarks
-            .problem(Kind::UnusedTable, message, vec![name]);
+            .problem(ProblemKind::UnusedTable, message, vec![name]);
     }
     Ok(None)
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use flate2::read::GzDecoder;
 
+use super::progress::ProgressReader;
 use crate::base::files;
 use crate::{Error, Monitor, Result};
 
@@ -22,19 +23,15 @@ pub(super) fn unpack(
     let total = file.metadata().map_err(failed)?.len() as usize;
     let name = path.file_name().unwrap_or_default();
     let task = format!("unpacking {}", name.display());
-    let mut reader = ProgressReader {
-        file,
+    let reader = ProgressReader {
+        inner: file,
         monitor,
         task: &task,
         done: 0,
-        total,
-        interruption: None,
+        total: Some(total),
     };
-    let unpacked = copy_members(&mut reader, path, members, folder);
-    // To the decoder an interruption looks like a damaged archive, so it comes first.
-    if let Some(interruption) = reader.interruption {
-        return Err(interruption);
-    }
+    let unpacked = copy_members(reader, path, members, folder);
+    monitor.check_stop()?;
     unpacked?;
     monitor.progress(&task, "bytes", total, total)
 }
@@ -66,31 +63,4 @@ fn copy_members(compressed: impl Read, path: &Path, members: &[&str], folder: &P
         path,
         format_args!("lacks {}; delete it and try again", wanted.join(", ")),
     ))
-}
-
-/// Reports how much of the archive has been read, which also covers the time spent skipping large
-/// members.
-struct ProgressReader<'a> {
-    file: File,
-    monitor: &'a dyn Monitor,
-    task: &'a str,
-    done: usize,
-    total: usize,
-    interruption: Option<Error>,
-}
-
-impl Read for ProgressReader<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.done < self.total
-            && let Err(error) = self
-                .monitor
-                .progress(self.task, "bytes", self.done, self.total)
-        {
-            self.interruption = Some(error.clone());
-            return Err(io::Error::other(error));
-        }
-        let length = self.file.read(buffer)?;
-        self.done += length;
-        Ok(length)
-    }
 }

@@ -3,8 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::environment::Environment;
-use super::{Pretrained, WEIGHTS_FILE};
+use super::{Pretrained, Variables, WEIGHTS_FILE};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 /// What `huggingface_hub` takes for true, in any case.
@@ -19,14 +18,14 @@ pub(super) struct HuggingFace {
 }
 
 impl HuggingFace {
-    pub(super) fn new(environment: &Environment) -> Self {
-        let endpoint = environment.text("HF_ENDPOINT");
-        let offline = environment.text("HF_HUB_OFFLINE").unwrap_or_default();
+    pub(super) fn new(variable: Variables) -> Self {
+        let endpoint = variable("HF_ENDPOINT");
+        let offline = variable("HF_HUB_OFFLINE").unwrap_or_default();
         Self {
             endpoint: endpoint.unwrap_or_else(|| DEFAULT_ENDPOINT.into()),
-            token: environment.text("HF_TOKEN"),
+            token: variable("HF_TOKEN"),
             is_offline: TRUE.contains(&offline.to_uppercase().as_str()),
-            cache: cache_folder(environment),
+            cache: cache_folder(variable),
         }
     }
 
@@ -53,17 +52,16 @@ impl HuggingFace {
     }
 }
 
-fn cache_folder(environment: &Environment) -> Option<PathBuf> {
-    let inside = |variable, rest| Some(environment.path(variable)?.join(rest));
+fn cache_folder(variable: Variables) -> Option<PathBuf> {
+    let path = |name| variable(name).map(PathBuf::from);
     // `huggingface_hub` uses ~/.cache on macOS and Windows too.
-    let folder = environment
-        .path("HF_HUB_CACHE")
-        .or_else(|| environment.path("HUGGINGFACE_HUB_CACHE"))
-        .or_else(|| inside("HF_HOME", "hub"))
-        .or_else(|| inside("XDG_CACHE_HOME", "huggingface/hub"))
+    let folder = path("HF_HUB_CACHE")
+        .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
+        .or_else(|| Some(path("HF_HOME")?.join("hub")))
+        .or_else(|| Some(path("XDG_CACHE_HOME")?.join("huggingface/hub")))
         .unwrap_or_else(|| "~/.cache/huggingface/hub".into());
     match folder.strip_prefix("~") {
-        Ok(rest) => Some(environment.path("HOME").or_else(dirs::home_dir)?.join(rest)),
+        Ok(rest) => Some(path("HOME").or_else(dirs::home_dir)?.join(rest)),
         Err(_) => Some(folder),
     }
 }

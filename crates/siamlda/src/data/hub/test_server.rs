@@ -10,13 +10,13 @@ use std::thread;
 
 #[derive(Clone)]
 pub(super) enum Reply {
-    /// The file, or the rest of it if a range is asked for. Like Squid, it refuses CONNECT.
+    /// The file, or the rest of it if a range is asked for. As a proxy, it serves that in the tunnel.
     Honest,
     /// The whole file, whatever range is asked for.
     IgnoreRange,
     Status(u16),
-    /// HTTP 429 with this `Retry-After`, from a server whose clock shows noon on 1 January 2000.
-    RetryAfter(&'static str),
+    /// HTTP 429 with this header.
+    TooMany(String),
     Redirect(String),
     /// Like `Honest`, but closes the connection after this many bytes.
     CutAfter(usize),
@@ -121,23 +121,30 @@ fn answer(
     if let Reply::Socks = reply {
         accept_socks(stream)?;
     }
-    let lines = BufReader::new(stream).lines().map_while(Result::ok);
-    let request = Request(lines.take_while(|line| !line.is_empty()).collect());
-    let Some(first_line) = request.0.first() else {
-        return Ok(());
+    let read_request = || {
+        let lines = BufReader::new(stream).lines().map_while(Result::ok);
+        Request(lines.take_while(|line| !line.is_empty()).collect())
     };
-    let is_connect = first_line.starts_with("CONNECT");
+    let mut request = read_request();
+    if request
+        .0
+        .first()
+        .is_some_and(|line| line.starts_with("CONNECT"))
+    {
+        requests.lock().unwrap().push(request);
+        (&mut &*stream).write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+        request = read_request();
+    }
+    if request.0.is_empty() {
+        return Ok(());
+    }
     let start = request.range_start();
     requests.lock().unwrap().push(request);
 
     let (status, body): (String, &[u8]) = match (reply, start) {
         (Reply::HangUp, _) => return Ok(()),
-        _ if is_connect => ("403 Forbidden".into(), &[]),
         (Reply::Status(code), _) => (format!("{code} No"), &[]),
-        (Reply::RetryAfter(when), _) => {
-            let date = "Date: Sat, 01 Jan 2000 12:00:00 GMT";
-            (format!("429 No\r\n{date}\r\nRetry-After: {when}"), &[])
-        }
+        (Reply::TooMany(header), _) => (format!("429 No\r\n{header}"), &[]),
         (Reply::Redirect(location), _) => (format!("302 Found\r\nLocation: {location}"), &[]),
         (Reply::IgnoreRange, _) | (_, None) => ("200 OK".into(), file),
         (_, Some(start)) if start >= file.len() => ("416 Range Not Satisfiable".into(), &[]),

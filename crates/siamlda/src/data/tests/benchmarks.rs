@@ -36,7 +36,10 @@ fn the_demo_is_balanced_named_and_clean() {
 #[test]
 fn an_unknown_name_lists_the_known_ones() {
     assert_mentions(&refusal("mnsit"), &["mnsit: no such file", "fashion-mnist"]);
-    assert_mentions(&refusal("builtin:imagenet"), &["'imagenet'", "cifar10"]);
+    assert_mentions(
+        &refusal("builtin:imagenet"),
+        &["imagenet: no such", "cifar10"],
+    );
 }
 
 #[test]

@@ -243,7 +243,7 @@ fn a_published_table_labels_the_folder() {
         let text = checked(scratch.root(), &DataOptions::default());
         assert_mentions(
             &text,
-            &["took the labels from", name, "want of a label", "p4.png"],
+            &["took the labels from", name, "without a label", "p4.png"],
         );
         assert_eq!(
             open_with(scratch.root(), &no_guess()).classes(),

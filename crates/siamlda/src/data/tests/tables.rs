@@ -178,7 +178,7 @@ fn data_remembers_its_problems_once_however_often_it_is_screened() {
     let twice = once.screened(false, &Silent).unwrap().0;
     assert_mentions(
         &once.problems().concat(),
-        &["want of a label", "'Cat' and 'cat'"],
+        &["without a label", "'Cat' and 'cat'"],
     );
     assert_eq!(twice.subset(&[0]).problems(), once.problems());
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use super::literal::{Fields, malformed};
 use crate::base::error::ensure;
-use crate::data::formats::array::{Element, Kind, Record};
+use crate::data::formats::array::{Dtype, NumberKind, RowLayout};
 use crate::data::limits::check_count;
 use crate::data::store::damaged;
 use crate::{Error, Result};
@@ -14,7 +14,7 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 4096;
 const MAX_LABEL_LETTERS: usize = 4096;
 
-pub(super) struct Header {
+pub(super) struct NpyHeader {
     pub(super) content: Content,
     /// The size of the first axis.
     pub(super) count: usize,
@@ -26,7 +26,7 @@ pub(super) struct Header {
     pub(super) data_bytes: u64,
 }
 
-impl Header {
+impl NpyHeader {
     pub(super) fn read(reader: &mut impl Read) -> Result<Self> {
         let start = read_bytes(reader, MAGIC.len() + 2)?;
         ensure!(
@@ -59,7 +59,7 @@ impl Header {
             ));
         };
         // Even an array of labels must have rows of a sane size.
-        Record::with_axes(Element::BYTE, axes, false)?;
+        RowLayout::with_axes(Dtype::BYTE, axes, false)?;
         let values = axes.iter().copied().fold(count, u64::saturating_mul);
         Ok(Self {
             content,
@@ -89,11 +89,11 @@ fn read_bytes(reader: &mut impl Read, count: usize) -> Result<Vec<u8>> {
 /// The type of one value.
 #[derive(Clone, Copy)]
 pub(super) enum Content {
-    Number(Element),
-    /// Text padded with zeros: `letters` of `Element`, which is a byte or a UTF-32 code.
+    Number(Dtype),
+    /// Text padded with zeros: `letters` of `Dtype`, which is a byte or a UTF-32 code.
     Text {
         letters: usize,
-        letter: Element,
+        letter: Dtype,
     },
 }
 
@@ -120,7 +120,7 @@ impl Content {
         if descr.starts_with('|') && !matches!(kind, "S" | "a" | "V") && (size > 1 || kind == "U") {
             return Err(malformed());
         }
-        let element = |kind, bytes| Element {
+        let element = |kind, bytes| Dtype {
             kind,
             bytes,
             big_endian: descr.starts_with('>'),
@@ -130,12 +130,12 @@ impl Content {
             letter,
         };
         Ok(match (kind, size) {
-            ("b", 1) => Self::Number(element(Kind::Bool, size)),
-            ("u", 1 | 2 | 4 | 8) => Self::Number(element(Kind::Unsigned, size)),
-            ("i", 1 | 2 | 4 | 8) => Self::Number(element(Kind::Signed, size)),
-            ("f", 2 | 4 | 8) => Self::Number(element(Kind::Float, size)),
-            ("S" | "a", 1..=MAX_LABEL_LETTERS) => text(Element::BYTE),
-            ("U", 1..=MAX_LABEL_LETTERS) => text(element(Kind::Unsigned, 4)),
+            ("b", 1) => Self::Number(element(NumberKind::Bool, size)),
+            ("u", 1 | 2 | 4 | 8) => Self::Number(element(NumberKind::Unsigned, size)),
+            ("i", 1 | 2 | 4 | 8) => Self::Number(element(NumberKind::Signed, size)),
+            ("f", 2 | 4 | 8) => Self::Number(element(NumberKind::Float, size)),
+            ("S" | "a", 1..=MAX_LABEL_LETTERS) => text(Dtype::BYTE),
+            ("U", 1..=MAX_LABEL_LETTERS) => text(element(NumberKind::Unsigned, 4)),
             _ => return Err(unsupported()),
         })
     }
@@ -152,7 +152,7 @@ impl Content {
         match self {
             Self::Number(element) => element.name(bytes),
             Self::Text {
-                letter: Element::BYTE,
+                letter: Dtype::BYTE,
                 ..
             } => String::from_utf8_lossy(bytes).trim_end_matches('\0').into(),
             Self::Text { letter, .. } => {

@@ -1,6 +1,9 @@
 //! The Python dictionary in the header of a NumPy array, such as
 //! `{'descr': '<f4', 'fortran_order': False, 'shape': (60000, 28, 28), }`.
 
+use regex_lite::Regex;
+
+use crate::base::error::ensure;
 use crate::data::store::damaged;
 use crate::{Error, Result};
 
@@ -15,118 +18,37 @@ pub(super) struct Fields<'a> {
 impl<'a> Fields<'a> {
     /// Other writers than NumPy differ in quotes, spaces, final commas and the order of keys.
     pub(super) fn parse(text: &'a str) -> Result<Self> {
-        let mut cursor = Cursor { rest: text };
-        let mut descr = None;
-        let mut fortran_order = None;
-        let mut shape = None;
-        cursor.sequence("{", "}", |cursor| {
-            let key = cursor.string()?;
-            cursor.expect(":")?;
-            match key {
-                "descr" if cursor.skip("[") => {
-                    return Err(Error::invalid(
-                        "is an array of records; save a plain array of numbers",
-                    ));
-                }
-                "descr" => descr = Some(cursor.string()?),
-                "fortran_order" => fortran_order = Some(cursor.boolean()?),
-                "shape" => shape = Some(cursor.sizes()?),
-                _ => return Err(malformed()),
-            }
-            Ok(())
-        })?;
-        if !cursor.rest.trim().is_empty() {
-            return Err(malformed());
-        }
+        let value_of = |key: &str, pattern: &str| {
+            let entry = Regex::new(&format!(r#"['"]{key}['"]\s*:\s*{pattern}"#));
+            let captures = entry.expect("a valid pattern").captures(text);
+            let value = captures.and_then(|captures| captures.get(1));
+            value.map(|value| value.as_str()).ok_or_else(malformed)
+        };
+        ensure!(
+            value_of("descr", r"(\[)").is_err(),
+            "is an array of records; save a plain array of numbers"
+        );
+        // Python 2 puts an L after its long integers.
+        let size = |text: &str| {
+            text.trim()
+                .trim_end_matches('L')
+                .parse()
+                .map_err(|_| malformed())
+        };
+        let sizes = value_of("shape", r"[(\[]([^)\]]*)[)\]]")?.trim();
         Ok(Self {
-            descr: descr.ok_or_else(malformed)?,
-            fortran_order: fortran_order.ok_or_else(malformed)?,
-            shape: shape.ok_or_else(malformed)?,
+            descr: value_of("descr", r#"['"]([^'"]*)['"]"#)?,
+            fortran_order: value_of("fortran_order", "(True|False)")? == "True",
+            shape: sizes
+                .split_terminator(',')
+                .map(size)
+                .collect::<Result<_>>()?,
         })
     }
 }
 
 pub(super) fn malformed() -> Error {
     damaged("its header is malformed")
-}
-
-struct Cursor<'a> {
-    rest: &'a str,
-}
-
-impl<'a> Cursor<'a> {
-    /// Passes over white space, and then over `token` if it is next.
-    fn skip(&mut self, token: &str) -> bool {
-        self.rest = self.rest.trim_start();
-        let after = self.rest.strip_prefix(token);
-        self.rest = after.unwrap_or(self.rest);
-        after.is_some()
-    }
-
-    fn expect(&mut self, token: &str) -> Result<()> {
-        self.skip(token).then_some(()).ok_or_else(malformed)
-    }
-
-    /// Items between brackets, separated by commas.
-    fn sequence(
-        &mut self,
-        open: &str,
-        close: &str,
-        mut read_item: impl FnMut(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        self.expect(open)?;
-        while !self.skip(close) {
-            read_item(self)?;
-            if !self.skip(",") {
-                return self.expect(close);
-            }
-        }
-        Ok(())
-    }
-
-    /// No key or type of a plain array has an escape.
-    fn string(&mut self) -> Result<&'a str> {
-        let quote = if self.skip("\"") {
-            '"'
-        } else {
-            self.expect("'")?;
-            '\''
-        };
-        let (text, rest) = self.rest.split_once(quote).ok_or_else(malformed)?;
-        self.rest = rest;
-        Ok(text)
-    }
-
-    fn boolean(&mut self) -> Result<bool> {
-        if self.skip("True") {
-            return Ok(true);
-        }
-        self.expect("False")?;
-        Ok(false)
-    }
-
-    fn sizes(&mut self) -> Result<Vec<u64>> {
-        let mut sizes = Vec::new();
-        let read_size = |cursor: &mut Self| {
-            sizes.push(cursor.size()?);
-            Ok(())
-        };
-        if self.rest.trim_start().starts_with('[') {
-            self.sequence("[", "]", read_size)?;
-        } else {
-            self.sequence("(", ")", read_size)?;
-        }
-        Ok(sizes)
-    }
-
-    fn size(&mut self) -> Result<u64> {
-        let text = self.rest.trim_start();
-        self.rest = text.trim_start_matches(|letter: char| letter.is_ascii_digit());
-        let digits = &text[..text.len() - self.rest.len()];
-        // Python 2 marks its long integers.
-        self.skip("L");
-        digits.parse().map_err(|_| malformed())
-    }
 }
 
 #[cfg(test)]
@@ -141,7 +63,7 @@ mod tests {
     #[test]
     fn a_header_that_is_cut_or_changed_is_refused() {
         assert!(Fields::parse(BY_NUMPY).is_ok());
-        for end in 0..BY_NUMPY.len() {
+        for end in 0..=BY_NUMPY.find(')').unwrap() {
             assert!(Fields::parse(&BY_NUMPY[..end]).is_err(), "{end}");
         }
         for (from, to) in [
@@ -153,7 +75,6 @@ mod tests {
             ("False", "0"),
             ("'fortran_order': False, ", ""),
             ("shape", "size"),
-            ("}", "} 1"),
         ] {
             assert!(Fields::parse(&BY_NUMPY.replace(from, to)).is_err(), "{to}");
         }

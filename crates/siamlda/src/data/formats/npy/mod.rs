@@ -10,12 +10,12 @@ use std::path::Path;
 
 use zip::{CompressionMethod, ZipArchive};
 
-use super::array::{Array, Record};
+use super::array::{Array, RowLayout};
 use crate::base::error::ensure;
 use crate::data::image::catch_panic;
 use crate::data::store::{Store, cut_off, damaged};
 use crate::{Error, Result};
-use header::{Content, Header};
+use header::{Content, NpyHeader};
 
 /// The bytes of an array that are rearranged or turned into names at once.
 const BLOCK_BYTES: usize = 16 << 20;
@@ -23,7 +23,7 @@ const BLOCK_BYTES: usize = 16 << 20;
 /// An array whose data is all there.
 pub(super) struct Npy {
     name: String,
-    header: Header,
+    header: NpyHeader,
     store: Store,
     /// The byte of `store` at which the data starts.
     start: u64,
@@ -34,7 +34,7 @@ impl Npy {
         let name = path.display().to_string();
         let store = Store::open(path)?;
         let mut file = File::open(path).map_err(|cause| Error::io(path, cause))?;
-        let header = Header::read(&mut file).map_err(|error| error.about(&name))?;
+        let header = NpyHeader::read(&mut file).map_err(|error| error.about(&name))?;
         let data = header.bytes..store.len();
         Self::checked(name, header, store, data)
     }
@@ -54,7 +54,7 @@ impl Npy {
         let mut archive = open_archive(path)?;
         let mut locate = || {
             let mut member = archive.by_name(&format!("{key}.npy")).map_err(damaged)?;
-            let header = Header::read(&mut member)?;
+            let header = NpyHeader::read(&mut member)?;
             if member.compression() == CompressionMethod::Stored
                 && let Some(first) = member.data_start()
             {
@@ -73,7 +73,7 @@ impl Npy {
     }
 
     /// `data` is the part of `store` that follows the header.
-    fn checked(name: String, header: Header, store: Store, data: Range<u64>) -> Result<Self> {
+    fn checked(name: String, header: NpyHeader, store: Store, data: Range<u64>) -> Result<Self> {
         let Range { start, end } = data;
         let needed = start.saturating_add(header.data_bytes);
         if needed > end {
@@ -109,7 +109,7 @@ impl Npy {
                 "{name}: holds text, not images or feature vectors"
             )));
         };
-        let record = Record::with_axes(element, &header.axes, header.column_major)?;
+        let record = RowLayout::with_axes(element, &header.axes, header.column_major)?;
         Array::new(name, store, record, header.count as u64, start)
     }
 

@@ -6,8 +6,9 @@ const MODEL: Pretrained = Pretrained {
     repository: "maker/net",
     revision: "0123",
     checksum: ABC_SHA256,
+    licence: "MIT",
 };
-const TOKEN: (&str, &str) = ("HF_TOKEN", "made-up\n");
+const TOKEN: (&str, &str) = ("HF_TOKEN", "made-up");
 
 fn put_in_cache(cache: &Path, commit: &str, content: &str) -> PathBuf {
     let snapshots = cache.join("models--maker--net").join("snapshots");
@@ -17,13 +18,20 @@ fn put_in_cache(cache: &Path, commit: &str, content: &str) -> PathBuf {
 }
 
 #[test]
-fn the_token_follows_redirects_only_within_its_own_server() {
-    let storage = Server::start(b"abc", &[Redirect("/deeper".into()), Honest]);
-    let script = [Redirect("/renamed".into()), Redirect(storage.url())];
-    let setup = Setup::new(b"", &script).with(&[TOKEN]);
+fn the_token_follows_no_redirect() {
+    let storage = Server::start(b"abc", &[Honest]);
+    let setup = Setup::new(b"", &[Redirect(storage.url())]).with(&[TOKEN]);
     setup.hub.weights(&MODEL, &Silent).unwrap();
-    assert_eq!(setup.server.headers("authorization"), ["Bearer made-up"; 2]);
-    assert_eq!(storage.headers("authorization"), [""; 2]);
+    assert_eq!(setup.server.headers("authorization"), ["Bearer made-up"]);
+    assert_eq!(storage.headers("authorization"), [""]);
+}
+
+#[test]
+fn a_download_names_the_licence() {
+    let setup = Setup::new(b"abc", &[Honest]);
+    let recorder = Recorder::default();
+    setup.hub.weights(&MODEL, &recorder).unwrap();
+    assert_eq!(*recorder.notes.lock().unwrap(), "the licence of net: MIT");
 }
 
 #[test]
@@ -33,9 +41,9 @@ fn neither_a_data_mirror_nor_a_proxy_sees_the_token() {
     assert_eq!(setup.server.headers("authorization"), [""]);
 
     let proxy = Server::start(b"abc", &[Honest]);
-    let setup = setup.with(&[TOKEN, ("HTTP_PROXY", &proxy.url())]);
+    let setup = setup.with(&[TOKEN, ("ALL_PROXY", &proxy.url())]);
     setup.hub.weights(&MODEL, &Silent).unwrap();
-    assert_eq!(proxy.headers("authorization"), [""]);
+    assert_eq!(proxy.headers("authorization"), [""; 2]);
 }
 
 #[test]

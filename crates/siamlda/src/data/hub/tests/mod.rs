@@ -2,13 +2,12 @@ mod hugging_face;
 mod network;
 
 use std::sync::Mutex;
-use std::time::Duration;
 
 use sha2::Digest;
 use tempfile::TempDir;
 
 use super::catalogue::Archive;
-use super::checksum::Checksum::{self, Md5, Sha256};
+use super::checksum::Checksum::{self, Sha256};
 use super::download::ATTEMPTS;
 use super::test_server::{Reply, Reply::*, Server};
 use super::*;
@@ -17,18 +16,20 @@ use crate::{Event, Silent};
 
 // Test vectors from RFC 1321 and FIPS 180.
 const TEXT: &[u8] = b"abcdefghijklmnopqrstuvwxyz";
-const TEXT_MD5: Checksum = Md5("c3fcd3d76192e4007dfb496cca67e13b");
+const TEXT_MD5: &str = "c3fcd3d76192e4007dfb496cca67e13b";
 const ABC_SHA256: Checksum =
     Sha256("ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
 
-const ONE_FILE: Dataset = Dataset {
+const ONE_FILE: Benchmark = Benchmark {
     name: "toy",
     base_url: "",
-    files: &[("a.gz", TEXT_MD5)],
+    files: &["a.gz"],
+    md5: &[TEXT_MD5],
     archive: None,
 };
-const TWO_FILES: Dataset = Dataset {
-    files: &[("a.gz", TEXT_MD5), ("b.gz", TEXT_MD5)],
+const TWO_FILES: Benchmark = Benchmark {
+    files: &["a.gz", "b.gz"],
+    md5: &[TEXT_MD5; 2],
     ..ONE_FILE
 };
 
@@ -60,8 +61,15 @@ impl Setup {
             ("HF_ENDPOINT", url.as_str()),
             ("HOME", cache.path().to_str().unwrap()),
         ];
-        let environment = Environment::new(own.iter().chain(variables).copied());
-        let mut hub = Hub::new(cache.path().into(), &environment);
+        let variable = |wanted: &str| {
+            let (_, value) = own
+                .iter()
+                .chain(variables)
+                .rfind(|(name, _)| *name == wanted)?;
+            Some(value.to_string())
+        };
+        let proxy = variable("ALL_PROXY").and_then(|address| Proxy::new(&address).ok());
+        let mut hub = Hub::new(cache.path().into(), &variable, proxy);
         hub.client.first_pause = Duration::ZERO;
         hub
     }
@@ -77,7 +85,7 @@ impl Setup {
     }
 
     fn cached_files(&self) -> Vec<String> {
-        let entries = fs::read_dir(self.folder()).unwrap();
+        let entries = fs::read_dir(self.folder()).into_iter().flatten();
         let mut names: Vec<_> = entries
             .map(|entry| entry.unwrap().file_name().into_string().unwrap())
             .collect();
@@ -103,8 +111,9 @@ impl Setup {
             members: &["x.bin", "y.bin"],
         });
         self.hub.dataset(
-            &Dataset {
-                files: &[("toy.tar.gz", Md5(&md5))],
+            &Benchmark {
+                files: &["toy.tar.gz"],
+                md5: &[&md5],
                 archive,
                 ..ONE_FILE
             },
@@ -117,11 +126,15 @@ impl Setup {
 #[derive(Default)]
 struct Recorder {
     progress: Mutex<Vec<(String, u64, u64)>>,
+    notes: Mutex<String>,
     stop_at: Option<&'static str>,
 }
 
 impl Monitor for Recorder {
     fn event(&self, event: Event<'_>) {
+        if let Event::Note(note) = event {
+            self.notes.lock().unwrap().push_str(note);
+        }
         if let Event::Progress {
             task, done, total, ..
         } = event
@@ -223,7 +236,7 @@ fn a_server_without_ranges_starts_over() {
 #[test]
 fn a_stalled_body_times_out_and_resumes() {
     let mut setup = Setup::new(TEXT, &[StallAfter(7), Honest]);
-    setup.hub.client.requester.timeout = Duration::from_secs(1);
+    setup.hub.client.timeout = Duration::from_secs(1);
     assert_eq!(
         setup.requests_until_success().last().unwrap(),
         "/a.gz from 7"
@@ -258,7 +271,7 @@ fn offline_the_error_says_which_files_to_put_where_and_they_are_used() {
         url = setup.server.url()
     );
     assert!(
-        error.kind() == ErrorKind::Io && error.to_string().ends_with(&steps),
+        error.kind() == ErrorKind::Download && error.to_string().ends_with(&steps),
         "{error}"
     );
 
@@ -285,7 +298,7 @@ fn only_missing_files_come_from_a_mirror_with_a_folder_for_each_data_set() {
 fn a_failed_tls_handshake_is_an_error() {
     let mut setup = Setup::new(TEXT, &[HangUp]);
     setup.hub.data_mirror = Some(setup.server.url().replace("http", "https"));
-    setup.hub.client.requester.timeout = Duration::from_millis(200);
+    setup.hub.client.timeout = Duration::from_millis(200);
     let message = setup.failure();
     assert!(
         message.starts_with("cannot download https://127.0.0.1"),
@@ -294,9 +307,12 @@ fn a_failed_tls_handshake_is_an_error() {
 }
 
 #[test]
-fn stopping_before_the_first_byte_leaves_no_partial_file() {
+fn stopping_leaves_only_what_the_next_run_continues() {
     let archive = tar_gz(&["x.bin", "y.bin"]);
-    for (task, left) in [("downloading", &[][..]), ("unpacking", &["toy.tar.gz"])] {
+    for (task, left) in [
+        ("downloading", ".siamlda-partial-toy.tar.gz"),
+        ("unpacking", "toy.tar.gz"),
+    ] {
         let setup = Setup::new(&archive, &[Honest]);
         let error = setup
             .unpack(
@@ -311,7 +327,7 @@ fn stopping_before_the_first_byte_leaves_no_partial_file() {
             (error.kind(), error.to_string().as_str()),
             (ErrorKind::Interrupted, "interrupted")
         );
-        assert_eq!(setup.cached_files(), left);
+        assert_eq!(setup.cached_files(), [left]);
     }
 }
 
@@ -383,6 +399,7 @@ fn weights_come_from_a_pinned_revision_and_are_checked_on_every_use() {
         repository: "maker/net",
         revision: "0123",
         checksum: ABC_SHA256,
+        licence: "MIT",
     };
     let path = setup.hub.weights(&model, &Silent).unwrap();
     assert_eq!(
@@ -402,14 +419,5 @@ fn weights_come_from_a_pinned_revision_and_are_checked_on_every_use() {
     assert_eq!(
         setup.server.requests(),
         ["/maker/net/resolve/0123/model.safetensors"]
-    );
-}
-
-#[test]
-fn an_unknown_name_lists_the_known_ones() {
-    let message = dataset("cifar", &Silent).unwrap_err().to_string();
-    assert!(
-        message.contains("mnist, fashion-mnist, cifar10, stl10"),
-        "{message}"
     );
 }
