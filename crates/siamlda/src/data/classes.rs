@@ -91,7 +91,6 @@ fn whole_number(text: &str) -> Option<Cow<'_, str>> {
     // The sign tells an exponent from a well such as `1E10`.
     if text.contains('.') && (text.contains("e+") || text.contains("E+")) {
         let number = text.parse::<f64>().ok()?;
-        // A spreadsheet also shortens long ids so, and those must not merge unnoticed.
         return (number.fract() == 0.0 && number.abs() < 1e9).then(|| number.to_string().into());
     }
     let (whole, decimals) = text.split_once(['.', ',']).unwrap_or((text, ""));
@@ -102,9 +101,35 @@ fn whole_number(text: &str) -> Option<Cow<'_, str>> {
     (is_integer && is_whole).then_some(whole.into())
 }
 
-/// A class's name without what a trip through a table changes: spaces at its ends, and `.0`.
-pub(super) fn plain_spelling(name: &str) -> Cow<'_, str> {
-    whole_number(name.trim()).unwrap_or(name.trim().into())
+/// `text` with one ordinary space between its words, and without characters that cannot be seen.
+pub(super) fn plain_spaces(text: &str) -> String {
+    // A soft hyphen, spaces of no width, and marks of the direction of writing.
+    let is_invisible = |letter: char| {
+        matches!(
+            letter,
+            '\u{ad}' | '\u{200b}' | '\u{2060}' | '\u{feff}' | '\u{200e}' | '\u{200f}' | '\u{202a}'
+                ..='\u{202e}'
+        )
+    };
+    let visible = text.replace(is_invisible, "");
+    Vec::from_iter(visible.split_whitespace()).join(" ")
+}
+
+/// A class's name without what a trip through a table changes: spaces, `.0` and leading zeros.
+fn plain_spelling(name: &str) -> String {
+    let name = plain_spaces(&composed(name));
+    let number = whole_number(&name).and_then(|digits| digits.parse::<i128>().ok());
+    number.map_or(name, |number| number.to_string())
+}
+
+/// The same for names that a person would take for one: `Leaf_Rust` and `leaf rust`, or `1` and
+/// `1.0`. Single letters may well be classes in both cases.
+pub(crate) fn likeness(name: &str) -> String {
+    let plain = plain_spelling(name).replace(['_', '-'], " ");
+    match plain.chars().count() {
+        1 => plain,
+        _ => plain.to_lowercase(),
+    }
 }
 
 /// Whether this is how pandas, R, SQL or a spreadsheet writes a missing value.
@@ -133,7 +158,7 @@ pub(super) fn without_float_spelling<'a>(cells: &[&'a str]) -> Vec<Cow<'a, str>>
 /// same [`plain_spelling`].
 pub(super) fn positions_in(names: &[String], known: &[String]) -> Vec<Option<usize>> {
     let exact: HashMap<&String, usize> = known.iter().zip(0..).collect();
-    let mut plain: HashMap<Cow<'_, str>, Option<usize>> = HashMap::new();
+    let mut plain: HashMap<String, Option<usize>> = HashMap::new();
     for (position, name) in known.iter().enumerate() {
         let entry = plain.entry(plain_spelling(name));
         entry
@@ -153,8 +178,8 @@ pub(super) fn positions_in(names: &[String], known: &[String]) -> Vec<Option<usi
     names.iter().map(position).collect()
 }
 
-/// macOS spells `é` in a folder's name as two characters, where a keyboard types one.
-fn composed(name: &str) -> Cow<'_, str> {
+/// macOS spells `é` in a file's name as two characters, where a keyboard types one.
+pub(super) fn composed(name: &str) -> Cow<'_, str> {
     if is_nfc(name) {
         name.into()
     } else {

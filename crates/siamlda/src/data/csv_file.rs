@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use csv::{ReaderBuilder, StringRecord};
 
-use super::table_paths;
+use super::{table_paths, workbook};
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::base::table::unguarded;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const MAX_BYTES: u64 = 1 << 30;
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -81,11 +81,13 @@ pub(crate) struct CsvRow<const N: usize> {
     pub(crate) line: usize,
     /// Trimmed. A cell is empty only in an optional column.
     pub(crate) cells: [String; N],
+    /// Every cell, as it is written.
+    record: StringRecord,
 }
 
 impl<const N: usize> CsvFile<N> {
-    /// Reads UTF-8 or UTF-16 with any of the usual separators. The header is the first row with
-    /// every required column.
+    /// Reads a workbook, or UTF-8 or UTF-16 with any of the usual separators. The header is the
+    /// first row with every required column.
     pub(crate) fn read(path: &Path, columns: [Column<'_>; N]) -> Result<Self> {
         let size = path
             .metadata()
@@ -97,15 +99,36 @@ impl<const N: usize> CsvFile<N> {
             path.display(),
             MAX_BYTES >> 30
         );
-        let text = files::read_text(path)?
-            .replace("\r\n", "\n")
-            .replace('\r', "\n");
-        Self::parse(path, &text, &columns).map_err(|error| error.about(path.display()))
+        let table = if workbook::is_workbook(path) {
+            Self::read_workbook(path, &columns)
+        } else {
+            files::read_text(path).and_then(|text| {
+                Self::parse(path, &text, &columns).map_err(|error| error.about(path.display()))
+            })
+        };
+        table.map_err(|error| error.or_kind(ErrorKind::Data))
+    }
+
+    /// Takes the only sheet that has the required columns.
+    fn read_workbook(path: &Path, columns: &[Column<'_>; N]) -> Result<Self> {
+        let sheets = workbook::sheets(path)?;
+        let mut fitting = sheets
+            .iter()
+            .filter(|(_, text)| find_header(text, columns).is_ok());
+        let Some((name, text)) = fitting.next().or(sheets.first()) else {
+            return Err(Error::file(path, "has no sheet"));
+        };
+        if let Some((other, _)) = fitting.next() {
+            let reason = format!("both sheets '{name}' and '{other}' list images; save one as CSV");
+            return Err(Error::file(path, reason));
+        }
+        let table = Self::parse(path, text, columns);
+        table.map_err(|error| error.about(format_args!("{}, sheet '{name}'", path.display())))
     }
 
     /// An error about one row.
     pub(crate) fn error(&self, row: &CsvRow<N>, cause: impl std::fmt::Display) -> Error {
-        Error::file(&self.path, format_args!("line {}: {cause}", row.line))
+        Error::file(&self.path, format_args!("line {}: {cause}", row.line)).or_kind(ErrorKind::Data)
     }
 
     /// The file that each row names in a column, or the path to report as missing. Paths are
@@ -132,6 +155,19 @@ impl<const N: usize> CsvFile<N> {
             .collect()
     }
 
+    /// The name and the cells of each named column that was not asked for.
+    pub(super) fn other_columns(&self) -> impl Iterator<Item = (&str, Vec<String>)> {
+        let is_other =
+            |&at: &usize| !self.positions.contains(&Some(at)) && !self.header[at].is_empty();
+        (0..self.header.len()).filter(is_other).map(|at| {
+            let cell = |row: &CsvRow<N>| clean(row.record.get(at).unwrap_or(""));
+            (
+                self.header[at].as_str(),
+                self.rows.iter().map(cell).collect(),
+            )
+        })
+    }
+
     /// What the file calls a column, or nothing if it lacks it.
     pub(super) fn name_of(&self, column: usize) -> &str {
         self.positions[column].map_or("", |position| &self.header[position])
@@ -142,6 +178,7 @@ impl<const N: usize> CsvFile<N> {
             !text.contains('\0'),
             "is not UTF-8 text; save it as CSV in UTF-8"
         );
+        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
         let header = find_header(text, columns)?;
         let mut positions = [None; N];
         for (position, column) in positions.iter_mut().zip(columns) {
@@ -159,7 +196,8 @@ impl<const N: usize> CsvFile<N> {
         let mut rows = Vec::new();
         for (line, record) in records(text, header.separator) {
             // Tables that were pasted together repeat their header.
-            if line <= header.line || header.is_repeated_by(&record) || is_blank(record.iter()) {
+            let is_heading = line <= header.line || header.is_repeated_by(&record);
+            if is_heading || is_blank(record.iter()) || names_types(&record) {
                 continue;
             }
             ensure!(
@@ -170,16 +208,19 @@ impl<const N: usize> CsvFile<N> {
                 header.names.len(),
                 char::from(header.separator).escape_default()
             );
-            // In any column, an open quote swallows the rows after it.
-            let is_swallowing = |cell: &str| {
-                let separators = |line: &str| line.matches(char::from(header.separator)).count();
-                let mut later_lines = cell.lines().skip(1);
-                later_lines.any(|line| separators(line) + 1 >= header.names.len())
-            };
             let cell_at = |position: Option<usize>| position.and_then(|at| record.get(at));
             let cells = positions.map(|position| clean(cell_at(position).unwrap_or("")));
+            // An open quote swallows the rows after it. A note may have several lines and a few
+            // separators, but a name with both is not believed.
+            let has_later_line_of = |cell: &str, fields: usize| {
+                let mut later_lines = cell.lines().skip(1);
+                later_lines.any(|line| line.split(char::from(header.separator)).count() >= fields)
+            };
             ensure!(
-                !cells.iter().any(|cell| cell.contains('\n')) && !record.iter().any(is_swallowing),
+                !record
+                    .iter()
+                    .any(|cell| has_later_line_of(cell, header.names.len()))
+                    && !cells.iter().any(|cell| has_later_line_of(cell, 2)),
                 "line {line}: a cell runs over several lines; look for a quote that is not closed"
             );
             for (cell, column) in cells.iter().zip(columns) {
@@ -188,8 +229,17 @@ impl<const N: usize> CsvFile<N> {
                     "line {line} has no '{}'; fill it in or remove the row",
                     column.names[0]
                 );
+                ensure!(
+                    !is_rounded_id(cell),
+                    "line {line}: '{cell}' is a long number that a spreadsheet has rounded; import \
+                     the original with that column as text"
+                );
             }
-            rows.push(CsvRow { line, cells });
+            rows.push(CsvRow {
+                line,
+                cells,
+                record,
+            });
         }
         ensure!(
             !rows.is_empty(),
@@ -296,6 +346,21 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringReco
             .take_while(|&&byte| byte == b'\n');
         (line + skipped.count(), record)
     })
+}
+
+/// Whether this is a row of types or units, such as the `[t]` and `[f]` below EcoTaxa's header.
+fn names_types(record: &StringRecord) -> bool {
+    let mut cells = record.iter().map(str::trim).filter(|cell| !cell.is_empty());
+    cells.all(|cell| cell.starts_with('[') && cell.ends_with(']'))
+}
+
+/// Spreadsheets save a number of twelve or more digits as `1.23457E+11`.
+fn is_rounded_id(cell: &str) -> bool {
+    let Some((mantissa, exponent)) = cell.split_once("E+") else {
+        return false;
+    };
+    let is_number = mantissa.replace(',', ".").parse::<f64>().is_ok();
+    is_number && exponent.parse().is_ok_and(|exponent: u32| exponent >= 11)
 }
 
 fn is_blank<'a>(mut cells: impl Iterator<Item = &'a str>) -> bool {

@@ -1,6 +1,6 @@
 //! Union–find over the numbers below a count.
 
-pub(super) struct DisjointSets {
+pub(crate) struct DisjointSets {
     parents: Vec<usize>,
     /// Up to date for roots only.
     sizes: Vec<usize>,
@@ -8,7 +8,7 @@ pub(super) struct DisjointSets {
 
 impl DisjointSets {
     /// Each number starts in a set of its own.
-    pub(super) fn new(count: usize) -> Self {
+    pub(crate) fn new(count: usize) -> Self {
         Self {
             parents: (0..count).collect(),
             sizes: vec![1; count],
@@ -16,7 +16,7 @@ impl DisjointSets {
     }
 
     /// The member that stands for the set of `member`.
-    pub(super) fn root(&self, mut member: usize) -> usize {
+    pub(crate) fn root(&self, mut member: usize) -> usize {
         while self.parents[member] != member {
             member = self.parents[member];
         }
@@ -24,11 +24,11 @@ impl DisjointSets {
     }
 
     /// The size of the set of `member`.
-    pub(super) fn size(&self, member: usize) -> usize {
+    pub(crate) fn size(&self, member: usize) -> usize {
         self.sizes[self.root(member)]
     }
 
-    pub(super) fn join(&mut self, first: usize, second: usize) {
+    pub(crate) fn join(&mut self, first: usize, second: usize) {
         let mut roots = [first, second].map(|member| self.root(member));
         // The smaller set goes under the larger, which keeps every path logarithmic.
         roots.sort_by_key(|&root| self.sizes[root]);
@@ -40,7 +40,7 @@ impl DisjointSets {
     }
 
     /// The sets of two or more, each in ascending order, and in the order of their first members.
-    pub(super) fn with_several_members(&self) -> Vec<Vec<usize>> {
+    pub(crate) fn with_several_members(&self) -> Vec<Vec<usize>> {
         let mut members = vec![Vec::new(); self.parents.len()];
         for member in (0..self.parents.len()).filter(|&member| self.size(member) > 1) {
             members[self.root(member)].push(member);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 
+use super::classes::composed;
 use super::names::{as_text, below, counted};
 use super::remarks::{ProblemKind, Remarks};
 use crate::{Error, Result};
@@ -16,7 +17,7 @@ impl Exclusions {
     pub(super) fn new(globs: &[String]) -> Result<Self> {
         let mut patterns = Vec::new();
         for glob in globs {
-            let portable = glob.replace(std::path::MAIN_SEPARATOR, "/");
+            let portable = composed(glob).replace(std::path::MAIN_SEPARATOR, "/");
             let plain = portable.trim_start_matches("./").trim_end_matches('/');
             let pattern = Pattern::new(plain).map_err(|cause| {
                 let message = format!("`exclude=`: '{glob}' is not a glob pattern: {}", cause.msg);
@@ -36,7 +37,8 @@ impl Exclusions {
         let names = below(root, path);
         let mut spellings = Vec::new();
         for end in 1..=names.len() {
-            spellings.extend((0..end).map(|start| names[start..end].join("/")));
+            spellings
+                .extend((0..end).map(|start| composed(&names[start..end].join("/")).into_owned()));
         }
         let root = format!(
             "{}/",

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::disjoint_sets::DisjointSets;
 use super::names::{counted, examples};
-use super::{Dataset, Split, Survey};
+use super::{Dataset, DisjointSets, Split, Survey};
 use crate::base::error::ensure;
 use crate::{Monitor, Result};
 

@@ -2,6 +2,7 @@
 //! training.
 
 mod classes;
+mod confounds;
 mod csv_file;
 mod dataset;
 mod disjoint_sets;
@@ -37,11 +38,14 @@ mod table_paths;
 #[cfg(test)]
 mod tests;
 mod units;
+mod workbook;
 
 pub use self::image::{Image, ImageSize};
 pub(crate) use crate::base::table::unguarded;
+pub(crate) use classes::likeness;
 pub(crate) use csv_file::{Column, CsvFile};
 pub use dataset::Dataset;
+pub(crate) use disjoint_sets::DisjointSets;
 pub(crate) use fit::fit_preprocess;
 pub(crate) use hold_out::hold_out;
 pub use options::{DataOptions, Grouping};

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
-use super::classes::{means_missing, plain_spelling};
+use super::classes::means_missing;
 use super::inspection::{Inspection, Inspections};
 use super::names::{counted, examples};
 use super::remarks::{Problem, ProblemKind};
-use super::{Dataset, Split};
+use super::{Dataset, Split, confounds, likeness};
 
 pub(super) struct SurveyFindings {
     pub(super) problems: Vec<Problem>,
@@ -64,6 +64,8 @@ pub(super) fn find(
         problems.push(Problem::new(ProblemKind::UnseenClasses, message));
     }
     problems.extend(similar_names(data));
+    problems.extend(several_labels(data));
+    problems.extend(confounds::find(data, inspections));
     problems.extend(missing_value_class(data));
     problems.extend(groups_across_splits(data));
     problems.extend(mixed_depths(data, inspections));
@@ -180,18 +182,10 @@ fn about_near_duplicates(data: &Dataset, sets: &[Vec<usize>]) -> Option<Problem>
     Some(Problem::new(ProblemKind::NearDuplicates, message).in_files(paths))
 }
 
-/// Finds `Cat` beside `cat`, and `1` beside `1.0`. Single letters may well be classes in both
-/// cases.
 fn similar_names(data: &Dataset) -> Option<Problem> {
     let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for name in data.classes() {
-        let plain = plain_spelling(name);
-        let key = if plain.chars().count() > 1 {
-            plain.to_lowercase()
-        } else {
-            plain.into_owned()
-        };
-        spellings.entry(key).or_default().push(name);
+        spellings.entry(likeness(name)).or_default().push(name);
     }
     let clashes = spellings.values().filter(|names| names.len() > 1);
     let clashes: Vec<String> = clashes
@@ -202,6 +196,34 @@ fn similar_names(data: &Dataset) -> Option<Problem> {
         examples(&clashes)
     );
     (!clashes.is_empty()).then(|| Problem::new(ProblemKind::SimilarClassNames, message))
+}
+
+/// Finds `rust;scab`, `rust scab` or `['rust', 'scab']` beside `rust` and `scab`. Such a mixture
+/// may be meant as a class, so it stays one.
+fn several_labels(data: &Dataset) -> Option<Problem> {
+    let bare = |text: &str| {
+        text.trim_matches([' ', '[', ']', '(', ')', '\'', '"'])
+            .to_owned()
+    };
+    let known: BTreeSet<String> = data.classes().iter().map(|name| bare(name)).collect();
+    let is_a_list = |name: &&String| {
+        let classes_between = |separators: &[char]| {
+            let parts = name.split(separators).map(bare);
+            parts.filter(|part| known.contains(part)).count()
+        };
+        // Other separators are common within one name, so they need two known classes.
+        name.contains([';', '|']) && classes_between(&[';', '|']) > 0
+            || classes_between(&[',', '+', '&']) > 1
+            || classes_between(&[' ']) > 1
+    };
+    let lists = data.classes().iter().filter(is_a_list);
+    let lists: Vec<String> = lists.map(|name| format!("'{name}'")).collect();
+    let message = format!(
+        "these seem to be several labels, but an image has one class, so each is a class of its \
+         own: {}. If that is not meant, give those images one label or none",
+        examples(&lists)
+    );
+    (!lists.is_empty()).then(|| Problem::new(ProblemKind::SeveralLabels, message))
 }
 
 fn missing_value_class(data: &Dataset) -> Option<Problem> {

@@ -26,7 +26,7 @@ pub(super) enum ProblemKind {
     UnusedOption,
     Ungrouped,
     NotUtf8,
-    Transposed,
+    UnusedBoxes,
     // Found by a survey.
     Unreadable,
     TooFewToTrain,
@@ -37,6 +37,8 @@ pub(super) enum ProblemKind {
     ConflictingLabels,
     UnseenClasses,
     SimilarClassNames,
+    SeveralLabels,
+    ConfoundedClasses,
     MissingValueClass,
     GroupsAcrossSplits,
     MixedDepths,

@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use super::classes::composed;
 use super::names::{as_text, from_text};
 
-/// A cell that could name more than one file.
+/// A cell that could name more than one file, or cannot name any here.
 pub(super) struct Ambiguity {
     /// Its position among the cells.
     pub(super) row: usize,
@@ -16,8 +17,8 @@ pub(super) struct Ambiguity {
 
 /// The file that each cell names, or the path to report as missing.
 ///
-/// Paths start from the table's `folder`, or else all of them from the `working` folder. A table
-/// from Windows may have `\` and another letter case.
+/// Paths start from the table's `folder`, or else all of them from the `working` folder. They may
+/// have `\` for `/`. Where no file has the exact name, its [`loose_name`] decides.
 pub(super) fn locate(
     folder: &Path,
     working: &Path,
@@ -30,29 +31,73 @@ pub(super) fn locate(
         listings: HashMap::new(),
     };
     let mut paths = Vec::with_capacity(cells.len());
-    let mut in_other_case = Vec::new();
+    let mut loosely_matched = Vec::new();
     for (row, cell) in cells.iter().map(AsRef::as_ref).enumerate() {
         let ambiguous = |reason| Ambiguity { row, reason };
         if let Some(path) = finder.exactly(cell).map_err(ambiguous)? {
             paths.push(path);
-        } else if let Some(path) = finder.in_any_case(cell).map_err(ambiguous)? {
-            in_other_case.push(row);
+        } else if let Some(path) = finder.loosely(cell).map_err(ambiguous)? {
+            loosely_matched.push(row);
             paths.push(path);
+        } else if has_drive(cell) && !cfg!(windows) {
+            return Err(ambiguous(format!(
+                "'{cell}' is a path on a Windows computer; move the table to the images, or write \
+                 paths that start from its folder"
+            )));
         } else {
             paths.push(folder.join(portable(cell)));
         }
     }
-    check_distinct(cells, &paths, &in_other_case)?;
+    check_distinct(cells, &paths, &loosely_matched)?;
     Ok(paths)
 }
 
+/// A file's name without what other systems change: letter case, the spelling of accents, and the
+/// leading zeros of a number, which spreadsheets drop.
+pub(super) fn loose_name(name: &str) -> String {
+    let stem = name.split('.').next().unwrap_or_default();
+    let is_number = stem.bytes().all(|byte| byte.is_ascii_digit());
+    let name = if is_number {
+        name.trim_start_matches('0')
+    } else {
+        name
+    };
+    composed(name).to_lowercase()
+}
+
+/// For whole paths from another computer: the folder there that `folder` is here, if there is one.
+pub(super) fn former_folder<'a>(folder: &Path, cells: &[&'a str]) -> Option<&'a str> {
+    let first = *cells.first()?;
+    let is_whole = has_drive(first) || first.starts_with(['/', '\\']);
+    if !is_whole || cells.iter().any(|cell| portable(cell).exists()) {
+        return None;
+    }
+    let leads_to_a_file = |start: &&str| {
+        let mut rests = cells.iter().map(|cell| portable(&cell[start.len()..]));
+        rests.any(|rest| rest.is_relative() && folder.join(rest).is_file())
+    };
+    let starts = first
+        .match_indices(['/', '\\'])
+        .map(|(at, _)| &first[..=at]);
+    starts
+        .take_while(|start| cells.iter().all(|cell| cell.starts_with(start)))
+        .find(leads_to_a_file)
+}
+
+fn has_drive(cell: &str) -> bool {
+    matches!(
+        cell.as_bytes(),
+        [b'A'..=b'Z' | b'a'..=b'z', b':', b'\\' | b'/', ..]
+    )
+}
+
 /// A missing `A.png` must not be replaced by an `a.png` that has a row of its own.
-fn check_distinct(
+pub(super) fn check_distinct(
     cells: &[impl AsRef<str>],
     paths: &[PathBuf],
-    in_other_case: &[usize],
+    loosely_matched: &[usize],
 ) -> Result<(), Ambiguity> {
-    let guessed: HashMap<&PathBuf, usize> = in_other_case
+    let guessed: HashMap<&PathBuf, usize> = loosely_matched
         .iter()
         .map(|&row| (&paths[row], row))
         .collect();
@@ -63,8 +108,7 @@ fn check_distinct(
         let cell = cells[row].as_ref();
         if portable(cell) != portable(other) {
             let reason = format!(
-                "there is no file '{cell}', and {} is also listed as '{other}'; correct the letter \
-                 case",
+                "there is no file '{cell}', and {} is also listed as '{other}'; correct the name",
                 as_text(path)
             );
             return Err(Ambiguity { row, reason });
@@ -79,7 +123,7 @@ struct Finder<'a> {
     bases_differ: bool,
     /// For each base, the first cell that was found only there.
     first_from: [Option<String>; 2],
-    /// The names in each folder, by their lower case.
+    /// The names in each folder, by their [`loose_name`].
     listings: HashMap<PathBuf, HashMap<String, Vec<OsString>>>,
 }
 
@@ -123,7 +167,7 @@ impl Finder<'_> {
         }
     }
 
-    fn in_any_case(&mut self, cell: &str) -> Result<Option<PathBuf>, String> {
+    fn loosely(&mut self, cell: &str) -> Result<Option<PathBuf>, String> {
         let relative = portable(cell);
         let mut candidates = vec![self.bases[0].to_owned()];
         for component in relative.components() {
@@ -137,7 +181,7 @@ impl Finder<'_> {
                     .listings
                     .entry(folder.clone())
                     .or_insert_with(|| list(&folder));
-                let names = listing.get(&as_text(name).to_lowercase());
+                let names = listing.get(&loose_name(&as_text(name)));
                 deeper.extend(names.into_iter().flatten().map(|name| folder.join(name)));
             }
             candidates = deeper;
@@ -145,7 +189,7 @@ impl Finder<'_> {
         candidates.sort();
         if let [first, second, ..] = &candidates[..] {
             return Err(format!(
-                "'{cell}' is ambiguous: it could be {} or {}; correct the letter case",
+                "'{cell}' is ambiguous: it could be {} or {}; correct the name",
                 as_text(first),
                 as_text(second)
             ));
@@ -184,7 +228,7 @@ fn list(folder: &Path) -> HashMap<String, Vec<OsString>> {
     {
         let name = entry.file_name();
         listing
-            .entry(as_text(&name).to_lowercase())
+            .entry(loose_name(&as_text(&name)))
             .or_default()
             .push(name);
     }

@@ -11,8 +11,6 @@ use super::{first_bytes, lowercase_name};
 use crate::base::error::ensure;
 use crate::data::classes::Labels;
 use crate::data::limits::check_count;
-use crate::data::names::as_text;
-use crate::data::remarks::{self, Remarks};
 use crate::data::store::{Store, cut_off, damaged, damaged_by};
 use crate::data::{Dataset, Split};
 use crate::{Error, ErrorKind, Result};
@@ -50,25 +48,33 @@ pub(super) fn is_images(name: &str) -> bool {
         && (name.ends_with("ubyte") || name.ends_with(".idx"))
 }
 
-pub(super) fn open(image_files: &[PathBuf], remarks: &mut Remarks) -> Result<Dataset> {
-    // Turning them here would change the answers of models that were trained on them.
-    if let Some(path) = image_files
+/// `letters` for `emnist-letters-train-images-idx3-ubyte`, and `None` for other publishers' files.
+fn emnist_set(path: &Path) -> Option<String> {
+    let name = lowercase_name(path);
+    Some(name.strip_prefix("emnist-")?.split('-').next()?.to_owned())
+}
+
+pub(super) fn open(image_files: &[PathBuf]) -> Result<Dataset> {
+    // EMNIST comes as six data sets in one folder, in which one number means different classes.
+    let first = &image_files[0];
+    if let Some(other) = image_files
         .iter()
-        .find(|path| lowercase_name(path).contains("emnist"))
+        .find(|it| emnist_set(it) != emnist_set(first))
     {
-        let message = "EMNIST's files hold every image transposed, and are read as they are; \
-                       transpose other images before you give them to a model of these";
-        remarks.problem(
-            remarks::ProblemKind::Transposed,
-            message,
-            vec![as_text(path)],
+        let reason = format!(
+            "is of another data set than {}; give each a folder",
+            first.display()
         );
+        return Err(Error::file(other, reason));
     }
     // torchvision keeps each file both packed and unpacked.
-    let is_spare = |path: &Path| {
+    let is_packed_copy = |path: &Path| {
         lowercase_name(path).ends_with(".gz") && image_files.contains(&path.with_extension(""))
     };
-    let mut files: Vec<&PathBuf> = image_files.iter().filter(|path| !is_spare(path)).collect();
+    let mut files: Vec<&PathBuf> = image_files
+        .iter()
+        .filter(|path| !is_packed_copy(path))
+        .collect();
     files.sort_by_key(|path| Split::within(&lowercase_name(path)));
     let mut parts = Vec::new();
     for path in &files {
@@ -79,7 +85,13 @@ pub(super) fn open(image_files: &[PathBuf], remarks: &mut Remarks) -> Result<Dat
             Err(error) => return Err(error),
         };
         let split = Split::within(&lowercase_name(path));
-        parts.push(pair(Idx::open(path)?, labels, split)?);
+        let mut images = Idx::open(path)?;
+        // EMNIST stores each image column by column.
+        if emnist_set(path).is_some() {
+            let IdxHeader { record, axes, .. } = &mut images.header;
+            *record = RowLayout::with_axes(record.element, axes, true)?;
+        }
+        parts.push(pair(images, labels, split)?);
     }
     Ok(Dataset::concat(&parts))
 }

@@ -111,8 +111,15 @@ fn drop_shared_end(paths: &mut [Vec<&str>]) {
         let (Some(&shared), 1) = (last_names.first(), last_names.len()) else {
             break;
         };
-        // This also strips `test/images/`, which has no class at all.
-        for path in paths.iter_mut() {
+        // `test/images/` has no class at all, but `c/` beside `a/` and `b/c/` is one.
+        let is_everywhere = paths
+            .iter()
+            .all(|path| path.last().is_none_or(|last| *last == shared));
+        let is_no_class = is_container(shared) || is_everywhere && paths.len() > 2;
+        for path in paths
+            .iter_mut()
+            .filter(|path| path.len() > 1 || is_no_class)
+        {
             path.pop_if(|last| *last == shared);
         }
     }

@@ -21,6 +21,8 @@ const UNSUPPORTED_EXTENSIONS: &str = "heic heif hif avif jxl jxr jp2 j2k jpf jpx
     psd xcf dds qoi exr hdr pfm sgi ras dcm dicom ima nii nrrd mha mhd mrc dm3 dm4 czi lsm nd2 \
     lif oib oir ims vsi svs ndpi scn mrxs fits fit fts raw dng cr2 cr3 crw nef nrw arw orf raf \
     rw2 pef srw";
+const ARCHIVE_EXTENSIONS: &str = "zip tar tgz txz tbz2 7z rar";
+const VIDEO_EXTENSIONS: &str = "mp4 m4v mov avi mkv webm wmv mpg mpeg mts m2ts flv 3gp";
 /// What commonly lies beside every image, and need not be opened to see that it is none.
 const SIDECAR_EXTENSIONS: [&str; 7] = ["txt", "xml", "json", "csv", "xmp", "npy", "mat"];
 /// What archivers, file servers and editors leave behind, besides names that start with a dot.
@@ -96,9 +98,17 @@ impl Listing {
     pub(super) fn report_unread(&self, remarks: &mut Remarks) {
         let mut unsupported = Vec::new();
         let mut misnamed = Vec::new();
+        let mut archives = Vec::new();
+        let mut videos = Vec::new();
         for path in &self.others {
             if has_unsupported_extension(path) {
                 unsupported.push(as_text(path));
+            } else if is_video(path) {
+                videos.push(as_text(path));
+            } else if is_archive(path) {
+                // Beside a folder of its name, it has been unpacked.
+                let unpacked = path.with_file_name(path.file_prefix().unwrap_or_default());
+                archives.extend((!unpacked.is_dir()).then(|| as_text(path)));
             } else if !SIDECAR_EXTENSIONS.contains(&extension(path).as_str())
                 && starts_as_image(path)
             {
@@ -109,6 +119,8 @@ impl Listing {
         for (names, noun, reason) in [
             (unsupported, "image", "until converted to PNG or TIFF"),
             (misnamed, "image", "until given the usual extension"),
+            (archives, "archive", "until unpacked"),
+            (videos, "video", "until the frames are saved as images"),
             (broken, "link", "whose target is missing"),
         ] {
             if !names.is_empty() {
@@ -118,6 +130,12 @@ impl Listing {
             }
         }
     }
+}
+
+/// Looks past the extension of a compressor, as in `scan.nii.gz` and `cats.tar.xz`.
+fn is_packed_among(extensions: &str, path: &Path) -> bool {
+    is_among(extensions, path)
+        || is_among("gz bz2 xz zst", path) && is_among(extensions, &path.with_extension(""))
 }
 
 fn is_among(extensions: &str, path: &Path) -> bool {
@@ -130,9 +148,15 @@ pub(super) fn has_image_extension(path: &Path) -> bool {
 }
 
 pub(super) fn has_unsupported_extension(path: &Path) -> bool {
-    let is_packed = extension(path) == "gz";
-    is_among(UNSUPPORTED_EXTENSIONS, path)
-        || is_packed && is_among(UNSUPPORTED_EXTENSIONS, &path.with_extension(""))
+    is_packed_among(UNSUPPORTED_EXTENSIONS, path)
+}
+
+pub(super) fn is_archive(path: &Path) -> bool {
+    is_packed_among(ARCHIVE_EXTENSIONS, path)
+}
+
+pub(super) fn is_video(path: &Path) -> bool {
+    is_among(VIDEO_EXTENSIONS, path)
 }
 
 pub(super) fn starts_as_image(path: &Path) -> bool {
@@ -147,5 +171,7 @@ fn is_image(path: &Path) -> bool {
 }
 
 fn is_litter(name: &OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(b".") || LITTER.iter().any(|litter| name == *litter)
+    // Excel keeps `~$labels.xlsx` beside a workbook that is open.
+    matches!(name.as_encoded_bytes(), [b'.', ..] | [b'~', b'$', ..])
+        || LITTER.iter().any(|litter| name == *litter)
 }

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::bare_ids;
+use super::{annotations, bare_ids};
 use crate::base::error::ensure;
-use crate::data::classes::without_float_spelling;
+use crate::data::classes::{plain_spaces, without_float_spelling};
 use crate::data::csv_file::{CsvRow, plain};
 use crate::data::names::{as_text, below};
 use crate::data::opener::{Labelling, Opener};
-use crate::data::{Column, CsvFile, Dataset, Split};
+use crate::data::table_paths::former_folder;
+use crate::data::{Column, CsvFile, DataOptions, Dataset, Split};
 use crate::{Error, Result};
 
 const PATH_NAMES: &[&str] = &[
@@ -20,6 +21,7 @@ const PATH_NAMES: &[&str] = &[
     "imagefile",
     "image",
     "imagename",
+    "imgfilename",
     "imgpath",
     "imgname",
     "img",
@@ -33,6 +35,7 @@ const LABEL_NAMES: &[&str] = &[
     "classname",
     "labels",
     "category",
+    "objectannotationcategory",
     "target",
 ];
 const SPLIT_COLUMN: Column<'_> = Column::optional(&["split"]);
@@ -51,21 +54,20 @@ pub(super) struct Manifest {
 }
 
 pub(super) fn open(path: &Path, opener: &mut Opener<'_>) -> Result<Manifest> {
-    let table = read(path, opener)?;
+    let table = read(path, opener.options)?;
+    let mut labels = labels_of(&table, path, opener)?;
     let paths = image_paths(&table, path, opener)?;
+    annotations::check_boxes(&table, &paths, &mut opener.remarks)?;
     // Classes that came from folders called `1.0` and `2.0` keep those names.
-    let labels = table.column(LABEL);
+    let cells = table.column(LABEL);
     let names_its_folder = |(label, path): (&&str, &PathBuf)| {
         path.parent()
             .is_some_and(|folder| !label.is_empty() && folder.ends_with(label))
     };
-    let is_verbatim = labels.iter().zip(&paths).all(names_its_folder);
-    let data = annotate(
-        Dataset::from_paths(paths.clone()),
-        &table,
-        path,
-        is_verbatim,
-    )?;
+    if cells.iter().zip(&paths).all(names_its_folder) {
+        labels = cells.into_iter().map(String::from).collect();
+    }
+    let data = annotate(Dataset::from_paths(paths.clone()), &labels, &table, path)?;
 
     let mut kept = Vec::from_iter(0..paths.len());
     kept.retain(|&row| !opener.exclusions.leave_out(table.folder(), &paths[row]));
@@ -82,11 +84,10 @@ pub(super) fn label_from(data: Dataset, path: &Path) -> Result<Dataset> {
         path,
         [Column::required(LABEL_NAMES), SPLIT_COLUMN, GROUP_COLUMN],
     )?;
-    annotate(data, &table, path, false)
+    annotate(data, &as_names(&table.column(LABEL)), &table, path)
 }
 
-fn read(path: &Path, opener: &mut Opener<'_>) -> Result<CsvFile<4>> {
-    let options = opener.options;
+fn read(path: &Path, options: &DataOptions) -> Result<CsvFile<4>> {
     let given =
         [&options.path_column, &options.label_column].map(|name| name.as_deref().map(plain));
     let [given_path, given_label] = given.each_ref().map(Option::as_deref);
@@ -106,8 +107,29 @@ fn read(path: &Path, opener: &mut Opener<'_>) -> Result<CsvFile<4>> {
         GROUP_COLUMN,
         Column::required(path_names).named_by("`path_column=`"),
     ];
-    let table = CsvFile::read(path, columns)?;
-    if !table.has[LABEL] && (opener.labelling == Labelling::Required || given_label.is_some()) {
+    CsvFile::read(path, columns)
+}
+
+/// From the column of labels, or else from one-hot columns. A row without a label gives "".
+fn labels_of(table: &CsvFile<4>, path: &Path, opener: &mut Opener<'_>) -> Result<Vec<String>> {
+    let options = opener.options;
+    let is_named = options.label_column.is_some();
+    let is_required = is_named || opener.labelling == Labelling::Required;
+    if !table.has[LABEL] && !is_named && !options.no_guess {
+        match annotations::one_hot_labels(table) {
+            Ok(Some(labels)) => {
+                opener.remarks.guess(format!(
+                    "took each column of 0 and 1 in {} for a class; if the labels are in one \
+                     column, name it with `label_column=`",
+                    as_text(path)
+                ));
+                return Ok(labels.into_iter().map(plain_spaces).collect());
+            }
+            Err(error) if is_required => return Err(error),
+            _ => {}
+        }
+    }
+    if !table.has[LABEL] && is_required {
         let wanted = options.label_column.as_deref().unwrap_or("label");
         let reason = format!(
             "has no labels; it needs a column named {wanted}, but has {}. Name the columns to use \
@@ -117,14 +139,20 @@ fn read(path: &Path, opener: &mut Opener<'_>) -> Result<CsvFile<4>> {
         return Err(Error::file(path, reason));
     }
     // Unlike the other names, this one often stands beside the real labels.
-    if given_label.is_none() && plain(table.name_of(LABEL)) == "target" {
+    if !is_named && plain(table.name_of(LABEL)) == "target" {
         opener.remarks.guess(format!(
             "took the column '{}' of {} for the labels; name another with `label_column=`",
             table.name_of(LABEL),
             as_text(path)
         ));
     }
-    Ok(table)
+    Ok(as_names(&table.column(LABEL)))
+}
+
+/// The cells as names of classes or groups, without differences that a spreadsheet does not show.
+fn as_names(cells: &[&str]) -> Vec<String> {
+    let cells = without_float_spelling(cells);
+    cells.iter().map(|cell| plain_spaces(cell)).collect()
 }
 
 fn image_paths(table: &CsvFile<4>, path: &Path, opener: &mut Opener<'_>) -> Result<Vec<PathBuf>> {
@@ -135,7 +163,17 @@ fn image_paths(table: &CsvFile<4>, path: &Path, opener: &mut Opener<'_>) -> Resu
             ids.iter().map(|id| pattern.replace("{}", id)),
         ));
     }
-    let paths = table.paths(PATH)?;
+    if let Some(former) = former_folder(table.folder(), &cells).filter(|_| !opener.options.no_guess)
+    {
+        opener.remarks.guess(format!(
+            "took {former}, which has none of the images here, for the folder of {}",
+            as_text(path)
+        ));
+        return table.locate(&Vec::from_iter(
+            cells.iter().map(|cell| &cell[former.len()..]),
+        ));
+    }
+    let mut paths = table.paths(PATH)?;
     if paths.iter().any(|path| path.is_file()) {
         return Ok(paths);
     }
@@ -149,31 +187,28 @@ fn image_paths(table: &CsvFile<4>, path: &Path, opener: &mut Opener<'_>) -> Resu
         path.display(),
         cells[0]
     );
-    if opener.options.no_guess {
-        return Ok(paths);
+    if !opener.options.no_guess {
+        bare_ids::find(
+            table,
+            path,
+            &without_float_spelling(&cells),
+            &mut paths,
+            opener,
+        )?;
     }
-    let Some(found) = bare_ids::find(table, path, &without_float_spelling(&cells), opener)? else {
-        return Ok(paths);
-    };
-    let or_missing = |(found, missing): (Option<PathBuf>, PathBuf)| found.unwrap_or(missing);
-    Ok(found.into_iter().zip(paths).map(or_missing).collect())
+    Ok(paths)
 }
 
+/// Gives `data` its labels, and the table's groups and splits.
 fn annotate<const N: usize>(
     data: Dataset,
+    labels: &[String],
     table: &CsvFile<N>,
     path: &Path,
-    labels_are_verbatim: bool,
 ) -> Result<Dataset> {
-    let cells = table.column(LABEL);
-    let labels = if labels_are_verbatim {
-        cells.into_iter().map(Into::into).collect()
-    } else {
-        without_float_spelling(&cells)
-    };
-    let groups = without_float_spelling(&table.column(GROUP));
+    let groups = as_names(&table.column(GROUP));
     let data = data
-        .with_labels(&labels)
+        .with_labels(labels)
         .and_then(|data| data.with_groups(&groups));
     let data = data.map_err(|error| error.about(path.display()))?;
     if table.rows.iter().all(|row| row.cells[SPLIT].is_empty()) {

@@ -1,5 +1,6 @@
 //! One file a format, and the choice between them.
 
+mod annotations;
 mod array;
 mod bare_ids;
 mod cifar;
@@ -25,6 +26,7 @@ use self::listing::Listing;
 use super::names::{as_text, below, counted, examples};
 use super::opener::Opener;
 use super::remarks::ProblemKind;
+use super::workbook::is_workbook;
 use super::{Dataset, Grouping, Split};
 use crate::base::error::ensure;
 use crate::base::files;
@@ -51,6 +53,7 @@ impl DataFormat {
             "npy" | "npz" => Some(Self::Numpy),
             "parquet" => Some(Self::Parquet),
             "csv" | "tsv" | "tab" | "txt" => Some(Self::Manifest),
+            _ if is_workbook(path) => Some(Self::Manifest),
             "bin" if stl::is_images(&name) => Some(Self::Stl),
             "bin" if cifar::is_batch(&name) => Some(Self::Cifar),
             _ if idx::is_images(&name) => Some(Self::Idx),
@@ -72,7 +75,7 @@ impl DataFormat {
     /// Opens `files`, which are all that `root` holds in this format.
     fn open(self, root: &Path, files: &[PathBuf], opener: &mut Opener<'_>) -> Result<Dataset> {
         let (data, layout) = match self {
-            Self::Idx => (idx::open(files, &mut opener.remarks)?, "IDX files"),
+            Self::Idx => (idx::open(files)?, "IDX files"),
             Self::Cifar => (cifar::open(files)?, "CIFAR-10 binary files"),
             Self::Stl => (stl::open(files)?, "STL-10 binary files"),
             Self::Numpy => (numpy::open(root, files)?, "NumPy arrays"),
@@ -235,10 +238,14 @@ fn nothing_found(root: &Path, listing: &Listing, opener: &Opener<'_>) -> Error {
 fn advice(path: &Path) -> &'static str {
     let name = lowercase_name(path);
     match extension(path).as_str() {
-        "csv" | "tsv" => "if a table lists the images, give that file rather than its folder",
-        "xlsx" | "xls" | "ods" | "numbers" => "save the sheet as CSV",
-        "zip" | "tar" | "tgz" | "7z" | "rar" => "unpack the archive first",
-        "gz" if name.ends_with(".tar.gz") => "unpack the archive first",
+        "csv" | "tsv" | "xlsx" | "xls" | "ods" => {
+            "if a table lists the images, give that file rather than its folder"
+        }
+        "xlsb" | "numbers" => "save the sheet as CSV",
+        _ if listing::is_archive(path) => "unpack the archive first",
+        _ if listing::is_video(path) => {
+            "save the video's frames as images first, as `ffmpeg -i VIDEO frames/%05d.png` does"
+        }
         "pkl" | "pickle" | "pt" | "pth" => {
             "pickles are never loaded, since they can run code; use numpy.savez"
         }

@@ -13,6 +13,8 @@ use crate::data::csv_file::plain;
 use crate::data::names::{as_text, examples, words};
 use crate::data::opener::{Labelling, Opener};
 use crate::data::remarks::ProblemKind;
+use crate::data::table_paths::loose_name;
+use crate::data::workbook::{self, is_workbook};
 use crate::data::{DataOptions, Dataset, Grouping, Split};
 use crate::{Error, ErrorKind, Result};
 
@@ -56,7 +58,8 @@ pub(super) fn open(
         return Ok(None);
     }
     let tables = naming_images(files, images);
-    let position: HashMap<&Path, usize> = images.iter().map(PathBuf::as_path).zip(0..).collect();
+    let position: HashMap<PathBuf, usize> =
+        images.iter().map(|path| absolute(path)).zip(0..).collect();
     let has_class_folders = by_folder.classes().len() > 1;
 
     let mut usable = Vec::new();
@@ -70,8 +73,8 @@ pub(super) fn open(
         };
         let mut trial = Opener::new(&trial_options, Labelling::Required, opener.monitor)?;
         let manifest = match extension(table).as_str() {
-            "csv" | "tsv" => manifest::open(table, &mut trial),
-            _ => Err(Error::file(table, "is not a CSV file; save it as one")),
+            "jsonl" => Err(Error::file(table, "is not a CSV file; save it as one")),
+            _ => manifest::open(table, &mut trial),
         };
         match manifest {
             Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
@@ -87,7 +90,8 @@ pub(super) fn open(
     }
     for (table, cure) in passed_over {
         let name = as_text(table);
-        let message = format!("{name} lists these images, but no labels are taken from it. {cure}");
+        let message =
+            format!("{name} may label these images, but no labels are taken from it. {cure}");
         opener
             .remarks
             .problem(ProblemKind::UnusedTable, message, vec![name]);
@@ -98,34 +102,49 @@ pub(super) fn open(
 /// The tables whose start names some of the images, and that are not results.
 fn naming_images<'a>(files: &'a [PathBuf], images: &[PathBuf]) -> Vec<&'a Path> {
     let mut tables: Vec<&Path> = files.iter().map(PathBuf::as_path).collect();
-    tables.retain(|path| matches!(extension(path).as_str(), "csv" | "tsv" | "jsonl"));
+    tables.retain(|path| {
+        is_workbook(path) || matches!(extension(path).as_str(), "csv" | "tsv" | "jsonl")
+    });
     if tables.is_empty() {
         return tables;
     }
-    let stems: HashSet<String> = images.iter().map(|path| stem(path)).collect();
+    let stems: HashSet<String> = images.iter().map(|path| loose_name(&stem(path))).collect();
+    let is_a_stem = |text: &str| stems.contains(&loose_name(text));
     let is_separator = |letter: char| ",;|\t\"\\/\r\n".contains(letter);
     let names_an_image = |line: &&str| {
         let mut cells = line.split(is_separator).map(str::trim);
-        cells.any(|cell| stems.contains(cell) || stems.contains(&stem(Path::new(cell))))
+        cells.any(|cell| !cell.is_empty() && (is_a_stem(cell) || is_a_stem(&stem(Path::new(cell)))))
+    };
+    let lists_images = |text: &str| {
+        let lines = || text.split(['\r', '\n']).filter(|line| !line.is_empty());
+        let header = lines().next().unwrap_or_default();
+        let mut columns = header.split(is_separator).map(plain);
+        let holds_results = columns.any(|name| RESULT_COLUMNS.contains(&name.as_str()));
+        !holds_results && 4 * lines().filter(names_an_image).count() >= lines().count().max(1)
     };
     tables.retain(|table| {
         // One that shares an image's name holds measurements of that image, and a run's own table
         // repeats the data.
-        let is_sidecar = stems.contains(&stem(table));
+        let is_sidecar = is_a_stem(&stem(table));
         let is_in_a_run = table.with_file_name("config.toml").exists()
             && table.with_file_name("split.csv").exists();
         if is_sidecar || is_in_a_run || has_word(table, &RESULT_WORDS) {
             return false;
         }
+        if is_workbook(table) {
+            // One that cannot be read stays, so that it is reported.
+            let sheets = workbook::sheets(table).ok();
+            return sheets.is_none_or(|sheets| sheets.iter().any(|(_, text)| lists_images(text)));
+        }
         let start = first_bytes(table, SEARCHED_BYTES).unwrap_or_default();
-        let (text, ..) = encoding_rs::UTF_8.decode(&start);
-        let header = text.lines().next().unwrap_or_default();
-        let mut columns = header.split(is_separator).map(plain);
-        let holds_results = columns.any(|name| RESULT_COLUMNS.contains(&name.as_str()));
-        !holds_results
-            && 4 * text.lines().filter(names_an_image).count() >= text.lines().count().max(1)
+        lists_images(&encoding_rs::UTF_8.decode(&start).0)
     });
     tables
+}
+
+/// A table may give whole paths, although the folder was named by a relative one.
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
 fn has_word(table: &Path, wanted: &[&str]) -> bool {
@@ -152,12 +171,12 @@ fn split_in_name(table: &Path) -> Option<Split> {
 fn adds_nothing(
     manifest: &Manifest,
     by_folder: &Dataset,
-    position: &HashMap<&Path, usize>,
+    position: &HashMap<PathBuf, usize>,
 ) -> bool {
     let data = &manifest.data;
     let mut pairings = HashSet::new();
     for (row, path) in manifest.paths.iter().enumerate() {
-        let Some(&image) = position.get(path.as_path()) else {
+        let Some(&image) = position.get(&absolute(path)) else {
             continue;
         };
         if data
@@ -182,7 +201,7 @@ fn combine(
     root: &Path,
     tables: &[&Path],
     by_folder: &Dataset,
-    position: &HashMap<&Path, usize>,
+    position: &HashMap<PathBuf, usize>,
     opener: &mut Opener<'_>,
 ) -> Result<Dataset> {
     let mut table_of_image: Vec<Option<&Path>> = vec![None; by_folder.len()];
@@ -191,7 +210,7 @@ fn combine(
         let Manifest { data, paths } = manifest::open(table, opener)?;
         let images: Vec<Option<usize>> = paths
             .iter()
-            .map(|it| position.get(it.as_path()).copied())
+            .map(|it| position.get(&absolute(it)).copied())
             .collect();
         for &image in images.iter().flatten() {
             let earlier = table_of_image[image].replace(table).unwrap_or(table);

@@ -162,15 +162,20 @@ fn stl_is_column_major_with_labels_from_one() {
 }
 
 #[test]
-fn emnist_is_said_to_be_transposed() {
+fn emnist_is_read_upright_and_its_sets_are_not_mixed() {
     let scratch = Scratch::new();
-    scratch.write(
-        "emnist-digits-test-images-idx3-ubyte",
-        idx(&[1, 2, 3], &[9; 6]),
+    let write = |start: &str| {
+        scratch.write(&format!("{start}-labels-idx1-ubyte"), idx(&[1], &[2]));
+        scratch.write(
+            &format!("{start}-images-idx3-ubyte"),
+            idx(&[1, 2, 2], &[1, 2, 3, 4]),
+        )
+    };
+    assert_eq!(
+        bytes_of(&open(write("emnist-digits-test")), 0),
+        [1, 3, 2, 4]
     );
-    scratch.write("emnist-digits-test-labels-idx1-ubyte", idx(&[1], &[2]));
-    assert_mentions(
-        &checked(scratch.root(), &DataOptions::default()),
-        &["transposed"],
-    );
+    write("emnist-letters-train");
+    assert_mentions(&refusal(scratch.root()), &["another data set"]);
+    assert_eq!(bytes_of(&open(write("tissuemnist-test")), 0), [1, 2, 3, 4]);
 }

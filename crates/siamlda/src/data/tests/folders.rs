@@ -40,7 +40,8 @@ fn litter_is_ignored_and_odd_names_are_read() {
 #[test]
 fn classes_are_found_in_every_usual_layout() {
     // Each image's folder, and the split and class that it should get.
-    let layouts: [&[(&str, &str)]; 13] = [
+    let layouts: [&[(&str, &str)]; 14] = [
+        &[("a", ":a"), ("b", ":b"), ("b/c", ":b"), ("c", ":c")],
         &[
             ("greek/alpha", ":greek/alpha"),
             ("latin/a", ":latin/a"),

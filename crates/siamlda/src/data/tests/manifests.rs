@@ -96,7 +96,7 @@ fn what_is_ambiguous_is_named() {
     }
     assert_mentions(
         &refusal(scratch.write("m.xlsx", "PK")),
-        &["save the sheet as CSV"],
+        &["m.xlsx", "Save the sheet as CSV"],
     );
 }
 

@@ -1,6 +1,7 @@
 //! Tests that write small files and open them as a user would.
 
 mod arrays;
+mod as_saved;
 mod benchmarks;
 mod folders;
 mod folds;
