@@ -65,12 +65,12 @@ fn xlsx(sheets: &[&str]) -> Vec<u8> {
 
 #[test]
 fn a_workbook_labels_the_images_of_its_folder() {
-    let scratch = Scratch::with_images(&["monday/007.png", "tuesday/008.png"]);
-    let sheet = "Parts\nid,label\n7,\"dent\"; deep\n8,good";
+    let scratch = Scratch::with_images(&["monday/007.png", "monday/008.png", "tuesday/009.png"]);
+    let sheet = "Parts\nid,label\n7,\"dent\"; deep\n8,good\n9,good";
     scratch.write("~$labels.xlsx", "open in Excel");
     let book = scratch.write("labels.xlsx", xlsx(&["Notes", sheet]));
     for path in [scratch.root(), &book] {
-        assert_eq!(labels(&open(path)), ["\"dent\"; deep", "good"]);
+        assert_eq!(labels(&open(path)), ["\"dent\"; deep", "good", "good"]);
     }
     scratch.write("labels.xlsx", xlsx(&[sheet, sheet]));
     assert_mentions(&refusal(&book), &["'S0' and 'S1'"]);

@@ -289,7 +289,7 @@ fn other_tables_never_replace_class_folders_silently() {
     assert_mentions(
         &text(),
         &[
-            "second_opinion.csv lists",
+            "second_opinion.csv may label",
             "sheet.csv lists",
             "`path_column=`",
         ],
