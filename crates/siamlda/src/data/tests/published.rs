@@ -290,7 +290,7 @@ fn other_tables_never_replace_class_folders_silently() {
         &text(),
         &[
             "second_opinion.csv may label",
-            "sheet.csv lists",
+            "sheet.csv may label",
             "`path_column=`",
         ],
     );
