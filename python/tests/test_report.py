@@ -1,54 +1,19 @@
-"""Opens the report that `siamlda train` writes in headless Chromium, and uses its controls."""
+"""Opens the report that `siamlda train` writes in a browser, and uses its controls."""
 
 import csv
-import os
-import shutil
-import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from playwright.sync_api import BrowserContext, Page, expect, sync_playwright
+from browsing import Session, browser, page, siamlda  # noqa: F401
+from playwright.sync_api import Page, expect
 
-BINARY = Path(os.environ.get("SIAMLDA_BIN", Path(__file__).parents[2] / "target" / "debug" / "siamlda"))
-CHROMIUM_FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
+# The fixtures of `browsing` are named again as arguments.
+# ruff: noqa: F811
+
 AWKWARD_NAMES = ["<b>x", "</script><img src=x>", 'a,"b"', "猫", "=1+1"]
 TRAINED_PER_CLASS, TESTED_PER_CLASS = 20, 8
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory: pytest.TempPathFactory) -> Iterator[BrowserContext]:
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("there is no chromium on PATH")
-    with sync_playwright() as playwright:
-        profile = tmp_path_factory.mktemp("profile")
-        context = playwright.chromium.launch_persistent_context(profile, executable_path=chromium, args=CHROMIUM_FLAGS)
-        yield context
-        context.close()
-
-
-@pytest.fixture
-def page(browser: BrowserContext) -> Iterator[Page]:
-    """A page that must log no error and ask the network for nothing."""
-    page = browser.new_page()
-    faults: list[str] = []
-    page.on("console", lambda message: faults.append(message.text) if message.type in ("error", "warning") else None)
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    local = ("file:", "data:", "blob:")
-    page.on("request", lambda request: None if request.url.startswith(local) else faults.append(request.url))
-    yield page
-    page.close()
-    assert faults == []
 
 
 def train(folder: Path, classes: int, shape: tuple[int, ...]) -> str:
@@ -63,24 +28,21 @@ def train(folder: Path, classes: int, shape: tuple[int, ...]) -> str:
     splits = ["train"] * (classes * TRAINED_PER_CLASS) + ["test"] * (classes * TESTED_PER_CLASS)
     with (folder / "x.labels.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("label", "split"), *zip((names[label] for label in labels), splits, strict=True)])
-    flags = ["--epochs", "10", "--augment", "none", "--out", "run"]
-    subprocess.run([BINARY.resolve(), "train", "x.npy", *flags], cwd=folder, check=True)
+    siamlda(folder, "train x.npy --epochs 10 --augment none --out run")
     return (folder / "run" / "report.html").as_uri()
 
 
-def save_every_figure(page: Page) -> int:
-    buttons = page.locator(".save:visible").all()
-    for button in buttons:
-        with page.expect_download() as download:
-            button.click()
-        assert ElementTree.parse(download.value.path()).getroot().tag == "{http://www.w3.org/2000/svg}svg"
-        # Chromium drops downloads that follow each other too closely.
-        page.wait_for_timeout(150)
-    return len(buttons)
+def save_every_figure(browser: Session, page: Page, folder: Path) -> int:
+    ids = [button.get_attribute("id") for button in page.locator(".save:visible").all()]
+    for name in ids:
+        saved = browser.download(page, f"#{name}", folder / "figure.svg")
+        assert ElementTree.parse(saved).getroot().tag == "{http://www.w3.org/2000/svg}svg"
+        assert "var(" not in saved.read_text()
+    return len(ids)
 
 
 @pytest.mark.parametrize("classes", [2, 5, 20])
-def test_the_controls_work(page: Page, tmp_path: Path, classes: int) -> None:
+def test_the_controls_work(browser: Session, page: Page, tmp_path: Path, classes: int) -> None:
     page.goto(train(tmp_path, classes, (8, 8)))
     dots = page.locator("#dots circle")
     expect(dots).to_have_count(classes * TESTED_PER_CLASS)
@@ -92,7 +54,6 @@ def test_the_controls_work(page: Page, tmp_path: Path, classes: int) -> None:
         page.select_option("#axis-x", "2")
         page.select_option("#axis-y", "3")
         assert page.locator("#dots").inner_html() != before
-        page.click("#overview summary")
     page.check("#errors-only")
     expect(dots).to_have_count(1)
     page.uncheck("#errors-only")
@@ -104,10 +65,10 @@ def test_the_controls_work(page: Page, tmp_path: Path, classes: int) -> None:
     expect(page.locator("#errors .neighbours img")).to_have_count(5)
     expect(page.locator("#wrong-labels .verdict b").first).to_have_text("<b>x")
     if classes > 16:
-        page.select_option("#kl-view", "kl")
-        expect(page.locator("#kl")).to_be_visible()
-        expect(page.locator("#kl-detail")).to_be_hidden()
-    assert save_every_figure(page) == 8
+        assert page.locator("#kl .name").count() <= 16
+        page.select_option("#kl-view", "all")
+        expect(page.locator("#kl .cell")).to_have_count(classes * (classes - 1))
+    assert save_every_figure(browser, page, tmp_path) == 7
 
 
 def test_feature_vectors_have_names_in_place_of_thumbnails(page: Page, tmp_path: Path) -> None:

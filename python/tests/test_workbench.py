@@ -1,62 +1,25 @@
-"""Works in reports as a user would, in headless Chromium: opens pictures, decides labels, and trains on the result."""
+"""Works in reports as a user would, in a browser: opens pictures, decides labels, and trains on the result."""
 
 import csv
 import json
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from browsing import MISFILED, NAMES, TABLET, browser, mark, page, rows_of, save, siamlda, write_parts  # noqa: F401
 from PIL import Image
 from playwright.sync_api import expect
 from support import pictures, write_folder
-from test_report import BINARY, browser, page  # noqa: F401
 
-# The fixtures of test_report are named again as arguments.
+# The fixtures of `browsing` are named again as arguments.
 # ruff: noqa: F811
-
-# A spreadsheet would run the first, and the last needs quotes.
-NAMES = {"dent": "+ve", "good": "good", "scratch": 'a,"b"'}
-MISFILED = ["dent-0", "dent-1", "dent-2", "dent-3", "dent-4", "scratch-0", "scratch-1"]
-TABLET = {"width": 768, "height": 1024}
-
-
-def siamlda(folder, line):
-    done = subprocess.run([BINARY.resolve(), *line.split()], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def rows_of(path):
-    with Path(path).open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
-def download(page, button, to):
-    with page.expect_download() as started:
-        page.click(button)
-    started.value.save_as(to)
-    return rows_of(to)
-
-
-def mark(kind, seed):
-    """Each kind has a band of its own, which even a plain LDA of the pixels finds."""
-    image = np.random.default_rng(seed).normal(100, 12, (6, 6))
-    image[[*NAMES, "crack", "stain"].index(kind)] += 120
-    return Image.fromarray(image.clip(0, 255).astype(np.uint8))
 
 
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
     """Three classes in folders, a few of their images filed as good, and the audit of them."""
     folder = tmp_path_factory.mktemp("desk 100%")
-    for number, (kind, label) in enumerate(NAMES.items()):
-        for index in range(60):
-            stem = f"{kind}-{index}"
-            path = folder / "parts" / ("good" if stem in MISFILED else label) / f"{stem}.png"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            mark(kind, [number, index]).save(path)
+    write_parts(folder / "parts", MISFILED)
     siamlda(folder, "audit parts --arch lda --out audit")
     return folder
 
@@ -64,12 +27,10 @@ def desk(tmp_path_factory):
 @pytest.fixture
 def audit(page, desk):
     page.goto((desk / "audit" / "report.html").as_uri())
-    page.evaluate("localStorage.clear()")
-    page.reload()
     return page
 
 
-def test_labels_are_changed_reloaded_downloaded_and_trained_on(audit, desk, tmp_path):
+def test_labels_are_changed_reloaded_downloaded_and_trained_on(browser, audit, desk, tmp_path):
     page = audit
     files = sorted(desk.glob("parts/*/*"))
     expect(page.locator(".headline")).to_have_text("Of 180 labels, 7 are likely wrong.")
@@ -91,14 +52,14 @@ def test_labels_are_changed_reloaded_downloaded_and_trained_on(audit, desk, tmp_
 
     page.reload()
     expect(page.locator("#edit-count")).to_have_text("5 changed, 1 kept, 1 left out")
-    expect(suspects.nth(4).locator(".decision")).to_have_text("Kept")
-    manifest = download(page, "#download-manifest", tmp_path / "manifest.csv")
+    expect(suspects.nth(4).locator(".about .decision")).to_have_text("Kept")
+    manifest = rows_of(browser.download(page, "#download-manifest", tmp_path / "manifest.csv"))
     cells = {"dent": "'+ve", "good": "good", "scratch": 'a,"b"'}
     expected = {file.stem: cells[file.stem.split("-")[0]] for file in files}
     expected |= {stems[4]: "good", stems[6]: "'=lax"}
     del expected[stems[5]]
     assert {Path(row["path"]).stem: row["label"] for row in manifest} == expected
-    assert len(download(page, "#download-changes", tmp_path / "changes.csv")) == 6
+    assert len(rows_of(browser.download(page, "#download-changes", tmp_path / "changes.csv"))) == 6
 
     siamlda(tmp_path, "train manifest.csv --arch lda --out run")
     classes = json.loads((tmp_path / "run" / "metrics.json").read_text())["validation"]["classes"]
@@ -106,6 +67,7 @@ def test_labels_are_changed_reloaded_downloaded_and_trained_on(audit, desk, tmp_
     assert {Path(row["path"]).stem: row["label"] for row in rows_of(tmp_path / "run" / "split.csv")} == expected
     assert sorted(desk.glob("parts/*/*")) == files
 
+    page.once("dialog", lambda question: question.accept())
     page.click("#discard")
     expect(page.locator("#edit-count")).to_have_text("")
     page.click("#undo")
@@ -120,12 +82,11 @@ def test_cells_are_escaped_as_the_command_escapes_them(audit, tmp_path):
     assert set(ours) == {row["label"] for row in rows_of(tmp_path / "run" / "split.csv")}
 
 
-def test_new_images_are_sorted_named_and_enrolled(page, desk, tmp_path):
-    shutil.copytree(desk / "parts", tmp_path / "parts", ignore=lambda _, names: [f"{stem}.png" for stem in MISFILED])
-    (tmp_path / "new").mkdir()
+def test_new_images_are_sorted_named_and_enrolled(browser, page, tmp_path):
+    write_parts(tmp_path / "parts")
     for number, kind in enumerate([*NAMES, "crack", "stain"]):
         for index in range(15):
-            mark(kind, [9, number, index]).save(tmp_path / "new" / f"{kind}-new-{index}.png")
+            save(mark(kind, [9, number, index]), tmp_path / "new" / f"{kind}-new-{index}.png")
     siamlda(tmp_path, "train parts --arch lda --out run")
     siamlda(tmp_path, "report run new --out new.html")
     page.goto((tmp_path / "new.html").as_uri())
@@ -141,7 +102,7 @@ def test_new_images_are_sorted_named_and_enrolled(page, desk, tmp_path):
         cracks.locator("input").fill(name)
         cracks.locator("input").press("Enter")
 
-    new = download(page, "#download-new", tmp_path / "new-classes.csv")
+    new = rows_of(browser.download(page, "#download-new", tmp_path / "new-classes.csv"))
     assert {row["label"] for row in new} == {"crack"}
     assert {f"crack-new-{index}" for index in range(15)} <= {Path(row["path"]).stem for row in new}
     assert not any("stain" in Path(row["path"]).stem for row in new)
@@ -149,18 +110,18 @@ def test_new_images_are_sorted_named_and_enrolled(page, desk, tmp_path):
     assert ",crack," in siamlda(tmp_path, "predict more.safetensors new/crack-new-0.png")
 
     # The manifest has all that the run had, and of the new images only those that were given a label.
-    manifest = download(page, "#download-manifest", tmp_path / "manifest.csv")
+    manifest = rows_of(browser.download(page, "#download-manifest", tmp_path / "manifest.csv"))
     added = [row for row in manifest if "-new-" in Path(row["path"]).stem]
-    assert len(manifest) - len(added) == 180 - len(MISFILED)
+    assert len(manifest) - len(added) == 180
     assert {(row["label"], row["split"]) for row in added} == {("good", "train"), ("crack", "train")}
 
 
-def test_many_clusters_do_not_hide_the_classes(page, desk, tmp_path):
+def test_many_clusters_do_not_hide_the_classes(page, tmp_path):
     rng = np.random.default_rng(0)
     strangers = rng.integers(0, 256, (20, 1, 6, 6)) + rng.normal(0, 4, (20, 15, 6, 6))
     known = [np.asarray(mark("dent", [8, index])) for index in range(20)]
     np.save(tmp_path / "new.npy", np.concatenate([strangers.reshape(-1, 6, 6), known]).clip(0, 255).astype(np.uint8))
-    shutil.copytree(desk / "parts", tmp_path / "parts", ignore=lambda _, names: [f"{stem}.png" for stem in MISFILED])
+    write_parts(tmp_path / "parts")
     siamlda(tmp_path, "train parts --arch lda --out run")
     siamlda(tmp_path, "report run new.npy --out new.html")
     page.goto((tmp_path / "new.html").as_uri())
@@ -195,7 +156,7 @@ def test_a_picture_opens_large_with_its_heat_map_and_neighbours_on_a_tablet(page
     expect(page.locator("#facts")).to_contain_text("odd #1")
 
 
-def test_a_page_of_20_000_images_holds_few_of_them_at_a_time(page, tmp_path):
+def test_a_page_of_20_000_images_holds_few_of_them_at_a_time(browser, page, tmp_path):
     rng = np.random.default_rng(0)
     labels = np.arange(21_000) % 10
     images = (rng.integers(60, 140, (10, 4, 4))[labels] + rng.normal(0, 30, (21_000, 4, 4))).clip(0, 255)
@@ -214,5 +175,5 @@ def test_a_page_of_20_000_images_holds_few_of_them_at_a_time(page, tmp_path):
     expect(page.locator("#edit-count")).to_have_text(f"{size} labelled")
     # The rows of an array are no files that a manifest could name.
     expect(page.locator("#download-manifest")).to_be_hidden()
-    changes = download(page, "#download-changes", tmp_path / "changes.csv")
+    changes = rows_of(browser.download(page, "#download-changes", tmp_path / "changes.csv"))
     assert len(changes) == int(size.replace(",", "")) and changes[0]["path"].startswith("new.npz")

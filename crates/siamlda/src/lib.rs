@@ -99,8 +99,8 @@ pub use model::{
 };
 pub use net::{OptimizerKind, Precision, Runtime};
 pub use run::{
-    Audit, Audited, CrossValidated, CrossValidation, FoldPrediction, Grid, Suspect, Sweep, Swept,
-    Trained, Training, external,
+    Audit, Audited, CrossValidated, CrossValidation, FoldPrediction, Grid, ReportSource, Suspect,
+    Sweep, Swept, Trained, Training, external,
 };
 pub use stats::{
     Clusters, Confusion, Descriptors, Divergence, EnrolmentMetrics, InspectionMetrics, KlLoss,

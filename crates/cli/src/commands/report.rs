@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Dataset, Model, Output, Runtime, Split};
+use siamlda::{Dataset, Model, Output, ReportSource, Runtime, Split};
 
 use super::eval::checked_and_grouped;
 use crate::options::{BadFiles, Overwrite, Reading, pick_split};
@@ -53,12 +53,14 @@ impl Report {
         let all =
             Dataset::open_partly_labelled(&self.data, &self.reading.options(), runtime.monitor())?;
         claim.ensure_distinct_from(&all)?;
-        let mut data = pick_split(&all, &self.data, self.split, &[Split::Test], runtime)?;
-        if self.unlabelled {
-            let no_labels = vec![""; data.len()];
-            data = data.with_labels(&no_labels)?;
-        }
-        let data = checked_and_grouped(&data, &self.bad, runtime)?;
+        // Every split is checked, as in training, so that both pages have the same warnings and
+        // groups.
+        let checked = match self.unlabelled {
+            true => all.clone().with_labels(&vec![""; all.len()])?,
+            false => all.clone(),
+        };
+        let checked = checked_and_grouped(&checked, &self.bad, runtime)?;
+        let data = pick_split(&checked, &self.data, self.split, &[Split::Test], runtime)?;
         let run = self.model.is_dir().then_some(self.model.as_path());
         let mut training = match &self.train {
             Some(path) => Some(
@@ -73,8 +75,37 @@ impl Report {
             claim.ensure_distinct_from(images)?;
             *images = self.bad.check(images, runtime)?;
         }
-        model.save_report(claim.path(), &data, training.as_ref(), run, runtime)?;
+        let mut source = ReportSource::default();
+        source.model = self.model.clone();
+        source.arguments = arguments_for_calibrate();
+        if self.split.is_none() && all.split(Split::Test).is_some() {
+            source
+                .arguments
+                .extend(["--split", "test"].map(String::from));
+        }
+        model.save_report(
+            claim.path(),
+            &data,
+            training.as_ref(),
+            Some(&source),
+            runtime,
+        )?;
         say(&format!("wrote {}", self.out.display()));
         Ok(())
     }
+}
+
+/// The arguments of this command, less those that do not say which model and images to read.
+fn arguments_for_calibrate() -> Vec<String> {
+    let all = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let mut words = all.skip_while(|word| word != "report").skip(1);
+    let mut kept = Vec::new();
+    while let Some(word) = words.next() {
+        match word.split('=').next() {
+            Some("--out" | "--train" | "--good") if !word.contains('=') => drop(words.next()),
+            Some("--out" | "--train" | "--good" | "--force") => {}
+            _ => kept.push(word),
+        }
+    }
+    kept
 }

@@ -11,7 +11,7 @@ use crate::base::error::ensure;
 use crate::data::Dataset;
 use crate::net::Runtime;
 use crate::stats::calibrate::{EscapeThreshold, Posterior, Verifier, without_rare_classes};
-use crate::{Monitor, Result};
+use crate::{Monitor, Result, Silent};
 
 const USUAL_FALSE_REJECT_RATE: f64 = 0.05;
 const USUAL_FALSE_ACCEPT_RATE: f64 = 0.01;
@@ -203,24 +203,51 @@ impl Model {
         true
     }
 
+    /// What a threshold for escapes is compared with, where classes are told apart in `space`.
+    fn pass_scores(&self, rule: PassRule, images: &Both<Descriptors>, space: Space) -> Vec<f64> {
+        // Any rate will do: it only takes the priors out of the scores.
+        let rule = PassRule {
+            escape_rate: Some(0.0),
+            ..rule
+        };
+        let decision = Decision::new(self, space, self.space(Task::Unknowns));
+        let unknown_scores = decision.unknown_scores(images.get(decision.unknown_space));
+        let judged = decision.inspect(rule, images.get(space), &unknown_scores);
+        judged.iter().map(|image| image.score).collect()
+    }
+
+    /// The scores to which [`Model::calibrate`] would fit a threshold for escapes, or none if it
+    /// would not use all of `data`.
+    pub(crate) fn calibrated_pass_scores(
+        &self,
+        data: &Dataset,
+        runtime: &Runtime,
+    ) -> Result<Vec<f64>> {
+        let is_unseen = self.unseen_part(data, runtime)?.len() == data.len();
+        let Some(rule) = self.decision().pass_rule.filter(|_| is_unseen) else {
+            return Ok(Vec::new());
+        };
+        let descriptors = self.descriptors(data, runtime)?;
+        let labels = data.labels_in(&self.classes).into_iter().enumerate();
+        let known = labels.filter_map(|(row, label)| Some((row, label?)));
+        let (known, labels): (Vec<usize>, Vec<usize>) = known.unzip();
+        let mut model = self.clone();
+        if !known.is_empty() {
+            model.fit_classes(&descriptors.pick(&known), &labels, None, &Silent);
+        }
+        Ok(model.pass_scores(rule, &descriptors, self.space(Task::Classes)))
+    }
+
     /// Once the rest is calibrated. A label beyond the model's classes is a defect too.
     fn fit_escapes(&mut self, images: HeldOut<'_>, rate: f64, monitor: &dyn Monitor) -> Result<()> {
         let decision = self.decision();
         let Some(rule) = decision.pass_rule else {
             return Ok(());
         };
-        let rule = PassRule {
-            escape_rate: Some(rate),
-            ..rule
-        };
-        let descriptors = images.descriptors;
         let is_good = images.labels.iter().map(|&label| label == rule.good);
         let is_good: Vec<bool> = is_good.collect();
-        let unknown_scores = decision.unknown_scores(descriptors.get(decision.unknown_space));
         let fit = |space: Space| {
-            let decision = Decision::new(self, space, decision.unknown_space);
-            let judged = decision.inspect(rule, descriptors.get(space), &unknown_scores);
-            let scores: Vec<f64> = judged.iter().map(|image| image.score).collect();
+            let scores = self.pass_scores(rule, images.descriptors, space);
             EscapeThreshold::fit(&scores, &is_good, images.groups, rate)
         };
         let thresholds = Both {

@@ -8,7 +8,7 @@ use crate::base::error::ensure;
 use crate::data::Dataset;
 use crate::net::Runtime;
 use crate::stats::clusters::root;
-use crate::stats::eval::{Classifier, MOST_QUERIES, Metrics, Retrieval, Separation};
+use crate::stats::eval::{Classifier, Inspected, MOST_QUERIES, Metrics, Retrieval, Separation};
 
 /// How [`Embedder::evaluate`] measures retrieval.
 #[derive(Clone, Debug)]
@@ -36,6 +36,8 @@ pub(crate) struct Evaluation {
     /// Places in `metrics.classes`.
     pub labels: Vec<usize>,
     pub outputs: Outputs,
+    /// Empty unless the model has a good class.
+    pub inspected: Vec<Inspected>,
 }
 
 impl Embedder {
@@ -53,15 +55,8 @@ impl Embedder {
     ) -> Result<Metrics> {
         ensure!(!data.is_empty(), Data: "there are no images to score");
         if let Some(model) = self.model() {
-            let unseen = model.unseen_part(data, runtime)?;
-            let seen = data.len() - unseen.len();
-            let is_leak = seen > 0 && seen < unseen.len();
-            if is_leak {
-                let note = format!("left out {seen} images that the model was trained on");
-                runtime.monitor().warn(note);
-            }
-            let data = if is_leak { &unseen } else { data };
-            return Ok(evaluation(model, self, data, options, runtime)?.metrics);
+            let data = model.without_leaks(data, runtime)?;
+            return Ok(evaluation(model, self, &data, options, runtime)?.metrics);
         }
         let (classes, labels) = match_classes(&[], data)?;
         let descriptors = self.embed(data, runtime)?;
@@ -109,6 +104,19 @@ impl Model {
     pub(crate) fn kl_matrix(&self) -> Vec<Vec<f64>> {
         let means = &self.means.discriminant;
         means.map_rows(|mean| means.half_squared_distances(mean).map(f64::from).collect())
+    }
+
+    /// Leaves out the images that the model was trained on, unless they are the greater part, and so
+    /// are what the user means to score.
+    pub(crate) fn without_leaks(&self, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
+        let unseen = self.unseen_part(data, runtime)?;
+        let seen = data.len() - unseen.len();
+        if seen == 0 || seen >= unseen.len() {
+            return Ok(data.clone());
+        }
+        let note = format!("left out {seen} images that the model was trained on");
+        runtime.monitor().warn(note);
+        Ok(unseen)
     }
 }
 
@@ -174,9 +182,10 @@ fn score_decisions(
     metrics.add_separation(Separation::measure(rows, classes.len()));
     let unseen: Vec<bool> = labels.iter().map(|&label| label >= known).collect();
     metrics.add_unknowns(unknown_scores, &unseen, decision.threshold);
+    let mut inspected = Vec::new();
     let escapes = decision.pass_rule.map(|rule| {
-        let images = decision.inspect(rule, for_classes, unknown_scores);
-        metrics.add_inspection(&images, &labels, groups, rule.good, rule.escape_rate)
+        inspected = decision.inspect(rule, for_classes, unknown_scores);
+        metrics.add_inspection(&inspected, &labels, groups, rule.good, rule.escape_rate)
     });
     let outputs = Outputs {
         descriptors: descriptors.discriminant.clone(),
@@ -188,6 +197,7 @@ fn score_decisions(
         metrics,
         labels,
         outputs,
+        inspected,
     })
 }
 

@@ -120,6 +120,8 @@ impl OutOfFold {
         let (mut metrics, verdicts, escapes) = self.score(&self.folds, &places);
         metrics.method = Some(self.method);
 
+        let inspected = inspected(&self.folds, &places);
+
         let first = &self.folds[0];
         let turned: Vec<Descriptors> = self.folds.iter().map(|it| it.turned_to(first)).collect();
         let values = places
@@ -138,6 +140,7 @@ impl OutOfFold {
             metrics,
             labels: self.labels,
             outputs,
+            inspected,
         })
     }
 
@@ -197,14 +200,19 @@ impl OutOfFold {
         let separations: Vec<&Separation> = folds.iter().map(|fold| &fold.separation).collect();
         metrics.add_separation(Separation::mean_of(&separations));
 
-        let inspected = |place: &Place| Some(folds[place.fold].inspection.as_ref()?.1[place.at]);
-        let images: Option<Vec<Inspected>> = places.iter().map(inspected).collect();
         let mut escapes = Vec::new();
-        if let (Some(images), Some((rule, _))) = (images, &folds[0].inspection) {
+        if let Some((rule, _)) = &folds[0].inspection {
+            let images = inspected(folds, places);
             escapes = metrics.add_inspection(&images, &labels, groups, rule.good, rule.escape_rate);
         }
         (metrics, verdicts, escapes)
     }
+}
+
+/// The decision on each of the images at `places`, or none without a good class.
+fn inspected(folds: &[Fold], places: &[Place]) -> Vec<Inspected> {
+    let image = |place: &Place| Some(folds[place.fold].inspection.as_ref()?.1[place.at]);
+    places.iter().filter_map(image).collect()
 }
 
 impl Fold {

@@ -2,25 +2,26 @@
 //! its rows, and the corrected manifest is written from it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{MAIN_SEPARATOR, Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::{Context, Subject};
 use crate::Result;
-use crate::data::image::{Image, stable_hash};
+use crate::data::image::Image;
 use crate::data::{Dataset, Split};
 use crate::stats::eval::Verdict;
 
 /// The names of more images than this would swell the page beyond 20 MB.
-const MOST_IN_A_MANIFEST: usize = 200_000;
+const MOST_NAMES: usize = 200_000;
 
 pub(super) struct Catalogue {
     /// The model's classes, and then any others.
     pub classes: Vec<String>,
     pub entries: Vec<Entry>,
-    /// The row here of each of the subject's images.
+    /// The row here of each of the subject's images. The scored ones come first, so their rows are
+    /// their places in the evaluation.
     pub scored: Vec<usize>,
     pub unlabelled: Vec<usize>,
     pub references: Vec<usize>,
@@ -42,22 +43,19 @@ pub(super) struct Entry {
 }
 
 /// What the model made of an image.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy)]
 pub(super) struct Guess {
     pub predicted: usize,
     pub probability: f32,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unknown: bool,
 }
 
 /// What the page has of an image that it can show. Pictures are data URIs.
 #[derive(Default, Serialize)]
 pub(super) struct Shown {
-    #[serde(flatten)]
-    pub guess: Option<Guess>,
-    /// The chance that the label is wrong, and the class to suggest, from an audit.
+    /// The chance that the label is wrong, from an audit.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub doubt: Option<(f64, usize)>,
+    pub doubt: Option<f64>,
     /// Rows with their distances, nearest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub neighbours: Vec<(usize, f32)>,
@@ -129,7 +127,7 @@ impl Catalogue {
     fn add(&mut self, data: &Dataset, usual_split: Option<Split>) -> Vec<usize> {
         let names: Vec<String> = (0..data.len()).map(|index| data.name(index)).collect();
         let paths: Vec<PathBuf> = names.iter().map(|name| absolute(name)).collect();
-        let are_files = !names.first().is_some_and(|name| is_row_of_array(name));
+        let are_files = (0..data.len()).all(|index| data.path(index).is_some());
         let mut earlier: Vec<Option<usize>> = paths
             .iter()
             .map(|path| self.rows_by_path.get(path).copied())
@@ -209,58 +207,40 @@ impl Catalogue {
         problems
     }
 
-    /// The table by columns, for the page's scripts. Without a manifest to write, they need the
-    /// names of only the `shown` rows.
+    /// The table by columns, for the page's scripts. The scored images are its first rows. Of very
+    /// many images, only the `shown` ones have names, and there is no manifest.
     pub(super) fn columns(&self, shown: &BTreeMap<usize, Shown>) -> Json {
-        let has_manifest = self.are_files && self.entries.len() <= MOST_IN_A_MANIFEST;
-        let column = |cell: &dyn Fn(&Entry) -> Json| -> Vec<Json> {
-            let needed = |(row, entry)| match has_manifest || shown.contains_key(&row) {
-                true => cell(entry),
-                false => Json::Null,
-            };
-            self.entries.iter().enumerate().map(needed).collect()
-        };
+        let has_all_names = self.entries.len() <= MOST_NAMES;
+        let has_manifest = self.are_files && has_all_names;
+        let column = |cell: &dyn Fn(&Entry) -> Json| Vec::from_iter(self.entries.iter().map(cell));
         let for_manifest = |mut cells: Vec<Json>| {
             if !has_manifest || cells.iter().all(Json::is_null) {
                 cells.clear();
             }
             cells
         };
-        // Names are relative to the working folder, and a download lands elsewhere.
-        let folder = std::env::current_dir().ok().filter(|_| self.are_files);
-        let folder = folder.map(|folder| format!("{}{MAIN_SEPARATOR}", folder.display()));
+        let rows = || 0..self.entries.len();
+        let name =
+            |row| (has_all_names || shown.contains_key(&row)).then(|| &self.entries[row].name);
+        let is_unknown = |&row: &usize| self.entries[row].guess.is_some_and(|it| it.unknown);
+        let probability = |guess: Guess| (f64::from(guess.probability) * 1e4).round() / 1e4;
         let split = |entry: &Entry| json!(entry.split.map(|split| split.to_string()));
         json!({
-            "key": format!("{:016x}", self.key()),
+            "areFiles": self.are_files,
             "hasManifest": has_manifest,
-            "folder": folder.unwrap_or_default(),
+            "scored": self.scored.len(),
             "classes": self.classes,
-            "names": column(&|entry| json!(entry.name)),
+            "names": Vec::from_iter(rows().map(name)),
             "labels": column(&|entry| json!(entry.label)),
+            "predicted": column(&|entry| json!(entry.guess.map(|guess| guess.predicted))),
+            "probabilities": column(&|entry| json!(entry.guess.map(probability))),
+            "unknown": Vec::from_iter(rows().filter(is_unknown)),
             "splits": for_manifest(column(&split)),
             "groups": for_manifest(column(&|entry| json!(entry.group))),
         })
-    }
-
-    /// A browser keeps decisions by row under this key, so it changes if any row's meaning does.
-    fn key(&self) -> u64 {
-        let mut text = String::new();
-        for entry in &self.entries {
-            let label = entry.label.map_or("", |label| &self.classes[label]);
-            text += &format!("{}\n{label}\n", absolute(&entry.name).display());
-        }
-        // The names of an array's rows say nothing of its content.
-        let first = self.image(0).map_or(0, |image| image.fingerprint());
-        stable_hash(&[text.as_bytes(), &first.to_le_bytes()])
     }
 }
 
 fn absolute(name: &str) -> PathBuf {
     std::path::absolute(name).unwrap_or_else(|_| name.into())
-}
-
-/// Those are named `file#row`.
-fn is_row_of_array(name: &str) -> bool {
-    let row = name.rsplit_once('#').map(|(_, row)| row.parse::<usize>());
-    matches!(row, Some(Ok(_))) && !Path::new(name).is_file()
 }

@@ -13,7 +13,6 @@ pub(super) const INK: Colour = Colour::hex(0x1f2933);
 pub(super) const MUTED: Colour = Colour::hex(0x616e7c);
 pub(super) const GRID: Colour = Colour::hex(0xe4e7eb);
 pub(super) const WHITE: Colour = Colour::hex(0xffffff);
-pub(super) const BLUE: Colour = Colour::hex(0x2f6fb0);
 
 /// Blue and orange come first, because nearly everyone can tell them apart.
 const FIRST_CLASSES: [u32; 10] = [
@@ -26,7 +25,6 @@ const FIRST_CLASSES: [u32; 10] = [
 pub(super) struct Ramp([u32; 3]);
 
 pub(super) const BLUES: Ramp = Ramp([0xf4f8fc, 0x7fb0d8, 0x123f73]);
-pub(super) const ORANGES: Ramp = Ramp([0xfffaf5, 0xf5a25d, 0x9c3408]);
 
 impl Colour {
     const fn hex(value: u32) -> Self {

@@ -1,18 +1,22 @@
 //! From a model and its scores to a report.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use super::catalogue::{Catalogue, Shown};
 use super::lists::Lists;
 use super::map::Points;
+use super::neighbours::Neighbours;
 use super::page::Page;
+use super::pictures::{Painter, data_uri};
 use super::summary::{Facts, UNCERTAIN, counted};
-use super::{Context, Effort, Examined, Subject, neighbours, pictures, training_sample};
+use super::{
+    Context, Effort, Examined, Subject, neighbours, suspects, thresholds, training_sample,
+};
 use crate::Result;
 use crate::base::error::ensure;
-use crate::data::image::Depth;
+use crate::data::image::{Depth, Image};
 use crate::data::{Dataset, Split};
-use crate::model::{Model, Task, Verdict};
+use crate::model::{Model, Verdict};
 use crate::net::Runtime;
 
 /// The first of the listed images get pictures for their neighbours too, before any others do.
@@ -57,6 +61,11 @@ pub(crate) fn compose_for(
     let (labelled, unlabelled): (Vec<usize>, Vec<usize>) =
         (0..data.len()).partition(|&index| data.label(index).is_some());
     let labelled = data.subset(&labelled);
+    // The manifest keeps even the images that are not scored.
+    let mut parts = vec![(labelled.clone(), training.and(Some(Split::Test)))];
+    parts.extend(training.map(|images| (images.clone(), Some(Split::Train))));
+    context.manifest.splice(..0, parts);
+    let labelled = model.without_leaks(&labelled, runtime)?;
     let unlabelled = data.subset(&unlabelled);
     let evaluation = (!labelled.is_empty()).then(|| model.evaluation(&labelled, runtime));
     let evaluation = evaluation.transpose()?;
@@ -67,10 +76,6 @@ pub(crate) fn compose_for(
         unlabelled: sorted.as_ref().map(|sorted| (&unlabelled, sorted)),
         references: None,
     };
-    if let Some(training) = training {
-        let part = (training.clone(), Some(Split::Train));
-        context.manifest.insert(0, part);
-    }
     compose_beside(model, subject, training, &context, runtime)
 }
 
@@ -123,13 +128,11 @@ pub(crate) fn compose(
         };
         let catalogue = Catalogue::new(known, subject, context);
         let findings = context.findings.as_ref();
-        let mut lists = Lists::new(&catalogue, subject, findings, model.space(Task::Pairs));
-        if findings.is_none() {
-            let rows = &lists.wrong_labels;
-            let passes = FEWEST_PASSES_FOR_NEIGHBOURS;
-            let near = neighbours::find(model, &catalogue, subject, rows, passes, runtime)?;
-            lists.clear_unconfirmed(&catalogue, &near);
-        }
+        let (suspects, found) = match findings {
+            Some(_) => Default::default(),
+            None => suspects::find(model, &catalogue, subject, runtime)?,
+        };
+        let lists = Lists::new(&catalogue, subject, findings, suspects);
         let composer = Composer {
             model,
             subject,
@@ -147,7 +150,8 @@ pub(crate) fn compose(
             known: known.len(),
             searched: composer.searched(),
             shows_originals: catalogue.are_files && model.image_preprocess().depth == Depth::U8,
-            shown: composer.shown(&points.rows)?,
+            shown: composer.shown(&points.rows, found)?,
+            ladder: thresholds::ladder(model, subject, context, runtime)?,
             catalogue: &catalogue,
             lists: &lists,
             points,
@@ -197,7 +201,6 @@ impl Composer<'_> {
 
     fn facts(&self) -> Facts<'_> {
         let scored = self.subject.scored;
-        let findings = self.context.findings.as_ref();
         let may_overlap = scored.filter(|(_, evaluation)| evaluation.metrics.method.is_none());
         let seen = may_overlap.map(|(data, _)| self.model.seen_among(data, SAMPLE_FOR_OVERLAP));
         let answers = self.subject.unlabelled.map(|(_, sorted)| &sorted.answers);
@@ -212,9 +215,8 @@ impl Composer<'_> {
             seen: seen.unwrap_or_default(),
             uncertain: uncertain.count(),
             problems: self.catalogue.problems(),
-            audited_as_wrong: findings.map(|findings| findings.wrong_labels.len()),
             is_out_of_fold: self.is_out_of_fold(),
-            could_try_more: self.context.could_try_more,
+            context: self.context,
         }
     }
 
@@ -231,16 +233,23 @@ impl Composer<'_> {
     }
 
     /// All that the page has of the listed images, their neighbours, and the map's `points`.
-    fn shown(&self, points: &[usize]) -> Result<BTreeMap<usize, Shown>> {
+    /// `neighbours` are those that have been found already.
+    fn shown(
+        &self,
+        points: &[usize],
+        mut neighbours: Neighbours,
+    ) -> Result<BTreeMap<usize, Shown>> {
         let listed = self.lists.by_importance();
-        let mut neighbours = neighbours::find(
+        let mut queries = distinct([&listed, points]);
+        queries.retain(|row| !neighbours.contains_key(row));
+        neighbours.extend(neighbours::find(
             self.model,
             self.catalogue,
             self.subject,
-            &distinct([&listed, points]),
+            &queries,
             self.affordable_passes().max(FEWEST_PASSES_FOR_NEIGHBOURS),
             self.runtime,
-        )?;
+        )?);
         let neighbours_of = |rows: &[usize]| -> Vec<usize> {
             let found = rows.iter().filter_map(|row| neighbours.get(row));
             found.flatten().map(|&(row, _)| row).collect()
@@ -256,56 +265,43 @@ impl Composer<'_> {
             &neighbours_of(points),
         ]);
 
+        let doubts = self.context.findings.as_ref().map(|it| &it.doubts);
         let mut shown = BTreeMap::new();
         for &row in &rows {
             let image = Shown {
-                guess: self.catalogue.entries[row].guess,
+                doubt: doubts
+                    .and_then(|all| all.get(row))
+                    .map(|&(chance, _)| chance),
                 neighbours: neighbours.remove(&row).unwrap_or_default(),
                 ..Shown::default()
             };
             shown.insert(row, image);
         }
-        let doubts = self.context.findings.iter().flat_map(|it| &it.doubts);
-        for (row, &doubt) in self.catalogue.scored.iter().zip(doubts) {
-            if let Some(image) = shown.get_mut(row) {
-                image.doubt = Some(doubt);
-            }
-        }
-        pictures::embed(
+        let heat_maps = self.affordable_passes().div_ceil(PASSES_PER_HEAT_MAP);
+        let painter = Painter {
+            catalogue: self.catalogue,
+            preprocess: self.model.image_preprocess(),
+            with_heat_maps: first(heat_maps.min(MOST_HEAT_MAPS)),
+            heat_map: &|row, image| self.heat_map(row, image),
+        };
+        painter.embed(
             &mut shown,
-            self.catalogue,
             &rows,
-            self.model.image_preprocess(),
             self.context.effort,
             self.runtime.monitor(),
         )?;
-        self.add_heat_maps(&mut shown, &listed)?;
         Ok(shown)
     }
 
-    /// Each shows the evidence for the prediction, in the model that made it.
-    fn add_heat_maps(&self, shown: &mut BTreeMap<usize, Shown>, listed: &[usize]) -> Result<()> {
-        let scored = self.subject.scored;
-        let folds = scored.and_then(|(_, evaluation)| evaluation.outputs.folds.as_ref());
-        let mut models: HashMap<usize, &Model> = HashMap::new();
-        if let Some(folds) = folds {
-            let own_models = folds.of_image.iter().map(|&fold| &folds.models[fold]);
-            models.extend(self.catalogue.scored.iter().copied().zip(own_models));
-        }
-        let count = self.affordable_passes().div_ceil(PASSES_PER_HEAT_MAP);
-        let rows = &listed[..listed.len().min(count).min(MOST_HEAT_MAPS)];
-        for (done, row) in rows.iter().enumerate() {
-            if let Some(image) = shown.get_mut(row).filter(|it| it.thumbnail.is_some()) {
-                image.heat = self.heat_map(models.get(row).unwrap_or(&self.model), *row);
-            }
-            let monitor = self.runtime.monitor();
-            monitor.progress("heat maps", "images", done + 1, rows.len())?;
-        }
-        Ok(())
-    }
-
-    /// A page is worth having without a heat map that cannot be drawn.
-    fn heat_map(&self, model: &Model, row: usize) -> Option<String> {
+    /// The evidence for the prediction, in the model that made it. A page is worth having without
+    /// one that cannot be drawn.
+    fn heat_map(&self, row: usize, image: &Image) -> Option<String> {
+        let folds = self
+            .subject
+            .scored
+            .and_then(|(_, it)| it.outputs.folds.as_ref());
+        let own_model = folds.and_then(|folds| Some(&folds.models[*folds.of_image.get(row)?]));
+        let model = own_model.unwrap_or(self.model);
         let guess = self.catalogue.entries[row].guess?;
         let evidence = if guess.unknown {
             Verdict::Unknown
@@ -313,9 +309,8 @@ impl Composer<'_> {
             let name = &self.catalogue.classes[guess.predicted];
             Verdict::Class(model.classes.iter().position(|class| class == name)?)
         };
-        let image = self.catalogue.image(row).ok()?;
-        let map = model.sketch(&image, evidence, self.runtime).ok()?;
-        Some(pictures::data_uri("png", &map.layer_png().ok()?))
+        let map = model.sketch(image, evidence, self.runtime).ok()?;
+        Some(data_uri("png", &map.layer_png().ok()?))
     }
 }
 

@@ -5,13 +5,13 @@ use std::io::Cursor;
 
 use image::{ImageFormat, Rgb, RgbImage};
 
-use super::colour::{BLUES, Colour, GRID, Ramp, WHITE};
+use super::colour::{BLUES, Colour, GRID, WHITE};
 use super::pictures::data_uri;
 use super::plot::finite_range;
-use super::svg::{NAME_WIDTH, Rect, Style, Svg, text_width};
+use super::svg::{Rect, Style, Svg, text_width, widest};
 
 /// With up to this many rows and columns, each cell shows its value.
-pub(super) const LABELLED_CELLS: usize = 16;
+const LABELLED_CELLS: usize = 16;
 /// Beyond this many, the cells are one embedded image, since an element for each would take
 /// megabytes.
 const VECTOR_CELLS: usize = 48;
@@ -20,29 +20,15 @@ const VECTOR_CELLS: usize = 48;
 const GRID_SIDE: f64 = 640.0;
 const LINE_HEIGHT: f64 = 13.0;
 
-pub(super) struct Cell {
-    pub colour: Colour,
-    pub value: f64,
-}
-
 pub(super) struct HeatMap<'a> {
     pub title: &'a str,
     pub rows: &'a [String],
     pub columns: &'a [String],
-    /// The width beyond which a name is shortened.
-    pub name_room: f64,
-    /// The cell at a row and column, or `None` for a blank.
-    pub cell: &'a dyn Fn(usize, usize) -> Option<Cell>,
-    pub format: &'a dyn Fn(f64) -> String,
-    pub key: Key<'a>,
-}
-
-/// The bar that explains the colours.
-pub(super) struct Key<'a> {
-    pub ramp: Ramp,
-    /// The values at its light and dark ends, if any cell has a value.
-    pub ends: Option<(f64, f64)>,
-    pub caption: &'a str,
+    /// The finite value at a row and column, or `None` for a blank.
+    pub value: &'a dyn Fn(usize, usize) -> Option<f64>,
+    /// Of two values, the one for which this is larger is darker.
+    pub darkness: fn(f64) -> f64,
+    pub format: fn(f64) -> String,
 }
 
 /// `values` are percentages, by row and then column. Larger is darker; what is missing or not
@@ -53,51 +39,30 @@ pub(crate) fn heat_map_svg(
     values: &[Vec<Option<f64>>],
     title: &str,
 ) -> String {
-    let ends = finite_range(values.iter().flatten().flatten().copied());
-    let cell = |row: usize, column: usize| {
-        let value = values
-            .get(row)?
-            .get(column)?
-            .filter(|value| value.is_finite())?;
-        let (low, high) = ends?;
-        Some(Cell {
-            colour: BLUES.at((value - low) / (high - low)),
-            value,
-        })
-    };
-    let format = |value: f64| format!("{value:.2}");
-    // Names list several settings, and differ anywhere.
-    let name_room = 3.0 * NAME_WIDTH;
-    let key = Key {
-        ramp: BLUES,
-        ends,
-        caption: "",
-    };
-    HeatMap {
+    let heat_map = HeatMap {
         title,
         rows,
         columns,
-        name_room,
-        cell: &cell,
-        format: &format,
-        key,
-    }
-    .svg()
+        value: &|row, column| values.get(row)?.get(column)?.filter(|it| it.is_finite()),
+        darkness: |value| value,
+        format: |value| format!("{value:.2}"),
+    };
+    heat_map.svg()
 }
 
 impl HeatMap<'_> {
     pub(super) fn svg(&self) -> String {
         let side = self.rows.len().max(self.columns.len());
         let [cell_width, cell_height] = self.cell_size(side);
-        let is_upright = self.widest(self.columns) + 4.0 <= cell_width;
+        let is_upright = widest(self.columns) + 4.0 <= cell_width;
         // Slanted names reach down and to the left by their width over √2.
         let reach = if is_upright {
             0.0
         } else {
-            self.widest(self.columns) * FRAC_1_SQRT_2
+            widest(self.columns) * FRAC_1_SQRT_2
         };
         let grid = Rect {
-            x: 24.0 + self.widest(self.rows).max(reach - cell_width / 2.0),
+            x: 24.0 + widest(self.rows).max(reach - cell_width / 2.0),
             y: 44.0,
             width: cell_width * self.columns.len() as f64,
             height: cell_height * self.rows.len() as f64,
@@ -108,24 +73,30 @@ impl HeatMap<'_> {
             ..grid
         };
         let key_top = grid.y + grid.height + reach + 36.0;
-        let key_height = if self.key.caption.is_empty() {
-            28.0
-        } else {
-            50.0
-        };
-        let width = (grid.x + grid.width + 16.0)
-            .max(32.0 + text_width(self.key.caption))
-            .max(300.0);
-
-        let mut svg = Svg::new(width, key_top + key_height, self.title);
-        if side <= VECTOR_CELLS {
-            self.draw_cells(&mut svg, first_cell, side <= LABELLED_CELLS);
-        } else {
-            self.draw_image(&mut svg, grid);
-        }
+        let width = (grid.x + grid.width + 16.0).max(300.0);
+        let mut svg = Svg::new(width, key_top + 28.0, self.title);
         self.draw_names(&mut svg, grid, first_cell, is_upright);
-        self.draw_key(&mut svg, key_top);
+        let Some((least, most)) = finite_range(self.values()) else {
+            return svg.finish();
+        };
+        let mut ends = [least, most];
+        ends.sort_by(|&a, &b| (self.darkness)(a).total_cmp(&(self.darkness)(b)));
+        let [light, dark] = ends.map(self.darkness);
+        let colour = |value| BLUES.at(((self.darkness)(value) - light) / (dark - light));
+        if side <= VECTOR_CELLS {
+            self.draw_cells(&mut svg, first_cell, &colour, side <= LABELLED_CELLS);
+        } else {
+            self.draw_image(&mut svg, grid, &colour);
+        }
+        if least < most {
+            draw_key(&mut svg, key_top, ends.map(self.format));
+        }
         svg.finish()
+    }
+
+    fn values(&self) -> impl Iterator<Item = f64> {
+        let positions = self.positions();
+        positions.filter_map(|(row, column)| (self.value)(row, column))
     }
 
     /// The width and height of a cell, in a grid of `side` rows or columns.
@@ -133,19 +104,10 @@ impl HeatMap<'_> {
         if side > LABELLED_CELLS {
             return [GRID_SIDE / side as f64; 2];
         }
-        let cells = self
-            .positions()
-            .filter_map(|(row, column)| (self.cell)(row, column));
-        let widths = cells.map(|cell| text_width(&(self.format)(cell.value)));
+        let widths = self.values().map(|value| text_width(&(self.format)(value)));
         let widest_value = widths.fold(0.0, f64::max);
         let size = (320.0 / side as f64).clamp(30.0, 96.0);
         [size.max(widest_value + 6.0), size]
-    }
-
-    /// The width of the longest name, as it will be written.
-    fn widest(&self, names: &[String]) -> f64 {
-        let widths = names.iter().map(|name| text_width(name));
-        widths.fold(0.0, f64::max).min(self.name_room)
     }
 
     /// Where the names would overlap, only every few are written.
@@ -153,7 +115,7 @@ impl HeatMap<'_> {
         let step = (LINE_HEIGHT / cell.height).ceil() as usize;
         for (row, name) in self.rows.iter().enumerate().step_by(step) {
             let y = grid.y + (row as f64 + 0.5) * cell.height;
-            svg.name([grid.x - 8.0, y], Style::END, name, self.name_room);
+            svg.name([grid.x - 8.0, y], Style::END, name);
         }
         let (style, spacing) = if is_upright {
             (Style::MIDDLE, 1.0)
@@ -164,7 +126,7 @@ impl HeatMap<'_> {
         let y = grid.y + grid.height + 12.0;
         for (column, name) in self.columns.iter().enumerate().step_by(step) {
             let x = grid.x + (column as f64 + 0.5) * cell.width;
-            svg.name([x, y], style, name, self.name_room);
+            svg.name([x, y], style, name);
         }
     }
 
@@ -174,7 +136,13 @@ impl HeatMap<'_> {
     }
 
     /// `first` is the top left cell.
-    fn draw_cells(&self, svg: &mut Svg, first: Rect, with_values: bool) {
+    fn draw_cells(
+        &self,
+        svg: &mut Svg,
+        first: Rect,
+        colour_of: &dyn Fn(f64) -> Colour,
+        with_values: bool,
+    ) {
         for (row, column) in self.positions() {
             let x = first.x + column as f64 * first.width;
             let y = first.y + row as f64 * first.height;
@@ -185,10 +153,11 @@ impl HeatMap<'_> {
                 width: first.width - 1.0,
                 height: first.height - 1.0,
             };
-            let Some(Cell { colour, value }) = (self.cell)(row, column) else {
+            let Some(value) = (self.value)(row, column) else {
                 svg.rect(area, Colour([0xf5, 0xf6, 0xf7]), None);
                 continue;
             };
+            let colour = colour_of(value);
             let text = (self.format)(value);
             let tip = format!("{} · {}: {text}", self.rows[row], self.columns[column]);
             svg.rect(area, colour, Some(&tip));
@@ -201,7 +170,7 @@ impl HeatMap<'_> {
 
     /// Where several cells share a pixel the darkest wins, so that a lone bad cell is not averaged
     /// away.
-    fn draw_image(&self, svg: &mut Svg, grid: Rect) {
+    fn draw_image(&self, svg: &mut Svg, grid: Rect, colour_of: &dyn Fn(f64) -> Colour) {
         let side = self.rows.len().max(self.columns.len());
         let shrink = side.div_ceil(GRID_SIDE as usize);
         let [across, down] =
@@ -209,9 +178,9 @@ impl HeatMap<'_> {
         let mut image = RgbImage::from_pixel(across, down, Rgb(WHITE.0));
         for (row, column) in self.positions() {
             let pixel = image.get_pixel_mut((column / shrink) as u32, (row / shrink) as u32);
-            let darker = |cell: &Cell| cell.colour.brightness() < Colour(pixel.0).brightness();
-            if let Some(cell) = (self.cell)(row, column).filter(darker) {
-                pixel.0 = cell.colour.0;
+            let darker = |colour: &Colour| colour.brightness() < Colour(pixel.0).brightness();
+            if let Some(colour) = (self.value)(row, column).map(colour_of).filter(darker) {
+                pixel.0 = colour.0;
             }
         }
         let place = grid.attributes();
@@ -230,30 +199,23 @@ impl HeatMap<'_> {
         }
         svg.markup(format!(r#"<rect {place} fill="none" stroke="{GRID}"/>"#));
     }
+}
 
-    fn draw_key(&self, svg: &mut Svg, top: f64) {
-        const STEPS: u32 = 30;
-        const STEP_WIDTH: f64 = 5.0;
-        svg.text([16.0, top + 28.0], Style::START, self.key.caption);
-        let Some((light, dark)) = self.key.ends.filter(|(light, dark)| light != dark) else {
-            return;
+/// The bar that explains the colours, with the values at its ends.
+fn draw_key(svg: &mut Svg, top: f64, [light, dark]: [String; 2]) {
+    const STEPS: u32 = 30;
+    const STEP_WIDTH: f64 = 5.0;
+    let left = 24.0 + text_width(&light);
+    let right = left + f64::from(STEPS) * STEP_WIDTH;
+    for step in (0..STEPS).map(f64::from) {
+        let area = Rect {
+            x: left + step * STEP_WIDTH,
+            y: top,
+            width: STEP_WIDTH + 0.5,
+            height: 10.0,
         };
-        let light = (self.format)(light);
-        let left = 24.0 + text_width(&light);
-        svg.text([left - 8.0, top + 5.0], Style::END, &light);
-        for step in (0..STEPS).map(f64::from) {
-            let area = Rect {
-                x: left + step * STEP_WIDTH,
-                y: top,
-                width: STEP_WIDTH + 0.5,
-                height: 10.0,
-            };
-            svg.rect(area, self.key.ramp.at(step / f64::from(STEPS - 1)), None);
-        }
-        svg.text(
-            [left + f64::from(STEPS) * STEP_WIDTH + 8.0, top + 5.0],
-            Style::START,
-            &(self.format)(dark),
-        );
+        svg.rect(area, BLUES.at(step / f64::from(STEPS - 1)), None);
     }
+    svg.text([left - 8.0, top + 5.0], Style::END, &light);
+    svg.text([right + 8.0, top + 5.0], Style::START, &dark);
 }

@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Serialize;
 
 use super::catalogue::Catalogue;
-use super::neighbours::Neighbours;
-use super::selection::{likely_wrong_labels, worst_errors};
+use super::selection::worst_errors;
 use super::{Findings, Subject};
-use crate::model::{Sorted, Space};
+use crate::model::Sorted;
 use crate::stats::clusters::cluster;
 
 /// Nobody works through more in one sitting.
@@ -20,6 +19,10 @@ pub(super) struct Lists {
     pub escapes: Vec<usize>,
     pub copies: Vec<Vec<usize>>,
     pub wrong_labels: Vec<usize>,
+    /// How many scored images' labels are likely wrong, in whichever list they are.
+    pub doubted: usize,
+    /// The likely wrong labels of references that were not scored.
+    pub training_labels: Vec<usize>,
     pub outliers: Vec<usize>,
     pub errors: Vec<usize>,
     /// The unlabelled images.
@@ -43,12 +46,12 @@ pub(super) enum Kind {
 }
 
 impl Lists {
-    /// The references' neighbours vote on their labels in the space `for_pairs`.
+    /// Without `findings`, the likely wrong labels are the rows of the `suspects`.
     pub(super) fn new(
         catalogue: &Catalogue,
         subject: Subject<'_>,
         findings: Option<&Findings>,
-        for_pairs: Space,
+        suspects: Vec<usize>,
     ) -> Self {
         let mut lists = Self::default();
         if let Some((_, sorted)) = subject.unlabelled {
@@ -59,58 +62,37 @@ impl Lists {
         };
         let outputs = &evaluation.outputs;
         let mut listed = HashSet::new();
-        let mut take = |indices: &[usize]| -> Vec<usize> {
-            let rows = indices.iter().map(|&index| catalogue.scored[index]);
-            rows.filter(|&row| listed.insert(row)).collect()
+        let mut take = |rows: &[usize]| -> Vec<usize> {
+            rows.iter()
+                .copied()
+                .filter(|&row| listed.insert(row))
+                .collect()
         };
         lists.escapes = take(&outputs.escapes);
         if let Some(findings) = findings {
             lists.copies = findings.copies.iter().map(|set| take(set)).collect();
             lists.copies.retain(|set| !set.is_empty());
+            lists.doubted = findings.wrong_labels.len();
             lists.wrong_labels = take(&findings.wrong_labels);
             lists.outliers = take(&findings.outliers);
         } else {
-            let labels = &evaluation.labels;
-            let suspects = likely_wrong_labels(&outputs.verdicts, &outputs.descriptors, labels);
-            lists.wrong_labels = take(&suspects);
+            let scored: Vec<usize>;
+            (scored, lists.training_labels) = suspects
+                .into_iter()
+                .partition(|&row| row < catalogue.scored.len());
+            lists.doubted = scored.len();
+            lists.wrong_labels = take(&scored);
         }
         lists.errors = take(&worst_errors(&outputs.verdicts));
-
-        if let Some(references) = subject.references.filter(|_| findings.is_none()) {
-            let described = references.described;
-            let descriptors = described.descriptors.get(for_pairs);
-            let suspects = likely_wrong_labels(&described.verdicts, descriptors, references.labels);
-            // A reference that was also scored has had its turn.
-            let scored: HashSet<&usize> = catalogue.scored.iter().collect();
-            let rows = suspects.iter().map(|&index| catalogue.references[index]);
-            let rows = rows.filter(|row| !scored.contains(row));
-            lists.wrong_labels.extend(rows);
-        }
         lists
     }
 
-    /// Takes back each likely wrong label whose look-alikes, which the page shows beside it, do not
-    /// mostly side with the model. Neighbours in the model's own space tend to, even when it errs.
-    pub(super) fn clear_unconfirmed(&mut self, catalogue: &Catalogue, neighbours: &Neighbours) {
-        let is_confirmed = |row: &usize| {
-            let predicted = catalogue.entries[*row].guess.map(|guess| guess.predicted);
-            let agrees = |near: &&(usize, f32)| catalogue.entries[near.0].label == predicted;
-            let near = neighbours.get(row);
-            near.is_none_or(|near| 2 * near.iter().filter(agrees).count() > near.len())
-        };
-        let (confirmed, mut cleared): (Vec<usize>, Vec<usize>) =
-            self.wrong_labels.iter().copied().partition(is_confirmed);
-        let scored: HashSet<&usize> = catalogue.scored.iter().collect();
-        cleared.retain(|row| scored.contains(row));
-        self.wrong_labels = confirmed;
-        self.errors.splice(..0, cleared);
-    }
-
     /// The plain lists, by their names in the page.
-    pub(super) fn named(&self) -> [(&'static str, &[usize]); 4] {
+    pub(super) fn named(&self) -> [(&'static str, &[usize]); 5] {
         [
             ("escapes", &self.escapes),
             ("wrong_labels", &self.wrong_labels),
+            ("training_labels", &self.training_labels),
             ("outliers", &self.outliers),
             ("errors", &self.errors),
         ]

@@ -1,6 +1,7 @@
 //! Fills the report's template.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use minijinja::value::Serde;
 use minijinja::{Environment, Value};
@@ -8,13 +9,15 @@ use serde_json::{Value as Json, json};
 
 use super::catalogue::{Catalogue, Shown};
 use super::colour::Colour;
-use super::curves::history_svg;
 use super::lists::{Lists, within_limit};
 use super::map::Points;
 use super::summary::Summary;
 use super::svg::short_number;
-use super::{Context, HistoryRow, projection_svg, scores};
+use super::thresholds::Ladder;
+use super::{Context, scores};
+use crate::data::image::stable_hash;
 use crate::model::Evaluation;
+use crate::stats::eval::Metrics;
 use crate::{Error, Result};
 
 const LISTED_EIGENVALUES: usize = 8;
@@ -25,10 +28,15 @@ const NAMES_WITHOUT_SCRIPTS: usize = 12;
 const SCRIPT: &str = concat!(
     include_str!("web/page.js"),
     include_str!("web/images.js"),
-    include_str!("web/labels.js"),
+    include_str!("web/decisions.js"),
+    include_str!("web/downloads.js"),
     include_str!("web/viewer.js"),
     include_str!("web/lists.js"),
+    include_str!("web/figure.js"),
     include_str!("web/explorer.js"),
+    include_str!("web/classes.js"),
+    include_str!("web/curves.js"),
+    include_str!("web/inspection.js"),
 );
 
 /// Everything that a report shows. A section with nothing in it is left out.
@@ -42,6 +50,7 @@ pub(super) struct Page<'a> {
     pub known: usize,
     pub lists: &'a Lists,
     pub points: Points,
+    pub ladder: Option<Ladder>,
     pub shown: BTreeMap<usize, Shown>,
     /// What the neighbours are, such as "training images".
     pub searched: &'static str,
@@ -54,7 +63,7 @@ impl Page<'_> {
     /// template.
     pub(super) fn html(&self) -> Result<String> {
         let has_neighbours = self.shown.values().any(|it| !it.neighbours.is_empty());
-        let branch = self.context.branches.last();
+        let divergences = self.metrics().map(scores::divergences).unwrap_or_default();
         let own = json!({
             "title": self.context.title.as_deref().unwrap_or("Model report"),
             "subtitle": self.subtitle,
@@ -68,10 +77,12 @@ impl Page<'_> {
             "searched": has_neighbours.then_some(self.searched),
             "lists": self.list_headings(),
             "copies": self.lists.copies.len(),
+            "doubts_elsewhere": self.lists.doubted - self.lists.wrong_labels.len(),
             "space": self.space(),
-            "curves": curves(branch.map_or(&[], |branch| &branch.history)),
-            "settings": branch.map(|branch| &branch.settings),
-            "images_json": self.images_json()?,
+            "ladder": self.ladder,
+            "has_divergences": !divergences.is_empty(),
+            "branches": self.context.branches,
+            "images_json": self.images_json(&divergences)?,
         });
         let variables = merged(own, self.evaluation.map(scores::sections));
         // The name's extension turns on HTML escaping.
@@ -82,6 +93,10 @@ impl Page<'_> {
                 Value::from(Serde(variables)),
             )
             .map_err(|cause| Error::refused(cause).about("cannot fill in the report"))
+    }
+
+    fn metrics(&self) -> Option<&Metrics> {
+        self.evaluation.map(|evaluation| &evaluation.metrics)
     }
 
     fn list_headings(&self) -> Json {
@@ -103,26 +118,21 @@ impl Page<'_> {
         let Points {
             rows, descriptors, ..
         } = &self.points;
-        let metrics = self.evaluation.map(|evaluation| &evaluation.metrics);
-        let eigenvalues = metrics.and_then(|metrics| metrics.lda_eigenvalues.as_ref());
+        let eigenvalues = self
+            .metrics()
+            .and_then(|metrics| metrics.lda_eigenvalues.as_ref());
         let eigenvalues = eigenvalues.into_iter().flatten().take(LISTED_EIGENVALUES);
-        let label = |&row: &usize| self.catalogue.entries[row].label;
-        let still = Option::<Vec<usize>>::from_iter(rows.iter().map(label)).map(|labels| {
-            let classes = &self.catalogue.classes;
-            projection_svg(classes, descriptors.values(), descriptors.dim(), &labels)
-        });
         let space = json!({
             "dim": descriptors.dim().min(MOST_AXES),
             "shown": rows.len(),
             "has_map": self.points.places.is_some(),
             "eigenvalues": Json::from_iter(eigenvalues.map(|&value| short_number(value))),
-            "still": still,
         });
         (!rows.is_empty()).then_some(space)
     }
 
     /// The data of the page's scripts, escaped so that no name can end their element.
-    fn images_json(&self) -> Result<String> {
+    fn images_json(&self, divergences: &[(usize, usize, f64)]) -> Result<String> {
         let rounded = |values: &[f32]| {
             let rounded = |&value: &f32| (f64::from(value) * 100.0).round() / 100.0;
             Json::from_iter(values.iter().take(MOST_AXES).map(rounded))
@@ -134,7 +144,10 @@ impl Page<'_> {
         };
         let list = |(id, rows): (&str, &[usize])| (id.to_owned(), json!(within_limit(rows)));
         let colours = (0..self.catalogue.classes.len()).map(Colour::of_class);
+        let histories = self.context.branches.iter().map(|it| json!(it.history));
         let own = json!({
+            "key": format!("{:016x}", self.key()),
+            "root": self.context.location.as_deref().and_then(way_to_working_folder),
             "known": self.known,
             "colours": Json::from_iter(colours.map(|colour| colour.to_string())),
             "searched": self.searched,
@@ -144,11 +157,38 @@ impl Page<'_> {
             "gallery": self.lists.gallery,
             "points": Json::from_iter(self.points.rows.iter().enumerate().map(point)),
             "shown": self.shown,
+            "hasWholeMatrices": self.catalogue.classes.len() <= scores::MOST_IN_A_MATRIX,
+            "divergences": divergences,
+            "histories": Json::from_iter(histories),
+            "inspection": self.metrics().map(|metrics| &metrics.inspection),
+            "ladder": self.ladder,
         });
         let data = merged(self.catalogue.columns(&self.shown), Some(own));
         let text = serde_json::to_string(&data).map_err(Error::refused)?;
         Ok(text.replace('<', "\\u003c"))
     }
+
+    /// A browser keeps decisions by row under this key. No page of other images, other labels,
+    /// another model or another command has the same, wherever it lies.
+    fn key(&self) -> u64 {
+        let is_audit = self.context.findings.is_some();
+        let mut text = json!([self.context.title, self.subtitle, is_audit]).to_string();
+        for entry in &self.catalogue.entries {
+            let label = entry.label.map(|label| &self.catalogue.classes[label]);
+            let guess = entry.guess.map(|it| (it.predicted, it.probability));
+            text += &json!([entry.name, label, guess]).to_string();
+        }
+        stable_hash(&[text.as_bytes()])
+    }
+}
+
+/// Such as `../`, for a page that lies in `location`. Images' names start from the working folder.
+/// For a page outside it there is none, since the way would name folders that the user never gave.
+fn way_to_working_folder(location: &Path) -> Option<String> {
+    let working = Path::new(".").canonicalize().ok()?;
+    let location = working.join(location).canonicalize().ok()?;
+    let depth = location.strip_prefix(working).ok()?.components().count();
+    Some(format!("./{}", "../".repeat(depth)))
 }
 
 /// One object with the keys of both.
@@ -157,13 +197,4 @@ fn merged(mut object: Json, more: Option<Json>) -> Json {
         object.extend(more);
     }
     object
-}
-
-fn curves(history: &[HistoryRow]) -> Json {
-    let loss = history_svg(history, "Training loss", |row| Some(row.loss));
-    let accuracy = history_svg(history, "Validation accuracy", |row| {
-        row.validation_accuracy
-    });
-    let rate = history_svg(history, "Learning rate", |row| Some(row.learning_rate));
-    json!({ "loss": loss, "validation-accuracy": accuracy, "learning-rate": rate })
 }

@@ -55,52 +55,85 @@ impl Budget {
     }
 }
 
+/// Makes all the pictures of an image from one decoding of it.
+pub(super) struct Painter<'a> {
+    pub catalogue: &'a Catalogue,
+    pub preprocess: &'a Preprocess,
+    /// The rows for which to call `heat_map`.
+    pub with_heat_maps: &'a [usize],
+    pub heat_map: &'a (dyn Fn(usize, &Image) -> Option<String> + Sync),
+}
+
 struct Drawn {
     thumbnail: String,
     large: Option<String>,
+    heat: Option<String>,
     pixels: usize,
 }
 
-/// Gives pictures to as many of the distinct `rows` as the budget allows, from the first on.
-/// Feature vectors get none, and neither does a file that has gone since it was scored.
-pub(super) fn embed(
-    shown: &mut BTreeMap<usize, Shown>,
-    catalogue: &Catalogue,
-    rows: &[usize],
-    preprocess: &Preprocess,
-    effort: Effort,
-    monitor: &dyn Monitor,
-) -> Result<()> {
-    if preprocess.is_vectors() {
-        return Ok(());
-    }
-    let mut budget = Budget::of(effort);
-    let rows = &rows[..rows.len().min(budget.thumbnails)];
-    for (step, part) in rows.chunks(STEP).enumerate() {
-        let done = step * STEP;
-        let is_out_of_time = budget.decoded_pixels == 0 && done >= FEWEST_THUMBNAILS;
-        if is_out_of_time || budget.thumbnail_bytes == 0 {
-            break;
+impl Painter<'_> {
+    /// Gives pictures to as many of the distinct `rows` as the budget allows, from the first on.
+    /// Feature vectors get none, and neither does a file that has gone since it was scored.
+    pub(super) fn embed(
+        &self,
+        shown: &mut BTreeMap<usize, Shown>,
+        rows: &[usize],
+        effort: Effort,
+        monitor: &dyn Monitor,
+    ) -> Result<()> {
+        if self.preprocess.is_vectors() {
+            return Ok(());
         }
-        monitor.check_stop()?;
-        let with_large = done < budget.large && budget.large_bytes > 0;
-        let draw = |&row: &usize| draw(&catalogue.image(row).ok()?, preprocess, with_large).ok();
-        let drawn: Vec<Option<Drawn>> = part.par_iter().map(draw).collect();
-        for (&row, drawn) in part.iter().zip(drawn) {
-            let Some(drawn) = drawn else { continue };
-            let large = drawn.large.filter(|_| budget.large_bytes > 0);
-            spend(&mut budget.decoded_pixels, drawn.pixels);
-            spend(&mut budget.thumbnail_bytes, drawn.thumbnail.len());
-            spend(
-                &mut budget.large_bytes,
-                large.as_ref().map_or(0, String::len),
-            );
-            let image = shown.entry(row).or_default();
-            image.thumbnail = Some(drawn.thumbnail);
-            image.large = large;
+        let mut budget = Budget::of(effort);
+        let rows = &rows[..rows.len().min(budget.thumbnails)];
+        for (step, part) in rows.chunks(STEP).enumerate() {
+            let done = step * STEP;
+            let is_out_of_time = budget.decoded_pixels == 0 && done >= FEWEST_THUMBNAILS;
+            if is_out_of_time || budget.thumbnail_bytes == 0 {
+                break;
+            }
+            let with_large = done < budget.large && budget.large_bytes > 0;
+            for (&row, drawn) in part.iter().zip(self.paint(part, with_large, monitor)?) {
+                let Some(drawn) = drawn else { continue };
+                let large = drawn.large.filter(|_| budget.large_bytes > 0);
+                spend(&mut budget.decoded_pixels, drawn.pixels);
+                spend(&mut budget.thumbnail_bytes, drawn.thumbnail.len());
+                spend(
+                    &mut budget.large_bytes,
+                    large.as_ref().map_or(0, String::len),
+                );
+                let image = shown.entry(row).or_default();
+                image.thumbnail = Some(drawn.thumbnail);
+                image.large = large;
+                image.heat = drawn.heat;
+            }
+            monitor.progress("pictures", "images", done + part.len(), rows.len())?;
         }
+        Ok(())
     }
-    Ok(())
+
+    fn paint(
+        &self,
+        rows: &[usize],
+        with_large: bool,
+        monitor: &dyn Monitor,
+    ) -> Result<Vec<Option<Drawn>>> {
+        let has_heat_map = |row: &usize| self.with_heat_maps.contains(row);
+        let paint = |row: &usize| {
+            let image = self.catalogue.image(*row).ok()?;
+            let mut drawn = draw(&image, self.preprocess, with_large).ok()?;
+            if has_heat_map(row) {
+                drawn.heat = (self.heat_map)(*row, &image);
+            }
+            Some(drawn)
+        };
+        if !rows.iter().any(has_heat_map) {
+            return Ok(rows.par_iter().map(paint).collect());
+        }
+        // The model uses every thread itself, and may be slow.
+        let unless_stopped = |row| monitor.check_stop().map(|()| paint(row));
+        rows.iter().map(unless_stopped).collect()
+    }
 }
 
 fn spend(left: &mut usize, amount: usize) {
@@ -113,6 +146,7 @@ fn draw(image: &Image, preprocess: &Preprocess, with_large: bool) -> Result<Draw
     Ok(Drawn {
         thumbnail: picture(image, preprocess, THUMBNAIL_SIDE)?,
         large: large.transpose()?,
+        heat: None,
         pixels: image.height() * image.width(),
     })
 }

@@ -11,17 +11,12 @@ pub(super) const BOTTOM_MARGIN: f64 = 52.0;
 pub(super) struct Axis {
     pub low: f64,
     pub high: f64,
-    smallest_step: f64,
 }
 
 impl Axis {
     /// `low` is below `high`.
     pub(super) fn between(low: f64, high: f64) -> Self {
-        Self {
-            low,
-            high,
-            smallest_step: 0.0,
-        }
+        Self { low, high }
     }
 
     /// Covers the finite values with a little to spare, and is never empty.
@@ -36,13 +31,6 @@ impl Axis {
         Self::between(low - spare, high + spare)
     }
 
-    pub(super) fn in_whole_steps(self) -> Self {
-        Self {
-            smallest_step: 1.0,
-            ..self
-        }
-    }
-
     /// Where `value` lies, from 0 at the low end to 1 at the high end.
     pub(super) fn share(self, value: f64) -> f64 {
         (value - self.low) / (self.high - self.low)
@@ -50,7 +38,7 @@ impl Axis {
 
     /// Up to seven multiples of 1, 2 or 5 times a power of ten, with their labels.
     fn ticks(self) -> Vec<(f64, String)> {
-        let rough = ((self.high - self.low) / 6.5).max(self.smallest_step);
+        let rough = (self.high - self.low) / 6.5;
         let power = 10f64.powf(rough.log10().floor());
         let step = [1.0, 2.0, 5.0]
             .into_iter()
@@ -140,10 +128,6 @@ mod tests {
         assert_eq!(
             labels(Axis::between(-12.0, 13.0)),
             ["-10", "-5", "0", "5", "10"]
-        );
-        assert_eq!(
-            labels(Axis::around([1.0, 2.0].into_iter()).in_whole_steps()),
-            ["1", "2"]
         );
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::colour::Colour;
 use super::plot::{Axis, BOTTOM_MARGIN, LEFT_MARGIN, Plot};
 use super::sample_rows;
-use super::svg::{NAME_WIDTH, Rect, Style, Svg};
+use super::svg::{Rect, Style, Svg, widest};
 use crate::model::Evaluation;
 
 /// More points would only hide each other and swell the file.
@@ -14,7 +14,6 @@ const MOST_PANELS: usize = 4;
 /// The legend has this many lines. Beyond that, nobody could match the colours anyway.
 const LEGEND_CLASSES: usize = 20;
 const LEGEND_LINE: f64 = 19.0;
-const LEGEND_WIDTH: f64 = NAME_WIDTH + 48.0;
 const HISTOGRAM_BINS: usize = 60;
 const TOP: f64 = 48.0;
 
@@ -30,7 +29,7 @@ pub(crate) fn projection_figure(evaluation: &Evaluation) -> String {
 }
 
 /// Scatter plots of the leading axes, or a histogram for each class when there is only one axis.
-pub(crate) fn projection_svg(
+pub(super) fn projection_svg(
     classes: &[String],
     descriptors: &[f32],
     dim: usize,
@@ -63,7 +62,8 @@ pub(crate) fn projection_svg(
     let bottom = area(pairs.len().saturating_sub(1)).y + height + BOTTOM_MARGIN;
     let legend_bottom = TOP + (present.len().min(LEGEND_CLASSES) + 2) as f64 * LEGEND_LINE;
     let title = "Descriptors, in within-class standard deviations";
-    let mut svg = Svg::new(right + LEGEND_WIDTH, bottom.max(legend_bottom), title);
+    let legend_width = 48.0 + widest(classes).max(100.0);
+    let mut svg = Svg::new(right + legend_width, bottom.max(legend_bottom), title);
 
     if pairs.is_empty() {
         histograms(&mut svg, area(0), &rows, &labels);
@@ -163,7 +163,6 @@ fn legend(svg: &mut Svg, x: f64, classes: &[String], present: &[usize]) {
             [x + 12.0, y(line)],
             Style::START,
             classes.get(class).map_or("?", String::as_str),
-            NAME_WIDTH,
         );
     }
     if present.len() > LEGEND_CLASSES {

@@ -3,19 +3,19 @@
 use serde_json::{Value as Json, json};
 
 use super::colour::Colour;
-use super::curves::{reliability_svg, trade_off_svg};
-use super::matrices::{Views, confusion_views, kl_views};
+use super::kl_figure::closest_pairs;
 use super::svg::short_number;
 use crate::model::Evaluation;
-use crate::stats::eval::{InspectionMetrics, Metrics};
+use crate::stats::eval::{InspectionMetrics, Metrics, NearClass};
 
 /// A browser is slow to lay out and to filter a longer table.
 const MOST_TABLE_ROWS: usize = 2_000;
+/// Of more classes, a matrix shows only those that most need a look.
+pub(super) const MOST_IN_A_MATRIX: usize = 128;
 
 /// The template's variables for the sections that need labels.
 pub(super) fn sections(evaluation: &Evaluation) -> Json {
     let metrics = &evaluation.metrics;
-    let views = |views: Views| json!({ "whole": views.whole, "detail": views.detail });
     json!({
         "scored": true,
         "is_out_of_fold": evaluation.outputs.folds.is_some(),
@@ -27,9 +27,7 @@ pub(super) fn sections(evaluation: &Evaluation) -> Json {
         "scores": scores(metrics),
         "undefined": metrics.undefined,
         "inspection": metrics.inspection.as_ref().map(inspection),
-        "confusion": confusion_views(metrics).map(views),
-        "kl": kl_views(metrics).map(views),
-        "reliability": reliability_svg(&evaluation.outputs.verdicts, &evaluation.labels),
+        "has_predictions": metrics.unseen_count < metrics.count,
         "classes": class_rows(metrics),
         "class_count": metrics.classes.len(),
     })
@@ -86,7 +84,10 @@ fn scores(metrics: &Metrics) -> Vec<Json> {
         "balanced_accuracy",
         "Balanced accuracy",
         share(metrics.balanced_accuracy),
-        "every class counts equally",
+        &format!(
+            "every class counts equally; {}",
+            interval(metrics.balanced_accuracy_interval)
+        ),
     );
     add(
         "macro_f1",
@@ -151,8 +152,30 @@ fn inspection(scores: &InspectionMetrics) -> Json {
         "counts": scores,
         "target": share(scores.target_escape_rate),
         "scores": [escapes, false_alarms, auroc],
-        "figure": trade_off_svg(scores),
     })
+}
+
+/// Two classes and their KL divergence, the closest first: every pair, or of many classes each
+/// with its nearest.
+pub(super) fn divergences(metrics: &Metrics) -> Vec<(usize, usize, f64)> {
+    let classes = 0..metrics.classes.len();
+    let Some(matrix) = metrics
+        .kl_matrix
+        .as_ref()
+        .filter(|_| classes.len() <= MOST_IN_A_MATRIX)
+    else {
+        return closest_pairs(
+            classes.filter_map(|class| Some((class, metrics.nearest_class(class)?))),
+        );
+    };
+    let others = |own: usize| {
+        let near = move |class| NearClass {
+            class,
+            kl: matrix[own][class],
+        };
+        (0..own).map(move |class| (own, near(class)))
+    };
+    closest_pairs(classes.flat_map(others))
 }
 
 /// One row for each class, lowest recall first.
@@ -166,6 +189,7 @@ fn class_rows(metrics: &Metrics) -> Json {
         let closest =
             closest.map(|to| json!({ "name": classes[to.class], "kl": short_number(to.kl) }));
         json!({
+            "index": class,
             "name": classes[class],
             "colour": Colour::of_class(class).to_string(),
             "unseen": class >= metrics.known(),

@@ -3,14 +3,8 @@
 use std::collections::HashMap;
 
 use crate::base::rng::Rng;
-use crate::model::Descriptors;
 use crate::stats::eval::Verdict;
-use crate::stats::neighbours::{Neighbour, nearest};
 
-/// This many neighbours vote on a label.
-const VOTERS: usize = 5;
-/// So many of the worst errors are put to the vote.
-const MOST_CANDIDATES: usize = 1_000;
 /// Below this probability, most errors are the model's and not the label's.
 const SURE: f64 = 0.8;
 /// No more training images than this are searched for neighbours and wrong labels, so that a report
@@ -59,30 +53,6 @@ pub(crate) fn sure_errors(verdicts: &[Verdict]) -> Vec<usize> {
     errors
 }
 
-/// Those of the [`sure_errors`] in which most of the nearest neighbours side with the model.
-pub(super) fn likely_wrong_labels(
-    verdicts: &[Verdict],
-    descriptors: &Descriptors,
-    labels: &[usize],
-) -> Vec<usize> {
-    let mut candidates = sure_errors(verdicts);
-    candidates.truncate(MOST_CANDIDATES);
-    let queries = descriptors.pick(&candidates);
-    // One more, since each image finds itself.
-    let count = VOTERS + 1;
-    let found = nearest(descriptors.values(), queries.values(), queries.dim(), count);
-    let mut suspects = Vec::new();
-    for (row, mut voters) in candidates.into_iter().zip(found) {
-        voters.retain(|voter| voter.index != row);
-        voters.truncate(VOTERS);
-        let agrees = |voter: &&Neighbour| labels[voter.index] == verdicts[row].predicted;
-        if 2 * voters.iter().filter(agrees).count() > voters.len() {
-            suspects.push(row);
-        }
-    }
-    suspects
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -96,21 +66,5 @@ mod tests {
             "{rows:?}"
         );
         assert_eq!(sample_rows(&[1, 0, 1], 20), [0, 1, 2]);
-    }
-
-    #[test]
-    fn a_label_is_suspect_only_if_the_neighbours_agree_with_the_model() {
-        // Row 2 lies among class 0 with the label 1. Rows 6 to 9 are a cluster of class 1 that the
-        // model misses.
-        let descriptors = [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 9.0, 9.1, 9.2, 9.3, 20.0];
-        let labels = [0, 0, 1, 0, 0, 0, 1, 1, 1, 1, 2];
-        let verdict = |(row, &label): (usize, &usize)| {
-            let probabilities = if row == 7 { [0.99, 0.01] } else { [0.9, 0.1] };
-            Verdict::new(&probabilities.map(f64::ln), label)
-        };
-        let verdicts: Vec<Verdict> = labels.iter().enumerate().map(verdict).collect();
-        let descriptors = Descriptors::new(1, descriptors.to_vec());
-        assert_eq!(worst_errors(&verdicts), [7, 2, 6, 8, 9]);
-        assert_eq!(likely_wrong_labels(&verdicts, &descriptors, &labels), [2]);
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::Context;
 use super::lists::{Kind, Lists};
 use super::scores::percent;
 use crate::stats::eval::Metrics;
@@ -17,6 +18,8 @@ const WIDE_INTERVAL: f64 = 0.1;
 const FEW_ERRORS: f64 = 0.03;
 /// Labels are worth an audit once this share of them is in doubt.
 const MANY_DOUBTS: f64 = 0.01;
+/// A fall from validation to test is remarked on from this size, if it leaves the interval.
+const LARGE_FALL: f64 = 0.05;
 /// A prediction below this probability is called uncertain.
 pub(super) const UNCERTAIN: f32 = 0.8;
 
@@ -33,11 +36,8 @@ pub(super) struct Facts<'a> {
     pub seen: [usize; 2],
     pub uncertain: usize,
     pub problems: Vec<String>,
-    /// In an audit, the labels that are likely wrong, in whichever list they are.
-    pub audited_as_wrong: Option<usize>,
     pub is_out_of_fold: bool,
-    /// Whether these are photographs, on which only one method was tried.
-    pub could_try_more: bool,
+    pub context: &'a Context,
 }
 
 #[derive(Serialize)]
@@ -99,6 +99,7 @@ impl Facts<'_> {
             topics.push(("Weakest classes", weakest(metrics)));
             topics.push(("Held-out classes", enrolment(metrics)));
         }
+        topics.push(("The model", self.branches()));
         topics.push(("The data", self.problems()));
         topics.push(("What to try next", vec![self.advice()]));
         topics.retain(|(_, lines)| !lines.is_empty());
@@ -106,12 +107,12 @@ impl Facts<'_> {
     }
 
     fn is_audit(&self) -> bool {
-        self.audited_as_wrong.is_some()
+        self.context.findings.is_some()
     }
 
     fn audit(&self) -> Option<String> {
         let labels = counted(self.metrics?.count, "labels");
-        let mut text = match self.audited_as_wrong? {
+        let mut text = match self.context.findings.as_ref()?.wrong_labels.len() {
             0 => format!("Of {labels}, none stands out as wrong."),
             1 => format!("Of {labels}, one is likely wrong."),
             count => format!("Of {labels}, {count} are likely wrong."),
@@ -179,15 +180,52 @@ impl Facts<'_> {
             let [low, high] = [low, high].map(percent);
             text += &format!(" On more such images, expect {low} to {high} (a 95% interval).");
         }
+        let fall = self.fall().map(|validation| {
+            format!(
+                "In validation the model got {}. Such a fall suggests that these images differ \
+                 from the training images, or that the validation images were too like them.",
+                percent(validation)
+            )
+        });
+        [text].into_iter().chain(fall).map(plain).collect()
+    }
+
+    /// The accuracy in validation, if the score here is far below it.
+    fn fall(&self) -> Option<f64> {
+        let metrics = self.metrics?;
+        let [_, high] = metrics.accuracy_interval?;
+        let validation = self.context.validation_accuracy?;
+        (validation > high && validation - metrics.accuracy? >= LARGE_FALL).then_some(validation)
+    }
+
+    fn branches(&self) -> Vec<Line> {
+        let methods = self.context.branches.iter().map(|branch| &*branch.method);
+        let text = match Vec::from_iter(methods)[..] {
+            [] | [""] => return Vec::new(),
+            [method] => format!("One branch: {method}."),
+            ref all => format!("It joins {} branches: {}.", all.len(), all.join("; ")),
+        };
         vec![plain(text)]
     }
 
-    fn problems(&self) -> Vec<Line> {
-        let mut lines = Vec::new();
-        let doubted = self.lists.wrong_labels.len();
-        if doubted > 0 && !self.is_audit() {
-            lines.push(format!("{} may be wrong.", counted(doubted, "labels")));
+    fn doubts(&self) -> Option<String> {
+        let labels = counted(self.lists.doubted, "labels");
+        let scored = counted(self.metrics?.count, self.scored);
+        let training = counted(self.lists.training_labels.len(), "labels");
+        match [self.lists.doubted, self.lists.training_labels.len()] {
+            [0, 0] => None,
+            [_, 0] => Some(format!("{labels} may be wrong among the {scored}.")),
+            [0, _] => Some(format!(
+                "{training} may be wrong among the training images."
+            )),
+            _ => Some(format!(
+                "{labels} may be wrong among the {scored}, and {training} among the training images."
+            )),
         }
+    }
+
+    fn problems(&self) -> Vec<Line> {
+        let mut lines = Vec::from_iter(self.doubts().filter(|_| !self.is_audit()));
         if !self.lists.outliers.is_empty() {
             let outliers = counted(self.lists.outliers.len(), "outliers");
             lines.push(format!("It has {outliers}, far from every class."));
@@ -226,7 +264,7 @@ impl Facts<'_> {
         let Some(metrics) = self.metrics.filter(|metrics| metrics.accuracy.is_some()) else {
             return marked(self.advice_without_a_score());
         };
-        let doubted = self.lists.wrong_labels.len() + self.lists.copies.len();
+        let doubted = self.lists.doubted + self.lists.copies.len();
         let [low, high] = metrics.accuracy_interval.unwrap_or([0.0, 1.0]);
         let errors = 1.0 - metrics.accuracy.unwrap_or(0.0);
         let advice = if self.is_audit() && doubted > 0 {
@@ -236,7 +274,16 @@ impl Facts<'_> {
             "Go on to `siamlda train`."
         } else if self.seen[0] > 0 {
             "Get an honest score, from images that the model has not seen or from `siamlda cv`."
-        } else if self.could_try_more && errors > FEW_ERRORS {
+        } else if self.fall().is_some() {
+            "Train on images like these too. If several images show one subject, keep them \
+             together with `--group`, for an honest validation."
+        } else if metrics
+            .inspection
+            .as_ref()
+            .is_some_and(|it| it.target_escape_rate.is_none())
+        {
+            "Choose an escape rate under Inspection, and run the `siamlda calibrate` that it gives."
+        } else if self.context.could_try_more && errors > FEW_ERRORS {
             "Train with `--backbone auto`, which tries several pretrained networks, and keeps those \
              that help."
         } else if high - low > WIDE_INTERVAL && !self.is_out_of_fold {
@@ -316,10 +363,18 @@ fn weakest(metrics: &Metrics) -> Vec<Line> {
 
 fn about_confusion(metrics: &Metrics) -> Option<String> {
     let (label, taken_for) = *metrics.commonest_confusions().first()?;
+    let names = [label, taken_for.class].map(|class| &metrics.classes[class]);
+    // Merging would leave one class, or pass defects.
+    let good = metrics.inspection.as_ref().map(|it| &it.good_class);
+    let may_merge = metrics.known() > 2 && good.is_none_or(|good| !names.contains(&good));
+    let merge = if may_merge {
+        ", or merge them if the difference does not matter"
+    } else {
+        ""
+    };
+    let [label, taken_for] = names;
     Some(format!(
-        "The commonest error takes “{}” for “{}”. Add images of both, or merge them if the \
-         difference does not matter.",
-        metrics.classes[label], metrics.classes[taken_for.class]
+        "The commonest error takes “{label}” for “{taken_for}”. Add images of both{merge}."
     ))
 }
 

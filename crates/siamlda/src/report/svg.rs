@@ -5,8 +5,8 @@ use super::colour::{Colour, INK, MUTED};
 
 /// About the widest that a Latin letter is on average, at the size of ordinary text.
 const LETTER_WIDTH: f64 = 7.0;
-/// A longer class name is shortened.
-pub(super) const NAME_WIDTH: f64 = 26.0 * LETTER_WIDTH;
+/// A longer name is shortened. Names may differ anywhere, so nearly all are to fit.
+pub(super) const NAME_WIDTH: f64 = 78.0 * LETTER_WIDTH;
 
 #[derive(Clone, Copy)]
 pub(super) struct Rect {
@@ -61,7 +61,7 @@ impl Style {
     }
 }
 
-/// A figure that needs no style sheet, so that it looks the same in the report and saved alone.
+/// A figure that needs no style sheet, to be saved alone.
 pub(super) struct Svg(String);
 
 impl Svg {
@@ -90,9 +90,9 @@ impl Svg {
         self.escaped_text(position, style, &escape(text));
     }
 
-    /// Text no wider than `room`, with the whole of it as a tip.
-    pub(super) fn name(&mut self, position: [f64; 2], style: Style, name: &str, room: f64) {
-        let short = shorten(name, room);
+    /// Text no wider than [`NAME_WIDTH`], with the whole of it as a tip.
+    pub(super) fn name(&mut self, position: [f64; 2], style: Style, name: &str) {
+        let short = shorten(name, NAME_WIDTH);
         let tip = if short == name {
             String::new()
         } else {
@@ -182,6 +182,12 @@ fn letter_width(letter: char) -> f64 {
 
 pub(super) fn text_width(text: &str) -> f64 {
     text.chars().map(letter_width).sum()
+}
+
+/// The width of the longest name, as it will be written.
+pub(super) fn widest(names: &[String]) -> f64 {
+    let widths = names.iter().map(|name| text_width(name));
+    widths.fold(0.0, f64::max).min(NAME_WIDTH)
 }
 
 /// Cuts from the middle, because names such as `Greek/character07` differ at either end.

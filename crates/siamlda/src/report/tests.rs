@@ -2,11 +2,11 @@ use std::collections::HashSet;
 
 use serde_json::Value as Json;
 
-use super::curves::equal_count_bins;
-use super::matrices::kl_matrix_svg;
+use super::kl_figure::{closest_pairs_svg, kl_matrix_svg};
+use super::projection::projection_svg;
 use super::*;
 use crate::base::rng::Rng;
-use crate::stats::eval::Verdict;
+use crate::stats::eval::NearClass;
 use crate::{Dataset, Image, Model, Precision, Runtime, Settings, Training};
 
 const AWKWARD_NAMES: [&str; 6] = [
@@ -110,7 +110,7 @@ fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
             "summary",
             "axis-x",
             "save-projection",
-            "save-loss",
+            "save-loss-1",
             "save-confusion",
             "save-kl",
             "reliability",
@@ -120,8 +120,11 @@ fn the_page_is_whole_offline_and_small_for_few_classes_and_many() {
         ] {
             assert_eq!(page.matches(&format!(" id=\"{id}\"")).count(), 1, "{id}");
         }
-        assert_eq!(page.contains(r#"id="kl-view""#), classes == 40);
-        assert_eq!(page.contains("Commonest confusions"), classes > 500);
+        let pairs = embedded(&page)["divergences"].as_array().unwrap().len();
+        match classes {
+            510 => assert!((255..=510).contains(&pairs), "{pairs}"),
+            _ => assert_eq!(pairs, classes * (classes - 1) / 2),
+        }
         assert_eq!(embedded(&page)["classes"], Json::from(model.classes()));
         let without_namespace = page.replace("http://www.w3.org/2000/svg", "");
         assert!(!without_namespace.contains("://"));
@@ -136,7 +139,8 @@ fn every_error_is_in_one_list_and_can_be_shown() {
     let data = patterns(4, 600, 1);
     let page = model.report(&data, Some(&training), &runtime()).unwrap();
     let images = embedded(&page);
-    let lists = ["escapes", "wrong_labels", "errors"].map(|id| rows(&images["lists"][id]));
+    let lists = ["escapes", "wrong_labels", "training_labels", "errors"]
+        .map(|id| rows(&images["lists"][id]));
     // Each escape here is a wrong label too, and every wrong label is an error.
     assert!(!lists[0].is_empty() && !lists[1].is_empty(), "{lists:?}");
     let listed = lists.concat();
@@ -144,7 +148,7 @@ fn every_error_is_in_one_list_and_can_be_shown() {
 
     // Both sets name their rows `images#N`, and the training images follow the scored ones.
     for row in (0..400).step_by(97) {
-        assert!(lists[1].contains(&(600 + row)), "{row}");
+        assert!(lists[2].contains(&(600 + row)), "{row}");
     }
     let predictions = model.predict(&data, &runtime()).unwrap();
     for (row, label) in data.labels_in(model.classes()).into_iter().enumerate() {
@@ -224,38 +228,11 @@ fn a_page_without_scores_says_why() {
 }
 
 #[test]
-fn reliability_bins_have_equal_counts() {
-    // A hundred images at 0.6, of which 70 are right, then fifty at 0.9, and one of no known class.
-    let verdict = |row: usize| {
-        let confidence: f64 = if row < 100 { 0.6 } else { 0.9 };
-        let label = match row {
-            150 => 2,
-            _ => usize::from(row < 100 && row % 10 < 3),
-        };
-        let logs = [confidence.ln(), (1.0 - confidence).ln()];
-        (Verdict::new(&logs, label), label)
-    };
-    let (verdicts, labels): (Vec<_>, Vec<_>) = (0..=150).rev().map(verdict).unzip();
-    let bins = equal_count_bins(&verdicts, &labels);
-    assert_eq!(bins.len(), 3);
-    for (bin, [confidence, accuracy]) in bins.iter().zip([[0.6, 0.7], [0.6, 0.7], [0.9, 1.0]]) {
-        assert_eq!((bin.count, bin.accuracy), (50, accuracy));
-        assert!((bin.confidence - confidence).abs() < 1e-9);
-    }
-}
-
-#[test]
 fn class_names_stay_text_in_every_figure() {
     let classes = &names(6);
     let values = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0];
-    let bars = classes.iter().map(|name| bars::Bar {
-        names: [name, name],
-        value: 0.0,
-        text: "0".into(),
-    });
     for svg in [
         projection_svg(classes, &values, 1, &[0, 1, 2, 3, 4, 5]),
-        bars::bars_svg("", "as", &Vec::from_iter(bars), colour::BLUE),
         kl_matrix_svg(classes, &vec![vec![1.0; 6]; 6]),
         heat_map_svg(classes, classes, &[vec![Some(1.0)]], "<b>x"),
     ] {
@@ -271,6 +248,9 @@ fn class_names_stay_text_in_every_figure() {
             assert!(svg.contains(&format!(">{text}<")), "{text}");
         }
     }
+    let pair = closest_pairs_svg(classes, &[vec![NearClass { class: 3, kl: 0.0 }]]);
+    assert_sound(&pair);
+    assert!(pair.contains(">&lt;b&gt;x and 猫<"));
 }
 
 #[test]

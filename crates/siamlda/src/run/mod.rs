@@ -16,5 +16,6 @@ mod training;
 
 pub use self::audit::{Audit, Audited, Suspect};
 pub use self::cross_validation::{CrossValidated, CrossValidation, FoldPrediction};
+pub use self::outputs::ReportSource;
 pub use self::sweep::{Grid, Sweep, Swept};
 pub use self::training::{Trained, Training};

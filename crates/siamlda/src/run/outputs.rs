@@ -1,6 +1,6 @@
 //! The history, figures and report of a run folder, and reading them back for another report.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
 use serde::Deserialize;
@@ -135,18 +135,32 @@ fn manifest_of(splits: &Splits) -> Vec<(Dataset, Option<Split>)> {
     parts
 }
 
+/// Where the model and the images of a report came from.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReportSource {
+    /// A model file, or a run folder, which adds the learning curves and the settings.
+    pub model: PathBuf,
+    /// The arguments with which `siamlda calibrate` would read the same model and images. The page
+    /// puts them into the command that it offers.
+    pub arguments: Vec<String>,
+}
+
 impl Model {
-    /// Writes [`Model::report`] to `path`. With a `run` folder, it also has the learning curves and
-    /// the settings.
+    /// Writes [`Model::report`] to `path`.
     pub fn save_report(
         &self,
         path: impl AsRef<Path>,
         data: &Dataset,
         training: Option<&Dataset>,
-        run: Option<&Path>,
+        source: Option<&ReportSource>,
         runtime: &Runtime,
     ) -> Result<()> {
+        let run = source
+            .map(|source| &*source.model)
+            .filter(|model| model.is_dir());
         let mut context = run.map(read_context).transpose()?.unwrap_or_default();
+        context.calibrate_arguments = source.map(|source| source.arguments.clone());
         context.location = path.as_ref().parent().map(Path::to_owned);
         if let (Some(run), Some(training)) = (run, training) {
             let all = images_of_run(run, training);

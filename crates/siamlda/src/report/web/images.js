@@ -1,69 +1,65 @@
 // The page's images. Everything refers to one by its row in `data.names`; `catalogue.rs` describes the data.
 
 const data = JSON.parse(byId("images").textContent);
+const unknownRows = new Set(data.unknown);
 
 const labelOf = (row) => data.classes[data.labels[row]] ?? null;
-const predictionOf = (row) => data.classes[data.shown[row].predicted] ?? null;
-// The other label that is offered: an audit's suggestion, or else the prediction.
-const suggestionOf = (row) => data.classes[data.shown[row].doubt?.[1]] ?? predictionOf(row);
+const predictionOf = (row) => data.classes[data.predicted[row]] ?? null;
+// The pictures and neighbours that the page holds of an image.
+const shownOf = (row) => data.shown[row] ?? {};
 
 // An image of a class that the model does not know cannot be right or wrong.
-function isError(row) {
-  const label = data.labels[row];
-  const predicted = data.shown[row].predicted ?? label;
-  return label !== null && label < data.known && predicted !== label;
-}
+const hasKnownLabel = (row) => data.labels[row] !== null && data.labels[row] < data.known;
+const isError = (row) => hasKnownLabel(row) && (data.predicted[row] ?? data.labels[row]) !== data.labels[row];
+const scoredRows = range(data.scored);
 
-// Rounding must not turn a small doubt into certainty.
-const percent = (share) => `${Math.min(100 * share, 99.9).toFixed(1)}%`;
+const isAbsolute = (path) => /^([A-Za-z]:)?[\\/]/.test(path);
+const isForBrowsers = (path) => /\.(jpe?g|png|webp|gif|bmp)$/i.test(path);
 
-function fullPath(row) {
-  const name = data.names[row];
-  const isAbsolute = /^([A-Za-z]:)?[\\/]/.test(name);
-  return isAbsolute ? name : data.folder + name;
-}
+// The address of the folder in which siamlda ran, if the page is still where it was written.
+const workingFolder = location.protocol === "file:" && data.root !== null ? new URL(data.root, location.href) : null;
 
 // The address of the image's own file, if the page may be on the same computer and a browser can show the file.
-function original(row) {
-  const isShowable = data.showsOriginals && /\.(jpe?g|png|webp|gif|bmp)$/i.test(data.names[row]);
-  if (!isShowable || location.protocol !== "file:") return null;
-  const address = new URL(location.href);
-  address.search = address.hash = "";
-  address.pathname = fullPath(row).replaceAll("%", "%25");
+function fileAddress(row) {
+  const name = data.names[row];
+  if (!data.areFiles || location.protocol !== "file:" || !isForBrowsers(name)) return null;
+  if (!isAbsolute(name) && workingFolder === null) return null;
+  const address = new URL(".", location.href);
+  address.pathname = (isAbsolute(name) ? "" : workingFolder.pathname) + name.replaceAll("%", "%25");
   return address.href;
 }
 
+const original = (row) => (data.showsOriginals ? fileAddress(row) : null);
+const pathOf = (row) => element("div", { className: "path" }, data.names[row]);
+
 // Null for a feature vector, and for an image that the page neither holds nor can reach.
 function thumbnail(row) {
-  const src = data.shown[row].thumbnail ?? original(row);
+  const embedded = shownOf(row).thumbnail;
+  const src = embedded ?? original(row);
   if (!src) return null;
-  const loading = data.shown[row].thumbnail ? "eager" : "lazy";
+  const loading = embedded ? "eager" : "lazy";
   const picture = element("img", { className: "thumbnail", loading, src, alt: data.names[row] });
   picture.onerror = () => picture.replaceWith(pathOf(row));
   return picture;
 }
 
-const pathOf = (row) => element("div", { className: "path" }, data.names[row]);
-
-// The thumbnail as a button that opens `rows[at]`, with the rest of `rows` to step through.
-function opener(rows, at) {
-  return button(thumbnail(rows[at]) ?? pathOf(rows[at]), () => openViewer(rows, at), "opener");
-}
+const opener = (row, onclick) => button(thumbnail(row) ?? pathOf(row), onclick, "opener");
 
 function describe(row) {
-  const { probability, unknown, doubt } = data.shown[row];
+  const { doubt } = shownOf(row);
   const label = labelOf(row);
   const predicted = predictionOf(row);
   const line = (...children) => element("div", {}, ...children);
   const name = element("b", { className: isError(row) ? "wrong" : "" }, predicted);
-  const isOutside = unknown || data.labels[row] >= data.known;
+  let prediction = line("Predicted ", name, ` at ${chance(data.probabilities[row])}`);
+  if (unknownRows.has(row)) prediction = line("Unknown; nearest to ", name);
+  if (data.labels[row] >= data.known) prediction = line("Not a known class; nearest to ", name);
   return element(
     "div",
     { className: "verdict" },
     label !== null && line("Labelled ", element("b", {}, label)),
-    predicted !== null && isOutside && line(unknown ? "Unknown; nearest to " : "Not a known class; nearest to ", name),
-    predicted !== null && !isOutside && line("Predicted ", name, ` at ${percent(probability)}`),
-    doubt !== undefined && element("div", { className: "note" }, `Chance of a wrong label: ${percent(doubt[0])}`),
+    predicted !== null && prediction,
+    doubt !== undefined && element("div", { className: "note" }, `Chance of a wrong label: ${chance(doubt)}`),
     pathOf(row),
   );
 }
@@ -73,11 +69,15 @@ function neighbourList(row, open) {
   const item = ([near, distance]) => {
     const label = labelOf(near) ?? "no label";
     const title = `${label}: ${data.names[near]}, at the distance ${distance}`;
-    const picture = button(thumbnail(near) ?? pathOf(near), () => open(near), "opener");
     // A long name such as Greek/alpha may break after its slash.
     const caption = element("div", {}, label.replaceAll("/", "/\u200b"));
-    return element("li", { title }, picture, caption);
+    return element(
+      "li",
+      { title },
+      opener(near, () => open(near)),
+      caption,
+      decisionMark(near),
+    );
   };
-  return element("ol", { className: "neighbours" }, ...(data.shown[row].neighbours ?? []).map(item));
+  return element("ol", { className: "neighbours" }, ...(shownOf(row).neighbours ?? []).map(item));
 }
-

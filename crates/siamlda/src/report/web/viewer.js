@@ -1,37 +1,40 @@
 // One image at full size, with its heat map and its neighbours, and the keys to decide its label.
 
 const viewer = byId("viewer");
+const labelField = byId("other-label");
 // Up to this many classes each get a digit.
 const DIGIT_KEYS = 9;
-// The list that the viewer steps through, and the place in it.
-let viewed = { rows: [], at: 0 };
-// The button for each key, for the image in view.
-let shortcuts = new Map();
+// The list that the viewer steps through, the place in it, and the image in view, which may be a neighbour.
+// `reveal` gives the element of the page that stands for a place.
+let viewed = { rows: [], at: 0, row: null, reveal: null };
 
-function openViewer(rows, at) {
-  viewed = { rows, at };
-  if (!viewer.open) viewer.showModal();
-  show(rows[at]);
+function openViewer(rows, at, reveal = null, row = rows[at]) {
+  viewed = { rows, at, row, reveal };
+  viewer.showModal();
+  enterHistory();
+  announce("");
+  show(row);
 }
 
-function step(by) {
-  const at = Math.max(0, Math.min(viewed.at + by, viewed.rows.length - 1));
-  openViewer(viewed.rows, at);
+function goTo(at) {
+  viewed.at = Math.max(0, Math.min(at, viewed.rows.length - 1));
+  show(viewed.rows[viewed.at]);
 }
 
-// `row` is the list's present image, or else a neighbour that the user has gone aside to.
+const isAside = () => viewed.row !== viewed.rows[viewed.at];
+// From a neighbour, either direction leads back to the list.
+const step = (by) => goTo(viewed.at + (isAside() ? 0 : by));
+
 function show(row) {
+  keepTypedLabel();
+  viewed.row = row;
   const { rows, at } = viewed;
-  const isAside = row !== rows[at];
-  viewer.dataset.row = row;
-  byId("position").textContent = isAside ? "A neighbour" : `${thousands(at + 1)} of ${thousands(rows.length)}`;
-  byId("previous").disabled = !isAside && at === 0;
-  byId("next").disabled = !isAside && at === rows.length - 1;
-  byId("previous").onclick = () => step(isAside ? 0 : -1);
-  byId("next").onclick = () => step(isAside ? 0 : 1);
+  byId("position").textContent = isAside() ? "A neighbour" : `${thousands(at + 1)} of ${thousands(rows.length)}`;
+  byId("previous").disabled = !isAside() && at === 0;
+  byId("next").disabled = !isAside() && at === rows.length - 1;
+  byId("list-end").hidden = !byId("next").disabled || rows.length === 1;
   byId("facts").replaceChildren(describe(row), decisionMark(row));
-  byId("other-label").value = "";
-  const heading = data.shown[row].neighbours ? element("p", { className: "note" }, `The nearest ${data.searched}`) : "";
+  const heading = shownOf(row).neighbours ? element("p", { className: "note" }, `The nearest ${data.searched}`) : "";
   byId("near").replaceChildren(heading, neighbourList(row, show));
   showPicture(row);
   showChoices(row);
@@ -39,12 +42,12 @@ function show(row) {
 }
 
 function showPicture(row) {
-  const { thumbnail, large, heat, unknown } = data.shown[row];
+  const { thumbnail, large, heat } = shownOf(row);
   const stage = byId("stage");
   const layer = heat ? element("img", { id: "heat", src: heat, alt: "", hidden: !byId("show-heat").checked }) : "";
   const missing = element("p", {}, "This page has no picture of it.");
   byId("heat-control").hidden = !heat;
-  byId("heat-class").textContent = unknown ? "unknown" : predictionOf(row);
+  byId("heat-class").textContent = unknownRows.has(row) ? "unknown" : predictionOf(row);
   stage.replaceChildren(large || thumbnail ? "" : missing);
   // The page's own copy comes first, and the file takes its place if it is still there.
   let shownRank = -1;
@@ -52,7 +55,7 @@ function showPicture(row) {
     if (!src) return;
     const picture = element("img", { id: "picture", src, alt: data.names[row] });
     picture.onload = () => {
-      if (viewer.dataset.row !== String(row) || rank < shownRank) return;
+      if (viewed.row !== row || rank < shownRank) return;
       shownRank = rank;
       stage.replaceChildren(picture, layer);
       fitPicture();
@@ -72,63 +75,116 @@ function fitPicture() {
   }
 }
 
-function decideAndGoOn(row, label) {
-  decide([row], label);
-  step(row === viewed.rows[viewed.at] ? 1 : 0);
+function decideAndGoOn(label) {
+  labelField.value = "";
+  decide([viewed.row], label);
+  step(1);
+}
+
+// A label that was typed counts even without Enter, when the user leaves the image.
+function keepTypedLabel() {
+  const label = meantLabel(labelField.value);
+  labelField.value = "";
+  if (label) decide([viewed.row], label);
 }
 
 function showChoices(row) {
   const label = labelOf(row);
-  const suggested = suggestionOf(row);
-  shortcuts = new Map();
+  const predicted = predictionOf(row);
   const offer = (key, chosen, text) => {
-    const made = choice(row, chosen, element("kbd", {}, key.toUpperCase()), ` ${text}`);
-    made.onclick = () => decideAndGoOn(row, chosen);
-    shortcuts.set(key, made);
+    const made = choice(row, chosen, ` ${text}`);
+    made.prepend(element("kbd", {}, key.toUpperCase()));
+    made.dataset.key = key;
+    made.onclick = () => decideAndGoOn(chosen);
+    return made;
   };
-  if (label !== null) offer("k", label, `Keep ${label}`);
-  if (suggested !== null && suggested !== label) offer("a", suggested, `Accept ${suggested}`);
-  offer("x", LEFT_OUT, "Leave out");
-  if (data.classes.length <= DIGIT_KEYS) data.classes.forEach((name, index) => offer(String(index + 1), name, name));
-  const takeBack = button(element("kbd", {}, "U"), undoInViewer);
-  takeBack.append(" Undo");
-  takeBack.disabled = undoSteps.length === 0;
-  shortcuts.set("u", takeBack);
-  byId("choices").replaceChildren(...shortcuts.values());
-}
-
-// Also goes back to the image whose decision it undoes.
-function undoInViewer() {
-  const at = viewed.rows.indexOf(undo());
-  openViewer(viewed.rows, at < 0 ? viewed.at : at);
-}
-
-byId("other").addEventListener("submit", (event) => {
-  event.preventDefault();
-  const label = byId("other-label").value.trim();
-  if (label) decideAndGoOn(Number(viewer.dataset.row), label);
-});
-byId("other-label").addEventListener("focus", suggestLabels);
-byId("show-heat").addEventListener("change", (event) => byId("heat")?.toggleAttribute("hidden", !event.target.checked));
-byId("close").addEventListener("click", () => viewer.close());
-// Only the backdrop has the dialog itself for its target.
-viewer.addEventListener("click", (event) => event.target === viewer && viewer.close());
-addEventListener("resize", fitPicture);
-
-viewer.addEventListener("keydown", (event) => {
-  if (event.target === byId("other-label")) {
-    if (event.key !== "Escape") return;
-    event.preventDefault();
-    viewer.focus();
-    return;
+  const choices = [];
+  if (label !== null) choices.push(offer("k", label, `Keep ${label}`));
+  if (predicted !== null && predicted !== label) choices.push(offer("a", predicted, `Accept ${predicted}`));
+  choices.push(offer("x", LEFT_OUT, "Leave out"));
+  if (data.classes.length <= DIGIT_KEYS) {
+    choices.push(...data.classes.map((name, index) => offer(String(index + 1), name, name)));
   }
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const key = event.key.toLowerCase();
-  const fixed = { arrowleft: "previous", arrowright: "next", h: "show-heat", l: "other-label" };
-  const control = shortcuts.get(key) ?? byId(fixed[key]);
+  byId("choices").replaceChildren(...choices);
+  byId("clear").update();
+}
+
+// After an undo or a redo, goes to the image that it changed, if it changed just one.
+function showChanged({ before }) {
+  const [row] = before.length === 1 ? before[0] : [viewed.row];
+  if (viewed.rows.includes(row)) viewed.at = viewed.rows.indexOf(row);
+  show(row);
+}
+
+byId("previous").onclick = () => step(-1);
+byId("next").onclick = () => step(1);
+byId("close").onclick = () => viewer.close();
+byId("show-heat").onchange = (event) => byId("heat")?.toggleAttribute("hidden", !event.target.checked);
+live(byId("clear"), (made) => (made.disabled = !decisions.has(viewed.row))).onclick = () => {
+  decide([viewed.row], undefined);
+  viewer.focus();
+};
+live(byId("viewer-undo"), (made) => (made.disabled = undoSteps.length === 0)).onclick = () => showChanged(undo());
+live(byId("viewer-redo"), (made) => (made.disabled = redoSteps.length === 0)).onclick = () => showChanged(redo());
+live(byId("to-downloads"), (made) => (made.disabled = decisions.size === 0)).onclick = () => {
+  viewed.reveal = focusDownloads;
+  viewer.close();
+};
+labelField.onfocus = suggestLabels;
+byId("other").onsubmit = (event) => {
+  event.preventDefault();
+  const label = meantLabel(labelField.value);
+  if (label) decideAndGoOn(label);
+};
+addEventListener("resize", fitPicture);
+addEventListener("pagehide", keepTypedLabel);
+
+// Only the backdrop has the dialog itself for its target. So has a drag that ends there, but it began elsewhere.
+let isPressOnBackdrop = false;
+viewer.onpointerdown = (event) => (isPressOnBackdrop = event.target === viewer);
+viewer.onclick = (event) => isPressOnBackdrop && event.target === viewer && viewer.close();
+
+// On the window, since focus falls out of the dialog when the button that has it is disabled.
+addEventListener("keydown", (event) => {
+  if (!viewer.open) return;
+  if (event.target === labelField && event.key === "Escape") {
+    event.preventDefault();
+    labelField.value = "";
+    viewer.focus();
+  }
+  const key = shortcutOf(event);
+  const control = [...viewer.querySelectorAll("[data-key]")].find((control) => control.dataset.key === key);
   if (!control) return;
   event.preventDefault();
-  if (key === "l") control.focus();
+  if (event.repeat && !control.matches(".repeatable")) return;
+  if (control === labelField) control.focus();
   else control.click();
 });
 
+// The open viewer has an entry in the history, so that Back closes it. Closing it otherwise takes the entry away.
+let isLeavingHistory = false;
+
+function enterHistory() {
+  if (!isLeavingHistory && history.state !== "viewer") history.pushState("viewer", "");
+}
+
+const returnToPlace = () => viewed.reveal?.(viewed.at)?.focus();
+
+viewer.onclose = () => {
+  if (viewer.open) return;
+  keepTypedLabel();
+  returnToPlace();
+  if (history.state !== "viewer" || isLeavingHistory) return;
+  isLeavingHistory = true;
+  history.back();
+};
+
+addEventListener("popstate", () => {
+  const wasLeaving = isLeavingHistory;
+  isLeavingHistory = false;
+  if (!wasLeaving) viewer.close();
+  // Going back takes a moment, in which the user may have opened another image.
+  else if (viewer.open) enterHistory();
+  // It also scrolls to where the viewer was opened.
+  else setTimeout(() => document.activeElement.scrollIntoView({ block: "nearest" }));
+});
