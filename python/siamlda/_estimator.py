@@ -367,10 +367,12 @@ class SiameseLDA(Estimator):
         trained_on = _inputs.path_or_pair(training, compute)
         self._model.save_report(path, data, trained_on and trained_on.preferring(["train"]), force, compute)
 
-    def export(self, path: PathLike, *, force: bool = False) -> None:
-        """Writes the model as ONNX."""
+    def export(
+        self, path: PathLike, *, img_size: int | tuple[int, int] | str | None = None, force: bool = False
+    ) -> None:
+        """Writes the model as ONNX, for images of ``img_size`` if the camera's differ from the training images."""
         _files.check_free(path, force)
-        self._fitted().save_onnx(path, force)
+        self._fitted().save_onnx(path, None if img_size is None else _inputs.as_flag(img_size), force)
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Writes the model file that the command line reads. Unlike a pickle, it can run no code."""

@@ -46,10 +46,17 @@ impl Model {
         Ok(PyBytes::new(py, &quickly(py, || self.0.to_bytes())?))
     }
 
-    fn save_onnx(&self, py: Python<'_>, path: PathBuf, force: bool) -> PyResult<()> {
+    fn save_onnx(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        img_size: Option<&str>,
+        force: bool,
+    ) -> PyResult<()> {
         quickly(py, || {
+            let size = img_size.map(str::parse).transpose()?;
             let claim = Output::new(path).force(force).claim(&Silent)?;
-            self.0.save_onnx(claim.path())
+            self.0.save_onnx(claim.path(), size)
         })
     }
 

@@ -111,9 +111,21 @@ impl Inputs {
     }
 
     pub(crate) fn open(&self, runtime: &Runtime) -> Result<Dataset> {
+        self.bad.check(&self.list(runtime)?, runtime)
+    }
+
+    /// As [`Self::open`], and spares `model` decoding the images again.
+    pub(crate) fn open_for(&self, model: &Model, runtime: &Runtime) -> Result<Dataset> {
+        Ok(model.check_images(&self.list(runtime)?, self.bad.skip_bad, runtime)?)
+    }
+
+    fn list(&self, runtime: &Runtime) -> Result<Dataset> {
         let options = self.reading.options();
-        let data = Dataset::open_inputs(&self.inputs, &options, runtime.monitor())?;
-        self.bad.check(&data, runtime)
+        Ok(Dataset::open_inputs(
+            &self.inputs,
+            &options,
+            runtime.monitor(),
+        )?)
     }
 }
 

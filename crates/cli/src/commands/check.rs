@@ -51,7 +51,7 @@ impl Check {
             let size = self
                 .img_size
                 .unwrap_or_else(|| ImageSize::for_survey(&survey));
-            data.contact_sheet_with(&survey, (size.height, size.width), sheet, monitor)?;
+            data.contact_sheet(&survey, (size.height, size.width), sheet, monitor)?;
         } else if !survey.near_duplicate_sets().is_empty() && !data.is_vectors() {
             monitor.event(Event::Note(
                 "to see near-duplicates side by side, add --sheet X.svg",

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use super::Split;
 use super::classes::{Labels, natural_order, positions_in};
+use super::kept::Kept;
 use super::remarks::Remarks;
 use super::source::{Source, Vectors};
 use crate::base::error::ensure;
 use crate::data::image::{Image, check_shape};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Images or feature vectors, usually labelled.
 ///
@@ -57,16 +58,17 @@ impl Dataset {
         check_shape(1, 1, dim)?;
         ensure!(
             values.len().is_multiple_of(dim),
-            "{} values do not divide into vectors of {dim}",
+            Data: "{} values do not divide into vectors of {dim}",
             values.len()
         );
         if let Some(index) = values.iter().position(|value| !value.is_finite()) {
             let row = index / dim;
             let column = index % dim;
             let value = values[index];
-            return Err(Error::invalid(format_args!(
-                "row {row}, column {column} is {value}; replace it with a number"
-            )));
+            return Err(Error::new(
+                ErrorKind::Data,
+                format_args!("row {row}, column {column} is {value}; replace it with a number"),
+            ));
         }
         Ok(Self::from_source(Vectors { dim, values }).described("feature vectors in memory"))
     }
@@ -84,7 +86,7 @@ impl Dataset {
     pub fn with_groups(self, groups: &[impl AsRef<str>]) -> Result<Self> {
         ensure!(
             groups.len() == self.len(),
-            "there are {} groups for {} images; give one each",
+            Data: "there are {} groups for {} images; give one each",
             groups.len(),
             self.len()
         );
@@ -289,13 +291,32 @@ impl Dataset {
         }
     }
 
+    /// The same data set, with image `n` read from row `n` of `source`.
+    pub(super) fn read_from(&self, source: impl Source + 'static) -> Self {
+        let source: Arc<dyn Source> = Arc::new(source);
+        let renumber = |index, item: &mut Item| (item.source, item.row) = (0, index as u32);
+        Self {
+            sources: [source].into(),
+            ..self.clone().edited(renumber)
+        }
+    }
+
+    /// What is kept of an image, and its row there.
+    pub(super) fn kept(&self, index: usize) -> Option<(&Kept, usize)> {
+        let item = self.items.get(index)?;
+        Some((
+            self.sources[item.source as usize].kept()?,
+            item.row as usize,
+        ))
+    }
+
     /// Classes without images stay until [`Self::without_empty_classes`], so that joined parts keep
     /// their order.
     pub(super) fn labelled(self, labels: Labels) -> Result<Self> {
         let count = labels.rows.len();
         ensure!(
             count == self.len(),
-            "there are {count} labels for {} images; give one each",
+            Data: "there are {count} labels for {} images; give one each",
             self.len()
         );
         Ok(Self {

@@ -35,7 +35,7 @@ pub(crate) fn fit_preprocess(
     monitor: &dyn Monitor,
 ) -> Result<Preprocess> {
     ensure!(!train.is_empty(), "there are no training images");
-    let first = train.image(0)?;
+    let first = train.smallest_copy(0)?;
     let sample_size = if train.is_vectors() {
         MOST_VECTORS
     } else {
@@ -53,10 +53,13 @@ pub(crate) fn fit_preprocess(
         let depths = summaries.iter().map(|summary| summary.depth);
         let depth = commonest(depths).unwrap_or(first.depth());
         let channels = channels.unwrap_or_else(|| channel_count(&summaries));
+        let aspects = summaries.iter().map(|summary| summary.aspect).collect();
+        let (frame, resize) = train.frame().unzip();
         Preprocess {
             depth,
             range: value_range(&summaries, depth),
-            resize: resize_rule(&summaries),
+            resize: resize.unwrap_or_else(|| resize_rule(aspects)),
+            frame: frame.cloned(),
             ..Preprocess::unit(size.0, size.1, channels)
         }
     };
@@ -89,7 +92,7 @@ struct Summary {
 fn summarise(sample: &Dataset, monitor: &dyn Monitor) -> Result<Vec<Summary>> {
     let quota = RANGE_VALUES / sample.len();
     let summary = |index: usize| -> Result<Summary> {
-        let image = sample.image(index)?;
+        let image = sample.smallest_copy(index)?;
         let values = if image.depth() == Depth::U8 {
             Vec::new()
         } else {
@@ -168,8 +171,8 @@ fn value_range(summaries: &[Summary], depth: Depth) -> [f32; 2] {
         .unwrap_or([0.0, 1.0])
 }
 
-fn resize_rule(summaries: &[Summary]) -> Resize {
-    let mut aspects: Vec<f32> = summaries.iter().map(|summary| summary.aspect).collect();
+/// `aspects` are each image's width over its height. There is at least one.
+pub(super) fn resize_rule(mut aspects: Vec<f32>) -> Resize {
     let [narrow, wide] = inner_range(&mut aspects, ASPECT_TAIL);
     if wide > PAD_BEYOND_SPREAD * narrow {
         Resize::Pad
@@ -225,9 +228,7 @@ fn mean_and_deviation(
     let channels = preprocess.channels;
     let normaliser = preprocess.normaliser();
     let measure = |index: usize| -> Result<Vec<Moments>> {
-        let image = preprocess
-            .conform(&sample.image(index)?)
-            .map_err(|error| error.about(sample.name(index)))?;
+        let image = sample.input(index, preprocess)?;
         let mut values = vec![0.0; preprocess.len()];
         normaliser.apply(image.pixels().as_bytes(), &mut values)?;
         let of_channel = |channel: usize| {

@@ -1,6 +1,8 @@
 //! The pass that decodes every image of a data set once, and what it keeps of each.
 
-use super::image::{Depth, Image};
+use std::collections::HashSet;
+
+use super::image::{Image, Traits};
 use super::near_duplicates::{self, Signature};
 use super::{Dataset, parallel};
 use crate::{Error, Monitor, Result};
@@ -16,13 +18,8 @@ pub(super) enum Repeats {
 }
 
 /// What is kept of a decoded image.
-pub(super) struct Inspection {
-    pub(super) height: usize,
-    pub(super) width: usize,
-    pub(super) channels: usize,
-    pub(super) depth: Depth,
-    pub(super) lost_doubtful_alpha: bool,
-    fingerprint: u64,
+struct Inspection {
+    traits: Traits,
     signature: Option<Box<Signature>>,
 }
 
@@ -33,12 +30,7 @@ impl Inspection {
             Repeats::NearDuplicates => Signature::of(image)?,
         };
         Ok(Self {
-            height: image.height(),
-            width: image.width(),
-            channels: image.channels(),
-            depth: image.depth(),
-            lost_doubtful_alpha: image.lost_doubtful_alpha(),
-            fingerprint: image.fingerprint(),
+            traits: image.traits(),
             signature,
         })
     }
@@ -57,24 +49,28 @@ impl Inspections {
             repeats = Repeats::Copies;
         }
         let inspect = |index| Inspection::of(&data.image(index)?, repeats);
-        let mut all = Vec::with_capacity(data.len());
-        parallel::in_order(
-            "checking",
-            data.len(),
-            PENDING_IMAGES,
-            monitor,
-            inspect,
-            |image| {
-                all.push(image);
-                Ok(())
-            },
-        )?;
+        let count = data.len();
+        let mut all = Vec::with_capacity(count);
+        let mut profiles = HashSet::new();
+        let collect = |mut image: Result<Inspection>| {
+            if let Ok(image) = &mut image {
+                image.traits.share_profile(&mut profiles);
+            }
+            all.push(image);
+            Ok(())
+        };
+        parallel::in_order("checking", count, PENDING_IMAGES, monitor, inspect, collect)?;
         Ok(Self(all))
     }
 
-    pub(super) fn readable(&self) -> impl Iterator<Item = (usize, &Inspection)> {
+    pub(super) fn readable(&self) -> impl Iterator<Item = (usize, &Traits)> {
         let all = self.0.iter().enumerate();
-        all.filter_map(|(index, image)| Some((index, image.as_ref().ok()?)))
+        all.filter_map(|(index, image)| Some((index, &image.as_ref().ok()?.traits)))
+    }
+
+    /// `data`, which has the readable images alone, with their traits at hand from now on.
+    pub(super) fn attach_to(&self, data: &Dataset) -> Dataset {
+        data.with_traits(self.readable().map(|(_, traits)| traits.clone()).collect())
     }
 
     pub(super) fn errors(&self) -> impl Iterator<Item = (usize, &Error)> {
@@ -89,7 +85,7 @@ impl Inspections {
     /// 0 for an unreadable image.
     pub(super) fn fingerprints(&self) -> Vec<u64> {
         let fingerprint =
-            |image: &Result<Inspection>| image.as_ref().map_or(0, |it| it.fingerprint);
+            |image: &Result<Inspection>| image.as_ref().map_or(0, |it| it.traits.fingerprint);
         self.0.iter().map(fingerprint).collect()
     }
 
@@ -115,9 +111,6 @@ impl Inspections {
         copies: &[Vec<usize>],
         monitor: &dyn Monitor,
     ) -> Result<Vec<Vec<usize>>> {
-        if self.readable().all(|(_, image)| image.signature.is_none()) {
-            return Ok(copies.to_vec());
-        }
         let signatures: Vec<Option<&Signature>> = self
             .0
             .iter()

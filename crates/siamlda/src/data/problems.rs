@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
 use super::classes::means_missing;
-use super::inspection::{Inspection, Inspections};
+use super::image::Traits;
+use super::inspection::Inspections;
 use super::names::{counted, examples};
 use super::remarks::{Problem, ProblemKind};
 use super::{Dataset, Split, confounds, likeness};
@@ -259,7 +260,7 @@ fn groups_across_splits(data: &Dataset) -> Option<Problem> {
 /// Each value of `property`, with the first image that has it.
 fn first_of_each<T: Ord>(
     inspections: &Inspections,
-    property: impl Fn(&Inspection) -> T,
+    property: impl Fn(&Traits) -> T,
 ) -> BTreeMap<T, usize> {
     let mut firsts = BTreeMap::new();
     for (index, image) in inspections.readable() {

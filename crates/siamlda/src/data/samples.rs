@@ -50,10 +50,7 @@ impl Samples {
                 total.div_ceil(1 << 20)
             ));
         }
-        let prepare = |index| {
-            let conformed = preprocess.conform(&data.image(index)?);
-            conformed.map_err(|error| error.about(data.name(index)))
-        };
+        let prepare = |index| data.input(index, preprocess);
         let pending = (PENDING_BYTES / sample_bytes).min(PENDING_IMAGES);
         parallel::in_order("loading", count, pending, monitor, prepare, |image| {
             store.append(image?.pixels().as_bytes())

@@ -35,21 +35,10 @@ const TEXT_GAP: usize = 6;
 const CAPTION_LETTERS: usize = 110;
 
 impl Dataset {
-    /// Writes an SVG picture of up to ten images from each of the first hundred classes, resized to
-    /// `size` (height, width) and scaled as they would be for training. Unreadable images are left
-    /// out.
+    /// Writes an SVG picture: some of the near-duplicates that a `survey` of this data set found,
+    /// and then up to ten images from each of the first hundred classes, resized to `size` (height,
+    /// width) and scaled as they would be for training. Unreadable images are left out.
     pub fn contact_sheet(
-        &self,
-        size: (usize, usize),
-        path: impl AsRef<Path>,
-        monitor: &dyn Monitor,
-    ) -> Result<()> {
-        self.draw_sheet(&[], size, path.as_ref(), monitor)
-    }
-
-    /// As [`Self::contact_sheet`], headed by some of the near-duplicates that a survey of this data
-    /// set found.
-    pub fn contact_sheet_with(
         &self,
         survey: &Survey,
         size: (usize, usize),
@@ -60,16 +49,6 @@ impl Dataset {
             survey.fingerprints().len() == self.len(),
             "the survey is of another data set"
         );
-        self.draw_sheet(survey.near_duplicate_sets(), size, path.as_ref(), monitor)
-    }
-
-    fn draw_sheet(
-        &self,
-        near_duplicates: &[Vec<usize>],
-        size: (usize, usize),
-        path: &Path,
-        monitor: &dyn Monitor,
-    ) -> Result<()> {
         ensure!(
             !self.is_vectors(),
             "feature vectors cannot be shown on a contact sheet"
@@ -78,7 +57,7 @@ impl Dataset {
         let mut sample = evenly_spaced(&Vec::from_iter(0..train.len()), FITTED_IMAGES);
         sample = sample
             .into_par_iter()
-            .filter(|&index| train.image(index).is_ok())
+            .filter(|&index| train.traits(index).is_ok())
             .collect();
         let preprocess = fit_preprocess(&train.subset(&sample), size, None, monitor)?;
 
@@ -87,11 +66,12 @@ impl Dataset {
             body: String::new(),
             bottom: 0,
         };
+        let near_duplicates = survey.near_duplicate_sets();
         if !near_duplicates.is_empty() {
             sheet.near_duplicates(near_duplicates, &preprocess);
         }
         sheet.classes(&preprocess, monitor)?;
-        files::write(path, sheet.into_svg())
+        files::write(path.as_ref(), sheet.into_svg())
     }
 }
 

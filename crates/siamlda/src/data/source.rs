@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::kept::Kept;
 use super::names::as_text;
 use crate::Result;
 use crate::data::image::Image;
@@ -22,6 +23,11 @@ pub(super) trait Source: Send + Sync {
 
     fn is_vectors(&self) -> bool {
         false
+    }
+
+    /// What spares decoding the images again.
+    fn kept(&self) -> Option<&Kept> {
+        None
     }
 }
 

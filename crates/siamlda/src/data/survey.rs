@@ -136,22 +136,25 @@ impl Dataset {
         let errors: Vec<String> = errors.collect();
         if errors.is_empty() {
             let survey = Survey::new(self, &inspections, monitor)?;
-            return Ok((self.clone().with_warnings_of(&survey), survey));
+            return Ok((
+                inspections.attach_to(self).with_warnings_of(&survey),
+                survey,
+            ));
         }
         let skipped = errors.len();
         let total = self.len();
         let list = errors.join("\n  ");
-        ensure!(skipped < total, "no image can be read:\n  {list}");
+        ensure!(skipped < total, Image: "no image can be read:\n  {list}");
         ensure!(
             skip_bad,
-            "{skipped} of {total} images cannot be read:\n  {list}\nRepair or remove them, \
+            Image: "{skipped} of {total} images cannot be read:\n  {list}\nRepair or remove them, \
              or pass `skip_bad=True` to go on without them."
         );
         monitor.warn(format!(
             "skipped {skipped} of {total} images that cannot be read:\n  {list}"
         ));
         let readable: Vec<usize> = inspections.readable().map(|(index, _)| index).collect();
-        let good = self.subset(&readable);
+        let good = inspections.attach_to(&self.subset(&readable));
         inspections.drop_unreadable();
         let survey = Survey::new(&good, &inspections, monitor)?;
         Ok((good.with_warnings_of(&survey), Survey { skipped, ..survey }))

@@ -23,12 +23,8 @@ impl Canvas {
     pub(super) fn new(image: &Image, inputs: &[&Preprocess]) -> Result<Self> {
         let [height, width] = working_size(image, inputs);
         let most_channels = inputs.iter().max_by_key(|input| input.channels);
-        let shrink = Preprocess {
-            height,
-            width,
-            resize: Resize::Stretch,
-            ..Preprocess::clone(most_channels.unwrap_or(&inputs[0]))
-        };
+        let input = most_channels.unwrap_or(&inputs[0]);
+        let shrink = input.view(height, width, input.channels);
         let shown = shrink.conform(image)?;
         let hidden = without_details(&shown)?;
         Ok(Self { shown, hidden })

@@ -6,7 +6,6 @@ use ::image::{ExtendedColorType, ImageEncoder};
 use super::{Explainer, HeatMap};
 use crate::base::error::ensure;
 use crate::data::Image;
-use crate::data::image::{Preprocess, Resize};
 use crate::{Error, Result};
 
 /// From the coolest to the hottest: violet, magenta, orange, yellow. Their lightness rises too, for
@@ -33,14 +32,7 @@ impl Explainer<'_> {
             "the map is of an image of another size"
         );
         let input = self.model.image_preprocess();
-        // The model's depth and range, and the image's own size and channels.
-        let unscaled = Preprocess {
-            height: image.height(),
-            width: image.width(),
-            channels: image.channels(),
-            resize: Resize::Stretch,
-            ..input.clone()
-        };
+        let unscaled = input.view(image.height(), image.width(), image.channels());
         let image = unscaled.conform(image)?;
         let [low, high] = input.range;
         let mut rgb = Vec::with_capacity(3 * map.values().len());

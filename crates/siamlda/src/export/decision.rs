@@ -122,7 +122,7 @@ fn column_to_vector(graph: &mut Graph, column: Value) -> Value {
 }
 
 /// Applies `operator` to `input` and one number, or one for each class.
-fn with_constant(
+pub(super) fn with_constant(
     graph: &mut Graph,
     operator: &str,
     input: Value,

@@ -1,11 +1,12 @@
 //! A model's branches as ONNX nodes: preprocessing, backbone and network.
 
+use super::inputs::Inputs;
 use super::network::add_network;
-use super::resize::conform;
 use crate::Result;
+use crate::data::ImageSize;
 use crate::data::image::Preprocess;
 use crate::model::{Both, Branch, Model};
-use crate::onnx::{self, Attribute, Element, Graph, Value};
+use crate::onnx::{self, Attribute, Graph, Value};
 
 /// Old enough for most runtimes in the field. A backbone brings its own.
 const OPSET: i64 = 13;
@@ -24,8 +25,8 @@ impl Preprocess {
     }
 }
 
-/// A graph from the input to the descriptors of both spaces.
-pub(super) fn descriptors(model: &Model) -> Result<(Graph, Both<Value>)> {
+/// A graph from images of this `size` to the descriptors of both spaces.
+pub(super) fn descriptors(model: &Model, size: Option<ImageSize>) -> Result<(Graph, Both<Value>)> {
     let mut backbones = Vec::new();
     for branch in &model.branches {
         let frozen = branch.frozen.as_ref();
@@ -35,12 +36,11 @@ pub(super) fn descriptors(model: &Model) -> Result<(Graph, Both<Value>)> {
     let newest = backbones.iter().flatten().max_by_key(|model| model.opset());
     let mut graph = newest.map_or_else(|| Graph::new(OPSET), Graph::around);
 
-    let declared = model.image_preprocess();
-    let input = declare_input(&mut graph, declared);
+    let inputs = Inputs::declare(&mut graph, model, size)?;
     let mut discriminant = None;
     let mut features = Vec::new();
     for (branch, backbone) in model.branches.iter().zip(backbones) {
-        let mut input = conform(&mut graph, input, declared, branch.image_preprocess());
+        let mut input = inputs.conformed(&mut graph, branch.image_preprocess());
         if let Some(backbone) = backbone {
             let image = normalise(&mut graph, input, branch.image_preprocess());
             input = graph.splice(backbone, image)?;
@@ -83,15 +83,6 @@ fn add_encoder(graph: &mut Graph, branch: &Branch, input: Value) -> Both<Value> 
     Both {
         discriminant,
         features: graph.linear(centred, &encoder.whitening.axes, &no_bias),
-    }
-}
-
-fn declare_input(graph: &mut Graph, preprocess: &Preprocess) -> Value {
-    if preprocess.is_vectors() {
-        graph.input("vector", Element::F32, &[preprocess.channels])
-    } else {
-        let shape = [preprocess.channels, preprocess.height, preprocess.width];
-        graph.input("image", Element::F32, &shape)
     }
 }
 

@@ -1,45 +1,118 @@
-//! From the export's one input to the size and the channels that a smaller branch reads.
+//! [`Preprocess::conform`] as ONNX nodes, for images of one fixed size.
 //!
 //! ONNX's `Resize` antialiases only from operator set 18 on, and few runtimes do it alike. A resize
 //! is linear along each axis, so it is written as two matrix products.
 
-use crate::data::image::Preprocess;
-use crate::onnx::{Graph, Value};
+use super::decision::with_constant;
+use crate::data::image::{Depth, Preprocess};
+use crate::onnx::{Attribute, Graph, Value};
 
 /// ITU-R BT.601, as the library turns colour into grey.
 const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
+/// Rounds halves up as the library does, even where float32 has left one just below.
+const HALF: f64 = 0.501;
 
-/// `images` are batch × channels × height × width, in the shape that `from` gives.
-pub(super) fn conform(
-    graph: &mut Graph,
-    images: Value,
-    from: &Preprocess,
-    to: &Preprocess,
-) -> Value {
-    let mut images = images;
-    if (from.height, from.width) != (to.height, to.width) {
-        let shape = [from.channels, from.height, from.width];
-        images = resize_rows_and_transpose(graph, images, shape, to.width);
-        let shape = [from.channels, to.width, from.height];
-        images = resize_rows_and_transpose(graph, images, shape, to.height);
+/// A height and a width.
+type Size = (usize, usize);
+
+/// A tensor of batch × channels × height × width, on the scale where white is 1.
+#[derive(Clone, Copy)]
+pub(super) struct Images {
+    pub value: Value,
+    pub channels: usize,
+    pub size: Size,
+}
+
+impl Images {
+    /// The first resize, with any padding.
+    pub(super) fn framed(self, graph: &mut Graph, preprocess: &Preprocess) -> Self {
+        let frame = preprocess.frame_size();
+        let fitted = preprocess.resize.size_within(self.size, frame);
+        self.resized(graph, fitted, frame, preprocess)
     }
-    match (from.channels, to.channels) {
-        (3, 1) => graph.convolve(images, [1, 3, 1, 1], &LUMA, &[0.0], 1, 0),
-        (1, 3) => graph.convolve(images, [3, 1, 1, 1], &[1.0; 3], &[0.0; 3], 1, 0),
-        _ => images,
+
+    /// From the frame to a branch's size and channels.
+    pub(super) fn conformed(self, graph: &mut Graph, preprocess: &Preprocess) -> Value {
+        let size = (preprocess.height, preprocess.width);
+        let images = self.resized(graph, size, size, preprocess).value;
+        match (self.channels, preprocess.channels) {
+            (3, 1) => {
+                let grey = graph.convolve(images, [1, 3, 1, 1], &LUMA, &[0.0], 1, 0);
+                quantised(graph, grey, preprocess.depth)
+            }
+            (1, 3) => graph.convolve(images, [3, 1, 1, 1], &[1.0; 3], &[0.0; 3], 1, 0),
+            _ => images,
+        }
+    }
+
+    /// Stretched to `fitted`, and centred in `padded`.
+    fn resized(self, graph: &mut Graph, fitted: Size, padded: Size, how: &Preprocess) -> Self {
+        let across =
+            |images: Self, graph: &mut Graph| images.with_width(graph, fitted.1, padded.1, how);
+        let down = |images: Self, graph: &mut Graph| {
+            if [fitted.0, padded.0] == [images.size.0; 2] {
+                return images;
+            }
+            let columns = images.transposed(graph);
+            columns
+                .with_width(graph, fitted.0, padded.0, how)
+                .transposed(graph)
+        };
+        // Each pass rounds and clips, so their order is the library's.
+        if how.frame.is_none() && how.depth == Depth::U8 {
+            across(down(self, graph), graph)
+        } else {
+            down(across(self, graph), graph)
+        }
+    }
+
+    fn with_width(self, graph: &mut Graph, fitted: usize, padded: usize, how: &Preprocess) -> Self {
+        let (height, width) = self.size;
+        if [fitted, padded] == [width; 2] {
+            return self;
+        }
+        // The padding has no weights, and its value as a bias.
+        let left = (padded - fitted) / 2;
+        let mut weights = vec![0.0; padded * width];
+        weights[left * width..][..fitted * width].copy_from_slice(&bicubic(width, fitted));
+        let mut bias = vec![how.range[0]; padded];
+        bias[left..][..fitted].fill(0.0);
+
+        let rows = graph.reshape(self.value, &[-1, width as i64]);
+        let rows = graph.linear(rows, &weights, &bias);
+        let rows = quantised(graph, rows, how.depth);
+        let shape = [-1, self.channels as i64, height as i64, padded as i64];
+        Self {
+            value: graph.reshape(rows, &shape),
+            size: (height, padded),
+            ..self
+        }
+    }
+
+    fn transposed(self, graph: &mut Graph) -> Self {
+        Self {
+            value: graph.transpose(self.value, &[0, 1, 3, 2]),
+            size: (self.size.1, self.size.0),
+            ..self
+        }
     }
 }
 
-fn resize_rows_and_transpose(
-    graph: &mut Graph,
-    images: Value,
-    [channels, rows, old_length]: [usize; 3],
-    length: usize,
-) -> Value {
-    let lines = graph.reshape(images, &[-1, old_length as i64]);
-    let resized = graph.linear(lines, &bicubic(old_length, length), &vec![0.0; length]);
-    let images = graph.reshape(resized, &[-1, channels as i64, rows as i64, length as i64]);
-    graph.transpose(images, &[0, 1, 3, 2])
+/// The nearest values that an image of this depth can hold.
+fn quantised(graph: &mut Graph, values: Value, depth: Depth) -> Value {
+    if depth == Depth::F32 {
+        return values;
+    }
+    // This clips to 0..1, and unlike `Clip` it is written alike in every operator set.
+    let identity = [
+        ("alpha", Attribute::Float(1.0)),
+        ("beta", Attribute::Float(0.0)),
+    ];
+    let clipped = graph.node("HardSigmoid", &[values], &identity);
+    let levels = with_constant(graph, "Mul", clipped, [depth.white().into()]);
+    let raised = with_constant(graph, "Add", levels, [HALF]);
+    let rounded = graph.node("Floor", &[raised], &[]);
+    with_constant(graph, "Div", rounded, [depth.white().into()])
 }
 
 /// `to` × `from`: each new pixel's share of each old one.

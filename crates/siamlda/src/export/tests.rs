@@ -45,7 +45,11 @@ fn matrix(value: rten::Value) -> Vec<f32> {
 
 fn assert_same_probabilities(model: &Model, runtime: &Runtime) {
     let (values, data) = points();
-    let found = matrix(run(model.export_onnx().unwrap(), &values, "probabilities"));
+    let found = matrix(run(
+        model.export_onnx(None).unwrap(),
+        &values,
+        "probabilities",
+    ));
     let expected: Vec<f32> = model
         .predict(&data, runtime)
         .unwrap()
@@ -102,7 +106,7 @@ fn the_decision_to_pass_survives_with_and_without_an_escape_rate() {
             ..Rates::default()
         };
         let model = model.calibrate(&data, rates, &runtime).unwrap();
-        let output = |name| run(model.export_onnx().unwrap(), &values, name);
+        let output = |name| run(model.export_onnx(None).unwrap(), &values, name);
         let scores = output("good_score").into_shape_vec::<f32, 1>().unwrap().1;
         let passed = output("passed").into_shape_vec::<i32, 1>().unwrap().1;
         let expected = model.predict(&data, &runtime).unwrap();

@@ -1,10 +1,11 @@
-//! One of a model's paths from an image to descriptors, and how several are joined.
+//! A branch: one path from an image to descriptors, through preprocessing, perhaps a frozen
+//! backbone, and a trained network.
 //!
-//! The projection that joins branches is folded into each one's last layer. So a model's
-//! discriminant descriptor is the sum of its branches', and its features lie side by side.
+//! Branches are joined by a linear projection of their concatenated outputs. Each branch's block of
+//! that matrix is multiplied into its last layer. So a model's discriminant descriptor is the sum
+//! of its branches' descriptors, and its features are the concatenation of theirs.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use siamlda_linalg::Matrix;
 
@@ -30,7 +31,7 @@ impl Branch {
             .map_or(&self.preprocess, |frozen| &frozen.preprocess)
     }
 
-    /// About how many one image takes, which stands for its time.
+    /// The approximate multiply-adds for one image, as a measure of the branch's time.
     pub(crate) fn multiplications(&self) -> f64 {
         // That is exact for a transformer with patches of 14×14, and near enough for the others.
         const PIXELS_FOR_A_USE_OF_A_WEIGHT: f64 = 196.0;
@@ -43,34 +44,23 @@ impl Branch {
         backbone + views * self.encoder.network.multiplications()
     }
 
-    /// Hands over the descriptors of `data` in batches, each with the index of its first image, and
-    /// fills in the `fingerprints` if asked.
+    /// The descriptors of `images`.
     pub(super) fn describe(
         &self,
-        data: &Dataset,
-        fingerprints: Option<&[AtomicU64]>,
+        images: &Dataset,
         runtime: &Runtime,
-        take: impl FnMut(usize, Both<Descriptors>) -> Result<()>,
-    ) -> Result<()> {
-        let frozen = self.frozen.as_ref().filter(|_| !data.is_empty());
-        let features = frozen
-            .map(|frozen| frozen.features(data, runtime))
-            .transpose()?;
-        let read = |index: usize, out: &mut [f32]| {
-            let input = features.as_ref().unwrap_or(data).image(index)?;
-            if let Some(fingerprints) = fingerprints {
-                // A fingerprint is of the pixels, not of a backbone's features.
-                let fingerprint = match features {
-                    Some(_) => data.image(index)?.fingerprint(),
-                    None => input.fingerprint(),
-                };
-                fingerprints[index].store(fingerprint, Ordering::Relaxed);
-            }
-            self.preprocess
-                .apply(&input, out)
-                .map_err(|error| error.about(data.name(index)))
+    ) -> Result<Both<Descriptors>> {
+        let inputs = match &self.frozen {
+            Some(frozen) => &frozen.features(images, runtime)?,
+            None => images,
         };
-        self.encoder.run(data.len(), &read, runtime, take)
+        let read = |index: usize, out: &mut [f32]| inputs.read(index, &self.preprocess, out);
+        let mut all = self.encoder.no_descriptors();
+        self.encoder.run(inputs.len(), &read, runtime, |_, batch| {
+            all.append(&batch);
+            Ok(())
+        })?;
+        Ok(all)
     }
 
     /// The branch whose discriminant descriptor is `axes · (this one's − centre)`, and whose

@@ -53,7 +53,7 @@ impl Model {
         model.means.discriminant.pad(classes.len());
         model.means.features.pad(classes.len());
         let mut labels = rows.iter().map(|&row| labels[row]);
-        self.describe(&data.subset(&rows), None, runtime, |batch| {
+        self.describe(&data.subset(&rows), runtime, |batch| {
             for (row, label) in (0..batch.features.len()).zip(&mut labels) {
                 model.add_image(label, &batch, row);
             }

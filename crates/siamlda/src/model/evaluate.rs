@@ -142,7 +142,7 @@ fn evaluation(
     let needs_unknowns = classes.len() > model.classes.len() || decision.pass_rule.is_some();
     let mut both = model.no_descriptors();
     let mut unknown_scores = Vec::new();
-    model.describe(data, None, runtime, |batch| {
+    model.describe(data, runtime, |batch| {
         both.discriminant.extend(batch.discriminant.values());
         if needs_features {
             both.features.extend(batch.features.values());

@@ -1,24 +1,47 @@
 //! Descriptors for new images.
 
-use std::sync::atomic::AtomicU64;
+use rayon::prelude::*;
 
-use super::{Both, Descriptors, Model, Space};
-use crate::Result;
+use super::{Both, Branch, Descriptors, Model, Space};
 use crate::base::error::ensure;
-use crate::data::{Dataset, Rows};
+use crate::data::{Dataset, Image, Rows};
 use crate::net::Runtime;
+use crate::{Error, Result};
 
-/// The images that one of several branches describes before the next takes its turn.
-const IMAGES_IN_TURN: usize = 64;
+// Images are decoded in batches, and each branch then reads the whole batch.
+const MOST_IMAGES: usize = 4096;
+const MOST_BYTES: usize = 64 << 20;
+/// A few seconds of a CPU, so that progress shows and the work can be stopped.
+const MOST_MULTIPLICATIONS: f64 = 1e11;
+/// Fewer would not repay setting a backbone up.
+const FEWEST_IMAGES: usize = 64;
+
+/// What the branches need of an image, which is much smaller than a camera's original.
+struct Decoded {
+    /// One for each branch.
+    resized: Vec<Image>,
+    doubt: Option<&'static str>,
+}
 
 impl Model {
     /// The descriptor of each image.
     pub fn embed(&self, data: &Dataset, space: Space, runtime: &Runtime) -> Result<Descriptors> {
         let mut all = Descriptors::new(self.dim(space), Vec::new());
-        self.describe(data, None, runtime, |batch| {
-            all.extend(batch.get(space).values())
+        self.describe(data, runtime, |batch| {
+            all.extend(batch.get(space).values());
         })?;
         Ok(all)
+    }
+
+    /// As [`Dataset::without_bad`], but the model then need not decode the images again. That takes
+    /// up to a quarter of `SIAMLDA_MEMORY_MB`; more images than fit in it are decoded twice.
+    pub fn check_images(
+        &self,
+        data: &Dataset,
+        skip_bad: bool,
+        runtime: &Runtime,
+    ) -> Result<Dataset> {
+        data.checked_for(self.image_preprocess(), skip_bad, runtime.monitor())
     }
 
     /// Empty descriptors to append to.
@@ -31,66 +54,80 @@ impl Model {
         self.training_images.binary_search(&fingerprint).is_ok()
     }
 
-    /// Streams the descriptors of `data` in batches, and returns the fingerprint of each image.
-    pub(super) fn describe_and_fingerprint(
-        &self,
-        data: &Dataset,
-        runtime: &Runtime,
-        take: impl FnMut(Both<Descriptors>) + Send,
-    ) -> Result<Vec<u64>> {
-        let fingerprints: Vec<AtomicU64> = (0..data.len()).map(|_| AtomicU64::new(0)).collect();
-        self.describe(data, Some(&fingerprints), runtime, take)?;
-        Ok(fingerprints
-            .into_iter()
-            .map(AtomicU64::into_inner)
-            .collect())
-    }
-
-    /// Hands over the descriptors of `data` in batches, and fills in the `fingerprints` if asked.
+    /// Hands over the descriptors of `data` in batches.
     pub(super) fn describe(
         &self,
         data: &Dataset,
-        fingerprints: Option<&[AtomicU64]>,
         runtime: &Runtime,
         mut take: impl FnMut(Both<Descriptors>) + Send,
     ) -> Result<()> {
-        let mut hand_over = |first: usize, batch: Both<Descriptors>| {
-            check_size(&batch, data, first)?;
-            let done = first + batch.discriminant.rows().len();
-            take(batch);
-            runtime
-                .monitor()
-                .progress("embedding", "images", done, data.len())
+        let monitor = runtime.monitor();
+        let quiet = runtime.silenced();
+        let batch_size = self.batch_size(runtime);
+        let mut doubts = Vec::new();
+        for first in (0..data.len()).step_by(batch_size) {
+            let end = data.len().min(first + batch_size);
+            let decode = |index| self.decode(data, index);
+            runtime.install(|| {
+                let decoded: Vec<_> = (first..end).into_par_iter().map(decode).collect();
+                let decoded: Vec<Decoded> = decoded.into_iter().collect::<Result<_>>()?;
+                for (index, image) in (first..).zip(&decoded) {
+                    doubts.extend(image.doubt.map(|doubt| (index, doubt)));
+                }
+                let batch = self.describe_decoded(&decoded, &quiet)?;
+                check_size(&batch, data, first)?;
+                take(batch);
+                monitor.progress("embedding", "images", end, data.len())
+            })?;
+        }
+        if let Some(&(index, doubt)) = doubts.first() {
+            let count = doubts.iter().filter(|(_, other)| *other == doubt).count();
+            let name = data.name(index);
+            monitor.warn(format!("{name} {doubt} ({count} of {} images)", data.len()));
+        }
+        Ok(())
+    }
+
+    fn batch_size(&self, runtime: &Runtime) -> usize {
+        let input = self.image_preprocess();
+        let within_memory = MOST_BYTES / (input.len() * input.depth.bytes());
+        let multiplications: f64 = self.branches.iter().map(Branch::multiplications).sum();
+        let within_time = match runtime.device() {
+            Some(_) => MOST_IMAGES,
+            None => (MOST_MULTIPLICATIONS / multiplications) as usize,
         };
-        runtime.install(|| {
-            if let [only] = &self.branches[..] {
-                return only.describe(data, fingerprints, runtime, hand_over);
-            }
-            let quiet = runtime.silenced();
-            for first in (0..data.len()).step_by(IMAGES_IN_TURN) {
-                let rows = first..data.len().min(first + IMAGES_IN_TURN);
-                let fingerprints = fingerprints.map(|all| &all[rows.clone()]);
-                let part = data.subset(&Vec::from_iter(rows));
-                hand_over(first, self.join_branches(&part, fingerprints, &quiet)?)?;
-            }
-            Ok(())
+        let images = within_time.clamp(FEWEST_IMAGES, MOST_IMAGES);
+        images.min(within_memory).max(runtime.threads())
+    }
+
+    fn decode(&self, data: &Dataset, index: usize) -> Result<Decoded> {
+        let inputs = || self.branches.iter().map(Branch::image_preprocess);
+        let first = self.branches[0].image_preprocess();
+        let named = |error: Error| error.about(data.name(index));
+        let image = if first.frame.is_some() && inputs().all(|input| input.frame == first.frame) {
+            first
+                .resized(&data.image_for(index, first)?)
+                .map_err(named)?
+        } else {
+            data.image(index)?
+        };
+        let resized: Result<Vec<Image>> = inputs().map(|input| input.resized(&image)).collect();
+        let resized = resized.map_err(named)?;
+        Ok(Decoded {
+            doubt: first.doubt(&resized[0]),
+            resized,
         })
     }
 
-    fn join_branches(
+    fn describe_decoded(
         &self,
-        data: &Dataset,
-        mut fingerprints: Option<&[AtomicU64]>,
+        decoded: &[Decoded],
         runtime: &Runtime,
     ) -> Result<Both<Descriptors>> {
         let mut parts = Vec::new();
-        for branch in &self.branches {
-            let mut part = branch.encoder.no_descriptors();
-            branch.describe(data, fingerprints.take(), runtime, |_, batch| {
-                part.append(&batch);
-                runtime.monitor().check_stop()
-            })?;
-            parts.push(part);
+        for (number, branch) in self.branches.iter().enumerate() {
+            let images = decoded.iter().map(|image| image.resized[number].clone());
+            parts.push(branch.describe(&Dataset::from_images(images.collect()), runtime)?);
         }
         Ok(Both::joined(&parts))
     }

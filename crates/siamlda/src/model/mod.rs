@@ -132,7 +132,7 @@ impl fmt::Debug for Model {
 pub(crate) fn fingerprints(data: &Dataset, runtime: &Runtime) -> Result<Vec<u64>> {
     let fingerprint = |index| {
         runtime.monitor().check_stop()?;
-        Ok(data.image(index)?.fingerprint())
+        Ok(data.traits(index)?.fingerprint)
     };
     runtime.install(|| (0..data.len()).into_par_iter().map(fingerprint).collect())
 }

@@ -52,7 +52,7 @@ impl Model {
         runtime: &Runtime,
     ) -> Result<Both<Descriptors>> {
         let mut descriptors = self.no_descriptors();
-        self.describe(data, None, runtime, |batch| descriptors.append(&batch))?;
+        self.describe(data, runtime, |batch| descriptors.append(&batch))?;
         Ok(descriptors)
     }
 
@@ -100,7 +100,7 @@ impl Model {
             descriptors: Descriptors::new(self.dim(Space::Discriminant), Vec::new()),
             features_of_unknowns: Descriptors::new(self.dim(Space::Features), Vec::new()),
         };
-        self.describe(data, None, runtime, |batch| {
+        self.describe(data, runtime, |batch| {
             sorted.descriptors.extend(batch.discriminant.values());
             for (prediction, features) in self.predictions_for(&batch).zip(batch.features.rows()) {
                 let is_unknown = prediction.is_unknown == Some(true);

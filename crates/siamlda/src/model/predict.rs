@@ -138,7 +138,7 @@ impl Model {
         runtime: &Runtime,
     ) -> Result<Vec<Prediction>> {
         let mut predictions = Vec::with_capacity(data.len());
-        self.describe(data, None, runtime, |batch| {
+        self.describe(data, runtime, |batch| {
             let rows = (0..batch.discriminant.rows().len()).into_par_iter();
             predictions.par_extend(
                 rows.with_min_len(16)

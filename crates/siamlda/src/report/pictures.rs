@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use super::Effort;
 use super::catalogue::{Catalogue, Shown};
-use crate::data::image::{Image, Preprocess, Resize};
+use crate::data::image::{Image, Preprocess};
 use crate::{Error, Monitor, Result};
 
 const THUMBNAIL_SIDE: usize = 128;
@@ -156,13 +156,11 @@ fn draw(image: &Image, preprocess: &Preprocess, with_large: bool) -> Result<Draw
 fn picture(image: &Image, preprocess: &Preprocess, side: usize) -> Result<String> {
     let longest = image.height().max(image.width());
     let shrink = |length: usize| (length * side.min(longest)).div_ceil(longest);
-    let resize = Preprocess {
-        height: shrink(image.height()),
-        width: shrink(image.width()),
-        channels: image.channels(),
-        resize: Resize::Stretch,
-        ..preprocess.clone()
-    };
+    let resize = preprocess.view(
+        shrink(image.height()),
+        shrink(image.width()),
+        image.channels(),
+    );
     let small = resize.conform(image)?;
 
     let (channels, colour) = match small.channels() {

@@ -325,7 +325,7 @@ impl FoldPlan<'_> {
         let now = Instant::now();
         let share_of = |end: Instant| now + end.saturating_duration_since(now) / folds_left;
         let execution = Execution {
-            plan: &self.plan.on(Splits::of(&images, &self.plan.settings)?),
+            plan: &self.plan.on(Splits::of(&images, &self.plan.settings)?)?,
             folder: started.and_then(|started| started.folder.as_ref()),
             fold: Some(fold.index),
             deadline: started.and_then(|started| started.deadline).map(share_of),

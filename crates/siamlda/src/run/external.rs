@@ -76,10 +76,7 @@ fn inputs_of(branch: &Branch, data: &Dataset, runtime: &Runtime) -> Result<Descr
         .par_chunks_mut(preprocess.len())
         .enumerate()
         .try_for_each(|(index, out)| {
-            let image = inputs.image(index)?;
-            let image = preprocess
-                .conform(&image)
-                .map_err(|error| error.about(data.name(index)))?;
+            let image = inputs.input(index, preprocess)?;
             for (at, value) in out.iter_mut().enumerate() {
                 *value = image.pixels().unit(at);
             }

@@ -7,7 +7,7 @@ use super::{DataProfile, Folds, Screened, Settings};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::data::image::stable_hash;
-use crate::data::{Dataset, hold_out};
+use crate::data::{Dataset, ImageSize, hold_out};
 use crate::model::Model;
 use crate::report::sample_rows;
 
@@ -19,6 +19,7 @@ const MOST_FOR_VALIDATION: f64 = 5000.0;
 /// calibrated by cross-fitting.
 const CROSS_FIT_BELOW: usize = 2000;
 
+#[derive(Clone)]
 pub(crate) struct Splits {
     pub train: Dataset,
     /// Also holds any classes that `train` lacks.
@@ -119,6 +120,22 @@ impl Splits {
             held_out_share: self.held_out_share,
             earlier: self.earlier.clone(),
             ..Self::training_on(screened, &train)
+        })
+    }
+
+    /// The same splits, each image resized once for all branches of these input `sizes`.
+    pub(crate) fn framed(&self, sizes: &[ImageSize]) -> Result<Self> {
+        self.framed_like(&self.train.framed(sizes)?)
+    }
+
+    /// The same splits, with the frame of `other`.
+    pub(crate) fn framed_like(&self, other: &Dataset) -> Result<Self> {
+        let framed = |data: &Dataset| data.framed_like(other);
+        Ok(Self {
+            train: framed(&self.train)?,
+            validation: self.validation.as_ref().map(framed).transpose()?,
+            test: self.test.as_ref().map(framed).transpose()?,
+            ..self.clone()
         })
     }
 

@@ -73,7 +73,7 @@ impl Predict {
 
     /// Stops at the first error.
     fn answer_inputs(&self, layout: &Layout<'_>, runtime: &Runtime) -> Result<()> {
-        let data = self.inputs.open(runtime)?;
+        let data = self.inputs.open_for(layout.model, runtime)?;
         if self.sort_into.is_some() {
             ensure_files(&data)?;
         }

@@ -73,9 +73,10 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
     let count = check_shape(height, width, channels)?;
     // Viewers show the pixels as stored when the EXIF block is damaged.
     let orientation = decoder.orientation().map_or(1, Orientation::to_exif);
+    let profile = decoder.icc_profile().ok().flatten();
     let mut pixels = read_pixels(decoder, colour, count).map_err(explain)?;
     if colour.has_alpha() {
-        pixels = pixels.over_white(channels, false);
+        pixels = pixels.without_alpha(channels, false);
         channels -= 1;
     }
     // Every GIF has a palette, so only its pixels tell whether it is grey.
@@ -84,7 +85,8 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
         pixels = pixels.map_pixels(channels, 1, |colour, _, grey| grey[0] = colour[0]);
         channels = 1;
     }
-    upright(height, width, channels, pixels, orientation)
+    let image = upright(height, width, channels, pixels, orientation)?;
+    Ok(image.with_profile(profile))
 }
 
 /// Formats that often hide behind the extension of another, and that the decoder does not know.

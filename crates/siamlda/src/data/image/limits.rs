@@ -4,6 +4,8 @@ use crate::Result;
 use crate::base::error::ensure;
 
 const MAX_PIXELS: usize = 128_000_000;
+/// A resize takes memory for each row and each column, however thin the image is.
+const MAX_SIDE: usize = 200_000;
 const MAX_VALUES: usize = 4 * MAX_PIXELS;
 /// Also the longest feature vector.
 pub(super) const MAX_CHANNELS: usize = 65_536;
@@ -20,6 +22,10 @@ pub(crate) fn check_shape(height: usize, width: usize, channels: usize) -> Resul
         pixels <= MAX_PIXELS,
         "{height}×{width} pixels is over the limit of {MAX_PIXELS} an image; shrink it or cut it \
          into tiles"
+    );
+    ensure!(
+        height.max(width) <= MAX_SIDE,
+        "{height}×{width} pixels is over the limit of {MAX_SIDE} a side; cut it into tiles"
     );
     ensure!(
         channels <= MAX_CHANNELS,

@@ -1,7 +1,10 @@
 //! Images in memory, the one decoder, and the preprocessing that a model stores.
 
+mod colour;
 mod decode;
+mod frame;
 mod limits;
+mod mismatch;
 mod pixels;
 mod preprocess;
 mod resize;
@@ -10,6 +13,7 @@ mod size;
 mod tests;
 mod thumbnail;
 mod tiff;
+mod traits;
 
 use std::fmt;
 use std::path::Path;
@@ -19,14 +23,16 @@ use sha2::{Digest, Sha256};
 
 pub use self::size::ImageSize;
 pub(crate) use decode::{catch_panic, has_image_signature};
+pub(crate) use frame::Frame;
 pub(crate) use limits::check_shape;
 pub(crate) use pixels::{Depth, Pixels};
 pub(crate) use preprocess::{Normaliser, Preprocess, Resize};
+pub(crate) use traits::Traits;
 
 use super::names::as_text;
 use crate::base::error::ensure;
 use crate::base::files;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// An image of any depth and any number of channels. Cloning shares the pixels.
 ///
@@ -38,7 +44,11 @@ pub struct Image {
     width: usize,
     channels: usize,
     pixels: Arc<Pixels>,
-    /// Whether the file had a channel that was taken for alpha, but may have been a measurement.
+    /// The ICC profile of a colour file, which is empty for sRGB. An array has none, and its values
+    /// are taken as they are.
+    profile: Option<Arc<[u8]>>,
+    /// These two are as in [`Traits`], and stay those of the original when an image is resized.
+    zero_bits: u32,
     lost_doubtful_alpha: bool,
 }
 
@@ -85,8 +95,9 @@ impl Image {
             .metadata()
             .map_err(|cause| Error::io(path, cause))?
             .len();
-        limits::check_file_size(size).map_err(|error| error.about(as_text(path)))?;
-        Self::decode(&files::read(path)?).map_err(|error| error.about(as_text(path)))
+        let named = |error: Error| error.or_kind(ErrorKind::Image).about(as_text(path));
+        limits::check_file_size(size).map_err(named)?;
+        Self::decode(&files::read(path)?).map_err(named)
     }
 
     /// The number of rows.
@@ -127,14 +138,16 @@ impl Image {
             height,
             width,
             channels,
-            pixels: Arc::new(pixels),
+            profile: None,
+            zero_bits: pixels.zero_bits(),
             lost_doubtful_alpha: false,
+            pixels: Arc::new(pixels),
         })
     }
 
     /// Decodes the bytes of an image file. The caller adds the file's name to an error.
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
-        catch_panic(|| decode::decode(bytes))
+        catch_panic(|| decode::decode(bytes)).map_err(|error| error.or_kind(ErrorKind::Image))
     }
 
     pub(crate) fn pixels(&self) -> &Pixels {
@@ -143,10 +156,6 @@ impl Image {
 
     pub(crate) fn depth(&self) -> Depth {
         self.pixels.depth()
-    }
-
-    pub(in crate::data) fn lost_doubtful_alpha(&self) -> bool {
-        self.lost_doubtful_alpha
     }
 
     pub(crate) fn is_vector(&self) -> bool {
@@ -161,11 +170,11 @@ impl Image {
     }
 
     /// The same height and width with other content, which the caller has sized.
-    fn with_pixels(&self, channels: usize, pixels: Pixels) -> Self {
+    pub(in crate::data) fn with_pixels(&self, channels: usize, pixels: Pixels) -> Self {
         Self {
             channels,
             pixels: Arc::new(pixels),
-            ..*self
+            ..self.clone()
         }
     }
 }

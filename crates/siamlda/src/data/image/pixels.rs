@@ -124,6 +124,34 @@ impl Pixels {
         with_values!(self, |values| bytemuck::cast_slice(values))
     }
 
+    /// The reverse of [`Self::as_bytes`].
+    pub(in crate::data) fn from_bytes(depth: Depth, bytes: &[u8]) -> Self {
+        match depth {
+            Depth::U8 => Self::U8(bytes.to_vec()),
+            Depth::U16 => Self::U16(bytemuck::pod_collect_to_vec(bytes)),
+            Depth::F32 => Self::F32(bytemuck::pod_collect_to_vec(bytes)),
+        }
+    }
+
+    /// The number of low bits that are zero in every value of a 16-bit image.
+    pub(super) fn zero_bits(&self) -> u32 {
+        match self {
+            Self::U16(values) => values
+                .iter()
+                .fold(0, |all, value| all | value)
+                .trailing_zeros(),
+            _ => 0,
+        }
+    }
+
+    /// Whether any pixel's three channels differ.
+    pub(super) fn has_colour(&self) -> bool {
+        with_values!(self, |values| {
+            let mut pixels = values.chunks_exact(3);
+            pixels.any(|pixel| pixel[0] != pixel[1] || pixel[0] != pixel[2])
+        })
+    }
+
     /// One value, divided by the type's white.
     pub(crate) fn unit(&self, index: usize) -> f32 {
         with_values!(self, |values| values[index].get()) / self.depth().white()
@@ -170,15 +198,41 @@ impl Pixels {
         map_values!(self, |values| map_pixels(values, from, to, &convert))
     }
 
-    /// Lays the image over white and drops its last channel, the alpha.
-    pub(super) fn over_white(&self, channels: usize, premultiplied: bool) -> Self {
-        self.map_pixels(channels, channels - 1, |pixel, white, out| {
-            let alpha = (pixel[channels - 1] / white).clamp(0.0, 1.0);
-            let weight = if premultiplied { 1.0 } else { alpha };
-            for (out, value) in out.iter_mut().zip(pixel) {
-                *out = value * weight + white * (1.0 - alpha);
-            }
-        })
+    /// Drops the last channel, the alpha, by laying the image over white. If that leaves nothing to
+    /// see, the picture is either white ink on a clear ground, which shows over black, or lies under
+    /// an alpha that a program left at zero.
+    pub(super) fn without_alpha(&self, channels: usize, premultiplied: bool) -> Self {
+        let lay_over = |ground: f32| {
+            self.map_pixels(channels, channels - 1, |pixel, white, out| {
+                let alpha = (pixel[channels - 1] / white).clamp(0.0, 1.0);
+                let weight = if premultiplied { 1.0 } else { alpha };
+                for (out, value) in out.iter_mut().zip(pixel) {
+                    *out = value * weight + ground * white * (1.0 - alpha);
+                }
+            })
+        };
+        let over_white = lay_over(1.0);
+        if !over_white.is_blank() {
+            return over_white;
+        }
+        let over_black = lay_over(0.0);
+        if !over_black.is_blank() {
+            return over_black;
+        }
+        let opaque = self.map_pixels(channels, channels - 1, |pixel, _, out| {
+            out.copy_from_slice(&pixel[..channels - 1]);
+        });
+        let mut alphas = (channels - 1..self.len()).step_by(channels);
+        if alphas.all(|at| self.unit(at) == 0.0) && !opaque.is_blank() {
+            return opaque;
+        }
+        over_white
+    }
+
+    /// Whether all values are within a few grey levels of the first.
+    fn is_blank(&self) -> bool {
+        const FAINTEST_CONTRAST: f32 = 0.025;
+        (0..self.len()).all(|at| (self.unit(at) - self.unit(0)).abs() < FAINTEST_CONTRAST)
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::limits::MAX_CHANNELS;
 use super::pixels::Sample;
-use super::{Depth, Image, Pixels};
+use super::{Depth, Frame, Image};
 use crate::Result;
 use crate::base::error::ensure;
 
@@ -41,6 +41,10 @@ pub(crate) struct Preprocess {
     pub(crate) mean: Vec<f32>,
     pub(crate) std: Vec<f32>,
     pub(crate) resize: Resize,
+    /// What `resize` brings an image to, before it is stretched to this input's size. Without a
+    /// frame, as in files of formats 1 and 2, `resize` brings it straight to that size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) frame: Option<Frame>,
 }
 
 impl Preprocess {
@@ -55,7 +59,31 @@ impl Preprocess {
             mean: vec![0.0; channels],
             std: vec![1.0; channels],
             resize: Resize::Stretch,
+            frame: None,
         }
+    }
+
+    /// For showing an image: the same depth, range and colours, and a stretch to this shape.
+    pub(crate) fn view(&self, height: usize, width: usize, channels: usize) -> Self {
+        let resized = |frame| Frame {
+            height,
+            width,
+            ..frame
+        };
+        Self {
+            height,
+            width,
+            channels,
+            resize: Resize::Stretch,
+            frame: self.frame.clone().map(resized),
+            ..self.clone()
+        }
+    }
+
+    /// The size of the first resize.
+    pub(crate) fn frame_size(&self) -> (usize, usize) {
+        let own_size = (self.height, self.width);
+        self.frame.as_ref().map_or(own_size, Frame::size)
     }
 
     /// The number of values that [`Self::apply`] writes.
@@ -75,8 +103,9 @@ impl Preprocess {
             range: [low, high],
             ..
         } = *self;
+        let (frame_height, frame_width) = self.frame_size();
         ensure!(
-            [height, width]
+            [height, width, frame_height, frame_width]
                 .iter()
                 .all(|side| (1..=MAX_SIDE).contains(side)),
             "the input size is {height}×{width}, but each side must be from 1 to {MAX_SIDE}"
@@ -114,7 +143,8 @@ impl Preprocess {
     /// The resize rule in words, for people who reproduce it elsewhere.
     pub(crate) fn resize_rule(&self) -> String {
         const FILTER: &str = "antialiased bicubic, as Pillow's BICUBIC";
-        let size = format!("{}×{} (height × width)", self.height, self.width);
+        let (height, width) = self.frame_size();
+        let size = format!("{height}×{width} (height × width)");
         match self.resize {
             Resize::Stretch => format!("stretch the whole image to {size}; {FILTER}"),
             Resize::Pad => format!(
@@ -133,6 +163,27 @@ impl Preprocess {
 
     /// Gives `image` the depth, channels and size of the training images.
     pub(crate) fn conform(&self, image: &Image) -> Result<Image> {
+        let mut image = self.resized(image)?;
+        if self.frame.is_some() {
+            let framed = image.padded(self.frame_size(), self.range[0]);
+            let stretched = framed.stretched_as_pillow((self.height, self.width))?;
+            image = self.grey_if_needed(stretched);
+        }
+        if image.channels == self.channels {
+            return Ok(image);
+        }
+        // Grey becomes colour after the resize, which then has a third of the work. A stride of 0
+        // between channels repeats the grey value.
+        let strides = [self.width as isize, 1, 0];
+        let colour = image
+            .pixels
+            .gather([self.height, self.width, 3], 0, strides);
+        Ok(image.with_pixels(3, colour))
+    }
+
+    /// The part of [`Self::conform`] that needs the original. The small result conforms just as the
+    /// original does.
+    pub(crate) fn resized(&self, image: &Image) -> Result<Image> {
         if self.is_vectors() {
             ensure!(
                 image.is_vector() && image.channels == self.channels,
@@ -147,36 +198,37 @@ impl Preprocess {
             "is {}, but the model takes images",
             describe(image)
         );
+        self.check_channels(image.channels)?;
         let image = self.convert_depth(image)?;
-        let image = match (image.channels, self.channels) {
-            // Grey becomes colour after the resize, which then has a third of the work.
-            (have, want) if have == want || (have, want) == (1, 3) => image,
-            (3, 1) => image.with_pixels(1, image.pixels.map_pixels(3, 1, luma)),
-            (have, want) => {
-                let cure = if have == want + 1 {
-                    "; if the last one is alpha, remove it"
-                } else {
-                    ""
-                };
-                return Err(crate::Error::invalid(format_args!(
-                    "has {have} channels, but the model takes {want}{cure}"
-                )));
-            }
-        };
-        let size = (self.height, self.width);
-        let image = match self.resize {
-            Resize::Pad => image.fitted(size)?.padded(size, self.range[0]),
-            _ => image.stretched(size)?,
-        };
-        if image.channels == self.channels {
-            return Ok(image);
+        if let Some(frame) = &self.frame {
+            self.check_alignment(&image, frame)?;
+            return frame.resize(&image, self.resize);
         }
-        // A stride of 0 between channels repeats the grey value.
-        let strides = [self.width as isize, 1, 0];
-        let colour = image
-            .pixels
-            .gather([self.height, self.width, 3], 0, strides);
-        Ok(image.with_pixels(3, colour))
+        let size = (self.height, self.width);
+        let fitted = self.resize.size_within((image.height, image.width), size);
+        let image = self.grey_if_needed(image).stretched(fitted)?;
+        Ok(image.padded(size, self.range[0]))
+    }
+
+    fn grey_if_needed(&self, image: Image) -> Image {
+        match (image.channels, self.channels) {
+            (3, 1) => image.with_pixels(1, image.pixels.map_pixels(3, 1, luma)),
+            _ => image,
+        }
+    }
+
+    /// Grey and colour convert into each other. Other numbers of channels must match.
+    fn check_channels(&self, have: usize) -> Result<()> {
+        let want = self.channels;
+        let cure = match have == want + 1 {
+            true => "; if the last one is alpha, remove it",
+            false => "",
+        };
+        ensure!(
+            have == want || matches!((have, want), (1, 3) | (3, 1)),
+            "has {have} channels, but the model takes {want}{cure}"
+        );
+        Ok(())
     }
 
     pub(crate) fn normaliser(&self) -> Normaliser {
@@ -199,45 +251,6 @@ impl Preprocess {
         let centre = low + f64::from(self.mean[channel]) * (high - low);
         let scale = 1.0 / ((high - low) * f64::from(self.std[channel]));
         (centre as f32, scale as f32)
-    }
-
-    fn convert_depth(&self, image: &Image) -> Result<Image> {
-        if image.depth() == self.depth {
-            return Ok(image.clone());
-        }
-        let extent = image.pixels.extent();
-        let [least, greatest] = extent.map(|value| value * image.depth().white());
-        let [low, high] = self.range.map(|value| value * self.depth.white());
-        ensure!(
-            self.is_on_same_scale(image, extent),
-            "is {} with values from {least} to {greatest}, which is not the scale of the training \
-             images ({}, from {low} to {high}); save every image with the same depth and scale",
-            image.depth(),
-            self.depth
-        );
-        Ok(image.with_pixels(image.channels, image.pixels.rescale(self.depth, 1.0, 0.0)))
-    }
-
-    /// Whether an image of another depth can be a faithful copy. One on another scale would be seen
-    /// as all black or all white, and get a confident wrong answer.
-    fn is_on_same_scale(&self, image: &Image, [least, greatest]: [f32; 2]) -> bool {
-        let [low, high] = self.range;
-        let span = high - low;
-        let near_range = least >= low - span && greatest <= high + span;
-        let within_unit = |low: f32, high: f32| low >= -0.05 && high <= 1.05;
-        near_range
-            && match image.pixels() {
-                Pixels::F32(_) => within_unit(least, greatest),
-                // Eight bits cannot hold a narrow range unless they were rescaled, by a factor that
-                // we cannot know.
-                Pixels::U8(_) => within_unit(low, high) && span >= 0.25,
-                // A camera's 12 bits stay below a sixteenth of white. A dark copy of 8 bits is in
-                // multiples of 257.
-                Pixels::U16(values) => {
-                    within_unit(low, high)
-                        && (greatest > high / 16.0 || values.iter().all(|value| value % 257 == 0))
-                }
-            }
     }
 }
 

@@ -6,12 +6,28 @@ use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::{F32, U8, U8x3, U16};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
 
-use super::Image;
 use super::pixels::{Pixels, Sample, map_values};
+use super::{Image, Resize};
 use crate::{Error, Result};
 
 /// A height and a width.
 type Size = (usize, usize);
+
+impl Resize {
+    /// The size that an image gets within `frame`, before any padding.
+    pub(crate) fn size_within(self, (height, width): Size, frame: Size) -> Size {
+        if self != Self::Pad {
+            return frame;
+        }
+        let scale = f64::min(
+            frame.0 as f64 / height as f64,
+            frame.1 as f64 / width as f64,
+        );
+        let scaled =
+            |side: usize, most: usize| ((side as f64 * scale).round() as usize).clamp(1, most);
+        (scaled(height, frame.0), scaled(width, frame.1))
+    }
+}
 
 impl Image {
     /// Resized to exactly `to`, whatever its proportions.
@@ -37,29 +53,27 @@ impl Image {
             height: to.0,
             width: to.1,
             pixels: Arc::new(pixels),
-            ..*self
+            ..self.clone()
         })
     }
 
-    /// As large as fits in `frame` with the same proportions.
-    pub(super) fn fitted(&self, frame: Size) -> Result<Self> {
-        let scale = f64::min(
-            frame.0 as f64 / self.height as f64,
-            frame.1 as f64 / self.width as f64,
-        );
-        let scaled =
-            |side: usize, most: usize| ((side as f64 * scale).round() as usize).clamp(1, most);
-        self.stretched((scaled(self.height, frame.0), scaled(self.width, frame.1)))
+    /// As [`Self::stretched`], but always along the rows first. Each pass rounds, so the order
+    /// shows in the result, and this one gives the values of Pillow and of the ONNX export.
+    pub(super) fn stretched_as_pillow(&self, to: Size) -> Result<Self> {
+        self.stretched((self.height, to.1))?.stretched(to)
     }
 
     /// Centred in a `frame` that is no smaller, filled with a value on the scale where white is 1.
     pub(super) fn padded(&self, frame: Size, fill: f32) -> Self {
+        if (self.height, self.width) == frame {
+            return self.clone();
+        }
         let pixels = map_values!(self.pixels(), |values| pad(values, self, frame, fill));
         Self {
             height: frame.0,
             width: frame.1,
             pixels: Arc::new(pixels),
-            ..*self
+            ..self.clone()
         }
     }
 }

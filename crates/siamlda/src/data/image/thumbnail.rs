@@ -4,7 +4,7 @@
 use ::image::codecs::png::PngEncoder;
 use ::image::{ExtendedColorType, ImageEncoder};
 
-use super::{Depth, Image, Preprocess};
+use super::{Depth, Image, Preprocess, Resize};
 use crate::base::error::ensure;
 use crate::{Error, Result};
 
@@ -37,7 +37,8 @@ impl Image {
             });
         }
         let side = max_side.clamp(1, seen.height.max(seen.width));
-        let shown = seen.with_pixels(channels, pixels).fitted((side, side))?;
+        let size = Resize::Pad.size_within((seen.height, seen.width), (side, side));
+        let shown = seen.with_pixels(channels, pixels).stretched(size)?;
         let mut png = Vec::new();
         PngEncoder::new(&mut png)
             .write_image(

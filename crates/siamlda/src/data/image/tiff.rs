@@ -74,6 +74,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
     let mut reader = Decoder::new(Cursor::new(&*bytes))
         .map_err(explain)?
         .with_limits(pixel_limits());
+    let profile = reader.get_tag_u8_vec(Tag::IccProfile).ok();
     let mut layers = Vec::new();
     let mut lost_doubtful_alpha = false;
     for page in &pages {
@@ -86,7 +87,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
         };
         lost_doubtful_alpha |= !is_opaque(&pixels, channels);
         layers.push((
-            pixels.over_white(channels, kind == PREMULTIPLIED_ALPHA),
+            pixels.without_alpha(channels, kind == PREMULTIPLIED_ALPHA),
             channels - 1,
         ));
     }
@@ -94,7 +95,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Image> {
     let image = upright(height, width, channels, pixels, orientation)?;
     Ok(Image {
         lost_doubtful_alpha,
-        ..image
+        ..image.with_profile(profile)
     })
 }
 

@@ -1,5 +1,5 @@
 //! Finding repeated shots: copies of an image, and versions with another exposure, a small shift or
-//! crop, another size or stronger compression.
+//! crop, another size or stronger compression, also after quarter turns and mirroring.
 //!
 //! Each image is aligned with a few likely neighbours. A pair is joined when its correlation is
 //! high, and also far above what either image has with the rest of the set. The second test keeps
@@ -17,7 +17,7 @@ use self::align::{Template, inner};
 use self::neighbours::{Nearest, Sketch};
 use self::residual::{SharedPart, as_matrix, dot, normalise};
 pub(super) use self::signature::Signature;
-use self::signature::signed_root;
+use self::signature::{Plane, TURNS, signed_root, turned};
 use super::disjoint_sets::DisjointSets;
 use super::parallel;
 use crate::base::rng::Rng;
@@ -76,6 +76,13 @@ pub(super) fn find(
     Ok(sets.with_several_members())
 }
 
+/// How the two images of a pair lie. Each pose has a search of its own.
+#[derive(Clone, Copy, PartialEq)]
+enum Pose {
+    Same,
+    Turned,
+}
+
 struct Search<'a> {
     signatures: &'a [&'a Signature],
     /// Positions in `signatures`.
@@ -100,13 +107,15 @@ impl<'a> Search<'a> {
 
     fn pairs(&self, monitor: &dyn Monitor) -> Result<Vec<[usize; 2]>> {
         let count = self.signatures.len();
-        let nearest = neighbours::find(&self.sketches(), monitor)?;
         let mut correlated = Vec::new();
-        let compare = |index| self.correlated_neighbours(index, &nearest);
-        parallel::in_order("comparing", count, 8192, monitor, compare, |found| {
-            correlated.extend(found);
-            Ok(())
-        })?;
+        for pose in [Pose::Same, Pose::Turned] {
+            let nearest = neighbours::find(&self.sketches(pose), monitor)?;
+            let compare = |index| self.correlated_neighbours(index, &nearest, pose);
+            parallel::in_order("comparing", count, 8192, monitor, compare, |found| {
+                correlated.extend(found);
+                Ok(())
+            })?;
+        }
 
         let mut involved: Vec<usize> = correlated.iter().flat_map(|(pair, _)| *pair).collect();
         involved.sort_unstable();
@@ -123,7 +132,15 @@ impl<'a> Search<'a> {
         Ok(correlated.into_iter().map(|(pair, _)| pair).collect())
     }
 
-    fn sketches(&self) -> Vec<Sketch> {
+    fn sketches(&self, pose: Pose) -> Vec<Sketch> {
+        let outline = |signature: &Signature| {
+            let mut values = match pose {
+                Pose::Same => signature.outline(),
+                Pose::Turned => signature.turn_invariant(),
+            };
+            normalise(&mut values);
+            values
+        };
         let references = self.references.iter();
         let outlines: Vec<_> = references.map(|&at| outline(self.signatures[at])).collect();
         let components = OUTLINE_COMPONENTS.min(outlines.len() / REFERENCES_A_COMPONENT);
@@ -140,17 +157,26 @@ impl<'a> Search<'a> {
     }
 
     /// The pairs of an image and a neighbour that correlate well, before or after alignment.
-    fn correlated_neighbours(&self, index: usize, nearest: &[Nearest]) -> Vec<([usize; 2], f32)> {
+    fn correlated_neighbours(
+        &self,
+        index: usize,
+        nearest: &[Nearest],
+        pose: Pose,
+    ) -> Vec<([usize; 2], f32)> {
         // Two images that list each other are compared once.
         let is_ours = |&other: &usize| {
             index < other || nearest[other].indices().all(|listed| listed != index)
         };
-        let template = Template::new(&self.signatures[index].detail());
+        let own_plane = self.signatures[index].detail();
+        let template = Template::new(&own_plane);
         let own = self.residual(index);
         let correlation = |values| dot(&own, &self.shared_detail.residual(unit_roots(values)));
         let mut found = Vec::new();
         for other in nearest[index].indices().filter(is_ours) {
-            let plane = self.signatures[other].detail();
+            let mut plane = self.signatures[other].detail();
+            if pose == Pose::Turned {
+                plane = best_turn(&plane, &own_plane);
+            }
             let best = correlation(inner(&plane)).max(correlation(template.align(&plane)));
             if best > LEAST_CORRELATION {
                 found.push(([index, other], best));
@@ -243,10 +269,12 @@ fn detail(signature: &Signature) -> Vec<f32> {
     unit_roots(inner(&signature.detail()))
 }
 
-fn outline(signature: &Signature) -> Vec<f32> {
-    let mut values = signature.outline();
-    normalise(&mut values);
-    values
+/// Of the seven other ways that `plane` can lie, the one most like `target`.
+fn best_turn(plane: &Plane, target: &Plane) -> Plane {
+    let likeness = |turn| dot(turned(plane, turn).as_flattened(), target.as_flattened());
+    let scored = (1..TURNS).map(|turn| (turn, likeness(turn)));
+    let best = scored.max_by(|left, right| left.1.total_cmp(&right.1));
+    turned(plane, best.map_or(0, |(turn, _)| turn))
 }
 
 fn unit_roots(mut values: Vec<f32>) -> Vec<f32> {

@@ -10,6 +10,8 @@ use crate::data::image::Image;
 pub(super) const SIDE: usize = 32;
 /// The values in a signature's outline, which has half the thumbnail's resolution.
 pub(super) const OUTLINE_LEN: usize = SIDE * SIDE / 4;
+/// The four quarter turns of a square, each with its mirror image. Turn 0 changes nothing.
+pub(super) const TURNS: usize = 8;
 /// Smaller images resemble one another by chance.
 const FEWEST_PIXELS: usize = 256;
 /// Added to grey levels of 0 to 255 before the logarithm, so that noise in the dark stays small.
@@ -62,6 +64,38 @@ impl Signature {
     pub(super) fn outline(&self) -> Vec<f32> {
         self.outline.iter().map(|&value| value.into()).collect()
     }
+
+    /// As many values as an outline, which stay the same when the image is turned or mirrored.
+    /// That only permutes each set of eight blocks that it maps to one another, so each is sorted.
+    pub(super) fn turn_invariant(&self) -> Vec<f32> {
+        let roots = self.detail.map(|row| row.map(f32::from));
+        let turns: [Plane; TURNS] = std::array::from_fn(|turn| turned(&roots, turn));
+        let mut values = Vec::with_capacity(OUTLINE_LEN);
+        for row in (0..SIDE / 2).step_by(2) {
+            for column in (0..SIDE / 2).step_by(2) {
+                let block = |plane: &Plane| {
+                    let rows = &plane[row..row + 2];
+                    rows.iter().map(|row| row[column] + row[column + 1]).sum()
+                };
+                let mut orbit: [f32; TURNS] = turns.each_ref().map(block);
+                orbit.sort_unstable_by(f32::total_cmp);
+                // The block across the diagonal has the same eight values, and takes the other four.
+                values.extend(orbit[usize::from(row < column)..].iter().step_by(2));
+            }
+        }
+        values
+    }
+}
+
+/// The three bits of `turn` flip the rows, flip the columns and transpose.
+pub(super) fn turned(plane: &Plane, turn: usize) -> Plane {
+    let flipped = |at: usize, bit: usize| if turn & bit == 0 { at } else { SIDE - 1 - at };
+    std::array::from_fn(|row| {
+        std::array::from_fn(|column| match turn & 4 {
+            0 => plane[flipped(row, 1)][flipped(column, 2)],
+            _ => plane[flipped(column, 2)][flipped(row, 1)],
+        })
+    })
 }
 
 pub(super) fn signed_root(value: f32) -> f32 {

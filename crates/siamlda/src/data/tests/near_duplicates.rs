@@ -166,8 +166,34 @@ fn repeats_across_given_splits_are_counted_and_drawn() {
 
     let scratch = Scratch::new();
     let path = scratch.root().join("sheet.svg");
-    data.contact_sheet_with(&survey, (8, 8), &path, &Silent)
-        .unwrap();
+    data.contact_sheet(&survey, (8, 8), &path, &Silent).unwrap();
     let svg = std::fs::read_to_string(path).unwrap();
     assert_eq!(svg.matches("2 images in train and test").count(), 3);
+}
+
+#[test]
+fn every_turn_and_mirror_image_of_a_repeat_is_found() {
+    let side = PLAIN.side as isize;
+    let last = side - 1;
+    // The first pixel of each, and its steps down and across.
+    let turns = [
+        (last, side, -1),
+        (last * side, -side, 1),
+        (last * side + last, -side, -1),
+        (0, 1, side),
+        (last, -1, side),
+        (last * side, 1, -side),
+        (last * side + last, -1, -side),
+    ];
+    let mut images = scenes(0..40);
+    for (scene, (first, down, across)) in turns.into_iter().enumerate() {
+        let shot = photograph(scene, ALTERED[scene % 2]);
+        let shape = [PLAIN.side, PLAIN.side, 1];
+        let pixels = shot
+            .pixels()
+            .gather(shape, first as usize, [down, across, 0]);
+        images.push(Image::new(PLAIN.side, PLAIN.side, 1, pixels).unwrap());
+    }
+    let expected = (0..turns.len()).map(|scene| vec![scene, 40 + scene]);
+    assert_eq!(sets_in(images), Vec::from_iter(expected));
 }

@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use super::DataProfile;
+use super::profile::is_more_than_a_thumbnail;
 use super::size::larger_size;
-use crate::data::{ImageSize, is_more_than_a_thumbnail};
+use crate::data::ImageSize;
 use crate::model::Frozen;
 use crate::model::backbone::{Depths, trainable};
 use crate::net::Runtime;
@@ -26,7 +27,7 @@ const IMAGES_TO_TIME: usize = 8;
 /// The settings of each candidate, or `None` if the run trains one network by `given`.
 pub(super) fn choose(
     given: &Settings,
-    splits: &Splits,
+    splits: &mut Splits,
     runtime: &Runtime,
 ) -> Result<Option<Vec<Settings>>> {
     if given.candidates.is_some() {
@@ -121,12 +122,17 @@ fn strong_size(given: &Settings, profile: &DataProfile) -> ImageSize {
 
 /// A frozen network, perhaps another for small details, a fine-tuned one, and one from scratch. The
 /// user's size holds for all.
-fn for_photographs(given: &Settings, splits: &Splits, runtime: &Runtime) -> Result<Vec<Settings>> {
+fn for_photographs(
+    given: &Settings,
+    splits: &mut Splits,
+    runtime: &Runtime,
+) -> Result<Vec<Settings>> {
     let typical = splits.profile.typical_size;
     let quick_size = given
         .img_size
         .unwrap_or(ImageSize::for_fine_tuning(typical));
     let strong_size = strong_size(given, &splits.profile);
+    *splits = splits.framed(&[strong_size, quick_size])?;
     let is_short_of_time = match given.time {
         Some(budget) => {
             seconds_for_strong(strong_size, splits, runtime)? > MOST_FOR_STRONG * budget.seconds

@@ -51,6 +51,32 @@ impl Method {
         given.input_size(typical_size).map(Self::Scratch)
     }
 
+    /// The size of the images that the branch reads.
+    pub(super) fn input_size(&self) -> ImageSize {
+        let images = match self {
+            Self::Scratch(size) => return *size,
+            Self::Frozen(frozen) => &frozen.preprocess,
+            Self::FineTuned(_, preprocess) => preprocess,
+            Self::Continued(branch) => branch.image_preprocess(),
+        };
+        ImageSize::new(images.height, images.width)
+    }
+
+    /// The same method, reading the frame of `data`.
+    pub(super) fn reading(mut self, data: &Dataset) -> Self {
+        let images = match &mut self {
+            Self::Scratch(_) => return self,
+            Self::Frozen(frozen) => &mut frozen.preprocess,
+            Self::FineTuned(_, preprocess) => preprocess,
+            Self::Continued(branch) => match &mut branch.frozen {
+                Some(frozen) => &mut frozen.preprocess,
+                None => &mut branch.preprocess,
+            },
+        };
+        images.frame = data.frame().map(|(frame, _)| frame.clone());
+        self
+    }
+
     /// The backbone whose features the network reads, if it does not read the data itself.
     pub(crate) fn frozen(&self) -> Option<&Frozen> {
         match self {

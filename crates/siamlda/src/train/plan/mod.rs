@@ -35,8 +35,8 @@ pub(crate) struct Candidate {
 impl Plan {
     /// Chooses the methods, and opens the pretrained networks that they need. `given` has its
     /// preset, and is valid.
-    pub(crate) fn new(given: Settings, splits: Splits, runtime: &Runtime) -> Result<Self> {
-        let Some(listed) = candidates::choose(&given, &splits, runtime)? else {
+    pub(crate) fn new(given: Settings, mut splits: Splits, runtime: &Runtime) -> Result<Self> {
+        let Some(listed) = candidates::choose(&given, &mut splits, runtime)? else {
             let backbone = given.backbone.clone().filter(|name| name != AUTO);
             return Self::of_one_network(Settings { backbone, ..given }, splits, runtime);
         };
@@ -46,12 +46,12 @@ impl Plan {
             candidates: None,
             ..given.clone()
         };
-        let open = |own: &Settings| {
-            let settings = own.clone().or(&shared).with_preset();
-            Candidate::open(settings, &splits, runtime)
-        };
+        let each = listed
+            .iter()
+            .map(|own| own.clone().or(&shared).with_preset());
+        let (candidates, splits) = open(each.collect(), &splits, runtime)?;
         Ok(Self {
-            candidates: listed.iter().map(open).collect::<Result<_>>()?,
+            candidates,
             settings: Settings {
                 backbone: Some(AUTO.into()),
                 val_fraction: splits.held_out_share,
@@ -74,19 +74,20 @@ impl Plan {
             Setting: "`backbone=auto` trains several networks, and this command trains one; name a \
              backbone, or give `backbone=none`"
         );
+        let (candidates, splits) = open(vec![given.clone()], &splits, runtime)?;
         Ok(Self {
-            candidates: vec![Candidate::open(given.clone(), &splits, runtime)?],
+            candidates,
             settings: given,
             splits: Arc::new(splits),
         })
     }
 
     /// The same candidates on other images. They share their pretrained networks with these.
-    pub(crate) fn on(&self, splits: Splits) -> Self {
-        Self {
-            splits: Arc::new(splits),
+    pub(crate) fn on(&self, splits: Splits) -> Result<Self> {
+        Ok(Self {
+            splits: Arc::new(splits.framed_like(&self.splits.train)?),
             ..self.clone()
-        }
+        })
     }
 
     /// The run's settings, with the `resolved` ones of its first few candidates.
@@ -102,13 +103,27 @@ impl Plan {
     }
 }
 
-impl Candidate {
-    fn open(settings: Settings, splits: &Splits, runtime: &Runtime) -> Result<Self> {
-        Ok(Self {
-            method: Method::open(&settings, splits, runtime)?,
-            settings,
-        })
-    }
+/// A candidate for each of the settings, and the splits in a frame that serves them all.
+fn open(
+    each: Vec<Settings>,
+    splits: &Splits,
+    runtime: &Runtime,
+) -> Result<(Vec<Candidate>, Splits)> {
+    // Opening a pretrained network reads the images, so they get their frame first. It grows
+    // afterwards if a network turns out to need more.
+    let asked_sizes: Vec<_> = each.iter().filter_map(|own| own.img_size).collect();
+    let splits = splits.framed(&asked_sizes)?;
+    let methods = each.iter().map(|own| Method::open(own, &splits, runtime));
+    let methods: Vec<Method> = methods.collect::<Result<_>>()?;
+    let splits = splits.framed(&Vec::from_iter(methods.iter().map(Method::input_size)))?;
+    let candidate = |(settings, method): (Settings, Method)| Candidate {
+        settings,
+        method: method.reading(&splits.train),
+    };
+    Ok((
+        each.into_iter().zip(methods).map(candidate).collect(),
+        splits,
+    ))
 }
 
 impl Settings {

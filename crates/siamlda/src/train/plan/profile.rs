@@ -1,7 +1,13 @@
 //! What kind of images a data set has.
 
 use crate::Result;
-use crate::data::{Dataset, is_more_than_a_thumbnail};
+use crate::data::Dataset;
+
+const LARGEST_THUMBNAIL_AREA: usize = 40 * 40;
+
+pub(super) fn is_more_than_a_thumbnail((height, width): (usize, usize)) -> bool {
+    height.saturating_mul(width) > LARGEST_THUMBNAIL_AREA
+}
 
 /// Facts about all of a run's images, which are measured once. Defaults follow from these, and
 /// never from what a data set is called.
@@ -21,7 +27,7 @@ impl DataProfile {
         Ok(Self {
             typical_size,
             are_photographs: are_images && is_more_than_a_thumbnail(typical_size),
-            are_grey_or_colour: are_images && matches!(data.image(0)?.channels(), 1 | 3),
+            are_grey_or_colour: are_images && matches!(data.traits(0)?.channels, 1 | 3),
         })
     }
 }

@@ -24,10 +24,11 @@ const MOST_IMAGES: usize = 600;
 /// A larger input slows every later use of the model, so the gain must be beyond doubt.
 const STANDARD_ERRORS: f64 = 3.0;
 
-/// The larger size, if `backbone` classifies clearly better at that one.
+/// The larger size, if `backbone` classifies clearly better at that one. Then `splits` get a frame
+/// of that size.
 pub(super) fn larger_size(
     backbone: &str,
-    splits: &Splits,
+    splits: &mut Splits,
     seed: Option<u64>,
     runtime: &Runtime,
 ) -> Result<Option<ImageSize>> {
@@ -40,13 +41,14 @@ pub(super) fn larger_size(
     let large = size_with_area(splits.profile.typical_size, area as f64, 32);
     let images =
         (IMAGES_OF_A_CLASS * splits.train.classes().len()).clamp(FEWEST_IMAGES, MOST_IMAGES);
+    let detailed = splits.framed(&[large])?;
     let quiet = without_notes(runtime);
     let try_size = |size| -> Result<Option<Trial>> {
         let settings = Settings {
             seed,
             ..frozen(backbone, size)
         };
-        let plan = Plan::of_one_network(settings, splits.sample(images), &quiet)?;
+        let plan = Plan::of_one_network(settings, detailed.sample(images), &quiet)?;
         let job = Job::untried(&plan, &quiet)?;
         job.trial(&job.recipe, &quiet)
     };
@@ -63,5 +65,8 @@ pub(super) fn larger_size(
         at_large.accuracy(),
         if matters { "matter" } else { "add little" }
     ));
+    if matters {
+        *splits = detailed;
+    }
     Ok(matters.then_some(large))
 }

@@ -67,7 +67,12 @@ fn branches_that_see_different_things_are_joined_stored_and_exported() {
         let image = new.image(index).unwrap();
         planes.extend((0..3 * 144).map(|at| image.pixels().unit(at % 144 * 3 + at / 144)));
     }
-    let onnx = rten::Model::load(model.export_onnx().unwrap()).unwrap();
+    let onnx = rten::Model::load(
+        model
+            .export_onnx(Some(crate::data::ImageSize::new(12, 12)))
+            .unwrap(),
+    )
+    .unwrap();
     let input = rten::ValueView::from_shape([new.len(), 3, 12, 12], &planes).unwrap();
     let [from, to] = ["image", "descriptor"].map(|name| onnx.node_id(name).unwrap());
     let [found] = onnx.run_n(vec![(from, input.into())], [to], None).unwrap();

@@ -1,4 +1,5 @@
 mod formats;
+mod frames;
 mod preprocessing;
 mod tiffs;
 
