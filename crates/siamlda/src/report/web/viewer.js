@@ -141,8 +141,8 @@ addEventListener("pagehide", keepTypedLabel);
 
 // Only the backdrop has the dialog itself for its target. So has a drag that ends there, but it began elsewhere.
 let isPressOnBackdrop = false;
-viewer.onpointerdown = (event) => (isPressOnBackdrop = event.target === viewer);
-viewer.onclick = (event) => isPressOnBackdrop && event.target === viewer && viewer.close();
+viewer.addEventListener("pointerdown", (event) => (isPressOnBackdrop = event.target === viewer));
+viewer.addEventListener("click", (event) => isPressOnBackdrop && event.target === viewer && viewer.close());
 
 // On the window, since focus falls out of the dialog when the button that has it is disabled.
 addEventListener("keydown", (event) => {
