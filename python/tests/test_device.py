@@ -1,4 +1,4 @@
-"""`--device`, with PyTorch on the CPU standing in for a GPU."""
+"""`--device`, on each GPU that there is, and with PyTorch on the CPU standing in for one."""
 
 import json
 import os
@@ -19,6 +19,13 @@ onnx = pytest.importorskip("onnx")
 from siamlda.torch import _device, _onnx, check  # noqa: E402
 
 ON_CPU = Compute(1, "f32")
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+NEEDS_MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an MPS device")
+
+
+@pytest.fixture(params=["torch-cpu", pytest.param("cuda", marks=NEEDS_CUDA), pytest.param("mps", marks=NEEDS_MPS)])
+def device(request):
+    return request.param
 
 
 class Notes(Listener):
@@ -30,8 +37,8 @@ class Notes(Listener):
         self.notes.append(text)
 
 
-def on_device():
-    return Compute(1, "f32", Notes(), open_device("torch-cpu", "f32", 1))
+def on_device(device, precision="f32"):
+    return Compute(1, "f32", Notes(), open_device(device, precision, 1))
 
 
 def opened(folder):
@@ -51,7 +58,7 @@ def count_calls(monkeypatch, owner, method):
     return calls
 
 
-def test_a_run_on_a_device_gives_the_model_of_our_own_kernels(photos, small_network, monkeypatch):
+def test_a_run_on_a_device_gives_the_model_of_our_own_kernels(device, photos, small_network, monkeypatch):
     """The rate is so low that both runs keep their first weights, and any difference is that of a batch or the fit."""
     steps = count_calls(monkeypatch, _device.Learner, "update")
     measured = count_calls(monkeypatch, _device.FixedNetwork, "measure")
@@ -59,7 +66,7 @@ def test_a_run_on_a_device_gives_the_model_of_our_own_kernels(photos, small_netw
     settings = {"arch": small_network, "epochs": 2, "batch_size": 48, "optimizer": "sgd", "lr": 1e-9, "dropout": 0}
     expected, expected_history = train(data, ON_CPU, **settings)
     assert not steps
-    found, history = train(data, on_device(), **settings)
+    found, history = train(data, on_device(device), **settings)
     assert steps and len(measured) >= 3
     for key, tolerance in [("loss", 1e-3), ("validation_accuracy", 0.05)]:
         values = [[epoch[key] for epoch in epochs] for epochs in (history, expected_history)]
@@ -69,11 +76,11 @@ def test_a_run_on_a_device_gives_the_model_of_our_own_kernels(photos, small_netw
 
 
 @pytest.mark.parametrize("space", ["discriminant", "features"])
-def test_a_device_describes_images_as_our_own_kernels_do(space, photos, trained, monkeypatch):
+def test_a_device_describes_images_as_our_own_kernels_do(space, device, photos, trained, monkeypatch):
     inferred = count_calls(monkeypatch, _device.FixedNetwork, "infer")
     model = _native.Model.load(trained)
     expected = model.embed(opened(photos), space, ON_CPU)
-    np.testing.assert_allclose(model.embed(opened(photos), space, on_device()), expected, atol=2e-3)
+    np.testing.assert_allclose(model.embed(opened(photos), space, on_device(device)), expected, atol=2e-3)
     assert inferred
 
 
@@ -97,12 +104,13 @@ def write_backbone(path, activation):
 @pytest.mark.parametrize(
     ("activation", "note"), [("Relu", None), ("Softplus", "no Softplus"), ("Sigmoid", "differ from those on the CPU")]
 )
-def test_a_backbone_runs_on_the_device_or_says_why_not(activation, note, photos, tmp_path, monkeypatch):
+def test_a_backbone_runs_on_the_device_or_says_why_not(activation, note, device, photos, tmp_path, monkeypatch):
     monkeypatch.setitem(_onnx.OPERATORS, "Sigmoid", torch.tanh)
     batches = count_calls(monkeypatch, _onnx.Backbone, "features")
     data = opened(photos)
     model, _ = train(data, ON_CPU, backbone=write_backbone(tmp_path / "net.onnx", activation), arch="lda")
-    compute = on_device()
+    # A backbone runs in f32 whatever the precision of training.
+    compute = on_device(device, "bf16")
     np.testing.assert_allclose(model.inputs(data, compute), model.inputs(data, ON_CPU), atol=1e-4)
     if note is None:
         assert len(batches) == 2 and not compute.listener.notes
@@ -110,15 +118,15 @@ def test_a_backbone_runs_on_the_device_or_says_why_not(activation, note, photos,
         assert note in compute.listener.notes[0] and "runs on the CPU" in compute.listener.notes[0]
 
 
-def test_the_command_trains_on_a_device(photos, small_network, tmp_path):
+def test_the_command_trains_on_a_device(device, photos, small_network, tmp_path):
     flags = ["--arch", small_network, "--epochs", 6, "--threads", 1, "--out", tmp_path]
-    assert "through PyTorch" in command("train", photos, *flags, "--device", "torch-cpu").stderr
+    assert "through PyTorch" in command("train", photos, *flags, "--device", device).stderr
     assert json.loads(command("eval", tmp_path, photos, "--json").stdout)["accuracy"] > 0.8
 
 
-def test_cross_validation_and_sweeps_take_the_flag(photos, small_network, tmp_path):
+def test_cross_validation_and_sweeps_take_the_flag(device, photos, small_network, tmp_path):
     (tmp_path / "grid.toml").write_text("[grid]\nlr = [0.1]")
-    flags = [photos, "--arch", small_network, "--epochs", 1, "--threads", 1, "--device", "torch-cpu"]
+    flags = [photos, "--arch", small_network, "--epochs", 1, "--threads", 1, "--device", device]
     program = (
         "import sys; from siamlda.__main__ import main; from siamlda.torch._loop import Learner;"
         "Learner.update = lambda *_: print('a step on the device'); sys.exit(main())"
@@ -130,12 +138,12 @@ def test_cross_validation_and_sweeps_take_the_flag(photos, small_network, tmp_pa
 
 
 @pytest.mark.parametrize("precision", ["f32", "bf16"])
-def test_the_estimator_fits_and_predicts_on_its_device(precision, photos, small_network, monkeypatch, capsys):
+def test_the_estimator_fits_and_predicts_on_its_device(precision, device, photos, small_network, monkeypatch, capsys):
     """bf16 is the device's, so it needs no such kernels on the host."""
     steps = count_calls(monkeypatch, _device.Learner, "update")
-    model = SiameseLDA(arch=small_network, epochs=6, device="torch-cpu", precision=precision, n_jobs=1, verbose=True)
+    model = SiameseLDA(arch=small_network, epochs=6, device=device, precision=precision, n_jobs=1, verbose=True)
     model.fit(photos)
-    assert steps and capsys.readouterr().err.startswith("device: cpu")
+    assert steps and capsys.readouterr().err.startswith("device: ")
     inferred = count_calls(monkeypatch, _device.FixedNetwork, "infer")
     assert pickle.loads(pickle.dumps(model)).score(photos) > 0.8 and inferred
     inferred.clear()
@@ -154,7 +162,7 @@ def test_a_full_device_is_an_error_with_the_cure(photos, small_network, monkeypa
 
     monkeypatch.setattr(_device.Learner, "backward", fail)
     with pytest.raises(OSError, match="lower `batch_size=`"):
-        train(opened(photos), on_device(), arch=small_network)
+        train(opened(photos), on_device("torch-cpu"), arch=small_network)
 
 
 @pytest.mark.skipif(_device.find("auto") is not None, reason="there is a GPU")
@@ -178,12 +186,12 @@ def test_without_pytorch_the_default_trains_and_a_gpu_is_refused(photos, tmp_pat
 
 
 @pytest.mark.parametrize("is_sound", [True, False])
-def test_the_check_passes_a_sound_device_and_fails_a_faulty_one(is_sound, photos, small_network, monkeypatch, capsys):
+def test_the_check_fails_only_a_faulty_device(is_sound, device, photos, small_network, monkeypatch, capsys):
     if not is_sound:
         infer = _device.FixedNetwork.infer
         monkeypatch.setattr(_device.FixedNetwork, "infer", lambda *both: [1.01 * part for part in infer(*both)])
     small = ["--set", f"arch={small_network}", "--set", "dropout=0", "--seconds", "0", "--steps", "3", "--no-compile"]
-    status = check.main([str(photos), "--device", "torch-cpu", "--threads", "1", *small])
+    status = check.main([str(photos), "--device", device, "--threads", "1", *small])
     printed = capsys.readouterr().out
     assert status == (0 if is_sound else 1), printed
     assert ("FAILED the descriptors" in printed) != is_sound

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from . import _plan, _transfer
+from . import _plan, _precision, _transfer
 from ._layers import Flat, Layers, fill
 from ._loop import Learner
 from ._onnx import Backbone
@@ -59,8 +59,6 @@ class Device:
             self.memory = properties.total_memory
             if precision == "auto":
                 self.bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-            if precision == "f32":
-                torch.backends.cudnn.allow_tf32 = False
 
     def learner(self, blueprint: str, state: list[Flat]) -> Learner:
         return Learner(json.loads(blueprint), state, self.device, self.bf16)
@@ -109,5 +107,5 @@ class FixedNetwork:
 
     def _run(self, pixels: Flat) -> tuple[Tensor, Tensor]:
         images = _transfer.upload_images(pixels, self.device)
-        with _transfer.autocast(self.device, self.bf16):
+        with _precision.without_tf32(self.device), _precision.autocast(self.device, self.bf16):
             return self.layers.outputs_and_features(images)

@@ -10,9 +10,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from . import _plan, _transfer
+from . import _plan, _precision
 
 Flat = NDArray[np.float32]
+
+# On these devices, PyTorch's batch norm gives wrong gradients for maps that lie channels last, and says nothing.
+# See https://github.com/pytorch/pytorch/issues/175189.
+CHANNELS_FIRST_DEVICES = {"mps"}
+
+
+class BatchNorm(nn.BatchNorm2d):
+    """Batch norm that is right on every device, however its input lies in memory."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps.contiguous() if maps.device.type in CHANNELS_FIRST_DEVICES else maps)
 
 
 class HardGelu(nn.Module):
@@ -60,7 +71,8 @@ class Layers(nn.Module):
 
     def prepare_for(self, device: torch.device) -> None:
         """Moves the layers to a device on which the library runs them."""
-        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        layout = torch.contiguous_format if device.type in CHANNELS_FIRST_DEVICES else torch.channels_last
+        self.to(device, memory_format=layout)  # type: ignore[call-overload]
         for norm in self.norms():
             # The library measures the statistics after training, so a step need not keep them.
             norm.track_running_stats = False
@@ -99,7 +111,7 @@ class Layers(nn.Module):
         if node["op"] == "max-pool":
             return nn.functional.max_pool2d(values, node["kernel"], stride=2, padding=(node["kernel"] - 1) // 2)
         # As in the library, only the convolutions run at a lower precision.
-        with _transfer.autocast(values.device, bf16=False):
+        with _precision.autocast(values.device, bf16=False):
             values = values.to(next(self.head.parameters()).dtype)
             if node["op"] == "flatten":
                 return _as_vectors(values)
@@ -122,14 +134,13 @@ def _as_vectors(values: Tensor) -> Tensor:
 
 def _block(node: _plan.Conv) -> nn.Sequential:
     kernel, _, inputs_of_a_group, outputs = node["filter"]["shape"]
-    groups = node.get("groups", 1)
-    conv = nn.Conv2d(
-        inputs_of_a_group * groups, outputs, kernel, node.get("stride", 1), kernel // 2, groups=groups, bias=False
-    )
+    groups = node["groups"]
+    inputs = inputs_of_a_group * groups
+    conv = nn.Conv2d(inputs, outputs, kernel, node["stride"], padding=kernel // 2, groups=groups, bias=False)
     is_trained = node["filter"]["role"] != "fixed"
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         conv=conv.requires_grad_(is_trained),
-        norm=nn.BatchNorm2d(outputs, node["norm"]["epsilon"]),
+        norm=BatchNorm(outputs, node["norm"]["epsilon"]),
         activation=ACTIVATIONS[node["activation"]](),
         dropout=nn.Dropout(node["dropout"]["rate"]),
     )

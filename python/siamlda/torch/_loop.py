@@ -14,7 +14,7 @@ from torch import nn
 
 from .. import _native
 from .._compute import Compute
-from . import _group, _transfer
+from . import _group, _precision, _transfer
 from ._layers import Flat, Layers, flatten
 from ._optimizer import Optimizer
 from ._plan import Blueprint, Plan
@@ -43,17 +43,19 @@ class Learner:
             # Seeding each step makes dropout the same after a resume.
             torch.manual_seed(hash((self.seed, step, self.rank)))
         images = _transfer.upload_images(pixels, self.device)
-        with _transfer.autocast(self.device, self.bf16):
+        with _precision.without_tf32(self.device), _precision.autocast(self.device, self.bf16):
             self._outputs = self.module(images)
         # MPS has no float64, so the values are widened on the host, and narrowed there on their way back.
         return self._outputs.detach().cpu().double().numpy(), labels
 
     def backward(self, gradient: NDArray[np.float64]) -> None:
         narrowed = torch.from_numpy(gradient).reshape(self._outputs.shape).to(self._outputs.dtype)
-        torch.autograd.backward(self._outputs, _transfer.upload(narrowed, self.device))
+        with _precision.without_tf32(self.device):
+            torch.autograd.backward(self._outputs, _transfer.upload(narrowed, self.device))
 
     def update(self, step: int, schedule: float) -> None:
-        self.optimizer.step(step, schedule)
+        with _precision.without_tf32(self.device):
+            self.optimizer.step(step, schedule)
 
     def weights(self) -> Flat:
         return flatten(self.layers.tensors())

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from . import _transfer
+from . import _precision, _transfer
 from ._layers import Flat
 
 
@@ -57,7 +57,11 @@ class Backbone:
 
     @torch.no_grad()
     def features(self, pixels: Flat) -> Flat:
-        values = {**self.constants, self.graph["input"]: _transfer.upload_images(pixels, self.device)}
+        with _precision.without_tf32(self.device), _precision.autocast(self.device, bf16=False):
+            return self._run(_transfer.upload_images(pixels, self.device)).cpu().numpy()
+
+    def _run(self, images: Tensor) -> Tensor:
+        values = {**self.constants, self.graph["input"]: images}
         for index, node in enumerate(self.graph["nodes"]):
             inputs = [values[name] for name in node["inputs"]]
             values[node["outputs"][0]] = OPERATORS[node["op"]](*inputs, **node["attributes"])
@@ -65,7 +69,7 @@ class Backbone:
                 if self.last_readers[name] == index:
                     del values[name]
         features: Tensor = values[self.graph["output"]]
-        return features.cpu().numpy()
+        return features
 
 
 def _even_padding(pads: list[int] | None) -> list[int]:

@@ -1,9 +1,6 @@
-"""Moving values to and from a device, and the precision that it works at."""
+"""Moving values to a device."""
 
 from __future__ import annotations
-
-import contextlib
-from typing import Any
 
 import numpy as np
 import torch
@@ -24,10 +21,3 @@ def upload_images(pixels: NDArray[np.float32], device: torch.device) -> Tensor:
         # Each thread has its own current GPU, and the library calls from any of its threads.
         torch.cuda.set_device(device)
     return upload(torch.from_numpy(pixels), device).permute(0, 3, 1, 2)
-
-
-def autocast(device: torch.device, bf16: bool) -> contextlib.AbstractContextManager[Any]:
-    """Turns bf16 convolutions on or off."""
-    if not bf16 and not torch.amp.is_autocast_available(device.type):
-        return contextlib.nullcontext()
-    return torch.autocast(device.type, torch.bfloat16, enabled=bf16)

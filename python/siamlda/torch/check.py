@@ -17,7 +17,7 @@ from torch import Tensor
 
 from .. import _inputs, _native
 from .._compute import Compute, Listener
-from . import _device, _transfer
+from . import _device, _precision, _transfer
 from ._layers import Layers, flatten
 from ._loop import Run
 
@@ -127,7 +127,7 @@ def _time_bare_loop(run: Run, steps: int, compiled: bool) -> float:
     optimizer = torch.optim.AdamW(layers.parameters(), fused=run.device.type == "cuda")
 
     def loss_of_batch() -> Tensor:
-        with _transfer.autocast(run.device, run.bf16):
+        with _precision.autocast(run.device, run.bf16):
             return torch.nn.functional.cross_entropy(layers(images), targets)
 
     forward: Callable[[], Tensor] = torch.compile(loss_of_batch) if compiled else loss_of_batch

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 
 import torch
 from torch import Tensor, nn
 
+from . import _precision
 from ._group import global_batch
 
 __all__ = ["KLLoss"]
@@ -80,7 +80,7 @@ class KLLoss(nn.Module):
         Raises:
             ValueError: If the shapes disagree, a value is not finite, or there are too few classes or rows.
         """
-        with _without_autocast(embeddings.device):
+        with _precision.autocast(embeddings.device, bf16=False):
             dtype = _working_dtype(embeddings.device)
             rows, labels = embeddings.to(dtype), _checked_labels(embeddings, labels, "embeddings", "labels")
             # pytorch-metric-learning passes the batch as its own reference to say that there is none.
@@ -162,9 +162,3 @@ def _working_dtype(device: torch.device) -> torch.dtype:
     except (TypeError, RuntimeError):
         return torch.float32
     return torch.float64
-
-
-def _without_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    if torch.amp.is_autocast_available(device.type):
-        return torch.autocast(device.type, enabled=False)
-    return contextlib.nullcontext()
