@@ -41,9 +41,13 @@ def torch_training(options: argparse.Namespace) -> Callable[[], object]:
 
 
 def write_files(options: argparse.Namespace) -> None:
-    """Random weights, as FILE for ONNX Runtime and as `model.safetensors` beside it for siamlda."""
+    """Random weights, as FILE for ONNX Runtime and as `model.safetensors` beside it for siamlda.
+
+    DINOv2 also gets `int8.onnx` there. Dynamic quantisation makes convolutions slower, so they are left out of it.
+    """
     import timm
     import torch
+    from onnxruntime.quantization import quantize_dynamic
     from safetensors.torch import save_file
 
     name = TIMM_NAMES[options.arch]
@@ -55,6 +59,8 @@ def write_files(options: argparse.Namespace) -> None:
     axes = {"image": {0: "batch"}}
     torch.onnx.export(network, example, options.file, input_names=["image"], dynamic_axes=axes, dynamo=False)
     save_file(network.state_dict(), Path(options.file).with_name("model.safetensors"))
+    if options.arch == "dinov2-small":
+        quantize_dynamic(options.file, Path(options.file).with_name("int8.onnx"), op_types_to_quantize=["MatMul"])
 
 
 def main() -> None:

@@ -1,11 +1,12 @@
 """Times the well-known networks against PyTorch and ONNX Runtime, as `speed.py` does. Run it on an idle Linux machine.
 
     pip install timm
-    python benches/pretrained_speed.py [--tests train memory embed] [--eager]
+    python benches/pretrained_speed.py [--tests train memory embed embed_avx2] [--eager]
 
 `train` is each side's best at batch 48 with AdamW: MobileNetV4-small at 192×192, and ResNet-18 at 128×128. `embed` runs
-those two and DINOv2-small as frozen backbones at 224×224, in f32 on both sides. The weights are random, except that
-siamlda downloads DINOv2's.
+those two and DINOv2-small as frozen backbones, at siamlda's default precision, against ONNX Runtime in f32 and, for
+DINOv2, in its dynamic int8. `embed_avx2` holds both sides to AVX2, and needs a C compiler. The weights are random,
+except that siamlda downloads DINOv2's.
 
 `torch.compile` takes minutes for each network the first time; `--prepare` does only that, and `--eager` leaves it out.
 """
@@ -17,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +28,6 @@ PEER = [sys.executable, str(Path(__file__).with_name("pretrained_peer.py"))]
 TRAINING_SIZES = {"mobilenetv4-small": 192, "resnet18": 128}
 ARCHS = [*TRAINING_SIZES, "dinov2-small"]
 TRAINING_BATCH = 48
-EMBEDDING_SIZE = 224
 # What siamlda hands a backbone at a time.
 EMBEDDING_BATCH = 16
 
@@ -38,15 +39,15 @@ class TimmWorker(Worker):
 class PretrainedComparison(Comparison):
     worker = TimmWorker
 
-    def __init__(self, options: argparse.Namespace, arch: str, folder: Path, test: str) -> None:
+    def __init__(self, options: argparse.Namespace, arch: str, folder: Path, size: int, batch: int) -> None:
         self.options = options
         self.arch = arch
         self.folder = folder
-        self.batch = EMBEDDING_BATCH if test == "embed" else TRAINING_BATCH
-        self.size = EMBEDDING_SIZE if test == "embed" else TRAINING_SIZES[arch]
+        self.batch = batch
+        self.size = size
         self.peer_flags = [arch, f"--batch={self.batch}", f"--size={self.size}", f"--threads={options.threads}"]
 
-    def _bench(self, *flags: str) -> Result:
+    def _bench(self, *flags: str, environment: Mapping[str, str]) -> Result:
         command = [self.options.binary, "bench", "--json", f"--img-size={self.size}"]
         command += [
             "--set=softmax_weight=0",
@@ -54,13 +55,13 @@ class PretrainedComparison(Comparison):
             f"--seconds={self.options.seconds}",
             *flags,
         ]
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment)
         assert process.stdout
         output = process.stdout.read()
         return {"megabytes": peak_megabytes(process)} | dict(json.loads(output))
 
     def our_training(self) -> Result:
-        result = self._bench(f"--arch={self.arch}", "--optimizer=adamw", f"--batch-size={self.batch}")
+        result = self._bench(f"--arch={self.arch}", "--optimizer=adamw", f"--batch-size={self.batch}", environment={})
         if result["batch_size"] != self.batch:
             raise SystemExit(f"siamlda took a batch of {result['batch_size']}")
         return result
@@ -79,34 +80,49 @@ class PretrainedComparison(Comparison):
         return self.against_best(peers, self.our_training, "train")
 
     def embed(self) -> Result:
+        return self._embedding({})
+
+    def embed_avx2(self) -> Result:
+        library = self.folder / "avx2_only.so"
+        source = Path(__file__).with_name("avx2_only.c")
+        subprocess.run(["cc", "-O", "-shared", "-fPIC", source, "-o", library], check=True)
+        return self._embedding({"LD_PRELOAD": str(library)})
+
+    def _embedding(self, environment: Mapping[str, str]) -> Result:
         """ONNX Runtime is given the batch whole or in smaller runs, whichever is faster."""
-        folder = self.folder / self.arch
-        folder.mkdir()
-        flags = [*self.peer_flags, f"--file={folder / 'network.onnx'}"]
-        subprocess.run([*PEER, "write", *flags], check=True, capture_output=True)
-        peers = {
-            f"runs of {size}": partial(TimmWorker, ["embed", *flags, f"--chunk={size}"], {})
-            for size in (1, 4, self.batch)
-        }
+        folder = self.folder / f"{self.arch}-{self.size}"
+        if not folder.exists():
+            folder.mkdir()
+            write = [*PEER, "write", *self.peer_flags, f"--file={folder / 'f32.onnx'}"]
+            subprocess.run(write, check=True, capture_output=True)
         # timm names DINOv2's tensors otherwise than its publisher does.
         backbone = self.arch if self.arch == "dinov2-small" else folder
 
         def ours() -> Result:
-            result = self._bench(f"--backbone={backbone}", "--precision=f32")
+            result = self._bench(f"--backbone={backbone}", environment=environment)
             return result | {"infer_images_per_second": result["backbone_images_per_second"]}
 
-        figures = self.against_best(peers, ours, "infer")
-        # That share is the head's.
-        del figures["share_of_peak"]
+        figures = {}
+        for file in sorted(folder.glob("*.onnx")):
+            flags = ["embed", *self.peer_flags, f"--file={file}"]
+            peers = {
+                f"runs of {size}": partial(TimmWorker, [*flags, f"--chunk={size}"], environment)
+                for size in self.options.runs
+            }
+            figures[file.stem] = self.against_best(peers, ours, "infer")
+            # That share is the head's.
+            del figures[file.stem]["share_of_peak"]
         return figures
 
 
 def main() -> None:
-    tests = ["train", "memory", "embed"]
+    tests = ["train", "memory", "embed", "embed_avx2"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--binary", default="target/release/siamlda")
     parser.add_argument("--tests", nargs="+", choices=tests, default=tests)
     parser.add_argument("--archs", nargs="+", choices=ARCHS, default=ARCHS)
+    parser.add_argument("--sizes", nargs="+", type=int, default=[224, 448], help="the sides of embedded images")
+    parser.add_argument("--runs", nargs="+", type=int, default=[1, 4, 16], help="the batches that ONNX Runtime tries")
     compiling = parser.add_mutually_exclusive_group()
     compiling.add_argument("--eager", action="store_true", help="do not try torch.compile")
     compiling.add_argument("--prepare", action="store_true", help="only fill PyTorch's cache of compiled steps")
@@ -119,13 +135,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for test in ["train"] if options.prepare else options.tests:
             for arch in options.archs:
-                if test != "embed" and arch not in TRAINING_SIZES:
-                    continue
-                started = time.perf_counter()
-                result = getattr(PretrainedComparison(options, arch, Path(folder), test), test)()
-                result["took_seconds"] = time.perf_counter() - started
-                rounded = json.loads(json.dumps(result), parse_float=lambda text: float(f"{float(text):.4g}"))
-                print(json.dumps({"test": test, "arch": arch} | rounded), flush=True)
+                if test.startswith("embed"):
+                    jobs = [(size, EMBEDDING_BATCH) for size in options.sizes]
+                else:
+                    jobs = [(TRAINING_SIZES[arch], TRAINING_BATCH)] if arch in TRAINING_SIZES else []
+                for size, batch in jobs:
+                    started = time.perf_counter()
+                    result = getattr(PretrainedComparison(options, arch, Path(folder), size, batch), test)()
+                    result["took_seconds"] = time.perf_counter() - started
+                    rounded = json.loads(json.dumps(result), parse_float=lambda text: float(f"{float(text):.4g}"))
+                    print(json.dumps({"test": test, "arch": arch, "size": size} | rounded), flush=True)
 
 
 if __name__ == "__main__":

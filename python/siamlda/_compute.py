@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias, get_args
 from . import _native
 
 Device: TypeAlias = Literal["auto", "cpu", "cuda", "mps"]
-Precision: TypeAlias = Literal["auto", "f32", "bf16"]
+Precision: TypeAlias = Literal["auto", "f32", "bf16", "int8"]
 
 _DEVICES = get_args(Device)
 _BAR_WIDTH = 24
@@ -98,7 +98,8 @@ def open_device(name: str, precision: str = "auto", threads: int | None = None) 
         return None
     if device.type == "cpu" and threads is not None:
         torch.set_num_threads(threads)
-    return _device.Device(device, precision)
+    # Only the CPU's own kernels have integer products.
+    return _device.Device(device, "auto" if precision == "int8" else precision)
 
 
 def available_cores() -> int:

@@ -78,3 +78,15 @@ fn a_model_of_several_branches_gives_its_known_answers() {
     let predict = "predict joined.safetensors queries.npy --top-k 3 --unknown-score";
     assert_answers(&fixtures().join("v2"), predict, "joined-predict.csv");
 }
+
+/// `tools/make_v3_fixture.py` made these.
+#[test]
+fn backbones_that_are_stored_as_tensors_give_their_known_answers() {
+    let folder = fixtures().join("v3");
+    for name in ["dinov2", "resnet"] {
+        let predict = format!("predict {name}.safetensors queries.npy --top-k 3 --unknown-score");
+        assert_answers(&folder, &predict, &format!("{name}-predict.csv"));
+    }
+    let search = "search index.safetensors queries.npy --top-k 2";
+    assert_answers(&folder, search, "search.csv");
+}

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 /// `docs/development.md` says what each one is for.
-const ROWS: [&[&str]; 9] = [
+const ROWS: [&[&str]; 10] = [
     &["base"],
-    &["net", "onnx"],
+    &["net"],
+    &["onnx"],
     &["stats"],
     &["data"],
     &["model"],

@@ -35,14 +35,20 @@ impl Weights {
 
     /// Values that lie evenly within `spread` of `centre`.
     fn add(&mut self, name: &str, shape: &[usize], centre: f32, spread: f32) {
-        let start = self.data.len();
-        for _ in 0..shape.iter().product() {
+        let mut state = self.random_state;
+        self.add_values(name, shape, |_| {
             // The generator of Numerical Recipes.
-            let state = self.random_state.wrapping_mul(1_664_525);
-            self.random_state = state.wrapping_add(1_013_904_223);
-            let noise = self.random_state.cast_signed() as f32 / i32::MAX as f32;
-            self.data.extend((centre + spread * noise).to_le_bytes());
-        }
+            state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            centre + spread * (state.cast_signed() as f32 / i32::MAX as f32)
+        });
+        self.random_state = state;
+    }
+
+    /// `value` is given consecutive numbers, which differ from tensor to tensor.
+    fn add_values(&mut self, name: &str, shape: &[usize], value: impl FnMut(usize) -> f32) {
+        let start = self.data.len();
+        let values = (start..).take(shape.iter().product()).map(value);
+        self.data.extend(values.flat_map(f32::to_le_bytes));
         let offsets = [start, self.data.len()];
         let entry = json!({"dtype": "F32", "shape": shape, "data_offsets": offsets});
         self.header.insert(name.into(), entry);
@@ -73,22 +79,31 @@ impl Weights {
     }
 }
 
-/// A ResNet-10 with four channels.
-pub fn resnet(seed: u32) -> Weights {
-    let mut weights = Weights {
-        random_state: seed,
-        ..Weights::default()
+/// A ResNet-10 with four channels. Its weights lean to the positive, so that no channel is dead.
+pub fn resnet(seed: usize) -> Weights {
+    let mut weights = Weights::default();
+    let mut add = |prefix: &str, [conv, norm]: [&str; 2], inputs, kernel| {
+        let noise = |at: usize| ((at * at * 31 + seed) % 1009) as f32 / 504.0 - 0.9;
+        let name = format!("{prefix}{conv}.weight");
+        weights.add_values(&name, &[4, inputs, kernel, kernel], |at| {
+            noise(at) / kernel as f32
+        });
+        for (part, value) in [
+            ("weight", 1.0),
+            ("bias", 0.5),
+            ("running_mean", 0.0),
+            ("running_var", 1.0),
+        ] {
+            weights.add_values(&format!("{prefix}{norm}.{part}"), &[4], |_| value);
+        }
     };
-    weights.add_conv(["conv1", "bn1"], [4, 3, 7]);
+    add("", ["conv1", "bn1"], 3, 7);
     for stage in 1..=4 {
-        let mut add = |parts: [&str; 2], kernel| {
-            let [conv, norm] = parts.map(|part| format!("layer{stage}.0.{part}"));
-            weights.add_conv([&conv, &norm], [4, 4, kernel]);
-        };
-        add(["conv1", "bn1"], 3);
-        add(["conv2", "bn2"], 3);
+        let block = format!("layer{stage}.0.");
+        add(&block, ["conv1", "bn1"], 4, 3);
+        add(&block, ["conv2", "bn2"], 4, 3);
         if stage > 1 {
-            add(["downsample.0", "downsample.1"], 1);
+            add(&block, ["downsample.0", "downsample.1"], 4, 1);
         }
     }
     weights

@@ -48,6 +48,10 @@ impl Element for u64 {
     const DTYPE: Dtype = Dtype::U64;
 }
 
+impl Element for i8 {
+    const DTYPE: Dtype = Dtype::I8;
+}
+
 impl Element for u8 {
     const DTYPE: Dtype = Dtype::U8;
 }

@@ -30,7 +30,7 @@ pub(super) fn descriptors(model: &Model, size: Option<ImageSize>) -> Result<(Gra
     let mut backbones = Vec::new();
     for branch in &model.branches {
         let frozen = branch.frozen.as_ref();
-        let backbone = frozen.map(|frozen| onnx::Model::from_bytes(frozen.backbone.onnx()));
+        let backbone = frozen.map(|frozen| frozen.backbone.to_onnx(onnx::Constants::Compact));
         backbones.push(backbone.transpose()?);
     }
     let newest = backbones.iter().flatten().max_by_key(|model| model.opset());

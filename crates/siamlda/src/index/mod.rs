@@ -232,7 +232,6 @@ impl Index {
     /// The content of the index file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let model = self.embedder.model().map(Model::to_bytes).transpose()?;
-        let (backbone, onnx) = self.embedder.stored_backbone().unzip();
         let descriptors = self.gallery.descriptors();
         let rows = || self.rows.iter();
         let fingerprints: Vec<u64> = rows().map(|row| row.fingerprint).collect();
@@ -246,9 +245,7 @@ impl Index {
         if let Some(model) = &model {
             file.add("model", &[model.len()], model);
         }
-        if let Some(onnx) = onnx {
-            file.add("backbone.onnx", &[onnx.len()], onnx);
-        }
+        let backbone = self.embedder.write_backbone(&mut file);
         file.add("descriptors", &[count, self.gallery.dim()], &descriptors);
         file.add("fingerprints", &[count], &fingerprints);
         for (column, (text, ends)) in &columns {
@@ -272,9 +269,7 @@ impl Index {
     fn read(bytes: &[u8]) -> Result<Self> {
         let (file, header): (_, Header) = Reader::open(bytes, FORMAT)?;
         let embedder = match header.backbone {
-            Some(stored) => {
-                Embedder::from_stored_backbone(stored, file.bytes::<u8>("backbone.onnx", None)?)?
-            }
+            Some(stored) => Embedder::read_backbone(stored, &file)?,
             None => {
                 let model = Model::from_bytes(file.bytes::<u8>("model", None)?)
                     .map_err(|error| error.about("its model"))?;

@@ -37,7 +37,7 @@ impl Branch {
         const PIXELS_FOR_A_USE_OF_A_WEIGHT: f64 = 196.0;
         let views = if self.encoder.mirror_view { 2.0 } else { 1.0 };
         let backbone = self.frozen.as_ref().map_or(0.0, |frozen| {
-            let weights = frozen.backbone.onnx().len() / size_of::<f32>();
+            let weights = frozen.backbone.weight_count();
             let pixels = frozen.preprocess.height * frozen.preprocess.width;
             weights as f64 * pixels as f64 / PIXELS_FOR_A_USE_OF_A_WEIGHT
         });

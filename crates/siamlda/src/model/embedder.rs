@@ -3,12 +3,11 @@
 use std::fmt;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
-use super::backbone::{self, Backbone, BackboneInfo, Depths};
+use super::backbone::{self, Depths};
+pub(crate) use super::frozen::StoredBackbone;
 use super::{Descriptors, Frozen, Model, Space};
 use crate::base::error::ensure;
-use crate::data::image::Preprocess;
+use crate::base::tensor_file::{Reader, Writer};
 use crate::data::{Dataset, ImageSize};
 use crate::net::Runtime;
 use crate::stats::clusters::scale_to_unit_length;
@@ -25,13 +24,6 @@ pub struct Embedder(Kind);
 enum Kind {
     Model(Box<Model>, Space),
     Backbone(Box<Frozen>),
-}
-
-/// What a file says of a backbone, beside its ONNX graph.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct StoredBackbone {
-    info: BackboneInfo,
-    preprocess: Preprocess,
 }
 
 impl Embedder {
@@ -111,36 +103,22 @@ impl Embedder {
                 ours.to_bytes()? == theirs.to_bytes()?
             }
             (Kind::Backbone(ours), Kind::Backbone(theirs)) => {
-                ours.backbone.onnx() == theirs.backbone.onnx()
+                ours.backbone.identity()? == theirs.backbone.identity()?
             }
             _ => false,
         })
     }
 
-    /// A backbone's description and ONNX graph. `None` for a model.
-    pub(crate) fn stored_backbone(&self) -> Option<(StoredBackbone, &[u8])> {
-        let Kind::Backbone(frozen) = &self.0 else {
-            return None;
-        };
-        let stored = StoredBackbone {
-            info: frozen.backbone.info().clone(),
-            preprocess: frozen.preprocess.clone(),
-        };
-        Some((stored, frozen.backbone.onnx()))
+    /// Adds a backbone's tensors to a file, and returns its part of the header. `None` for a model.
+    pub(crate) fn write_backbone<'a>(&'a self, file: &mut Writer<'a>) -> Option<StoredBackbone> {
+        match &self.0 {
+            Kind::Model(..) => None,
+            Kind::Backbone(frozen) => Some(frozen.write(file, "")),
+        }
     }
 
-    pub(crate) fn from_stored_backbone(stored: StoredBackbone, onnx: &[u8]) -> Result<Self> {
-        let StoredBackbone { info, preprocess } = stored;
-        preprocess.validate()?;
-        ensure!(
-            [preprocess.height, preprocess.width, preprocess.channels]
-                == [info.height, info.width, info.channels],
-            "has a backbone that does not fit its preprocessing"
-        );
-        Ok(Self(Kind::Backbone(Box::new(Frozen {
-            backbone: Backbone::from_parts(info, onnx.to_vec())?,
-            preprocess,
-        }))))
+    pub(crate) fn read_backbone(stored: StoredBackbone, file: &Reader<'_>) -> Result<Self> {
+        Ok(Self(Kind::Backbone(Frozen::read(stored, file, "")?.into())))
     }
 }
 

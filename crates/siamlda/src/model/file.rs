@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Both, Branch, Calibration, Descriptors, Encoder, Frozen, Model, Whitening};
+use super::{
+    Both, Branch, Calibration, Descriptors, Encoder, Frozen, Model, StoredBackbone, Whitening,
+};
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::base::tensor_file::{self, Format, Reader, Writer};
 use crate::data::image::Preprocess;
-use crate::model::backbone::{Backbone, BackboneInfo};
 use crate::net::{Architecture, Network};
 use crate::{ErrorKind, Result};
 
@@ -37,7 +38,7 @@ struct Header {
 
 #[derive(Serialize, Deserialize)]
 struct BranchHeader {
-    backbone: Option<BackboneHeader>,
+    backbone: Option<StoredBackbone>,
     preprocess: Preprocess,
     network: Architecture,
     mirror_view: bool,
@@ -49,12 +50,6 @@ struct FurtherBranch {
     branch: BranchHeader,
     /// Its part of the features space. The first branch has what the others leave.
     features_dim: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-struct BackboneHeader {
-    info: BackboneInfo,
-    preprocess: Preprocess,
 }
 
 impl Model {
@@ -201,22 +196,16 @@ fn write_branch<'a>(file: &mut Writer<'a>, branch: &'a Branch, prefix: &str) -> 
         network, whitening, ..
     } = &*branch.encoder;
     let named = |name: &str| format!("{prefix}{name}");
-    for slot in network.slots() {
-        file.add(&named(&slot.name), &slot.shape, slot.of(&network.weights));
-    }
+    network.write(file, prefix);
     let width = network.features();
     file.add(&named("features.centre"), &[width], &whitening.centre);
     let shape = [whitening.dim(), width];
     file.add(&named("features.axes"), &shape, &whitening.axes);
-    if let Some(frozen) = &branch.frozen {
-        let onnx = frozen.backbone.onnx();
-        file.add(&named("backbone.onnx"), &[onnx.len()], onnx);
-    }
     BranchHeader {
-        backbone: branch.frozen.as_ref().map(|frozen| BackboneHeader {
-            info: frozen.backbone.info().clone(),
-            preprocess: frozen.preprocess.clone(),
-        }),
+        backbone: branch
+            .frozen
+            .as_ref()
+            .map(|frozen| frozen.write(file, prefix)),
         preprocess: branch.preprocess.clone(),
         network: network.architecture.clone(),
         mirror_view: branch.encoder.mirror_view,
@@ -235,12 +224,7 @@ fn read_branch(
     ensure!(dim.features > 0, "has a branch without features");
     let input = [preprocess.height, preprocess.width, preprocess.channels];
     let mut network = Network::plan(header.network, input, dim.discriminant)?;
-    // A damaged header must not reserve more than the file can fill.
-    let mut weights = Vec::with_capacity(network.weight_count().min(file.tensor_bytes() / 4));
-    for slot in network.slots() {
-        file.append_finite(&named(&slot.name), &slot.shape, &mut weights)?;
-    }
-    network.weights = weights;
+    network.read(file, prefix)?;
     let width = network.features();
     let whitening = Whitening {
         centre: file.finite(&named("features.centre"), &[width])?,
@@ -248,31 +232,16 @@ fn read_branch(
     };
     let frozen = header
         .backbone
-        .map(|backbone| read_backbone(file, &named("backbone.onnx"), backbone, input));
+        .map(|stored| Frozen::read(stored, file, prefix));
+    let frozen = frozen.transpose()?;
+    let fits = |frozen: &Frozen| input == [1, 1, frozen.backbone.info().dim];
+    ensure!(
+        frozen.iter().all(fits),
+        "has a backbone that does not fit its head"
+    );
     Ok(Branch {
-        frozen: frozen.transpose()?,
+        frozen,
         preprocess,
         encoder: Arc::new(Encoder::new(network, header.mirror_view, whitening)),
-    })
-}
-
-fn read_backbone(
-    file: &Reader<'_>,
-    tensor: &str,
-    header: BackboneHeader,
-    head_input: [usize; 3],
-) -> Result<Frozen> {
-    let BackboneHeader { info, preprocess } = header;
-    preprocess.validate()?;
-    ensure!(
-        [preprocess.height, preprocess.width, preprocess.channels]
-            == [info.height, info.width, info.channels]
-            && head_input == [1, 1, info.dim],
-        "has a backbone that does not fit its preprocessing or its head"
-    );
-    let onnx = file.bytes::<u8>(tensor, None)?.to_vec();
-    Ok(Frozen {
-        backbone: Backbone::from_parts(info, onnx)?,
-        preprocess,
     })
 }

@@ -3,14 +3,16 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use super::backbone::{Backbone, Cache, CachedPass, Depths};
+use super::backbone::{Backbone, BackboneInfo, Cache, CachedPass, Depths};
 use crate::Result;
 use crate::base::error::ensure;
+use crate::base::tensor_file::{Reader, Writer};
 use crate::data::image::Preprocess;
 use crate::data::{Dataset, ImageSize, fit_preprocess};
 use crate::net::{Device, DeviceBackbone, Runtime};
-use crate::onnx;
+use crate::onnx::Constants;
 
 /// The images that are decoded together, at least.
 const BATCH: usize = 16;
@@ -24,6 +26,13 @@ const DEVICE_TOLERANCE: f32 = 0.02;
 pub(crate) struct Frozen {
     pub backbone: Backbone,
     pub preprocess: Preprocess,
+}
+
+/// What a file's header says of a backbone.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredBackbone {
+    info: BackboneInfo,
+    preprocess: Preprocess,
 }
 
 impl Frozen {
@@ -41,7 +50,7 @@ impl Frozen {
             "a backbone reads images, and these are feature vectors; drop `backbone=`"
         );
         let size = size.map(|size| (size.height, size.width));
-        let backbone = Backbone::open(spec, size, depths, runtime.monitor())?;
+        let backbone = Backbone::open(spec, size, depths, runtime)?;
         let info = backbone.info();
         // The size affects only the mean and deviation, which are replaced, so a small one will do.
         let fitted = fit_preprocess(train, (8, 8), Some(info.channels), runtime.monitor())?;
@@ -55,6 +64,29 @@ impl Frozen {
         preprocess.validate()?;
         Ok(Self {
             backbone,
+            preprocess,
+        })
+    }
+
+    /// Adds its tensors to a file, with `prefix` before their names.
+    pub(super) fn write<'a>(&'a self, file: &mut Writer<'a>, prefix: &str) -> StoredBackbone {
+        self.backbone.write(file, prefix);
+        StoredBackbone {
+            info: self.backbone.info().clone(),
+            preprocess: self.preprocess.clone(),
+        }
+    }
+
+    pub(super) fn read(stored: StoredBackbone, file: &Reader<'_>, prefix: &str) -> Result<Self> {
+        let StoredBackbone { info, preprocess } = stored;
+        preprocess.validate()?;
+        ensure!(
+            [preprocess.height, preprocess.width, preprocess.channels]
+                == [info.height, info.width, info.channels],
+            "has a backbone that does not fit its preprocessing"
+        );
+        Ok(Self {
+            backbone: Backbone::read(info, file, prefix)?,
             preprocess,
         })
     }
@@ -94,10 +126,9 @@ impl Frozen {
     }
 
     fn features_on_cpu(&self, data: &Dataset, runtime: &Runtime) -> Result<Vec<f32>> {
-        let threads = runtime.threads();
-        let batch = BATCH.max(threads);
+        let batch = BATCH.max(runtime.threads());
         let mut cached = match &self.backbone.cache {
-            Some(cache) => Some(CachedPass::new(cache, &self.backbone, threads)?),
+            Some(cache) => Some(CachedPass::new(cache, &self.backbone, runtime)?),
             None => None,
         };
         let mut features = Vec::new();
@@ -106,7 +137,7 @@ impl Frozen {
             let pixels = self.pixels(data, first..end)?;
             features.extend(match &mut cached {
                 Some(cached) => cached.features(&pixels)?,
-                None => self.backbone.features(&pixels, threads)?,
+                None => self.backbone.features(&pixels, runtime)?,
             });
             runtime
                 .monitor()
@@ -149,7 +180,8 @@ impl Frozen {
         };
         // Two images, so that a graph which mixes a batch's images up is found out too.
         let pixels = self.pixels(data, 0..data.len().min(2))?;
-        let expected = self.backbone.features(&pixels, runtime.threads())?;
+        // Integer products may differ by more than the tolerance.
+        let expected = self.backbone.features(&pixels, &runtime.in_f32())?;
         let tried = self.try_device(&**device, &pixels, &expected);
         if let Err(reason) = &tried {
             runtime
@@ -166,7 +198,7 @@ impl Frozen {
         expected: &[f32],
     ) -> Result<Box<dyn DeviceBackbone>> {
         let info = self.backbone.info();
-        let (graph, constants) = onnx::Model::from_bytes(self.backbone.onnx())?.into_listing()?;
+        let (graph, constants) = self.backbone.to_onnx(Constants::Plain)?.into_listing()?;
         let input = [info.height, info.width, info.channels];
         let mut backbone = device.backbone(&graph, &constants, input)?;
         let found = backbone.features(pixels)?;
@@ -185,10 +217,7 @@ impl Frozen {
         let length = self.preprocess.len();
         let mut pixels = vec![0.0; indices.len() * length];
         let images = pixels.par_chunks_mut(length).zip(indices);
-        images.try_for_each(|(out, index)| {
-            let applied = self.preprocess.apply(&data.image(index)?, out);
-            applied.map_err(|error| error.about(data.name(index)))
-        })?;
+        images.try_for_each(|(out, index)| data.read(index, &self.preprocess, out))?;
         Ok(pixels)
     }
 }

@@ -4,7 +4,8 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use super::{Branch, Model, Space};
+use super::{Branch, Model, Space, backbone};
+use crate::net::Body;
 use crate::stats::eval::printable;
 
 /// What a model takes, knows and gives. It is what `siamlda info --json` prints.
@@ -74,6 +75,8 @@ pub struct BranchInfo {
     pub input: [usize; 3],
     /// The name of its frozen backbone, if it has one.
     pub backbone: Option<String>,
+    /// The terms of the published weights that it is frozen or fine-tuned from, if they have a name.
+    pub licence: Option<&'static str>,
     /// The layers that were trained, in words.
     pub network: String,
     /// Their weights.
@@ -86,10 +89,15 @@ impl Branch {
     fn info(&self) -> BranchInfo {
         let preprocess = self.image_preprocess();
         let network = &self.encoder.network;
-        let frozen = self.frozen.as_ref();
+        let frozen = self
+            .frozen
+            .as_ref()
+            .map(|frozen| &*frozen.backbone.info().name);
+        let pretrained = frozen.or(network.architecture.body.map(Body::name));
         BranchInfo {
             input: [preprocess.height, preprocess.width, preprocess.channels],
-            backbone: frozen.map(|frozen| frozen.backbone.info().name.clone()),
+            backbone: frozen.map(String::from),
+            licence: pretrained.and_then(backbone::licence),
             network: network.architecture.summary(),
             weights: network.weight_count(),
             mirror_view: self.encoder.mirror_view,
@@ -110,7 +118,11 @@ impl Display for BranchInfo {
         if self.mirror_view {
             write!(out, "; also sees the mirror image")?;
         }
-        writeln!(out)
+        writeln!(out)?;
+        if let Some(licence) = self.licence {
+            writeln!(out, "licence      of the published weights: {licence}")?;
+        }
+        Ok(())
     }
 }
 

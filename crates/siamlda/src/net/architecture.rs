@@ -157,8 +157,10 @@ impl Architecture {
         };
 
         let mut top = match self.body {
-            Some(body) if self.global_pool == MapSummary::Average => body.lower(graph),
-            Some(body) => body.lower_maps(graph),
+            Some(body) => {
+                let stages = body.lower(graph, self.global_pool == MapSummary::Average);
+                stages[stages.len() - 1]
+            }
             None => GraphBuilder::INPUT,
         };
         for (index, block) in self.conv.iter().enumerate() {

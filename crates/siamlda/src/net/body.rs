@@ -15,8 +15,13 @@ pub(crate) enum Body {
     MobileNetV4Small,
 }
 
-/// The channels of ResNet-18's stages, which have two blocks each.
-const RESNET_STAGES: [usize; 4] = [64, 128, 256, 512];
+/// The channels of a ResNet of basic blocks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ResNet {
+    pub stem: usize,
+    /// Those of both convolutions of each block.
+    pub stages: [Vec<[usize; 2]>; 4],
+}
 
 /// A block of MobileNetV4.
 #[derive(Clone, Copy)]
@@ -62,38 +67,44 @@ impl Body {
         }
     }
 
-    /// Adds the layers to `graph`, and returns the node of the last map. Its average is what the
-    /// classifier would read.
-    pub(crate) fn lower(self, graph: &mut GraphBuilder) -> NodeId {
-        let top = self.lower_maps(graph);
-        if self != Self::MobileNetV4Small {
-            return top;
-        }
-        // Its last convolution comes after the pooling, where it costs next to nothing.
-        let pooled = graph.global_pool(top, Pooling::Average);
-        let head = ConvPlan::new(1, 1, MOBILENET_FEATURES);
-        graph.conv(["conv_head", "norm_head"], pooled, head)
-    }
-
-    /// As [`Self::lower`], but only the layers before any pooling over the whole image.
-    pub(super) fn lower_maps(self, graph: &mut GraphBuilder) -> NodeId {
+    /// Adds the layers to `graph`, and returns the last node of each stage. The average of the last
+    /// stage's map is what the classifier would read.
+    ///
+    /// MobileNetV4 has one more convolution after that average, where it costs next to nothing.
+    /// `with_head` adds it as a stage.
+    pub(crate) fn lower(self, graph: &mut GraphBuilder, with_head: bool) -> Vec<NodeId> {
         match self {
-            Self::ResNet18 => resnet(graph),
-            Self::MobileNetV4Small => mobilenet(graph),
+            Self::ResNet18 => {
+                let stages = [64, 128, 256, 512].map(|channels| vec![[channels; 2]; 2]);
+                ResNet { stem: 64, stages }.lower(graph)
+            }
+            Self::MobileNetV4Small => mobilenet(graph, with_head),
         }
     }
 }
 
-fn resnet(graph: &mut GraphBuilder) -> NodeId {
-    let stem = ConvPlan::new(7, 2, RESNET_STAGES[0]);
-    let mut top = graph.conv(["conv1", "bn1"], GraphBuilder::INPUT, stem);
-    top = graph.max_pool(top, 3);
-    for (stage, channels) in (1..).zip(RESNET_STAGES) {
-        let stride = if stage == 1 { 1 } else { 2 };
-        top = basic_block(graph, &format!("layer{stage}.0"), top, stride, channels);
-        top = basic_block(graph, &format!("layer{stage}.1"), top, 1, channels);
+impl ResNet {
+    /// As [`Body::lower`].
+    pub(crate) fn lower(&self, graph: &mut GraphBuilder) -> Vec<NodeId> {
+        let stem = ConvPlan::new(7, 2, self.stem);
+        let mut top = graph.conv(["conv1", "bn1"], GraphBuilder::INPUT, stem);
+        top = graph.max_pool(top, 3);
+        let mut ends = Vec::new();
+        for (stage, blocks) in (1..).zip(&self.stages) {
+            for (index, &channels) in blocks.iter().enumerate() {
+                let stride = if stage > 1 && index == 0 { 2 } else { 1 };
+                top = basic_block(
+                    graph,
+                    &format!("layer{stage}.{index}"),
+                    top,
+                    stride,
+                    channels,
+                );
+            }
+            ends.push(top);
+        }
+        ends
     }
-    top
 }
 
 fn basic_block(
@@ -101,16 +112,17 @@ fn basic_block(
     name: &str,
     input: NodeId,
     stride: usize,
-    channels: usize,
+    [hidden, channels]: [usize; 2],
 ) -> NodeId {
+    let [_, _, inputs] = graph.nodes[input].shape;
     let mut conv = |parts: [&str; 2], input, plan| {
         let [conv, norm] = parts.map(|part| format!("{name}.{part}"));
         graph.conv([&conv, &norm], input, plan)
     };
-    let hidden = conv(["conv1", "bn1"], input, ConvPlan::new(3, stride, channels));
+    let hidden = conv(["conv1", "bn1"], input, ConvPlan::new(3, stride, hidden));
     let plan = ConvPlan::new(3, 1, channels).linear();
     let residual = conv(["conv2", "bn2"], hidden, plan);
-    let shortcut = if stride > 1 {
+    let shortcut = if stride > 1 || channels != inputs {
         let plan = ConvPlan::new(1, stride, channels).linear();
         conv(["downsample.0", "downsample.1"], input, plan)
     } else {
@@ -119,15 +131,22 @@ fn basic_block(
     graph.add([residual, shortcut], Activation::Relu)
 }
 
-fn mobilenet(graph: &mut GraphBuilder) -> NodeId {
+fn mobilenet(graph: &mut GraphBuilder, with_head: bool) -> Vec<NodeId> {
     let stem = ConvPlan::new(3, 2, MOBILENET_STEM);
     let mut top = graph.conv(["conv_stem", "bn1"], GraphBuilder::INPUT, stem);
+    let mut ends = Vec::new();
     for (stage, blocks) in MOBILENET_STAGES.iter().enumerate() {
         for (index, &block) in blocks.iter().enumerate() {
             top = mobilenet_block(graph, &format!("blocks.{stage}.{index}"), top, block);
         }
+        ends.push(top);
     }
-    top
+    if with_head {
+        let pooled = graph.global_pool(top, Pooling::Average);
+        let head = ConvPlan::new(1, 1, MOBILENET_FEATURES);
+        ends.push(graph.conv(["conv_head", "norm_head"], pooled, head));
+    }
+    ends
 }
 
 fn mobilenet_block(graph: &mut GraphBuilder, name: &str, input: NodeId, block: Block) -> NodeId {

@@ -16,19 +16,17 @@ mod runtime;
 mod slot;
 
 pub(crate) use architecture::{Architecture, ConvBlock, Hidden, MapSummary};
-pub(crate) use body::Body;
+pub(crate) use body::{Body, ResNet};
 pub(crate) use cpu_learner::CpuLearner;
 pub(crate) use engine::Mode;
-pub(crate) use graph::{
-    Activation, Conv, ConvPlan, GraphBuilder, Linear, Node, NodeId, Op, Pooling,
-};
+pub(crate) use graph::{Activation, Conv, GraphBuilder, Linear, Node, NodeId, Op, Pooling};
 pub(crate) use network::Network;
 pub use optimizer::OptimizerKind;
 pub(crate) use optimizer::UpdateRule;
 pub(crate) use runner::{Runner, pixels_for_the_threads};
 pub use runtime::{Precision, Runtime};
 #[cfg(test)]
-pub(crate) use {optimizer::norm, slot::Role};
+pub(crate) use {graph::ConvPlan, optimizer::norm, slot::Role};
 
 /// What a device outside this crate needs. `run::external` hands it out.
 pub(crate) mod shared {

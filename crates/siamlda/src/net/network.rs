@@ -4,8 +4,9 @@ use siamlda_linalg::Matrix;
 
 use super::Architecture;
 use super::graph::{Conv, GraphBuilder, Linear, Node, NodeId, Op};
-use super::slot::Slot;
+use super::slot::{Slot, saturating_product};
 use crate::base::error::ensure;
+use crate::base::tensor_file::{Reader, Writer};
 use crate::{Error, ErrorKind, Result};
 
 const MAX_WEIGHTS: usize = 1 << 28;
@@ -62,16 +63,36 @@ impl Network {
         })
     }
 
-    /// A network that no architecture describes, so it can be neither stored nor folded. Its last
-    /// node gives vectors, which are also its features. Its weights are zero.
+    /// A network that no architecture describes, so it cannot be folded. It allocates no weights.
     pub(crate) fn from_graph(graph: GraphBuilder) -> Self {
         Self {
             architecture: Architecture::default(),
             input: graph.nodes[GraphBuilder::INPUT].shape,
             features_node: graph.nodes.len() - 1,
-            weights: vec![0.0; graph.slots.used],
+            weights: Vec::new(),
             nodes: graph.nodes,
         }
+    }
+
+    /// Adds each tensor to a file, with `prefix` before its name.
+    pub(crate) fn write<'a>(&'a self, file: &mut Writer<'a>, prefix: &str) {
+        for slot in self.slots() {
+            let name = format!("{prefix}{}", slot.name);
+            file.add(&name, &slot.shape, slot.of(&self.weights));
+        }
+    }
+
+    /// Takes the weights that [`Self::write`] stored.
+    pub(crate) fn read(&mut self, file: &Reader<'_>, prefix: &str) -> Result<()> {
+        // A damaged header must not reserve more than the file can fill.
+        let counts = self.slots().map(|slot| saturating_product(&slot.shape));
+        let count = counts.fold(0, usize::saturating_add);
+        let mut weights = Vec::with_capacity(count.min(file.tensor_bytes() / 4));
+        for slot in self.slots() {
+            file.append_finite(&format!("{prefix}{}", slot.name), &slot.shape, &mut weights)?;
+        }
+        self.weights = weights;
+        Ok(())
     }
 
     /// The same graph with other weights, which must all be finite.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use siamlda_kernels::Backend;
+use siamlda_kernels::{Backend, Integers};
 
 use super::Device;
 use crate::base::error::ensure;
@@ -16,18 +16,20 @@ const MAX_THREADS: usize = 1024;
 /// That of a main thread on Linux, since whole commands run on the pool.
 const STACK_BYTES: usize = 8 << 20;
 
-/// The precision of feature maps and of the factors in convolutions. Weights and sums are always
-/// f32.
+/// The precision of feature maps and of the factors in products. Weights that are trained, and
+/// sums, are always f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
-    /// bf16 where the CPU has bf16 products, and otherwise f32.
+    /// The fastest that the CPU has: bf16 or else f32, and integers in a frozen transformer.
     #[default]
     Auto,
-    /// f32 throughout.
+    /// f32 throughout. A transformer that is opened with it keeps its f32 weights.
     F32,
     /// bf16, or an error on a CPU without it.
     Bf16,
+    /// As `Auto`, but an error on a CPU without integer products.
+    Int8,
 }
 
 impl FromStr for Precision {
@@ -38,8 +40,9 @@ impl FromStr for Precision {
             "auto" => Ok(Self::Auto),
             "f32" => Ok(Self::F32),
             "bf16" => Ok(Self::Bf16),
+            "int8" => Ok(Self::Int8),
             _ => Err(Error::invalid(format_args!(
-                "unknown precision {name:?}; use auto, f32 or bf16"
+                "unknown precision {name:?}; use auto, f32, bf16 or int8"
             ))),
         }
     }
@@ -52,6 +55,7 @@ impl FromStr for Precision {
 pub struct Runtime {
     pool: Arc<rayon::ThreadPool>,
     backend: Backend,
+    precision: Precision,
     device: Option<Arc<dyn Device>>,
     monitor: Arc<dyn Monitor + Send>,
 }
@@ -79,6 +83,7 @@ impl Runtime {
         Ok(Self {
             pool: Arc::new(pool),
             backend,
+            precision,
             device: None,
             monitor: Arc::new(Silent),
         })
@@ -124,9 +129,28 @@ impl Runtime {
         self.backend
     }
 
+    pub(crate) fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// What multiplies by a frozen transformer's eight-bit weights, unless floats do.
+    pub(crate) fn integers(&self) -> Option<Integers> {
+        let is_wanted = matches!(self.precision, Precision::Auto | Precision::Int8);
+        self.backend.integers().filter(|_| is_wanted)
+    }
+
     /// Where networks run, unless that is on our own kernels.
     pub(crate) fn device(&self) -> Option<&Arc<dyn Device>> {
         self.device.as_ref()
+    }
+
+    /// The same threads, with the fastest kernels that compute in f32.
+    pub(crate) fn in_f32(&self) -> Self {
+        Self {
+            backend: fastest_backend(Precision::F32).unwrap_or(self.backend),
+            precision: Precision::F32,
+            ..self.clone()
+        }
     }
 
     /// The same threads, kernels and device, with nobody watching.
@@ -163,8 +187,15 @@ fn fastest_backend(precision: Precision) -> Result<Backend> {
         Precision::Auto => true,
         Precision::F32 => !backend.is_bf16(),
         Precision::Bf16 => backend.is_bf16(),
+        Precision::Int8 => backend.integers().is_some(),
     };
     Backend::available().find(suits).ok_or_else(|| {
-        Error::invalid("this CPU has no AVX-512 bf16 products; use the precision auto or f32")
+        let products = match precision {
+            Precision::Int8 => "integer products that siamlda uses",
+            _ => "AVX-512 bf16 products",
+        };
+        Error::invalid(format_args!(
+            "this CPU has no {products}; use the precision auto or f32"
+        ))
     })
 }

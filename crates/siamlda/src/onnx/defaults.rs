@@ -3,10 +3,14 @@
 //! Strides and dilations default to one and padding to zero, along each spatial axis. rten learns
 //! the number of those axes only from `kernel_shape`, which a convolution need not have, and it
 //! gives a pooling no default stride at all.
+//!
+//! The same walk refuses the nodes that rten would run otherwise than ONNX defines them.
 
 use std::collections::HashMap;
 
 use super::{Attribute, proto};
+use crate::Result;
+use crate::base::error::ensure;
 
 /// For a convolution whose weight is computed. A wrong guess fails when it runs, and never gives a
 /// wrong result.
@@ -15,12 +19,12 @@ const IMAGE_AXES: usize = 2;
 /// The number of axes of those values for which it is plain to see.
 type Ranks = HashMap<String, usize>;
 
-pub(super) fn write_defaults(graph: &mut proto::Graph) {
-    write_in_scope(graph, Ranks::new());
+pub(super) fn write_defaults(graph: &mut proto::Graph) -> Result<()> {
+    write_in_scope(graph, Ranks::new())
 }
 
 /// `ranks` starts with the values of the graphs around this one.
-fn write_in_scope(graph: &mut proto::Graph, mut ranks: Ranks) {
+fn write_in_scope(graph: &mut proto::Graph, mut ranks: Ranks) -> Result<()> {
     for tensor in &graph.initializer {
         ranks.insert(tensor.name().into(), tensor.dims.len());
     }
@@ -35,12 +39,38 @@ fn write_in_scope(graph: &mut proto::Graph, mut ranks: Ranks) {
             "MaxPool" | "AveragePool" => complete_pooling(node),
             _ => {}
         }
+        check_is_run_rightly(node)?;
         for attribute in &mut node.attribute {
             for body in attribute.subgraphs() {
-                write_in_scope(body, ranks.clone());
+                write_in_scope(body, ranks.clone())?;
             }
         }
     }
+    Ok(())
+}
+
+/// rten runs a cubic `Resize` as a linear one, and `SAME_LOWER` as `SAME_UPPER`.
+fn check_is_run_rightly(node: &proto::Node) -> Result<()> {
+    let has_text = |name, text: &[u8]| node.find(name).is_some_and(|found| found.s() == text);
+    ensure!(
+        !(node.op_type() == "Resize" && has_text("mode", b"cubic")),
+        "has a cubic Resize, which cannot run here; if it resizes a position table, export the \
+         network for one image size, with the resized table as a constant"
+    );
+    // An odd window with a stride of one is padded alike at both ends.
+    let mut strides = node
+        .find("strides")
+        .into_iter()
+        .flat_map(|found| &found.ints);
+    let is_odd = |kernel: &proto::Attribute| kernel.ints.iter().all(|side| side % 2 == 1);
+    let is_symmetric =
+        strides.all(|&stride| stride == 1) && node.find("kernel_shape").is_some_and(is_odd);
+    ensure!(
+        is_symmetric || !has_text("auto_pad", b"SAME_LOWER"),
+        "has a {} with auto_pad=SAME_LOWER, which cannot run here; export it with explicit pads",
+        node.op_type()
+    );
+    Ok(())
 }
 
 /// Follows a weight through the operators that exporters put between it and its convolution.

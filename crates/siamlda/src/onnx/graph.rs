@@ -17,8 +17,18 @@ pub(crate) struct Value(usize);
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Element {
     F32 = 1,
+    I8 = 3,
     I64 = 7,
     Bool = 9,
+}
+
+/// How a graph holds weights that were rounded to eight bits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Constants {
+    /// In eight bits, with nodes that unpack them. That is for files.
+    Compact,
+    /// As f32.
+    Plain,
 }
 
 /// A setting of a node.
@@ -101,6 +111,11 @@ impl Graph {
         debug_assert_eq!(shape.iter().product::<usize>(), values.len());
         let bytes: Vec<_> = values.iter().map(|value| value.to_le_bytes()).collect();
         self.constant(Element::I64, shape, bytes.into_flattened())
+    }
+
+    /// A constant of eight-bit integers.
+    pub(crate) fn bytes(&mut self, shape: &[usize], values: &[i8]) -> Value {
+        self.constant(Element::I8, shape, bytemuck::cast_slice(values).to_vec())
     }
 
     /// Applies a standard operator, and returns its first output.

@@ -13,7 +13,6 @@ mod splice;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use convolutional::Layer;
-pub(crate) use graph::{Attribute, Element, Graph, Value};
+pub(crate) use graph::{Attribute, Constants, Element, Graph, Value};
 pub(crate) use model::Model;
 pub(crate) use session::{Session, ThreadPool};

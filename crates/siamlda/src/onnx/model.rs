@@ -45,7 +45,7 @@ impl Model {
             spare_bytes,
         };
         external.embed_in(&mut model.graph).map_err(name_file)?;
-        write_defaults(&mut model.graph);
+        write_defaults(&mut model.graph).map_err(name_file)?;
         Ok(model)
     }
 
@@ -114,14 +114,6 @@ impl Model {
     pub(crate) fn is_our_export(&self) -> bool {
         let mut keys = self.header.metadata_props.iter().map(proto::Entry::key);
         self.header.producer_name() == "siamlda" && keys.any(|key| key == "class_names")
-    }
-
-    /// Whether some node applies `operator` with this text attribute.
-    pub(crate) fn has_node(&self, operator: &str, attribute: &str, text: &str) -> bool {
-        let is_wanted =
-            |found: &proto::Attribute| found.name() == attribute && found.s() == text.as_bytes();
-        let mut nodes = self.graph.node.iter();
-        nodes.any(|node| node.op_type() == operator && node.attribute.iter().any(is_wanted))
     }
 }
 

@@ -30,8 +30,8 @@ impl Session {
     /// Loads the content of an `.onnx` file.
     pub(crate) fn load(onnx: Vec<u8>) -> Result<Self> {
         // rten's optimiser always runs on rten's global pool, whose threads are gone after a fork.
-        // So it stays off, and the graphs that we build use the fused operators directly.
-        // `docs/backbones.md` says what that costs.
+        // So it stays off.
+        // That costs a transformer from `torch.onnx.export` about 7% of its speed.
         let mut options = ModelOptions::with_all_ops();
         options.enable_optimization(false);
         let model = catch_panic(|| options.load(onnx)).map_err(|cause| {

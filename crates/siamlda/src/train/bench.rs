@@ -170,12 +170,7 @@ fn backbone_rate(frozen: &Frozen, seconds: f64, runtime: &Runtime) -> Result<f64
     let mut rng = Rng::new(0, "bench");
     let mut pixels = vec![0.0; images * frozen.preprocess.len()];
     pixels.fill_with(|| rng.within(2.0));
-    let run = || {
-        frozen
-            .backbone
-            .features(&pixels, runtime.threads())
-            .map(drop)
-    };
+    let run = || frozen.backbone.features(&pixels, runtime).map(drop);
     let (time, _) = median_time(seconds, runtime, run)?;
     Ok(images as f64 / time)
 }

@@ -122,3 +122,10 @@ pub(crate) const DINOV2_SMALL: Pretrained = Pretrained {
     checksum: Sha256("ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"),
     licence: DINOV2_TERMS,
 };
+
+pub(crate) const DINOV2_BASE: Pretrained = Pretrained {
+    repository: "facebook/dinov2-base",
+    revision: "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    checksum: Sha256("d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841"),
+    licence: DINOV2_TERMS,
+};

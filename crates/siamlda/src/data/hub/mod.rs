@@ -22,7 +22,7 @@ use ureq::Proxy;
 use crate::base::error::ensure;
 use crate::{Error, ErrorKind, Monitor, Result};
 pub(super) use catalogue::{BENCHMARKS, Benchmark};
-pub(crate) use catalogue::{DINOV2_SMALL, MOBILENETV4_SMALL, Pretrained, RESNET18};
+pub(crate) use catalogue::{DINOV2_BASE, DINOV2_SMALL, MOBILENETV4_SMALL, Pretrained, RESNET18};
 use checksum::Checksum::Md5;
 use download::{Client, RemoteFile};
 use hugging_face::HuggingFace;

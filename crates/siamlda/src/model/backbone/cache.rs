@@ -17,6 +17,7 @@ use sha2::{Digest, Sha256};
 use super::Backbone;
 use crate::base::rng::Rng;
 use crate::data::hub;
+use crate::net::Runtime;
 use crate::{Error, Result};
 
 const LIMIT_VARIABLE: &str = "SIAMLDA_FEATURE_CACHE_MB";
@@ -96,7 +97,7 @@ impl Cache {
 pub(crate) struct CachedPass<'a> {
     cache: &'a Cache,
     backbone: &'a Backbone,
-    threads: usize,
+    runtime: &'a Runtime,
     /// Of all that decides the features, other than the image.
     network: Hash,
     /// The images whose features were read, and not computed.
@@ -105,18 +106,22 @@ pub(crate) struct CachedPass<'a> {
 }
 
 impl<'a> CachedPass<'a> {
-    pub(crate) fn new(cache: &'a Cache, backbone: &'a Backbone, threads: usize) -> Result<Self> {
+    pub(crate) fn new(
+        cache: &'a Cache,
+        backbone: &'a Backbone,
+        runtime: &'a Runtime,
+    ) -> Result<Self> {
         // Another CPU, or other kernels, round differently. A test image shows that, whatever the
         // cause.
         let mut rng = Rng::new(0, "cache");
         let length = backbone.info.image_len();
         let noise: Vec<f32> = (0..length).map(|_| rng.within(1.0)).collect();
-        let rounding = backbone.features(&noise, threads)?;
+        let rounding = backbone.features(&noise, runtime)?;
         Ok(Self {
             cache,
             backbone,
-            threads,
-            network: hash(&[backbone.onnx(), bytemuck::cast_slice(&rounding)]),
+            runtime,
+            network: hash(&[&backbone.identity()?, bytemuck::cast_slice(&rounding)]),
             reused: 0,
             stored: 0,
         })
@@ -135,7 +140,7 @@ impl<'a> CachedPass<'a> {
         if !missing.is_empty() {
             let image = |&at: &usize| &images[at * info.image_len()..][..info.image_len()];
             let pixels = missing.iter().map(image).collect::<Vec<_>>().concat();
-            let computed = self.backbone.features(&pixels, self.threads)?;
+            let computed = self.backbone.features(&pixels, self.runtime)?;
             for (at, row) in missing.into_iter().zip(computed.chunks(info.dim)) {
                 self.store(&keys[at], row);
                 rows[at] = Some(row.to_vec());
@@ -153,7 +158,10 @@ impl<'a> CachedPass<'a> {
             return own_keys;
         }
         // Such features hold only for this place in this batch.
-        let batch = hash(&[own_keys.as_flattened(), &self.threads.to_le_bytes()]);
+        let batch = hash(&[
+            own_keys.as_flattened(),
+            &self.runtime.threads().to_le_bytes(),
+        ]);
         (0..own_keys.len())
             .map(|place| hash(&[&batch, &place.to_le_bytes()]))
             .collect()

@@ -1,6 +1,7 @@
 //! A user's own ONNX network as a backbone.
 
-use super::{BackboneInfo, DEFAULT_SIZE, check_input_shape};
+use super::info::{BackboneInfo, check_input_shape};
+use super::{DEFAULT_SIZE, Kind, OnnxNetwork};
 use crate::base::error::ensure;
 use crate::onnx::{Graph, Model, Session, ThreadPool};
 use crate::{Error, Monitor, Result};
@@ -29,7 +30,7 @@ pub(super) fn wrap(
     name: &str,
     size: Option<(usize, usize)>,
     monitor: &dyn Monitor,
-) -> Result<(BackboneInfo, Vec<u8>)> {
+) -> Result<(BackboneInfo, Kind)> {
     let [channels, height, width] = image_shape(&model, size)?;
     check_input_shape([model.fixed_batch().unwrap_or(1), channels, height, width])?;
     if size.is_some_and(|size| size != (height, width)) {
@@ -37,7 +38,6 @@ pub(super) fn wrap(
             "{name} has a fixed input size, so images are resized to {height}x{width}"
         ));
     }
-    warn_of_approximations(&model, name, monitor);
     let trial = try_out(&model, [channels, height, width])?;
 
     let (pooling, dim) = match trial.output_shape[..] {
@@ -59,32 +59,8 @@ pub(super) fn wrap(
         Pooling::Flatten => output,
     };
     let features = graph.reshape(pooled, &[-1, dim as i64]);
-    info.finish(graph, features)
-}
-
-/// rten runs these otherwise than ONNX defines them, and says nothing.
-fn warn_of_approximations(model: &Model, name: &str, monitor: &dyn Monitor) {
-    if model.has_node("Resize", "mode", "cubic") {
-        monitor.warn(format!(
-            "{name} has a cubic Resize, which runs as a linear one here, so its features will \
-             differ a little from other runtimes'; if it resizes a position table, store the \
-             resized table in the network instead"
-        ));
-    }
-    let pads_at_the_start = |operator| model.has_node(operator, "auto_pad", "SAME_LOWER");
-    let windowed = [
-        "Conv",
-        "ConvInteger",
-        "ConvTranspose",
-        "MaxPool",
-        "AveragePool",
-    ];
-    if windowed.into_iter().any(pads_at_the_start) {
-        monitor.warn(format!(
-            "{name} has auto_pad=SAME_LOWER, which runs as SAME_UPPER here, so its features may \
-             differ from other runtimes'; export it with explicit pads instead"
-        ));
-    }
+    let network = OnnxNetwork::load(&info, info.finish(graph, features)?)?;
+    Ok((info, Kind::Onnx(network.into())))
 }
 
 /// Channels, height and width: what the model fixes, or else what was asked for.

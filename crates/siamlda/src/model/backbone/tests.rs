@@ -1,16 +1,19 @@
 mod cache;
 mod depths;
+mod stored;
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 
 use super::*;
-use crate::Event;
+use crate::data::hub;
 use crate::net::{Body, GraphBuilder, Network};
-use crate::onnx::{Attribute, Element, Graph, Value};
+use crate::onnx::{Attribute, Constants, Element, Graph, Value};
+use crate::{Event, Monitor};
 
 type Shapes = BTreeMap<String, Vec<usize>>;
 type Layers = fn(&mut Graph, Value) -> Value;
@@ -24,6 +27,14 @@ impl Monitor for Warnings {
             self.0.lock().unwrap().push_str(text);
         }
     }
+}
+
+fn exact(threads: usize) -> Runtime {
+    Runtime::new(Some(threads), Precision::F32).unwrap()
+}
+
+fn fastest(threads: usize) -> Runtime {
+    Runtime::new(Some(threads), Precision::Auto).unwrap()
 }
 
 /// Features from torchvision and transformers, written by `tools/backbone_oracle.py`.
@@ -165,17 +176,17 @@ fn open_at(
     depths: Depths,
 ) -> Result<(Backbone, String)> {
     let folder = tempfile::tempdir().unwrap();
-    let warnings = Warnings::default();
+    let warnings = Arc::new(Warnings::default());
+    let runtime = exact(1).with_monitor(warnings.clone());
     files::write(&folder.path().join(name), content)?;
     let spec = if name == hub::WEIGHTS_FILE {
         folder.path().into()
     } else {
         folder.path().join(name)
     };
-    Ok((
-        Backbone::open(spec.to_str().unwrap(), size, depths, &warnings)?,
-        warnings.0.into_inner().unwrap(),
-    ))
+    let backbone = Backbone::open(spec.to_str().unwrap(), size, depths, &runtime)?;
+    let warnings = warnings.0.lock().unwrap().clone();
+    Ok((backbone, warnings))
 }
 
 fn open_weights(shapes: &Shapes, size: (usize, usize)) -> Result<(Backbone, String)> {
@@ -210,37 +221,46 @@ fn assert_refused<T: fmt::Debug>(result: Result<T>, reason: &str) {
 fn a_resnet_matches_torchvision() {
     let (backbone, _) = open_weights(&tiny_resnet(), (70, 45)).unwrap();
     assert_eq!(
-        *backbone.info(),
-        BackboneInfo {
-            native: true,
-            ..BackboneInfo::new("resnet18".into(), (70, 45), 3, 7)
-        }
+        (&*backbone.info().name, backbone.info().dim),
+        ("resnet18", 7)
     );
     let images = pattern("images", &[2, 70, 45, 3]);
-    for backbone in [&backbone, &without_the_key(&backbone)] {
-        let features = backbone.features(&images, 1).unwrap();
+    for backbone in [&backbone, &as_onnx(&backbone, Constants::Compact)] {
+        let features = backbone.features(&images, &exact(1)).unwrap();
         assert_close(&features, &oracle("resnet 70x45"));
     }
 }
 
-/// The backbone as a file without the key `native` holds it.
-fn without_the_key(backbone: &Backbone) -> Backbone {
-    assert!(matches!(*backbone.runner, Runner::Native(_)));
-    let mut info = serde_json::to_value(backbone.info()).unwrap();
-    info.as_object_mut().unwrap().remove("native").unwrap();
-    let info = serde_json::from_value(info).unwrap();
-    let stored = Backbone::from_parts(info, backbone.onnx().to_vec()).unwrap();
-    assert!(matches!(*stored.runner, Runner::Rten(_)));
-    stored
+/// The backbone's export, run on rten.
+fn as_onnx(backbone: &Backbone, constants: Constants) -> Backbone {
+    let info = BackboneInfo {
+        layers: None,
+        ..backbone.info().clone()
+    };
+    let bytes = backbone.to_onnx(constants).unwrap().to_bytes();
+    let network = OnnxNetwork::load(&info, bytes).unwrap();
+    Backbone::new(info, Kind::Onnx(network.into()))
+}
+
+/// The backbone as it comes back from a file, whose description has been through `change`.
+fn stored(backbone: &Backbone, change: impl FnOnce(&mut serde_json::Value)) -> Result<Backbone> {
+    let bytes = backbone.identity()?;
+    let format = Format {
+        kind: "backbone",
+        version: 1,
+    };
+    let (file, mut info) = Reader::open(&bytes, format)?;
+    change(&mut info);
+    Backbone::read(serde_json::from_value(info).unwrap(), &file, "")
 }
 
 /// Our names and shapes. The oracle's values come from timm's, so any difference shows.
 fn mobilenet() -> Shapes {
     let mut graph = GraphBuilder::new([32, 32, 3]);
-    Body::MobileNetV4Small.lower(&mut graph);
+    Body::MobileNetV4Small.lower(&mut graph, true);
     let mut shapes = Shapes::from([("classifier.bias".into(), vec![10])]);
     for (_, conv) in Network::from_graph(graph).convs() {
-        let ([name, norm], shape) = mobilenet::stored_as(conv);
+        let ([name, norm], shape) = weights::stored_as(conv);
         shapes.insert(format!("{name}.weight"), shape.into());
         for part in ["weight", "bias", "running_mean", "running_var"] {
             shapes.insert(format!("{norm}.{part}"), vec![shape[0]]);
@@ -257,78 +277,122 @@ fn a_mobilenet_matches_timm() {
     let expected = oracle("mobilenet 70x45");
     let largest = expected.iter().copied().fold(0.0, f32::max);
     let relative = |value: &f32| value / largest;
-    for backbone in [&backbone, &without_the_key(&backbone)] {
-        let features = backbone.features(&images, 2).unwrap();
+    for backbone in [&backbone, &as_onnx(&backbone, Constants::Compact)] {
+        let features = backbone.features(&images, &exact(2)).unwrap();
         let sample: Vec<f32> = features.iter().step_by(32).map(relative).collect();
         assert_close(&sample, &expected.iter().map(relative).collect::<Vec<_>>());
     }
 }
 
 #[test]
-fn a_graph_that_the_engine_cannot_run_is_a_damaged_file() {
-    fn convolve(graph: &mut Graph, map: Value, shape: [usize; 4], groups: usize) -> Value {
-        let weight = vec![0.5; shape.iter().product()];
-        graph.convolve_in_groups(map, shape, [&weight, &vec![0.0; shape[0]]], 1, groups)
-    }
-    let load = |body: Layers| {
-        let mut graph = Graph::new(17);
-        let mut info = BackboneInfo::new("resnet18".into(), (4, 4), 3, 3);
-        info.native = true;
-        let image = info.declare_input(&mut graph);
-        let map = body(&mut graph, image);
-        let average = graph.node("GlobalAveragePool", &[map], &[]);
-        let features = graph.node("Flatten", &[average], &[]);
-        let (info, onnx) = info.finish(graph, features)?;
-        Backbone::from_parts(info, onnx)
-    };
-    load(|graph, map| convolve(graph, map, [3, 3, 1, 1], 1)).unwrap();
-    let bodies: [Layers; 8] = [
-        |graph, map| convolve(graph, map, [4, 3, 1, 1], 1),
-        |graph, map| convolve(graph, map, [3, 2, 1, 1], 1),
-        |graph, map| convolve(graph, map, [3, 3, 9, 9], 1),
-        |graph, map| convolve(graph, map, [3, 1, 3, 3], 3),
-        |graph, map| graph.max_pool(map, 3),
-        |graph, map| graph.node("Add", &[map, map], &[]),
-        |graph, map| graph.node("Relu", &[map], &[]),
-        |graph, map| graph.node("Tanh", &[map], &[]),
-    ];
-    for body in bodies {
-        assert_refused(load(body), "damaged");
-    }
-}
-
-#[test]
 fn dinov2_matches_transformers_at_its_own_size_and_another() {
-    for (height, width, warning) in [(12, 12, None), (9, 20, Some("left 8x20"))] {
-        let (backbone, warnings) = open_weights(&tiny_dinov2(), (height, width)).unwrap();
-        let images = pattern("images", &[2, height, width, 3]);
-        let features = backbone.features(&images, 2).unwrap();
-        let sample: Vec<f32> = features.into_iter().step_by(32).collect();
-        assert_close(&sample, &oracle(&format!("dinov2 {height}x{width}")));
-        assert!(
-            warning.map_or(warnings.is_empty(), |warning| warnings.contains(warning)),
-            "{warnings}"
-        );
+    for (height, width) in [(12, 12), (9, 20)] {
+        let (backbone, _) = open_weights(&tiny_dinov2(), (height, width)).unwrap();
+        for backbone in [&backbone, &as_onnx(&backbone, Constants::Compact)] {
+            let images = whole_patches(height, width);
+            let features = backbone.features(&images, &exact(2)).unwrap();
+            let sample: Vec<f32> = features.into_iter().step_by(32).collect();
+            assert_close(&sample, &oracle(&format!("dinov2 {height}x{width}")));
+        }
     }
 }
 
+/// The rows of the oracle's two images that transformers reads: those of whole patches.
+fn whole_patches(height: usize, width: usize) -> Vec<f32> {
+    let images = pattern("images", &[2, height, width, 3]);
+    let images = images.chunks(height * width * 3);
+    images
+        .flat_map(|image| &image[..height / 4 * 4 * width * 3])
+        .copied()
+        .collect()
+}
+
 #[test]
-fn neither_threads_nor_storing_change_the_features() {
-    for shapes in [tiny_resnet(), tiny_dinov2()] {
-        let (backbone, _) = open_weights(&shapes, (12, 12)).unwrap();
-        let info = serde_json::from_str(&serde_json::to_string(backbone.info()).unwrap()).unwrap();
-        let stored = Backbone::from_parts(info, backbone.onnx().to_vec()).unwrap();
-        let images = pattern("images", &[129, 12, 12, 3]);
-        let features = backbone.features(&images, 1).unwrap();
-        assert!(
-            [0, 2, 7]
-                .iter()
-                .all(|&threads| stored.features(&images, threads).unwrap() == features)
-        );
-        let alone = backbone.features(&images[100 * 432..][..432], 1).unwrap();
-        assert_close(&alone, &features[100 * alone.len()..][..alone.len()]);
-        assert!(backbone.features(&[], 2).unwrap().is_empty());
+fn a_size_is_rounded_to_whole_patches() {
+    let (backbone, warnings) = open_weights(&tiny_dinov2(), (9, 23)).unwrap();
+    assert_eq!((backbone.info().height, backbone.info().width), (8, 24));
+    assert_eq!(warnings, "");
+}
+
+#[test]
+fn old_and_new_names_of_attention_tensors_give_one_network() {
+    let with_names = |new: [&str; 4]| {
+        let old = [
+            "attention.query",
+            "attention.key",
+            "attention.value",
+            "output.dense",
+        ];
+        let rename = |name: String| {
+            let pairs = old.iter().zip(new);
+            pairs.fold(name, |name, (old, new)| {
+                name.replace(&format!("attention.{old}"), &format!("attention.{new}"))
+            })
+        };
+        let original = safetensors(&tiny_dinov2());
+        let tensors = safetensors::SafeTensors::deserialize(&original)
+            .unwrap()
+            .tensors();
+        let renamed = tensors
+            .into_iter()
+            .map(|(name, tensor)| (rename(name), tensor));
+        let file = safetensors::serialize(renamed, None).unwrap();
+        open(hub::WEIGHTS_FILE, &file, Some((4, 4)))?.0.identity()
+    };
+    let old = open_weights(&tiny_dinov2(), (4, 4))
+        .unwrap()
+        .0
+        .identity()
+        .unwrap();
+    assert!(with_names(["q_proj", "k_proj", "v_proj", "o_proj"]).unwrap() == old);
+    assert!(with_names(["k_proj", "q_proj", "v_proj", "o_proj"]).unwrap() != old);
+    assert_refused(
+        with_names(["q_proj", "k_proj", "v_proj", "output.dense"]),
+        "o_proj",
+    );
+}
+
+#[test]
+fn local_weights_keep_their_normalisation() {
+    let with_config = |name: &str, config: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        files::write(
+            &folder.path().join(hub::WEIGHTS_FILE),
+            safetensors(&tiny_resnet()),
+        )?;
+        files::write(&folder.path().join(name), config)?;
+        let spec = folder.path().to_str().unwrap();
+        let info = Backbone::open(spec, None, Depths::Last, &exact(1))?.info;
+        Ok([info.mean, info.std].concat())
+    };
+    let timm = r#"{"pretrained_cfg": {"mean": [0.1, 0.2, 0.3], "std": [1, 2, 3]}}"#;
+    let timm = format!("\u{feff}{timm}");
+    let transformers = r#"{"image_mean": 0.5, "image_std": [1, 2, 3]}"#;
+    for (name, config, expected) in [
+        ("config.json", &*timm, [0.1, 0.2, 0.3, 1.0, 2.0, 3.0]),
+        (
+            "config.json",
+            "{}",
+            [0.485, 0.456, 0.406, 0.229, 0.224, 0.225],
+        ),
+        (
+            "preprocessor_config.json",
+            transformers,
+            [0.5, 0.5, 0.5, 1.0, 2.0, 3.0],
+        ),
+        (
+            "preprocessor_config.json",
+            r#"{"do_normalize": false}"#,
+            [0.0, 0.0, 0.0, 1.0, 1.0, 1.0],
+        ),
+    ] {
+        assert_eq!(with_config(name, config).unwrap(), expected);
     }
+    assert_refused(with_config("config.json", "{"), "config.json: is not JSON");
+    assert_refused(
+        with_config("config.json", r#"{"mean": 1, "std": 0}"#),
+        "needs a mean",
+    );
 }
 
 #[test]
@@ -370,8 +434,8 @@ fn unknown_variants_are_refused_rather_than_run_wrongly() {
         "not a whole safetensors",
     );
     assert_refused(
-        Backbone::open("resnet-18", None, Depths::Last, &crate::Silent),
-        "give mobilenetv4-small, resnet18, dinov2-small, a folder",
+        Backbone::open("resnet-18", None, Depths::Last, &exact(1)),
+        "give mobilenetv4-small, resnet18, dinov2-small, dinov2-base, a folder",
     );
 }
 
@@ -381,11 +445,6 @@ fn impossible_sizes_are_refused() {
     assert_refused(
         open_weights(&tiny_resnet(), (usize::MAX, 8)),
         "choose a smaller image size",
-    );
-    assert_refused(open_weights(&tiny_dinov2(), (3, 8)), "from 4x4 to 256x256");
-    assert_refused(
-        open_weights(&tiny_dinov2(), (260, 260)),
-        "from 4x4 to 256x256",
     );
 }
 
@@ -409,11 +468,8 @@ fn any_onnx_output_becomes_one_vector_an_image_at_any_batch_size() {
             .collect();
         for batch in [None, Some(1), Some(2)] {
             let (backbone, _) = open("net.onnx", &network(batch, &[3, 1, 2], body), None).unwrap();
-            assert_eq!(
-                (backbone.info().name.as_str(), backbone.fixed_batch),
-                ("net.onnx", batch)
-            );
-            assert_eq!(backbone.features(&images, 2).unwrap(), expected);
+            assert_eq!(backbone.info().name, "net.onnx");
+            assert_eq!(backbone.features(&images, &exact(2)).unwrap(), expected);
         }
     }
 }
@@ -428,7 +484,7 @@ fn a_batch_that_only_looks_open_runs_one_image_at_a_time() {
     for body in bodies {
         let (backbone, _) = open("net.onnx", &network(None, &[1, 1, 2], body), None).unwrap();
         assert_eq!(
-            backbone.features(&[1.0, 2.0, 3.0, 4.0], 1).unwrap(),
+            backbone.features(&[1.0, 2.0, 3.0, 4.0], &exact(1)).unwrap(),
             [1.0, 2.0, 3.0, 4.0]
         );
         assert_close(
@@ -458,21 +514,25 @@ fn an_onnx_input_size_is_kept_where_it_is_fixed() {
 }
 
 #[test]
-fn a_cubic_resize_is_warned_of() {
-    let body: Layers = |graph, map| {
-        let inputs = [
-            map,
-            graph.floats(&[0], &[]),
-            graph.floats(&[4], &[1.0, 1.0, 2.0, 2.0]),
+fn what_rten_would_run_wrongly_is_refused() {
+    fn pool(graph: &mut Graph, map: Value, kernel: i64, stride: i64) -> Value {
+        let attributes = [
+            ("auto_pad", Attribute::Text("SAME_LOWER")),
+            ("kernel_shape", Attribute::Ints(&[kernel; 2])),
+            ("strides", Attribute::Ints(&[stride; 2])),
         ];
+        graph.node("MaxPool", &[map], &attributes)
+    }
+    let cubic: Layers = |graph, map| {
+        let scales = graph.floats(&[4], &[1.0, 1.0, 2.0, 2.0]);
+        let inputs = [map, graph.floats(&[0], &[]), scales];
         graph.node("Resize", &inputs, &[("mode", Attribute::Text("cubic"))])
     };
-    assert!(
-        open("net.onnx", &network(None, &[3, 4, 4], body), None)
-            .unwrap()
-            .1
-            .contains("cubic Resize")
-    );
+    let open = |body| open("net.onnx", &network(None, &[3, 4, 4], body), None);
+    assert_refused(open(cubic), "net.onnx: has a cubic Resize");
+    assert_refused(open(|graph, map| pool(graph, map, 2, 1)), "SAME_LOWER");
+    assert_refused(open(|graph, map| pool(graph, map, 3, 2)), "SAME_LOWER");
+    open(|graph, map| pool(graph, map, 3, 1)).unwrap();
 }
 
 #[test]
@@ -518,53 +578,32 @@ fn unusable_onnx_files_are_refused_by_name() {
 fn bad_images_and_damaged_parts_are_errors() {
     let (backbone, _) = open("net.onnx", &network(None, &[1, 1, 2], |_, map| map), None).unwrap();
     assert_refused(
-        backbone.features(&[0.0; 3], 1),
+        backbone.features(&[0.0; 3], &exact(1)),
         "not a whole number of 1x2x1 images",
     );
     let mut images = [0.0; 1000];
     images[700] = f32::NAN;
     assert_refused(
-        backbone.features(&images, 2),
+        backbone.features(&images, &exact(2)),
         "net.onnx: gave features that are not finite",
     );
 
-    let info = || backbone.info().clone();
-    let onnx = || backbone.onnx().to_vec();
     assert_refused(
-        Backbone::from_parts(BackboneInfo { width: 3, ..info() }, onnx()),
+        stored(&backbone, |info| info["width"] = 3.into()),
         "damaged",
     );
     assert_refused(
-        Backbone::from_parts(
-            BackboneInfo {
-                std: vec![0.0],
-                ..info()
-            },
-            onnx(),
-        ),
+        stored(&backbone, |info| info["std"][0] = 0.into()),
         "damaged",
     );
+    let cut_short = backbone.to_onnx(Constants::Plain).unwrap().to_bytes()[..50].to_vec();
     assert_refused(
-        Backbone::from_parts(info(), onnx()[..50].into()),
-        "stored backbone net.onnx: is not an ONNX",
+        OnnxNetwork::load(backbone.info(), cut_short).map(drop),
+        "is not an ONNX",
     );
-    let wrong_dim = Backbone::from_parts(
-        BackboneInfo {
-            dim: usize::MAX,
-            ..info()
-        },
-        onnx(),
-    )
-    .unwrap();
-    assert_refused(wrong_dim.features(&[0.0; 2], 1), "gave an output of [1, 1]");
-}
-
-#[test]
-fn a_backbone_can_be_shared_between_threads() {
-    let (backbone, _) = open("net.onnx", &network(None, &[1, 1, 2], |_, map| map), None).unwrap();
-    let run = || backbone.features(&[1.0, 2.0], 1).unwrap();
-    assert_eq!(
-        std::thread::scope(|scope| scope.spawn(run).join().unwrap()),
-        [1.5]
+    let wrong_dim = stored(&backbone, |info| info["dim"] = usize::MAX.into()).unwrap();
+    assert_refused(
+        wrong_dim.features(&[0.0; 2], &exact(1)),
+        "gave an output of [1, 1]",
     );
 }

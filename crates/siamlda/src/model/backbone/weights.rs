@@ -6,11 +6,12 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
 use crate::base::error::ensure;
+use crate::net::{Conv, Network};
 use crate::{Error, Result};
 
 const CURE: &str = "export the network to ONNX and give that file";
-/// PyTorch's default, which the weights do not record.
-const BATCH_NORM_EPSILON: f32 = 1e-5;
+/// The layers after a convolutional network's last map. Only MobileNetV4's head is ever used.
+const AFTER_POOLING: [&str; 4] = ["fc.", "conv_head.", "norm_head.", "classifier."];
 
 pub(super) struct Weights<'a>(BTreeMap<String, TensorView<'a>>);
 
@@ -39,46 +40,64 @@ impl<'a> Weights<'a> {
 
     /// Removes a tensor, so that [`finish`](Self::finish) can tell what is left over.
     pub(super) fn take(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        let tensor = self.find(name)?;
-        if tensor.shape() != shape {
-            return Err(odd_shape(name, tensor.shape()));
-        }
+        let tensor = self.find_shaped(name, shape)?;
         ensure!(
             tensor.dtype() == Dtype::F32,
             "'{name}' is {:?}; save the weights as float32",
             tensor.dtype()
         );
         let (words, _) = tensor.data().as_chunks();
-        let values = words.iter().copied().map(f32::from_le_bytes).collect();
+        let values: Vec<f32> = words.iter().copied().map(f32::from_le_bytes).collect();
+        // A fold without an early exit is vectorised.
+        let is_finite = values
+            .iter()
+            .fold(true, |all, value| all & value.is_finite());
+        ensure!(is_finite, "'{name}' has weights that are not finite");
         self.0.remove(name);
         Ok(values)
     }
 
-    /// The weight and bias of a convolution with the batch norm after it folded in. `shape` is the
-    /// weight's: outputs, inputs, height, width.
-    pub(super) fn take_folded(
-        &mut self,
-        [convolution, norm]: [&str; 2],
-        shape: [usize; 4],
-    ) -> Result<[Vec<f32>; 2]> {
-        let channels = shape[0];
-        let mut weight = self.take(&format!("{convolution}.weight"), &shape)?;
-        let mut take = |part| self.take(&format!("{norm}.{part}"), &[channels]);
-        let gain = take("weight")?;
-        let shift = take("bias")?;
-        let mean = take("running_mean")?;
-        let variance = take("running_var")?;
-
-        // Batch norm is (x − mean) × factor + shift.
-        let factors: Vec<_> = (0..channels)
-            .map(|channel| gain[channel] / (variance[channel] + BATCH_NORM_EPSILON).sqrt())
-            .collect();
-        let mut bias: Vec<_> = mean.iter().map(|mean| -mean).collect();
-        scale_outputs(&mut weight, &mut bias, &factors);
-        for (bias, shift) in bias.iter_mut().zip(shift) {
-            *bias += shift;
+    /// The flat array of a network whose convolutions have timm's names. Other layers get zeros.
+    pub(super) fn into_network(mut self, network: &Network) -> Result<Vec<f32>> {
+        // The shapes come first, because they bound the memory.
+        for (_, conv) in network.convs() {
+            let ([name, _], shape) = stored_as(conv);
+            self.find_shaped(&format!("{name}.weight"), &shape)?;
         }
-        Ok([weight, bias])
+        let mut flat = vec![0.0; network.weight_count()];
+        for (_, conv) in network.convs() {
+            self.take_convolution(conv, &mut flat)?;
+        }
+        self.finish(|name| {
+            AFTER_POOLING.iter().any(|layer| name.starts_with(layer))
+                || name.ends_with(".num_batches_tracked")
+        })?;
+        Ok(flat)
+    }
+
+    fn take_convolution(&mut self, conv: &Conv, flat: &mut [f32]) -> Result<()> {
+        let ([name, norm_name], shape) = stored_as(conv);
+        let [outputs, inputs, height, width] = shape;
+        let taps = height * width;
+        let theirs = self.take(&format!("{name}.weight"), &shape)?;
+        // PyTorch has [output][input][tap], and we store [tap][input][output].
+        for (row, ours) in conv.filter.of_mut(flat).chunks_mut(outputs).enumerate() {
+            let column = theirs[row % inputs * taps + row / inputs..].iter();
+            for (ours, value) in ours.iter_mut().zip(column.step_by(inputs * taps)) {
+                *ours = *value;
+            }
+        }
+        let norm = &conv.norm;
+        for (part, slot) in [
+            ("weight", &norm.gain),
+            ("bias", &norm.bias),
+            ("running_mean", &norm.mean),
+            ("running_var", &norm.variance),
+        ] {
+            let values = self.take(&format!("{norm_name}.{part}"), &[outputs])?;
+            slot.of_mut(flat).copy_from_slice(&values);
+        }
+        Ok(())
     }
 
     /// Fails if a tensor that matters was not taken: a variant with extra layers would give wrong
@@ -90,6 +109,14 @@ impl<'a> Weights<'a> {
             ))),
             None => Ok(()),
         }
+    }
+
+    fn find_shaped(&self, name: &str, shape: &[usize]) -> Result<&TensorView<'a>> {
+        let tensor = self.find(name)?;
+        if tensor.shape() != shape {
+            return Err(odd_shape(name, tensor.shape()));
+        }
+        Ok(tensor)
     }
 
     fn find(&self, name: &str) -> Result<&TensorView<'a>> {
@@ -107,14 +134,10 @@ fn odd_shape(name: &str, shape: &[usize]) -> Error {
     ))
 }
 
-/// Multiplies each output of a layer by a factor, by scaling that output's row of the weight and
-/// its bias.
-pub(super) fn scale_outputs(weight: &mut [f32], bias: &mut [f32], factors: &[f32]) {
-    let rows = weight.chunks_mut(weight.len() / factors.len());
-    for ((row, bias), factor) in rows.zip(bias).zip(factors) {
-        for value in row {
-            *value *= factor;
-        }
-        *bias *= factor;
-    }
+/// timm's names for a convolution and its batch norm, and the shape of its weight there.
+pub(super) fn stored_as(conv: &Conv) -> ([&str; 2], [usize; 4]) {
+    let name = conv.filter.name.trim_end_matches(".filter");
+    let norm = conv.norm.gain.name.trim_end_matches(".gain");
+    let shape = [3, 2, 0, 1].map(|axis| conv.filter.shape[axis]);
+    ([name, norm], shape)
 }

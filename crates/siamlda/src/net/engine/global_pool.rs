@@ -39,7 +39,7 @@ impl Engine {
         let images = maps.zip(state.vectors.par_chunks_mut(node.len()));
         images
             .with_min_len(IMAGES_IN_TASK)
-            .for_each(|(map, out)| pool(pooling, map, out));
+            .for_each(|(map, out)| pooling.apply(map, out));
 
         // A convolution reads the vectors as maps of one pixel.
         if self.store.holds(id) {
@@ -53,9 +53,16 @@ impl Engine {
         }
     }
 
-    /// What a node that gives vectors gave in the last forward pass, a row for each image.
-    pub(crate) fn vectors(&self, id: NodeId) -> &[f32] {
-        &self.states[id].vectors
+    pub(super) fn keep_maps(&mut self, network: &Network, id: NodeId) {
+        let mut maps = std::mem::take(&mut self.states[id].maps);
+        let output = self.store.output(network, &self.states, id);
+        write_out(&mut *self.kernels, Input::Block(output), &mut maps);
+        self.states[id].maps = maps;
+    }
+
+    /// The output of a node that [`Self::infer_maps`] kept: images × rows × columns × channels.
+    pub(crate) fn maps(&self, id: NodeId) -> &[f32] {
+        &self.states[id].maps
     }
 
     pub(super) fn pool_backward(&mut self, network: &Network, id: NodeId, pooling: Pooling) {
@@ -98,22 +105,24 @@ fn write_out(kernels: &mut dyn Kernels, maps: Input<'_>, out: &mut Vec<f32>) {
     }
 }
 
-/// One image's `map` is pixels × channels, and `out` has a value for each channel.
-fn pool(pooling: Pooling, map: &[f32], out: &mut [f32]) {
-    let channels = out.len();
-    out.copy_from_slice(&map[..channels]);
-    for pixel in map.chunks(channels).skip(1) {
-        let pairs = out.iter_mut().zip(pixel);
-        // With the choice outside them, both loops are vectorised.
-        match pooling {
-            Pooling::Average => pairs.for_each(|(out, value)| *out += value),
-            Pooling::Max => pairs.for_each(|(out, &value)| *out = out.max(value)),
+impl Pooling {
+    /// One image's `map` is pixels × channels, and `out` has a value for each channel.
+    pub(crate) fn apply(self, map: &[f32], out: &mut [f32]) {
+        let channels = out.len();
+        out.copy_from_slice(&map[..channels]);
+        for pixel in map.chunks(channels).skip(1) {
+            let pairs = out.iter_mut().zip(pixel);
+            // With the choice outside them, both loops are vectorised.
+            match self {
+                Self::Average => pairs.for_each(|(out, value)| *out += value),
+                Self::Max => pairs.for_each(|(out, &value)| *out = out.max(value)),
+            }
         }
-    }
-    if pooling == Pooling::Average {
-        let pixels = (map.len() / channels) as f32;
-        for sum in out {
-            *sum /= pixels;
+        if self == Self::Average {
+            let pixels = (map.len() / channels) as f32;
+            for sum in out {
+                *sum /= pixels;
+            }
         }
     }
 }
@@ -130,7 +139,7 @@ fn unpool(pooling: Pooling, gradient: &[f32], map: &mut [f32]) {
         }
         Pooling::Max => {
             let mut maxima = vec![0.0; channels];
-            pool(pooling, map, &mut maxima);
+            pooling.apply(map, &mut maxima);
             let mut unclaimed = gradient.to_vec();
             for pixel in map.chunks_mut(channels) {
                 for (value, (maximum, slope)) in

@@ -105,25 +105,41 @@ impl Engine {
     pub(crate) fn forward(&mut self, network: &Network, pixels: &[f32], mode: &Mode) -> &[f32] {
         // Only the backward pass needs a map after its last reader.
         self.store.plan(network, !matches!(mode, Mode::Train(_)));
-        for (id, node) in network.nodes.iter().enumerate() {
-            match &node.op {
-                Op::Input | Op::MaxPool { kernel: 2 } => {}
-                Op::MaxPool { .. } => self.max_pool_forward(network, id),
-                Op::Add { .. } => self.add_forward(network, id),
-                Op::Conv(conv) => self.conv_forward(network, id, conv, pixels, mode),
-                Op::GlobalPool { pooling } => self.pool_forward(network, id, *pooling, pixels),
-                Op::Flatten => self.flatten_forward(network, id, pixels),
-                Op::Dropout(dropout) => {
-                    let (earlier, state) = up_to(&mut self.states, id);
-                    state.vectors.clone_from(&earlier[node.inputs[0]].vectors);
-                    state.mask = mode.mask(*dropout);
-                    apply_mask(state.mask, &mut state.vectors);
-                }
-                Op::Linear(linear) => self.linear_forward(network, id, linear),
-            }
+        for id in 0..network.nodes.len() {
+            self.node_forward(network, id, pixels, mode);
         }
         self.clock.lap(None, "head");
         &self.states[network.nodes.len() - 1].vectors
+    }
+
+    /// Runs as far as the last of `wanted`, and keeps the outputs of those for [`Self::maps`].
+    pub(crate) fn infer_maps(&mut self, network: &Network, pixels: &[f32], wanted: &[NodeId]) {
+        self.store.plan(network, true);
+        for id in 0..=wanted.iter().copied().max().unwrap_or(0) {
+            self.node_forward(network, id, pixels, &Mode::Infer);
+            if wanted.contains(&id) {
+                self.keep_maps(network, id);
+            }
+        }
+    }
+
+    fn node_forward(&mut self, network: &Network, id: NodeId, pixels: &[f32], mode: &Mode) {
+        let node = &network.nodes[id];
+        match &node.op {
+            Op::Input | Op::MaxPool { kernel: 2 } => {}
+            Op::MaxPool { .. } => self.max_pool_forward(network, id),
+            Op::Add { .. } => self.add_forward(network, id),
+            Op::Conv(conv) => self.conv_forward(network, id, conv, pixels, mode),
+            Op::GlobalPool { pooling } => self.pool_forward(network, id, *pooling, pixels),
+            Op::Flatten => self.flatten_forward(network, id, pixels),
+            Op::Dropout(dropout) => {
+                let (earlier, state) = up_to(&mut self.states, id);
+                state.vectors.clone_from(&earlier[node.inputs[0]].vectors);
+                state.mask = mode.mask(*dropout);
+                apply_mask(state.mask, &mut state.vectors);
+            }
+            Op::Linear(linear) => self.linear_forward(network, id, linear),
+        }
     }
 
     /// Follows a forward pass in [`Mode::Train`]. `out` is laid out like the weights.

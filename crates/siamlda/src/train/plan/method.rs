@@ -36,7 +36,7 @@ impl Method {
             let size = given
                 .img_size
                 .unwrap_or(ImageSize::for_fine_tuning(typical_size));
-            let preprocess = trainable::preprocess(&splits.train, size, monitor)?;
+            let preprocess = trainable::preprocess(name, &splits.train, size, monitor)?;
             let network = trainable::open(name, size, monitor)?;
             return Ok(Self::FineTuned(Arc::new(network), preprocess));
         }

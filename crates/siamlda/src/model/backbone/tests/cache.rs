@@ -24,9 +24,10 @@ fn images(count: usize) -> Vec<f32> {
 /// images that were not run.
 fn reused(cache: &Cache, backbone: &Backbone, images: &[f32]) -> usize {
     let bits = |features: Vec<f32>| features.into_iter().map(f32::to_bits).collect::<Vec<_>>();
-    let mut pass = CachedPass::new(cache, backbone, 2).unwrap();
+    let runtime = exact(2);
+    let mut pass = CachedPass::new(cache, backbone, &runtime).unwrap();
     let features = pass.features(images).unwrap();
-    assert!(bits(features) == bits(backbone.features(images, 2).unwrap()));
+    assert!(bits(features) == bits(backbone.features(images, &exact(2)).unwrap()));
     pass.reused
 }
 
@@ -61,9 +62,10 @@ fn other_pixels_or_other_rounding_are_other_entries() {
     images[IMAGE + 100] += 0.01;
     assert_eq!(reused(&cache, &backbone, &images), 2);
 
-    let mut on_rten = without_the_key(&backbone);
-    on_rten.info.native = true;
-    assert_eq!(reused(&cache, &on_rten, &images), 0);
+    // Only some CPUs have kernels that round otherwise.
+    let runtime = fastest(2);
+    let mut pass = CachedPass::new(&cache, &backbone, &runtime).unwrap();
+    assert!(pass.features(&images).unwrap() == backbone.features(&images, &runtime).unwrap());
 }
 
 #[test]
