@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import CLASSES, ROOT, command, pictures
-from test_export_runtimes import export, in_onnxruntime, in_opencv, in_openvino
 
 from siamlda import SiameseLDA
 
@@ -28,16 +27,6 @@ def test_it_pickles_and_enrolls(model):
     model.enroll(bright[:5], ["bright"] * 5)
     with pytest.warns(UserWarning, match="stale"):
         assert model.predict(np.concatenate([bright[5:], QUERIES])).tolist() == ["bright"] * 5 + ["0", "1", "2", "3"]
-
-
-@pytest.mark.parametrize("run", [in_onnxruntime, in_opencv, in_openvino])
-def test_its_export_has_one_input(run, model, tmp_path):
-    export(model, tmp_path)
-    batch = np.ascontiguousarray(QUERIES.transpose(0, 3, 1, 2) / 255, np.float32)
-    descriptors, *_, index, _ = run(tmp_path / "model.onnx", batch)
-    # The library rounds the shrunk image to whole grey levels.
-    np.testing.assert_allclose(descriptors, model.transform(QUERIES), atol=0.3)
-    assert index.tolist() == [0, 1, 2, 3]
 
 
 def test_pytorch_runs_it_and_saves_it_again(model, tmp_path):

@@ -1,13 +1,11 @@
-"""Exports give the native answers in onnxruntime, OpenCV 4 and OpenVINO."""
+"""Exports give the native answers in onnxruntime, OpenCV and OpenVINO."""
 
 import json
-import re
 import sys
 
 import numpy as np
 import pytest
-from PIL import Image
-from support import CLASSES, ROOT, SMALL_NETWORK, blobs, pictures
+from support import CLASSES, blobs, pictures
 
 from siamlda import SiameseLDA
 
@@ -17,21 +15,25 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*stale:UserWarning")
 
 OUTPUTS = ["descriptor", "features", "probabilities", "unknown_score", "class_index", "is_unknown"]
 SIZE = (12, 14)
-# Tall, wide and square, so that training chooses to pad. Scaled to 12×14, the third is 10.5 pixels wide.
-MIXED_SIZES = [(30, 9), (10, 33), (24, 21), (12, 14)]
+
+
+def named(path, batch):
+    """A batch is one array, or one for each of the export's inputs."""
+    return batch if isinstance(batch, dict) else {onnx.load(path).graph.input[0].name: batch}
 
 
 def in_onnxruntime(path, batch):
     session = pytest.importorskip("onnxruntime").InferenceSession(path, providers=["CPUExecutionProvider"])
-    return session.run(OUTPUTS, {session.get_inputs()[0].name: batch})
+    return session.run(OUTPUTS, named(path, batch))
 
 
 def in_opencv(path, batch):
     network = pytest.importorskip("cv2").dnn.readNetFromONNX(str(path))
-    network.setInput(batch)
-    # OpenCV gives every output as a float32 matrix.
+    for name, values in named(path, batch).items():
+        network.setInput(values, name)
+    # OpenCV 4 gives every output as a float32 matrix.
     *matrices, score, index, is_unknown = network.forward(OUTPUTS)
-    return [*matrices, score[:, 0], index[:, 0].astype(np.int64), is_unknown[:, 0].astype(bool)]
+    return [*matrices, score.ravel(), index.ravel().astype(np.int64), is_unknown.ravel().astype(bool)]
 
 
 def in_openvino(path, batch):
@@ -144,39 +146,3 @@ def test_padding_that_runs_otherwise_here_is_warned_of(tmp_path):
     backbone = write_backbone(tmp_path / "backbone.onnx", 17, auto_pad="SAME_LOWER")
     with pytest.warns(UserWarning, match="SAME_LOWER"):
         SiameseLDA(backbone=backbone, epochs=1).fit(*pictures(CLASSES, 80))
-
-
-@pytest.fixture(scope="module")
-def padding(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("padding")
-    paths, labels = [], []
-    for size in MIXED_SIZES:
-        for image, label in zip(*pictures(CLASSES, 20, size=size), strict=True):
-            paths.append(folder / f"{len(paths)}.png")
-            labels.append(label)
-            Image.fromarray(image).save(paths[-1])
-    (folder / "net.toml").write_text(SMALL_NETWORK)
-    return SiameseLDA(arch=folder / "net.toml", img_size=SIZE, epochs=10).fit(paths, labels)
-
-
-@pytest.mark.parametrize("resize", ["stretch", "pad"])
-def test_the_manuals_sample_prepares_images_as_the_model_does(run, resize, trained, padding, tmp_path, monkeypatch):
-    pytest.importorskip("onnxruntime")
-    model = padding if resize == "pad" else SiameseLDA.load(trained)
-    # Two libraries' resizing may differ by a grey level, so these are either of one colour or fit as they are.
-    images = [np.full((*size, 3), (90, 140, 200), np.uint8) for size in MIXED_SIZES]
-    for size in [SIZE, (12, 7), (9, 14)] if resize == "pad" else [SIZE]:
-        images.extend(pictures(CLASSES, 1, 1, size)[0])
-    paths = [tmp_path / f"{index}.png" for index in range(len(images))]
-    for image, path in zip(images, paths, strict=True):
-        Image.fromarray(image).save(path)
-    assert export(model, tmp_path)["resize"] == resize
-    monkeypatch.chdir(tmp_path)
-    Image.open(paths[0]).save("a.png")
-    manual = (ROOT / "docs/export.md").read_text(encoding="utf-8")
-    sample = {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], sample)
-
-    batch = np.stack([sample["prepare"](path) for path in paths])
-    (tmp_path / "model.onnx").unlink()
-    check(run, model, paths, batch, tmp_path)

@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::base::rng::Rng;
 use crate::data::image::{Depth, Pixels};
 use crate::data::{Dataset, Image};
 use crate::model::{Decision, Model, Prediction};
 use crate::net::Runtime;
-use crate::{Error, Result};
+use crate::{Error, Event, Monitor, Result};
 
 /// A model that is ready to answer images as they come. An error concerns only its own image.
 pub struct Predictor<'a> {
@@ -22,13 +23,27 @@ impl Model {
     /// if the calibration is stale.
     pub fn predictor(&self, runtime: &Runtime) -> Result<Predictor<'_>> {
         self.check_calibration(runtime.monitor())?;
-        let predictor = Predictor {
+        let mut predictor = Predictor {
             model: self,
             decision: self.decision(),
             runtime: runtime.silenced(),
         };
         predictor.predict(&noise_image(self)?)?;
+        predictor.runtime = runtime
+            .clone()
+            .with_monitor(Arc::new(WarningsOnly(runtime.clone())));
         Ok(predictor)
+    }
+}
+
+/// One image has no progress to show, but it may be unlike the training images.
+struct WarningsOnly(Runtime);
+
+impl Monitor for WarningsOnly {
+    fn event(&self, event: Event<'_>) {
+        if let Event::Warning(_) = event {
+            self.0.monitor().event(event);
+        }
     }
 }
 

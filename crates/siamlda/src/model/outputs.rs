@@ -121,8 +121,8 @@ impl Model {
     /// many were tried.
     pub(crate) fn seen_among(&self, data: &Dataset, most: usize) -> [usize; 2] {
         let tried = most.min(data.len());
-        let images = (0..tried).filter_map(|step| data.image(step * data.len() / tried).ok());
-        let seen = images.filter(|image| self.has_seen(image.fingerprint()));
+        let images = (0..tried).filter_map(|step| data.traits(step * data.len() / tried).ok());
+        let seen = images.filter(|image| self.has_seen(image.fingerprint));
         [seen.count(), tried]
     }
 }

@@ -171,7 +171,11 @@ impl Catalogue {
         let mut compared = [namesakes.next(), namesakes.next_back()]
             .into_iter()
             .flatten();
-        compared.all(|(index, row)| data.image(index).ok() == self.image(row).ok())
+        let fingerprint = |data: &Dataset, index| Some(data.traits(index).ok()?.fingerprint);
+        compared.all(|(index, row)| {
+            let entry = &self.entries[row];
+            fingerprint(data, index) == fingerprint(&self.parts[entry.part], entry.index)
+        })
     }
 
     /// An image keeps its first guess, which may be one from out of fold.

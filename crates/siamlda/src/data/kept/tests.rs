@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::*;
 use crate::Silent;
 use crate::base::rng::Rng;
-use crate::data::{Samples, fit_preprocess};
+use crate::data::{Samples, Split, fit_preprocess};
+use crate::net::{Precision, Runtime};
+use crate::run::Training;
 
 /// Noise of several shapes, which counts how often each image is read.
 struct Counted {
@@ -127,4 +129,21 @@ fn checking_images_for_a_model_is_their_only_read() {
     let checked = data.checked_for(&preprocess, false, &Silent).unwrap();
     Samples::load(&checked, &preprocess, &Silent).unwrap();
     assert_eq!(most_reads(), 1);
+}
+
+#[test]
+fn a_run_of_several_branches_reads_each_image_three_times_at_most() {
+    let candidates = "[[candidates]]\narch = 'lda'\nimg_size = 4\n\
+                      [[candidates]]\narch = 'lda'\nimg_size = 6\n";
+    let (data, most_reads) = counted(MANY_SHAPES);
+    let data = data.with_splits(|row| Some([Split::Train, Split::Test][usize::from(row >= 32)]));
+    let folder = tempfile::tempdir().unwrap();
+    let training = Training::new(&data).settings(toml::from_str(candidates).unwrap());
+    let runtime = Runtime::new(Some(1), Precision::F32).unwrap();
+    training
+        .folder(folder.path().join("run"))
+        .run(&runtime)
+        .unwrap();
+    assert!(folder.path().join("run/report.html").exists());
+    assert_eq!(most_reads(), 3);
 }
