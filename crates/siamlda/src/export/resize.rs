@@ -5,12 +5,12 @@
 
 use super::decision::with_constant;
 use crate::data::image::{Depth, Preprocess};
-use crate::onnx::{Attribute, Graph, Value};
+use crate::onnx::{Graph, Value};
 
 /// ITU-R BT.601, as the library turns colour into grey.
 const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
 /// Rounds halves up as the library does, even where float32 has left one just below.
-const HALF: f64 = 0.501;
+const HALF: f64 = 0.500_05;
 
 /// A height and a width.
 type Size = (usize, usize);
@@ -75,6 +75,9 @@ impl Images {
         let left = (padded - fitted) / 2;
         let mut weights = vec![0.0; padded * width];
         weights[left * width..][..fitted * width].copy_from_slice(&bicubic(width, fitted));
+        if how.depth == Depth::U8 {
+            round_to_fixed_point(&mut weights);
+        }
         let mut bias = vec![how.range[0]; padded];
         bias[left..][..fitted].fill(0.0);
 
@@ -103,16 +106,29 @@ fn quantised(graph: &mut Graph, values: Value, depth: Depth) -> Value {
     if depth == Depth::F32 {
         return values;
     }
-    // This clips to 0..1, and unlike `Clip` it is written alike in every operator set.
-    let identity = [
-        ("alpha", Attribute::Float(1.0)),
-        ("beta", Attribute::Float(0.0)),
-    ];
-    let clipped = graph.node("HardSigmoid", &[values], &identity);
-    let levels = with_constant(graph, "Mul", clipped, [depth.white().into()]);
+    let white = f64::from(depth.white());
+    let levels = with_constant(graph, "Mul", values, [white]);
     let raised = with_constant(graph, "Add", levels, [HALF]);
     let rounded = graph.node("Floor", &[raised], &[]);
-    with_constant(graph, "Div", rounded, [depth.white().into()])
+    // `Clip` is written differently before operator set 11, and OpenVINO gets a `HardSigmoid` with
+    // no offset wrong.
+    let above_black = graph.node("Relu", &[rounded], &[]);
+    let beyond_white = with_constant(graph, "Sub", rounded, [white]);
+    let excess = graph.node("Relu", &[beyond_white], &[]);
+    let clipped = graph.node("Sub", &[above_black, excess], &[]);
+    with_constant(graph, "Div", clipped, [white])
+}
+
+/// The library resizes 8-bit images with weights of 16 bits, whose binary point suits the largest.
+fn round_to_fixed_point(weights: &mut [f32]) {
+    const MOST_FRACTION_BITS: i32 = 21;
+    let largest = weights.iter().copied().fold(0.0, f32::max);
+    let fits = |scale: &f32| (largest * scale).round() <= f32::from(i16::MAX);
+    let mut scales = (0..=MOST_FRACTION_BITS).map(|bits| 2_f32.powi(bits));
+    let scale = scales.rfind(fits).unwrap_or(1.0);
+    for weight in weights {
+        *weight = (*weight * scale).round() / scale;
+    }
 }
 
 /// `to` × `from`: each new pixel's share of each old one.
