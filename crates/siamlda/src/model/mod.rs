@@ -1,5 +1,6 @@
 //! A trained model: its branches, the classes in its two spaces, and their calibration.
 
+pub(crate) mod alignment;
 pub(crate) mod backbone;
 mod branch;
 mod calibrate;

@@ -6,8 +6,7 @@
 
 use std::collections::HashMap;
 
-use siamlda_linalg::Matrix;
-
+use super::alignment::Alignment;
 use super::decision::{Decision, PassRule};
 use super::evaluate::{groups_of, match_classes};
 use super::{Both, Descriptors, Evaluation, FoldModels, Model, Outputs};
@@ -123,7 +122,9 @@ impl OutOfFold {
         let inspected = inspected(&self.folds, &places);
 
         let first = &self.folds[0];
-        let turned: Vec<Descriptors> = self.folds.iter().map(|it| it.turned_to(first)).collect();
+        let turn =
+            |fold: &Fold| Alignment::between(&fold.model, &first.model).apply(&fold.discriminant);
+        let turned: Vec<Descriptors> = self.folds.iter().map(turn).collect();
         let values = places
             .iter()
             .flat_map(|place| turned[place.fold].row(place.at));
@@ -216,18 +217,6 @@ fn inspected(folds: &[Fold], places: &[Place]) -> Vec<Inspected> {
 }
 
 impl Fold {
-    /// The held-out descriptors, after the rotation and shift that best lay this fold's class means
-    /// onto the `target`'s. Both spaces are whitened, so nothing else can differ but noise.
-    fn turned_to(&self, target: &Self) -> Descriptors {
-        let target_places: HashMap<&usize, usize> = target.class_places.iter().zip(0..).collect();
-        let shared = |(own, place): (usize, &usize)| Some((own, *target_places.get(place)?));
-        let classes = self.class_places.iter().enumerate();
-        let (own, theirs): (Vec<usize>, Vec<usize>) = classes.filter_map(shared).unzip();
-        let from = self.model.means.discriminant.pick(&own);
-        let to = target.model.means.discriminant.pick(&theirs);
-        procrustes(&self.discriminant, &from, &to)
-    }
-
     /// Over all classes, of which those that this fold's model lacks are impossible.
     fn log_probabilities(&self, decision: &Decision<'_>, at: usize, out: &mut [f64]) {
         let mut own = vec![0.0; self.class_places.len()];
@@ -235,62 +224,6 @@ impl Fold {
         out.fill(f64::NEG_INFINITY);
         for (&place, value) in self.class_places.iter().zip(own) {
             out[place] = value;
-        }
-    }
-}
-
-/// `points` after the rigid motion that best takes the rows of `from` to those of `to`. Directions
-/// in which those rows do not differ are dropped.
-fn procrustes(points: &Descriptors, from: &Descriptors, to: &Descriptors) -> Descriptors {
-    /// An eigenvalue below this share of the largest is a rounding error.
-    const NEGLIGIBLE: f64 = 1e-12;
-    let centre_of = |rows: &Descriptors| -> Vec<f64> {
-        let sum = |axis: usize| rows.rows().map(|row| f64::from(row[axis])).sum::<f64>();
-        let count = rows.rows().len().max(1) as f64;
-        (0..rows.dim()).map(|axis| sum(axis) / count).collect()
-    };
-    let centred = |rows: &Descriptors, centre: &[f64]| {
-        let entry = |row, axis| f64::from(rows.row(row)[axis]) - centre[axis];
-        Matrix::from_fn(rows.rows().len(), rows.dim(), entry)
-    };
-    let from_centre = centre_of(from);
-    let to_centre = centre_of(to);
-    let dim = to.dim();
-
-    // With C = fromᵀ · to, the rotation is C (CᵀC)^(−1/2).
-    let cross = centred(from, &from_centre).transpose_mul(&centred(to, &to_centre));
-    let eigen = cross.transpose_mul(&cross).symmetric_eigen();
-    let (values, vectors) = eigen.unwrap_or_else(|| (vec![0.0; dim], Matrix::identity(dim)));
-    let scaled = Matrix::from_fn(dim, dim, |vector, axis| match values[vector] {
-        value if value > NEGLIGIBLE * values[0] => vectors[(vector, axis)] / value.sqrt(),
-        _ => 0.0,
-    });
-    let rotation = cross.mul(&vectors.transpose_mul(&scaled));
-    let turned = centred(points, &from_centre).mul(&rotation);
-    let shifted = |row, axis| turned[(row, axis)] + to_centre[axis];
-    Descriptors::new(dim, Matrix::from_fn(turned.rows(), dim, shifted).to_f32())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_known_rigid_motion_is_recovered_from_the_class_means() {
-        // A turn with a reflection, and then a shift.
-        let moved = |points: &[[f32; 2]]| -> Vec<f32> {
-            let image = |&[x, y]: &[f32; 2]| [0.6 * x + 0.8 * y + 3.0, 0.8 * x - 0.6 * y - 1.0];
-            points.iter().flat_map(image).collect()
-        };
-        let means = [[0.0, 0.0], [9.0, 1.0], [2.0, 4.0]];
-        let points = [[1.0, 2.0], [-5.0, 7.0]];
-        let found = procrustes(
-            &Descriptors::new(2, points.as_flattened().to_vec()),
-            &Descriptors::new(2, means.as_flattened().to_vec()),
-            &Descriptors::new(2, moved(&means)),
-        );
-        for (found, expected) in found.values().iter().zip(moved(&points)) {
-            assert!((found - expected).abs() < 1e-4, "{found} {expected}");
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Validating and calibrating a head without giving up any image: each fold is described by
 //! another head, which never saw it.
 
-use super::alignment::Alignment;
 use super::fit::nearest_means;
 use super::recipe::Facts;
 use super::{Fold, Folds, Job, Progress, Recipe, Splits, Trainer, initial_state};
 use crate::Result;
 use crate::data::Rows;
+use crate::model::alignment::Alignment;
 use crate::model::{Both, Descriptors, Model};
 use crate::net::Runtime;
 

@@ -3,7 +3,6 @@
 //! [`Settings`] and a [`DataProfile`] give a [`Plan`]. Each candidate of it becomes a [`Job`], which
 //! the [`Trainer`] learns. [`conclude`] joins the results, and calibrates and scores the model.
 
-mod alignment;
 mod batch;
 mod bench;
 mod budget;

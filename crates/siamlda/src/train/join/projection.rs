@@ -7,8 +7,8 @@ use siamlda_linalg::Matrix;
 
 use crate::Result;
 use crate::model::Descriptors;
+use crate::model::alignment::centred;
 use crate::stats::lda::{mean_row, principal_axes};
-use crate::train::alignment::centred;
 
 /// The joined descriptor is the sum of what each map gives.
 pub(super) struct Joint {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use siamlda_linalg::Matrix;
 
-use crate::model::{Descriptors, Model};
+use super::{Descriptors, Model};
 use crate::stats::lda::{mean_row, squared_length};
 
 /// An eigenvalue below this share of the largest is a rounding error.
@@ -64,7 +64,7 @@ impl Alignment {
 }
 
 /// Each of the `points` less `centre`, as a row.
-pub(super) fn centred(points: &Descriptors, centre: &[f64]) -> Matrix {
+pub(crate) fn centred(points: &Descriptors, centre: &[f64]) -> Matrix {
     let entry = |row, axis| f64::from(points.row(row)[axis]) - centre[axis];
     Matrix::from_fn(points.rows().len(), points.dim(), entry)
 }
