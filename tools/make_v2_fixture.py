@@ -1,4 +1,4 @@
-"""Makes the small model of several branches that the tests open, and records its answers.
+"""Makes the small model and the stopped run of several branches that the tests open, and records their answers.
 
     python tools/make_v2_fixture.py target/release/siamlda
 
@@ -6,6 +6,7 @@ Its answers are what later releases keep, so do not run it again for this format
 """
 
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -39,13 +40,33 @@ def halves_and_spots(count: int, seed: int) -> dict[str, np.ndarray]:
     return {"x": images.astype(np.uint8), "y": labels}
 
 
+def command(words: str) -> list[str]:
+    return [str(Path(sys.argv[1]).resolve()), *words.split(), "--precision", "f32"]
+
+
 def siamlda(words: str, folder: Path) -> str:
-    command = [str(Path(sys.argv[1]).resolve()), *words.split(), "--precision", "f32"]
-    return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(command(words), cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def main() -> None:
-    FIXTURES.mkdir(exist_ok=True)
+def make_stopped_run() -> None:
+    """Stops a run late in its second candidate, and records the answers that it gives once it is resumed."""
+    train = halves_and_spots(80, seed=0)
+    np.savez_compressed(FIXTURES / "train", x=train["x"], y=train["y"])
+    with tempfile.TemporaryDirectory() as name:
+        config, run = Path(name, "candidates.toml"), Path(name, "run")
+        config.write_text(CANDIDATES.replace("epochs = 20", "epochs = 100"))
+        words = f"train train.npz --config {config} --out {run}"
+        with subprocess.Popen(command(words), cwd=FIXTURES, stderr=subprocess.PIPE, text=True) as training:
+            next(line for line in training.stderr or [] if "epoch 60/" in line)
+            training.send_signal(signal.SIGINT)
+            training.communicate()
+        shutil.copytree(run, FIXTURES / "stopped-run")
+        siamlda(f"train train.npz --out {run} --resume", FIXTURES)
+        answers = siamlda(f"predict {run} queries.npy --top-k 3 --unknown-score", FIXTURES)
+    (FIXTURES / "stopped-run-predict.csv").write_text(answers)
+
+
+def make_model() -> None:
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         train = halves_and_spots(400, seed=0)
@@ -59,4 +80,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    FIXTURES.mkdir(exist_ok=True)
+    make_model()
+    make_stopped_run()
