@@ -4,7 +4,7 @@
 const DETAIL_CLASSES = 16;
 // More classes than this leave no room for two matrices side by side.
 const FEW_CLASSES = 8;
-const CELL = { least: 14, most: 64 };
+const CELL = { least: 14, most: 80 };
 
 const pairKey = (a, b) => a * data.classes.length + b;
 const pairOf = (key) => [Math.floor(key / data.classes.length), key % data.classes.length];
@@ -56,8 +56,12 @@ function drawMatrix(holder, room, { title, classes, cellOf, partAt }) {
       // Below 0.6, ink can be read on the colour. Above it, paper can.
       const opacity = 0.12 + 0.88 * cell.shade;
       draw(svg, "rect", { ...box, class: "cell", fill: cell.colour, "fill-opacity": opacity.toFixed(2) });
-      if (textWidth(cell.text) > size - 2) return;
-      write(svg, box.x + size / 2, y + size / 2, "middle", cell.text, { fill: opacity < 0.6 ? INK : PAPER });
+      if (size < 2 * FONT.size) return;
+      const squeeze = textWidth(cell.text) > size - 4 && { textLength: size - 4, lengthAdjust: "spacingAndGlyphs" };
+      write(svg, box.x + size / 2, y + size / 2, "middle", cell.text, {
+        fill: opacity < 0.6 ? INK : PAPER,
+        ...squeeze,
+      });
     });
   });
   return ({ x, y }) => {

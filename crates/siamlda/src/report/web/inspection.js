@@ -53,7 +53,6 @@ function startInspection({ steps, defective, good, inputs }, now) {
       { "stroke-width": 1 },
     );
     const own = place(now.escape_rate, now.false_alarm_rate);
-    draw(svg, "circle", { ...own, r: 5, fill: ORANGE });
     const dots = steps.map((step) => ({
       ...place(...sharesOf(step)),
       tip: () => [`Calibrated for ${rateInWords(step.rate)}: ${outcome(step)}`],
@@ -64,6 +63,7 @@ function startInspection({ steps, defective, good, inputs }, now) {
     }));
     drawLine(svg, dots, BLUE);
     for (const { cx, cy } of dots) draw(svg, "circle", { cx, cy, r: 3.5, class: "step", fill: BLUE });
+    draw(svg, "circle", { ...own, r: 5, fill: ORANGE });
     const { cx, cy } = dots[control.selectedIndex];
     draw(svg, "circle", { cx, cy, r: 8, fill: "none", stroke: INK, "stroke-width": 2 });
     write(svg, Math.min(cx + 12, area.right - 30), cy - 14, "start", rateInWords(chosen().rate), { fill: INK });

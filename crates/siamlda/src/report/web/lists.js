@@ -82,9 +82,13 @@ const heading = (count, ...title) => element("h3", { tabIndex: -1 }, ...title, e
 function showSelection(id, title, rows) {
   const named = rows.filter((row) => data.names[row] !== null);
   named.sort((a, b) => !shownOf(a).thumbnail - !shownOf(b).thumbnail);
+  // What all of them share is in the title.
+  const varies = (nameOf) => new Set(named.map(nameOf)).size > 1;
+  const [labelsVary, predictionsVary] = [labelOf, predictionOf].map(varies);
   const caption = (row) => {
-    const label = predictionOf(row) === labelOf(row) ? "" : `${labelOf(row)}, taken for `;
-    return `${label}${predictionOf(row)} at ${chance(data.probabilities[row])}`;
+    const label = labelsVary ? `${labelOf(row)}: ` : "";
+    const prediction = (labelsVary || predictionsVary) && isError(row) ? `taken for ${predictionOf(row)}, ` : "";
+    return label + prediction + chance(data.probabilities[row]);
   };
   const top = heading(rows.length, title);
   const cut = `The page holds only ${thousands(named.length)} of them.`;
