@@ -118,6 +118,13 @@ def test_a_backbone_runs_on_the_device_or_says_why_not(activation, note, device,
         assert note in compute.listener.notes[0] and "runs on the CPU" in compute.listener.notes[0]
 
 
+@pytest.mark.parametrize(("positions", "axis"), [(2, 1), ([2, 0, 2, -1], 1), ([1], -1)])
+def test_gather_takes_one_position_or_a_list(positions, axis):
+    values = np.arange(24.0).reshape(2, 3, 4)
+    found = _onnx.OPERATORS["Gather"](torch.tensor(values), positions, axis=axis)
+    np.testing.assert_array_equal(found, np.take(values, positions, axis), strict=True)
+
+
 def test_the_command_trains_on_a_device(device, photos, small_network, tmp_path):
     flags = ["--arch", small_network, "--epochs", 6, "--threads", 1, "--out", tmp_path]
     assert "through PyTorch" in command("train", photos, *flags, "--device", device).stderr

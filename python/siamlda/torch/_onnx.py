@@ -117,6 +117,13 @@ def _slice(values: Tensor, starts: list[int], ends: list[int], axes: list[int]) 
     return values[tuple(ranges)]
 
 
+def _gather(values: Tensor, positions: int | list[int], *, axis: int = 0) -> Tensor:
+    """One position removes the axis, and a list keeps it."""
+    index: list[Any] = [slice(None)] * values.ndim
+    index[axis] = positions
+    return values[tuple(index)]
+
+
 def _layer_norm(values: Tensor, gain: Tensor, bias: Tensor | None = None, **given: Any) -> Tensor:
     shape = values.shape[given.get("axis", -1) :]
     return functional.layer_norm(values, shape, gain, bias, given.get("epsilon", 1e-5))
@@ -139,7 +146,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Conv": _conv,
     "Div": torch.div,
     "Flatten": lambda values, axis=1: values.reshape(values.shape[:axis].numel(), -1),
-    "Gather": lambda values, position, axis=0: values.select(axis, position),
+    "Gather": _gather,
     "Gelu": functional.gelu,
     "Gemm": _gemm,
     "GlobalAveragePool": lambda maps: maps.mean((2, 3), keepdim=True),
