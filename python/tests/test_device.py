@@ -51,6 +51,10 @@ def train(data, compute, **settings):
     return model, json.loads(history)
 
 
+def embed(model, data, space, compute):
+    return _native.Embedder.from_model(model, space).embed(data, compute)
+
+
 def count_calls(monkeypatch, owner, method):
     calls = []
     original = getattr(owner, method)
@@ -71,7 +75,7 @@ def test_a_run_on_a_device_gives_the_model_of_our_own_kernels(device, photos, sm
     for key, tolerance in [("loss", 1e-3), ("validation_accuracy", 0.05)]:
         values = [[epoch[key] for epoch in epochs] for epochs in (history, expected_history)]
         np.testing.assert_allclose(*values, atol=tolerance)
-    descriptors = [np.abs(model.embed(data, "discriminant", ON_CPU)) for model in (found, expected)]
+    descriptors = [np.abs(embed(model, data, "discriminant", ON_CPU)) for model in (found, expected)]
     np.testing.assert_allclose(*descriptors, atol=0.02)
 
 
@@ -79,8 +83,8 @@ def test_a_run_on_a_device_gives_the_model_of_our_own_kernels(device, photos, sm
 def test_a_device_describes_images_as_our_own_kernels_do(space, device, photos, trained, monkeypatch):
     inferred = count_calls(monkeypatch, _device.FixedNetwork, "infer")
     model = _native.Model.load(trained)
-    expected = model.embed(opened(photos), space, ON_CPU)
-    np.testing.assert_allclose(model.embed(opened(photos), space, on_device(device)), expected, atol=2e-3)
+    expected = embed(model, opened(photos), space, ON_CPU)
+    np.testing.assert_allclose(embed(model, opened(photos), space, on_device(device)), expected, atol=2e-3)
     assert inferred
 
 

@@ -91,7 +91,8 @@ class _Check:
         """Against the library's own kernels. Returns the seconds of the epoch on the device."""
         model, expected, _ = self.training(epochs=1).run(self.on_cpu)
         images = self.data.preferring(["test"])
-        descriptors = [model.embed(images, "discriminant", where) for where in (self.on_device("f32"), self.on_cpu)]
+        embedder = _native.Embedder.from_model(model, "discriminant")
+        descriptors = [embedder.embed(images, where) for where in (self.on_device("f32"), self.on_cpu)]
         self.judge("the descriptors of one model", _relative_difference(*descriptors), DESCRIPTOR_LIMIT)
         _, found, _ = self.training(epochs=1).run(self.on_device(self.options.precision))
         what = f"the accuracy after one epoch ({_accuracy(found):.4f}, and {_accuracy(expected):.4f} on the CPU)"
