@@ -80,16 +80,16 @@ impl Labels {
     }
 }
 
-/// `1` for the ways in which programs and keyboards write it: `1.0`, `1,00`, `1.000000e+00` and
+/// `1` for the ways in which programs and keyboards write it: `1.0`, `1,00`, `1e+00` and
 /// `１`. `None` for other text. Leading zeros stay, since `007` may be a name.
-fn whole_number(text: &str) -> Option<Cow<'_, str>> {
+pub(super) fn whole_number(text: &str) -> Option<Cow<'_, str>> {
     if !text.is_ascii() {
         let full_width_digit =
             |letter: char| char::from_digit(u32::from(letter).checked_sub('０'.into())?, 10);
         return text.chars().map(full_width_digit).collect();
     }
     // The sign tells an exponent from a well such as `1E10`.
-    if text.contains('.') && (text.contains("e+") || text.contains("E+")) {
+    if text.contains("e+") || text.contains("E+") {
         let number = text.parse::<f64>().ok()?;
         return (number.fract() == 0.0 && number.abs() < 1e9).then(|| number.to_string().into());
     }

@@ -16,8 +16,9 @@ struct MergedGroups {
     sets: usize,
     /// The user's groups that have become one.
     merged: Vec<String>,
-    /// The user's groups that share near-duplicates, but would be too large as one.
-    left_apart: BTreeSet<String>,
+    /// Each image that joins a near-duplicate's group alone, with that near-duplicate. The two
+    /// groups would be too large as one.
+    moved: Vec<[usize; 2]>,
 }
 
 impl Dataset {
@@ -85,12 +86,12 @@ impl Dataset {
                 "groups that share near-duplicates count as one: {names}"
             ));
         }
-        if !joined.left_apart.is_empty() {
-            let names: Vec<String> = joined.left_apart.into_iter().collect();
-            monitor.warn(format!(
-                "groups share near-duplicates, which flatters scores, but as one group they would \
-                 hold most of the images: {}",
-                examples(&names)
+        if let Some(&[image, original]) = joined.moved.first() {
+            monitor.note(format!(
+                "moved {} to the group of a near-duplicate, such as {} to that of {}",
+                counted(joined.moved.len(), "image"),
+                self.name(image),
+                self.name(original)
             ));
         }
         self.clone().with_groups(&joined.names)
@@ -146,7 +147,7 @@ impl Dataset {
             images: 0,
             sets: 0,
             merged: Vec::new(),
-            left_apart: BTreeSet::new(),
+            moved: Vec::new(),
         };
         let has_training_split = split_sizes.contains_key(&Some(Split::Train));
         for shots in sets.iter().flat_map(|set| self.by_split(set)) {
@@ -157,13 +158,10 @@ impl Dataset {
                 let is_majority =
                     2 * (groups.size(first) + groups.size(other)) > split_sizes[&split];
                 // One stray copy in every plate must not make the whole set one group.
-                match [first, other].map(|index| self.group_name(index)) {
-                    [Some(left), Some(right)] if is_new && is_majority => {
-                        joined
-                            .left_apart
-                            .extend([left.to_owned(), right.to_owned()]);
-                    }
-                    _ => groups.join(first, other),
+                if is_new && is_majority && self.group(other).is_some() {
+                    joined.moved.push([other, first]);
+                } else {
+                    groups.join(first, other);
                 }
             }
             if !has_training_split || split == Some(Split::Train) {
@@ -172,13 +170,17 @@ impl Dataset {
             }
         }
         self.name_groups(&groups, &mut joined);
+        for &[image, original] in &joined.moved {
+            joined.names[image] = joined.names[original].clone();
+        }
         joined
     }
 
-    /// The parts of a set that lie in one split and have two or more images.
+    /// The parts of a set that lie in one split and have two or more images. Images with a
+    /// group come first in each.
     fn by_split(&self, set: &[usize]) -> Vec<Vec<usize>> {
         let mut sorted = set.to_vec();
-        sorted.sort_by_key(|&index| self.split_of(index));
+        sorted.sort_by_key(|&index| (self.split_of(index), self.group(index).is_none()));
         let parts = sorted.chunk_by(|&left, &right| self.split_of(left) == self.split_of(right));
         parts
             .filter(|part| part.len() > 1)

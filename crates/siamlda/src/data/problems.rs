@@ -35,7 +35,7 @@ pub(super) fn find(
     problems.extend(too_few(train.as_ref().unwrap_or(data)));
 
     let across_splits = differing(data, copies, |index| data.split_of(index));
-    let fault = "in different splits, which flatters scores";
+    let fault = "in different splits (training scores no copy of a training image)";
     problems.extend(about_copies(
         ProblemKind::DuplicatesAcrossSplits,
         fault,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use crate::Result;
 use crate::data::CsvFile;
+use crate::data::classes::{means_missing, whole_number};
 use crate::data::csv_file::plain;
 use crate::data::remarks::{ProblemKind, Remarks};
 
@@ -26,18 +27,19 @@ const WHOLE_BOX_COLUMNS: [&[&str]; 4] = [
 
 /// Each row's label, if the table's columns of 0 and 1 mark a class in most rows.
 pub(super) fn one_hot_labels<const N: usize>(table: &CsvFile<N>) -> Result<Option<Vec<&str>>> {
-    let flag = |cell: &String| match cell.to_lowercase().replace(',', ".").as_str() {
-        "true" => Some(true),
-        "false" | "" => Some(false),
-        number => match number.parse() {
-            Ok(1.0) => Some(true),
-            Ok(0.0) => Some(false),
-            _ => None,
-        },
-    };
     let mut marked: Vec<Vec<&str>> = vec![Vec::new(); table.rows.len()];
     for (name, cells) in table.other_columns() {
-        let flags: Option<Vec<bool>> = cells.iter().map(flag).collect();
+        let is_flag =
+            |cell: &&String| !cell.is_empty() && !means_missing(cell) && flag(cell).is_some();
+        let is_text = |cell: &String| flag(cell).is_none() && cell.parse::<f64>().is_err();
+        // Passing over such a column would lose a whole class for one slip.
+        if 2 * cells.iter().filter(is_flag).count() > cells.len()
+            && let Some(at) = cells.iter().position(is_text)
+        {
+            let reason = format!("'{name}' is '{}'; write 0 or 1", cells[at]);
+            return Err(table.error(&table.rows[at], reason));
+        }
+        let flags: Option<Vec<bool>> = cells.iter().map(|cell| flag(cell)).collect();
         for (classes, is_marked) in marked.iter_mut().zip(flags.unwrap_or_default()) {
             classes.extend(is_marked.then_some(name));
         }
@@ -59,6 +61,16 @@ pub(super) fn one_hot_labels<const N: usize>(table: &CsvFile<N>) -> Result<Optio
         labels.push(classes.first().copied().unwrap_or_default());
     }
     Ok(Some(labels))
+}
+
+/// A missing value marks nothing.
+fn flag(cell: &str) -> Option<bool> {
+    let number = whole_number(cell).unwrap_or_else(|| cell.to_lowercase().into());
+    match &*number {
+        "1" | "true" => Some(true),
+        "0" | "false" | "" => Some(false),
+        _ => means_missing(cell).then_some(false),
+    }
 }
 
 /// Nothing is cropped. An image with one box may be a crop already, but one with several is not.

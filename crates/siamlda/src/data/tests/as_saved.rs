@@ -95,10 +95,12 @@ fn one_hot_columns_are_classes() {
             format!("filename, age, dent, good\n{rows}"),
         )
     };
-    write("1.png, 1, 0, 1\n2.png, 40, 1.0, 0.0\n3.png, 0, 0, 0\n");
+    write("1.png, 1, 0, 1\n2.png, 40, 1.0, 0.0\n3.png, 0, NA, 0\n");
     assert_eq!(places(&open(scratch.root())), ["train:good", "train:dent"]);
     let both = write("1.png, 7, 0, 1\n2.png, 40, 1, 1\n");
     assert_mentions(&refusal(both), &["line 3", "'dent' and 'good'"]);
+    let slip = write("1.png, 7, 0, 1\n2.png, 40, 1, 0\n3.png, 9, l, 0\n");
+    assert_mentions(&refusal(slip), &["line 4", "'dent' is 'l'"]);
     let one_flag = write("1.png, 7, 0, 1\n2.png, 40, 0, 0\n");
     assert_mentions(&refusal(one_flag), &["has no labels"]);
 }

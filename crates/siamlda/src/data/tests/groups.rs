@@ -137,8 +137,9 @@ fn copies_join_the_groups_that_share_them() {
 fn copies_never_make_one_group_of_everything() {
     let plates = with_values(&[0, 1, 0, 2, 0, 3], &["p", "p", "q", "q", "r", "r"]);
     let listener = Listener::default();
-    assert_eq!(with_copies_grouped(&plates, &listener).group_count(), 3);
-    assert_mentions(&listener.heard(), &["most of the images: p, q, r"]);
+    let grouped = with_copies_grouped(&plates, &listener);
+    assert_eq!(group_names(&grouped), ["p", "p", "p", "q", "p", "r"]);
+    assert_mentions(&listener.heard(), &["moved 2 images"]);
 
     let symbols = with_values(&[0, 1, 0, 1], &[""; 4]);
     assert_eq!(with_copies_grouped(&symbols, &listener).group_count(), 0);

@@ -59,7 +59,14 @@ fn whole_numbers_lose_their_decimals_and_nothing_else_does() {
         ["-3", "1", "2"]
     );
     assert_eq!(
-        classes_of(&["1.000000000e+00", "1.2E+01", "１２", "n/a", "#REF!"]),
+        classes_of(&[
+            "1.000000000e+00",
+            "1e+00",
+            "1.2E+01",
+            "１２",
+            "n/a",
+            "#REF!"
+        ]),
         ["1", "12"]
     );
     assert_eq!(classes_of(&["1E1", "10"]), ["1E1", "10"]);
