@@ -28,8 +28,6 @@ PEER = [sys.executable, str(Path(__file__).with_name("pretrained_peer.py"))]
 TRAINING_SIZES = {"mobilenetv4-small": 192, "resnet18": 128}
 ARCHS = [*TRAINING_SIZES, "dinov2-small"]
 TRAINING_BATCH = 48
-# What siamlda hands a backbone at a time.
-EMBEDDING_BATCH = 16
 
 
 class TimmWorker(Worker):
@@ -92,14 +90,15 @@ class PretrainedComparison(Comparison):
         """ONNX Runtime is given the batch whole or in smaller runs, whichever is faster."""
         folder = self.folder / f"{self.arch}-{self.size}"
         if not folder.exists():
-            folder.mkdir()
+            folder.mkdir(parents=True)
             write = [*PEER, "write", *self.peer_flags, f"--file={folder / 'f32.onnx'}"]
             subprocess.run(write, check=True, capture_output=True)
         # timm names DINOv2's tensors otherwise than its publisher does.
         backbone = self.arch if self.arch == "dinov2-small" else folder
 
         def ours() -> Result:
-            result = self._bench(f"--backbone={backbone}", environment=environment)
+            # The batch is the head's. The backbone is always timed on 16 images.
+            result = self._bench(f"--backbone={backbone}", "--batch-size=8", environment=environment)
             return result | {"infer_images_per_second": result["backbone_images_per_second"]}
 
         figures = {}
@@ -123,6 +122,7 @@ def main() -> None:
     parser.add_argument("--archs", nargs="+", choices=ARCHS, default=ARCHS)
     parser.add_argument("--sizes", nargs="+", type=int, default=[224, 448], help="the sides of embedded images")
     parser.add_argument("--runs", nargs="+", type=int, default=[1, 4, 16], help="the batches that ONNX Runtime tries")
+    parser.add_argument("--folder", help="keeps the ONNX files for another run")
     compiling = parser.add_mutually_exclusive_group()
     compiling.add_argument("--eager", action="store_true", help="do not try torch.compile")
     compiling.add_argument("--prepare", action="store_true", help="only fill PyTorch's cache of compiled steps")
@@ -132,16 +132,17 @@ def main() -> None:
     options = parser.parse_args()
     # Without cached bytecode, PyTorch would start several times slower than it can.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(options.folder or temporary)
         for test in ["train"] if options.prepare else options.tests:
             for arch in options.archs:
                 if test.startswith("embed"):
-                    jobs = [(size, EMBEDDING_BATCH) for size in options.sizes]
+                    jobs = [(size, max(options.runs)) for size in options.sizes]
                 else:
                     jobs = [(TRAINING_SIZES[arch], TRAINING_BATCH)] if arch in TRAINING_SIZES else []
                 for size, batch in jobs:
                     started = time.perf_counter()
-                    result = getattr(PretrainedComparison(options, arch, Path(folder), size, batch), test)()
+                    result = getattr(PretrainedComparison(options, arch, folder, size, batch), test)()
                     result["took_seconds"] = time.perf_counter() - started
                     rounded = json.loads(json.dumps(result), parse_float=lambda text: float(f"{float(text):.4g}"))
                     print(json.dumps({"test": test, "arch": arch, "size": size} | rounded), flush=True)

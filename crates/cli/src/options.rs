@@ -18,7 +18,7 @@ pub(crate) struct Compute {
     #[arg(long, global = true, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     threads: Option<u16>,
-    /// auto, f32 or bf16
+    /// auto, f32, bf16 or int8
     #[arg(long, global = true, value_name = "NAME", default_value = "auto")]
     pub precision: Precision,
 }
