@@ -253,7 +253,7 @@ class SiameseLDA(Estimator):
             retrieval: Whether to measure retrieval, which takes the longest on many samples.
         """
         data = _inputs.with_groups(self._labelled(X, y)[0], groups).preferring(["test"])
-        embedder = _native.Embedder.from_model(self._with_good(good), "discriminant")
+        embedder = _native.Embedder.from_model(self._with_good(good), self.info_["embedding_space"])
         return Scores(json.loads(embedder.evaluate(data, retrieval, self._compute())))
 
     def unknown_score(self, X: Data) -> NDArray[np.float32]:
@@ -264,7 +264,7 @@ class SiameseLDA(Estimator):
         """Whether each sample belongs to no class, at the model's false-reject rate."""
         flags = self._decisions(X).is_unknown
         if None in flags:
-            raise UncalibratedError("too few held-out images set no threshold for unknowns; call calibrate with more")
+            raise UncalibratedError("the model has no threshold for unknowns; call calibrate with a false_reject_rate")
         return np.array(flags, bool)
 
     def passed(self, X: Data) -> NDArray[np.bool_]:
@@ -376,15 +376,14 @@ class SiameseLDA(Estimator):
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Writes the model file that the command line reads. Unlike a pickle, it can run no code."""
-        _files.check_free(path, force)
-        content = self._fitted().to_bytes()
-        _native.write_file(path, _files.with_note(content, {"label_type": self.classes_.dtype.str}), force)
+        model = self._fitted().with_label_type(_labels.type_name(self.classes_.dtype))
+        _native.write_file(path, model.to_bytes(), force)
 
     @classmethod
     def load(cls, path: PathLike) -> SiameseLDA:
-        """Reads a model file or a run folder. The labels of a model from the command line are text."""
+        """Reads a model file or a run folder. The labels of a model that the command trained are text."""
         model = _native.Model.load(path)
-        return cls()._adopt(model, np.dtype(_files.read_note(path).get("label_type", "U")))
+        return cls()._adopt(model, np.dtype(json.loads(model.info())["label_type"] or "U"))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """The names of a descriptor's numbers."""
@@ -402,8 +401,8 @@ class SiameseLDA(Estimator):
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def _adopt(self, model: _native.Model, label_type: np.dtype[Any]) -> SiameseLDA:
-        self._model = model
-        self.info_: dict[str, Any] = json.loads(model.info())
+        self._model = model.with_label_type(_labels.type_name(label_type))
+        self.info_: dict[str, Any] = json.loads(self._model.info())
         # In the model's order, which need not be NumPy's.
         self._labels = _labels.typed(self.info_["classes"], label_type)
         self.classes_ = np.sort(self._labels)

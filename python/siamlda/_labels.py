@@ -47,3 +47,8 @@ def typed(class_names: Sequence[str], dtype: np.dtype[Any]) -> NDArray[Any]:
         return labels if names(labels) == list(class_names) else texts
     except (ValueError, OverflowError):
         return texts
+
+
+def type_name(dtype: np.dtype[Any]) -> str | None:
+    """What a file records of the labels' type. Text needs no record."""
+    return None if dtype.kind == "U" else dtype.str

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _files, _inputs, _labels, _native
+from . import _inputs, _labels, _native
 from ._compute import Compute
 from ._inputs import Data, PathLike
 from ._results import Clusters, Matches
@@ -59,13 +59,14 @@ class Index:
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Writes the file that ``siamlda search`` reads."""
-        _files.check_free(path, force)
-        _native.write_file(path, _files.with_note(self._index.to_bytes(), {"label_type": self._label_type}), force)
+        self._index.label_type = _labels.type_name(np.dtype(self._label_type))
+        _native.write_file(path, self._index.to_bytes(), force)
 
     @classmethod
     def load(cls, path: PathLike) -> Index:
         """Reads a file from :meth:`save` or ``siamlda index``."""
-        return cls(_native.Index.load(path), Compute(), _files.read_note(path).get("label_type", "U"))
+        index = _native.Index.load(path)
+        return cls(index, Compute(), index.label_type or "U")
 
 
 def cluster(embedder: _native.Embedder, data: _native.Dataset, count: int | None, compute: Compute) -> Clusters:

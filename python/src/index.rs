@@ -69,6 +69,16 @@ impl Index {
         Ok(found.iter().flatten().map(describe).collect())
     }
 
+    #[getter]
+    fn label_type(&self) -> Option<String> {
+        self.0.label_type.clone()
+    }
+
+    #[setter]
+    fn set_label_type(&mut self, label_type: Option<String>) {
+        self.0.label_type = label_type;
+    }
+
     fn __len__(&self) -> usize {
         self.0.len()
     }

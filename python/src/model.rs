@@ -99,6 +99,10 @@ impl Model {
         array(py, probabilities, &[data.0.len(), self.0.classes().len()])
     }
 
+    fn with_label_type(&self, label_type: Option<&str>) -> Self {
+        Self(self.0.with_label_type(label_type))
+    }
+
     fn with_good_class(&self, name: &str) -> PyResult<Self> {
         self.0.with_good_class(name).map(Self).map_err(exception)
     }

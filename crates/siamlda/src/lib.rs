@@ -82,6 +82,7 @@ mod net;
 mod onnx;
 mod report;
 mod run;
+mod score;
 mod stats;
 mod train;
 mod verify;
@@ -94,14 +95,15 @@ pub use explain::{Explainer, HeatMap, SavedMap};
 pub use index::Index;
 pub use line::{ModelBenchmark, Predictor, Sorter};
 pub use model::{
-    BranchInfo, Embedder, Enrollment, EvalOptions, Model, ModelInfo, Prediction, Rates, Space,
-    Task, Verdict,
+    BranchInfo, Embedder, Enrollment, Model, ModelInfo, NewClasses, Prediction, Rates, Space, Task,
+    Verdict,
 };
 pub use net::{OptimizerKind, Precision, Runtime};
 pub use run::{
     Audit, Audited, CrossValidated, CrossValidation, FoldPrediction, Grid, ReportSource, Suspect,
     Sweep, Swept, Trained, Training, external,
 };
+pub use score::EvalOptions;
 pub use stats::{
     Clusters, Confusion, Descriptors, Divergence, EnrolmentMetrics, InspectionMetrics, KlLoss,
     LossValue, Metrics, NearClass, Neighbour, OperatingPoint, PairMetrics, ReliabilityBin,

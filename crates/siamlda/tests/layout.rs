@@ -3,13 +3,14 @@
 use std::path::Path;
 
 /// `docs/development.md` says what each one is for.
-const ROWS: [&[&str]; 10] = [
+const ROWS: [&[&str]; 11] = [
     &["base"],
     &["net"],
     &["onnx"],
     &["stats"],
     &["data"],
     &["model"],
+    &["score"],
     &["index", "verify", "line", "export", "explain"],
     &["report"],
     &["train"],

@@ -64,8 +64,7 @@ impl Cluster {
 fn unknowns(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
     ensure!(
         model.info().false_reject_rate.is_some(),
-        "the model has no threshold for unknowns, because too few held-out images calibrated it; \
-         run `calibrate`"
+        "the model has no threshold for unknowns; `info` says why, and `calibrate` sets one"
     );
     let mut unknown = Vec::new();
     for (index, prediction) in model.predictions(data, runtime).enumerate() {

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Dataset, Output, Runtime, Space, Staged, Table};
+use siamlda::{Dataset, Output, Runtime, Space, Staged, Table, Task};
 
 use super::embedder::ModelOrBackbone;
 use crate::options::{Inputs, Overwrite};
@@ -18,7 +18,7 @@ pub(crate) struct Embed {
     /// The float32 array to write; X.paths.csv beside it names each row
     #[arg(long, value_name = "X.npy")]
     out: PathBuf,
-    /// discriminant or features [default: discriminant]
+    /// discriminant or features [default: the one that `info` shows for the descriptor]
     #[arg(long, value_name = "NAME")]
     space: Option<Space>,
     #[command(flatten)]
@@ -39,7 +39,8 @@ impl Embed {
         let names_file = claim(&names)?;
         let model = self.source.model()?;
         let data = self.inputs.open(runtime)?;
-        let space = self.space.or(model.as_ref().map(|_| Space::Discriminant));
+        let usual = model.as_ref().map(|model| model.space(Task::Embedding));
+        let space = self.space.or(usual);
         let embedder = self.source.embedder(model, space, &data, runtime)?;
         array_file.ensure_distinct_from(&data)?;
         names_file.ensure_distinct_from(&data)?;

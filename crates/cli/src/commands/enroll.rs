@@ -26,8 +26,7 @@ pub(crate) struct Enroll {
     /// Drop this class first; may be repeated
     #[arg(long, value_name = "NAME")]
     remove: Vec<String>,
-    /// Classify in the discriminant or the features space [default: features, unless there are 32
-    /// axes or more]
+    /// Classify in the discriminant or the features space [default: as for pairs]
     #[arg(long, value_name = "NAME")]
     space: Option<Space>,
     /// train, val or test [default: train if there is one, and otherwise all images]

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use siamlda::{Dataset, EvalOptions, Runtime, Space, Split};
+use siamlda::{Dataset, EvalOptions, Runtime, Space, Split, Task};
 
 use super::embedder::ModelOrBackbone;
 use crate::options::{BadFiles, Format, Priors, Reading, print_line};
@@ -69,7 +69,8 @@ impl Eval {
                 .open_split(path, None, &[Split::Train], runtime)?;
             options.gallery = Some(self.bad.check(&gallery, runtime)?);
         }
-        let space = self.space.or(model.as_ref().map(|_| Space::Discriminant));
+        let usual = model.as_ref().map(|model| model.space(Task::Embedding));
+        let space = self.space.or(usual);
         let embedder = self.source.embedder(model, space, &data, runtime)?;
         let metrics = embedder.evaluate(&data, &options, runtime)?;
         if self.format.json {

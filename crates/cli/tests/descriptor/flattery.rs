@@ -30,7 +30,7 @@ fn a_query_finds_neither_its_copy_nor_its_group_in_a_gallery() {
             assert_eq!(scores[key], alone[key], "{gallery}");
         }
     }
-    let by_class = bench.json("eval run queries --gallery queries --group folder");
+    let by_class = bench.json("eval run queries --gallery queries --group ([xyz])/");
     assert_eq!(by_class["left_out_of_retrieval"], 60);
 }
 

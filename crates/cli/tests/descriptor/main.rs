@@ -249,9 +249,12 @@ fn classes_are_added_replaced_and_removed_from_one_image() {
         [&json!(true), &json!(["c", "d"])]
     );
     bench.says(0, "predict four all", "stale");
-    // One image leaves a variance of 2 about the mean.
+    // One image leaves a variance of 2 about the mean, and a trained class's 28 leave 1 + 1/28.
     let row = &bench.csv("predict four all/c/0.png --unknown-score")[0];
-    assert!((number(row, "distance") / number(row, "unknown_score") - 2_f64.sqrt()).abs() < 1e-4);
+    assert!(
+        (number(row, "distance") / number(row, "unknown_score") - (56.0 / 29_f64).sqrt()).abs()
+            < 1e-4
+    );
     bench.run("calibrate four all --out fresh");
     assert_eq!(bench.exit_with(0, "predict fresh all")[1], "");
     bench.says(1, "calibrate four new --out never", "all of these images");

@@ -125,6 +125,16 @@ impl<'a> Reader<'a> {
         Ok((Self { metadata, data }, content))
     }
 
+    /// The NumPy type of the labels, where Python noted it beside a header of version 1 or 2.
+    pub(crate) fn noted_label_type(&self) -> Option<String> {
+        let note = self.metadata.metadata().as_ref()?.get("siamlda.python")?;
+        let note: serde_json::Value = serde_json::from_str(note).ok()?;
+        let name = note["label_type"]
+            .as_str()
+            .filter(|name| !name.contains('U'));
+        name.map(String::from)
+    }
+
     /// The size of all tensors together.
     pub(crate) fn tensor_bytes(&self) -> usize {
         self.data.len()

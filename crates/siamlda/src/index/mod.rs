@@ -37,11 +37,15 @@ struct Header {
     /// Whether the file has real paths and fingerprints, as it does from version 3 on.
     #[serde(default)]
     identifies_images: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    label_type: Option<String>,
 }
 
 /// Images that can be searched by their descriptors. The search is exact.
 #[derive(Clone)]
 pub struct Index {
+    /// The NumPy type in which Python gives the labels back, unless that is text.
+    pub label_type: Option<String>,
     embedder: Embedder,
     gallery: Gallery,
     rows: Vec<Row>,
@@ -60,6 +64,7 @@ impl Index {
             gallery: Gallery::new(&[], embedder.dim()),
             embedder: embedder.clone(),
             rows: Vec::new(),
+            label_type: embedder.model().and_then(|model| model.info().label_type),
         }
     }
 
@@ -257,6 +262,7 @@ impl Index {
             count,
             backbone,
             identifies_images: true,
+            label_type: self.label_type.clone(),
         };
         file.finish(FORMAT, &header)
     }
@@ -294,6 +300,7 @@ impl Index {
         let dim = embedder.dim();
         Ok(Self {
             gallery: Gallery::new(&file.finite("descriptors", &[count, dim])?, dim),
+            label_type: header.label_type.or(file.noted_label_type()),
             embedder,
             rows,
         })

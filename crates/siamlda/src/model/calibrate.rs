@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::calibration::{Calibration, Inspection};
+use super::calibration::{Inspection, NewClasses};
 use super::decision::{Decision, PassRule};
-use super::evaluate::{groups_of, match_classes};
+use super::labels::{groups_of, match_classes};
 use super::space::Spaces;
 use super::{Both, Descriptors, Model, Space, Task};
 use crate::base::error::ensure;
@@ -91,12 +91,13 @@ impl Model {
         &mut self,
         descriptors: &Both<Descriptors>,
         labels: &[usize],
+        groups: &[usize],
         monitor: &dyn Monitor,
     ) {
-        self.calibration = Calibration {
-            spaces: Spaces::usual(self.dim(Space::Discriminant)),
-            ..Calibration::default()
-        };
+        match &self.calibration.new_classes {
+            Some(scores) => monitor.note(format!("new classes: {scores}")),
+            None => self.calibration.spaces = Spaces::usual(self.dim(Space::Discriminant)),
+        }
         if labels.is_empty() {
             return monitor.warn(
                 "no images were held out, so probabilities are not calibrated and nothing is \
@@ -106,7 +107,7 @@ impl Model {
         let held_out = HeldOut {
             descriptors,
             labels,
-            groups: None,
+            groups: Some(groups),
         };
         self.fit_classes(descriptors, labels, None, monitor);
         self.fit_pairs(held_out, None, monitor);
@@ -168,8 +169,15 @@ impl Model {
         }
         self.calibration.images = labels.len();
         self.calibration.stale = false;
-        let rate = rate.or(old_rate).unwrap_or(USUAL_FALSE_REJECT_RATE);
-        if let Err(too_few) = self.calibration.set_unknown_thresholds(rate) {
+        let is_useful = self
+            .calibration
+            .new_classes
+            .iter()
+            .all(NewClasses::can_flag_them);
+        let rate = rate
+            .or(old_rate)
+            .or(is_useful.then_some(USUAL_FALSE_REJECT_RATE));
+        if let Some(Err(too_few)) = rate.map(|rate| self.calibration.set_unknown_thresholds(rate)) {
             monitor.warn(too_few.to_string());
         }
     }
@@ -302,12 +310,7 @@ impl Model {
     #[must_use]
     pub fn with_space(&self, task: Task, space: Space) -> Self {
         let mut model = self.clone();
-        let spaces = &mut model.calibration.spaces;
-        match task {
-            Task::Classes => spaces.classes = space,
-            Task::Unknowns => spaces.unknowns = space,
-            Task::Pairs => spaces.pairs = space,
-        }
+        *model.calibration.spaces.of(task) = space;
         if model.space(Task::Unknowns) != self.space(Task::Unknowns) {
             model.calibration.withdraw_escape_threshold();
         }
@@ -335,6 +338,14 @@ impl Model {
         let are_equal = priors.iter().all(|&prior| prior == priors[0]);
         model.calibration.priors = (!are_equal).then_some(priors);
         Ok(model)
+    }
+
+    /// A copy whose labels Python gives back in this NumPy type, such as `<i8`, or else as text.
+    #[must_use]
+    pub fn with_label_type(&self, label_type: Option<&str>) -> Self {
+        let mut model = self.clone();
+        model.calibration.label_type = label_type.map(String::from);
+        model
     }
 
     /// A copy that passes the images of this class, and takes all others for defects.

@@ -1,6 +1,7 @@
 //! What a model stores to turn distances into decisions. `calibrate.rs` fits it.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,10 +10,14 @@ use super::{Both, Space};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::stats::calibrate::{EscapeThreshold, Posterior, Threshold, Verifier};
+use crate::stats::eval::printable;
 
 /// A quantile is one held-out image's own score. This much above it, that image gets the same flag
 /// from an export, which rounds differently.
 const UNKNOWN_MARGIN: f64 = 1e-4;
+
+/// Below this AUROC, a flag at the usual rate catches hardly more new classes than chance would.
+const LEAST_USEFUL_AUROC: f64 = 0.6;
 
 /// All that turns distances into decisions, besides the class means.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,10 +34,62 @@ pub(crate) struct Calibration {
     pub(super) fits: Both<Fit>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) inspection: Option<Inspection>,
+    /// If held-out classes chose the descriptor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) new_classes: Option<NewClasses>,
+    /// The variance of a new image about the mean of a usual trained class. Enrolling sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) trained_variance: Option<f32>,
+    /// The NumPy type in which Python gives the labels back, unless that is text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) label_type: Option<String>,
     /// Of the held-out images, so that another false-reject rate needs no data. The file has them
     /// as tensors.
     #[serde(skip)]
     pub(super) unknown_scores: Both<Vec<f32>>,
+}
+
+/// How a model's descriptor did on training classes that were held out of its fit, half of them at
+/// a time. Scores are fractions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NewClasses {
+    /// The descriptor that did best, in words.
+    pub descriptor: String,
+    /// The share of their images whose nearest image in another group has their class.
+    pub precision_at_1: f64,
+    /// The chance that one of their images lies further from the known classes than a known one.
+    pub unknown_auroc: f64,
+    /// The same share for the backbone's deepest features as they are.
+    pub bare_precision_at_1: f64,
+    /// The same chance for those.
+    pub bare_unknown_auroc: f64,
+}
+
+impl NewClasses {
+    /// If not, the model has no threshold for unknowns until it is given a false-reject rate.
+    pub fn can_flag_them(&self) -> bool {
+        self.unknown_auroc >= LEAST_USEFUL_AUROC
+    }
+}
+
+impl fmt::Display for NewClasses {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "by {}, a new class has a precision at 1 of {:.3}, and as an unknown an AUROC of \
+             {:.3} (the bare backbone: {:.3} and {:.3})",
+            printable(&self.descriptor),
+            self.precision_at_1,
+            self.unknown_auroc,
+            self.bare_precision_at_1,
+            self.bare_unknown_auroc
+        )?;
+        if !self.can_flag_them() {
+            out.write_str("; that is about chance, so unknowns are not flagged unless asked for")?;
+        }
+        Ok(())
+    }
 }
 
 /// The calibration of one space.
@@ -78,6 +135,11 @@ impl Calibration {
             self.inspection.iter().all(|rule| rule.suits(classes)),
             "has a good class that is not one of two or more classes"
         );
+        ensure!(
+            self.trained_variance
+                .is_none_or(|variance| (1.0..=2.0).contains(&variance)),
+            "has a damaged variance of its classes"
+        );
         for space in [Space::Discriminant, Space::Features] {
             let fit = self.fits.get(space);
             fit.posterior.validate()?;
@@ -87,6 +149,16 @@ impl Calibration {
             escapes.iter().try_for_each(EscapeThreshold::validate)?;
         }
         Ok(())
+    }
+
+    /// Records that held-out classes chose `space` for pairs, search and enrolling.
+    pub(crate) fn choose(&mut self, scores: NewClasses, space: Space, is_for_embedding: bool) {
+        self.new_classes = Some(scores);
+        self.spaces.unknowns = Space::Features;
+        self.spaces.pairs = space;
+        if is_for_embedding {
+            self.spaces.embedding = space;
+        }
     }
 
     /// The threshold for unknowns that is in use.

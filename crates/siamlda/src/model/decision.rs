@@ -17,10 +17,11 @@
 //! A pass threshold that was set for an escape rate applies to logits without the priors, so that
 //! new priors do not move it. Without one, the threshold is 0 and the priors count.
 //!
-//! A trained class has the scale 1. The mean of a class enrolled from n images is uncertain, so its
-//! images have the variance v = 1 + 1/n about it, and its scale is 1/v. The Gaussian's term (dim/2)
-//! · ln v is left out: it cost accuracy, since new classes spread more widely than those that
-//! training drew together.
+//! A trained class has the scale 1. The mean of n images is uncertain, so a new image has the
+//! variance v(n) = 1 + 1/n about it. A class enrolled from n images has the scale v(m) / v(n), where
+//! the usual trained class has m. Without v(m) it would draw the images of the trained classes,
+//! whose means are uncertain too. The Gaussian's term (dim/2) · ln v is left out: it cost accuracy,
+//! since new classes spread more widely than those that training drew together.
 
 use super::{Both, Descriptors, Model, Prediction, Space};
 use crate::stats::calibrate::Posterior;
@@ -59,7 +60,7 @@ impl<'a> Decision<'a> {
     pub(crate) fn new(model: &'a Model, class_space: Space, unknown_space: Space) -> Self {
         let calibration = &model.calibration;
         let scale = |(name, &count): (&String, &usize)| match calibration.enrolled.contains(name) {
-            true => enrolled_variance(count).recip(),
+            true => calibration.trained_variance.unwrap_or(1.0) / enrolled_variance(count),
             false => 1.0,
         };
         let unknown = calibration.fits.get(unknown_space).unknown;

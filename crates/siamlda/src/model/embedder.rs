@@ -100,7 +100,7 @@ impl Embedder {
     pub fn has_network_of(&self, other: &Self) -> Result<bool> {
         Ok(match (&self.0, &other.0) {
             (Kind::Model(ours, _), Kind::Model(theirs, _)) => {
-                ours.to_bytes()? == theirs.to_bytes()?
+                ours.with_label_type(None).to_bytes()? == theirs.with_label_type(None).to_bytes()?
             }
             (Kind::Backbone(ours), Kind::Backbone(theirs)) => {
                 ours.backbone.identity()? == theirs.backbone.identity()?

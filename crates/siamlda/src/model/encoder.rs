@@ -47,6 +47,50 @@ impl Whitening {
     }
 }
 
+/// Axes that are mostly zeros, as a file has them.
+pub(super) struct Bands {
+    /// For each axis, where its run of values starts and ends.
+    pub bounds: Vec<u64>,
+    /// Those runs, one after another.
+    pub values: Vec<f32>,
+}
+
+impl Bands {
+    /// Wider ones are stored whole, so that a small file cannot ask for gigabytes.
+    const WIDEST: usize = 8192;
+
+    /// `None` unless they save two thirds of the room.
+    pub(super) fn of(whitening: &Whitening) -> Option<Self> {
+        let width = whitening.centre.len();
+        let mut bounds = Vec::new();
+        let mut values = Vec::new();
+        for axis in whitening.axes.chunks(width) {
+            let start = axis.iter().position(|&value| value != 0.0).unwrap_or(0);
+            let end = axis.iter().rposition(|&value| value != 0.0);
+            let end = end.map_or(0, |last| last + 1);
+            bounds.extend([start as u64, end as u64]);
+            values.extend(&axis[start..end]);
+        }
+        let is_small = whitening.dim().max(width) <= Self::WIDEST;
+        (is_small && 3 * values.len() < whitening.axes.len()).then_some(Self { bounds, values })
+    }
+
+    /// `None` if they are damaged.
+    pub(super) fn axes(&self, width: usize) -> Option<Vec<f32>> {
+        let (bounds, _) = self.bounds.as_chunks();
+        if !(1..=Self::WIDEST).contains(&width) || bounds.len() > Self::WIDEST {
+            return None;
+        }
+        let mut axes = vec![0.0; bounds.len() * width];
+        let mut values = &self.values[..];
+        for (axis, &[start, end]) in axes.chunks_mut(width).zip(bounds) {
+            let run = axis.get_mut(start as usize..end as usize)?;
+            run.copy_from_slice(values.split_off(..run.len())?);
+        }
+        Some(axes).filter(|axes| axes.iter().all(|value| value.is_finite()))
+    }
+}
+
 impl From<Projection> for Whitening {
     fn from(projection: Projection) -> Self {
         let centre = projection.centre.iter().map(|&mean| mean as f32).collect();
@@ -180,5 +224,25 @@ pub(crate) fn encode(
 fn average_into(values: &mut [f32], others: &[f32]) {
     for (value, other) in values.iter_mut().zip(others) {
         *value = 0.5 * (*value + other);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bands_give_the_axes_back_unless_they_are_damaged() {
+        let mut axes = vec![0.0; 3 * 8];
+        axes[..3].copy_from_slice(&[1.0, 0.0, 2.0]);
+        axes[23] = 3.0;
+        let centre = vec![0.0; 8];
+        let whitening = Whitening { centre, axes };
+        let mut bands = Bands::of(&whitening).unwrap();
+        assert_eq!(bands.values, [1.0, 0.0, 2.0, 3.0]);
+        assert_eq!(bands.axes(8), Some(whitening.axes));
+        assert_eq!(bands.axes(7), None);
+        bands.bounds[3] = 5;
+        assert_eq!(bands.axes(8), None);
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::evaluate::match_classes;
-use super::space::Spaces;
-use super::{Both, Descriptors, Model, Space, fingerprints};
+use super::labels::match_classes;
+use super::{Both, Descriptors, Model, Space, Task, fingerprints};
 use crate::base::error::ensure;
-use crate::data::Dataset;
+use crate::data::{Dataset, likeness};
 use crate::net::Runtime;
+use crate::stats::lda::trained_variance;
 use crate::{Error, Monitor, Result};
 
 /// What [`Model::enroll`] does with the classes that the model has.
@@ -26,8 +26,8 @@ impl Model {
     /// A copy that knows the classes of `data`. A class is the mean of its images, so one is enough.
     ///
     /// The calibration becomes stale, a threshold for escapes is withdrawn, and new classes make
-    /// the priors equal. A model with few discriminant axes goes over to classifying in the
-    /// features space, which [`Model::with_space`] can undo.
+    /// the priors equal. The model goes over to classifying in its space for pairs, which
+    /// [`Model::with_space`] can undo.
     pub fn enroll(&self, data: &Dataset, mode: Enrollment, runtime: &Runtime) -> Result<Self> {
         ensure!(!data.is_empty(), Data: "there are no images to enroll");
         let monitor = runtime.monitor();
@@ -64,9 +64,10 @@ impl Model {
 
         let calibration = &mut model.calibration;
         if classes.len() > known {
-            let space = Spaces::usual(self.dim(Space::Discriminant)).pairs;
-            if self.calibration.enrolled.is_empty() && space == Space::Features {
-                calibration.spaces.classes = space;
+            // Classes that were enrolled earlier keep their space and their scales.
+            if self.calibration.enrolled.is_empty() {
+                calibration.spaces.classes = self.space(Task::Pairs);
+                calibration.trained_variance = Some(trained_variance(&self.counts));
             }
             calibration.enrolled.extend(classes[known..].to_vec());
             if calibration.priors.take().is_some() && known > 0 {
@@ -152,7 +153,6 @@ fn check_names(
         );
     }
     let (old, new) = classes.split_at(known);
-    let likeness = |name: &String| name.trim().to_lowercase().replace(['_', '-'], " ");
     let old: HashMap<_, _> = old.iter().map(|name| (likeness(name), name)).collect();
     for name in new {
         let Some(alike) = old.get(&likeness(name)) else {

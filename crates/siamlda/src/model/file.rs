@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::encoder::Bands;
 use super::{
     Both, Branch, Calibration, Descriptors, Encoder, Frozen, Model, StoredBackbone, Whitening,
 };
@@ -13,7 +14,7 @@ use crate::base::files;
 use crate::base::tensor_file::{self, Format, Reader, Writer};
 use crate::data::image::Preprocess;
 use crate::net::{Architecture, Network};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The model's name in a run folder.
 pub(crate) const MODEL_FILE: &str = "model.safetensors";
@@ -76,12 +77,14 @@ impl Model {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let dim = Both::from_fn(|space| self.dim(space));
         let classes = self.classes.len();
+        let bands_of = |branch: &Branch| Bands::of(&branch.encoder.whitening);
+        let bands: Vec<Option<Bands>> = self.branches.iter().map(bands_of).collect();
         let mut file = Writer::default();
-        let first_branch = write_branch(&mut file, &self.branches[0], "");
+        let first_branch = write_branch(&mut file, &self.branches[0], &bands[0], "");
         let mut more_branches = Vec::new();
         for (index, branch) in self.branches.iter().enumerate().skip(1) {
             more_branches.push(FurtherBranch {
-                branch: write_branch(&mut file, branch, &prefix(index)),
+                branch: write_branch(&mut file, branch, &bands[index], &prefix(index)),
                 features_dim: branch.encoder.whitening.dim(),
             });
         }
@@ -140,6 +143,7 @@ impl Model {
             ..
         } = header;
         calibration.validate(&classes)?;
+        calibration.label_type = calibration.label_type.or(file.noted_label_type());
         calibration.unknown_scores = Both {
             discriminant: file.finite("discriminant.unknown_scores", &[calibration.images])?,
             features: file.finite("features.unknown_scores", &[calibration.images])?,
@@ -191,7 +195,12 @@ fn prefix(branch: usize) -> String {
     format!("branch.{branch}.")
 }
 
-fn write_branch<'a>(file: &mut Writer<'a>, branch: &'a Branch, prefix: &str) -> BranchHeader {
+fn write_branch<'a>(
+    file: &mut Writer<'a>,
+    branch: &'a Branch,
+    bands: &'a Option<Bands>,
+    prefix: &str,
+) -> BranchHeader {
     let Encoder {
         network, whitening, ..
     } = &*branch.encoder;
@@ -199,8 +208,14 @@ fn write_branch<'a>(file: &mut Writer<'a>, branch: &'a Branch, prefix: &str) -> 
     network.write(file, prefix);
     let width = network.features();
     file.add(&named("features.centre"), &[width], &whitening.centre);
-    let shape = [whitening.dim(), width];
-    file.add(&named("features.axes"), &shape, &whitening.axes);
+    let dim = whitening.dim();
+    match bands {
+        Some(Bands { bounds, values }) => {
+            file.add(&named("features.bands"), &[dim, 2], bounds);
+            file.add(&named("features.axes"), &[values.len()], values);
+        }
+        None => file.add(&named("features.axes"), &[dim, width], &whitening.axes),
+    }
     BranchHeader {
         backbone: branch
             .frozen
@@ -226,10 +241,16 @@ fn read_branch(
     let mut network = Network::plan(header.network, input, dim.discriminant)?;
     network.read(file, prefix)?;
     let width = network.features();
-    let whitening = Whitening {
-        centre: file.finite(&named("features.centre"), &[width])?,
-        axes: file.finite(&named("features.axes"), &[dim.features, width])?,
+    let centre = file.finite(&named("features.centre"), &[width])?;
+    let axes = match file.values(&named("features.bands"), Some(&[dim.features, 2])) {
+        Ok(bounds) => {
+            let values = file.values(&named("features.axes"), None)?;
+            let axes = Bands { bounds, values }.axes(width);
+            axes.ok_or_else(|| Error::invalid("has damaged axes of its features"))?
+        }
+        Err(_) => file.finite(&named("features.axes"), &[dim.features, width])?,
     };
+    let whitening = Whitening { centre, axes };
     let frozen = header
         .backbone
         .map(|stored| Frozen::read(stored, file, prefix));

@@ -55,7 +55,7 @@ impl Model {
     }
 
     /// Hands over the descriptors of `data` in batches.
-    pub(super) fn describe(
+    pub(crate) fn describe(
         &self,
         data: &Dataset,
         runtime: &Runtime,

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use super::{Branch, Model, Space, backbone};
+use super::{Branch, Model, NewClasses, Space, backbone};
 use crate::net::Body;
 use crate::stats::eval::printable;
 
@@ -51,6 +51,12 @@ pub struct ModelInfo {
     pub unknown_space: Space,
     /// The space in which pairs are verified.
     pub pair_space: Space,
+    /// The space that `embed` gives, and that retrieval is scored in.
+    pub embedding_space: Space,
+    /// Which descriptor held-out classes chose, if any did, and how it scored on them.
+    pub new_classes: Option<NewClasses>,
+    /// The NumPy type in which Python gives the labels back, unless that is text.
+    pub label_type: Option<String>,
     /// The class that passes inspection, if there is one.
     pub good_class: Option<String>,
     /// The share of defective images that may pass, if a threshold was set for one.
@@ -155,6 +161,9 @@ impl ModelInfo {
             class_space: calibration.spaces.classes,
             unknown_space: calibration.spaces.unknowns,
             pair_space: calibration.spaces.pairs,
+            embedding_space: calibration.spaces.embedding,
+            new_classes: calibration.new_classes.clone(),
+            label_type: calibration.label_type.clone(),
             good_class: model.good_class().map(String::from),
             escape_rate: escape.map(|threshold| threshold.rate),
             escape_interval: escape.map(|threshold| threshold.interval),
@@ -181,8 +190,14 @@ impl Display for ModelInfo {
             }
             branch.fmt(out)?;
         }
-        write!(out, "descriptor   {} numbers; ", self.dim)?;
-        writeln!(out, "{} in the features space", self.features_dim)?;
+        writeln!(
+            out,
+            "descriptor   {} numbers; {} in the features space; `embed` gives the {} space",
+            self.dim, self.features_dim, self.embedding_space
+        )?;
+        if let Some(scores) = &self.new_classes {
+            writeln!(out, "new classes  {scores}")?;
+        }
         self.write_calibration(out)?;
         self.write_inspection(out)?;
         self.write_classes(out)
@@ -202,6 +217,9 @@ impl ModelInfo {
         let rule = match self.unknown_threshold.zip(self.false_reject_rate) {
             Some((score, rate)) => {
                 format!("unknown above {score:.2}, for a false-reject rate of {rate}")
+            }
+            None if self.new_classes.iter().all(NewClasses::can_flag_them) => {
+                "no threshold, since too few images calibrated it: run `calibrate`".into()
             }
             None => "no threshold".into(),
         };

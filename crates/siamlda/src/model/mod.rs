@@ -1,6 +1,5 @@
 //! A trained model: its branches, the classes in its two spaces, and their calibration.
 
-pub(crate) mod alignment;
 pub(crate) mod backbone;
 mod branch;
 mod calibrate;
@@ -9,13 +8,11 @@ mod decision;
 mod embedder;
 mod encoder;
 mod enroll;
-mod evaluate;
 mod file;
 mod frozen;
 mod infer;
 mod info;
-mod out_of_fold;
-mod outputs;
+mod labels;
 mod predict;
 mod space;
 #[cfg(test)]
@@ -24,23 +21,19 @@ mod units;
 
 use std::fmt;
 
-use rayon::prelude::*;
-
 pub(crate) use self::branch::Branch;
 pub use self::calibrate::Rates;
 pub(crate) use self::calibration::Calibration;
+pub use self::calibration::NewClasses;
 pub(crate) use self::decision::{Decision, PassRule};
 pub use self::embedder::Embedder;
 pub(crate) use self::embedder::StoredBackbone;
 pub(crate) use self::encoder::{Encoded, Encoder, Whitening, encode};
 pub use self::enroll::Enrollment;
-pub use self::evaluate::EvalOptions;
-pub(crate) use self::evaluate::{Evaluation, groups_with_copies};
 pub(crate) use self::file::MODEL_FILE;
 pub(crate) use self::frozen::Frozen;
 pub use self::info::{BranchInfo, ModelInfo};
-pub(crate) use self::out_of_fold::OutOfFold;
-pub(crate) use self::outputs::{Described, FoldModels, Outputs, Sorted};
+pub(crate) use self::labels::{fingerprints, groups_of, groups_with_copies, match_classes};
 pub use self::predict::{Prediction, Verdict};
 pub(crate) use self::space::Both;
 pub use self::space::{Space, Task};
@@ -82,12 +75,8 @@ impl Model {
 
     /// The space in which the model does `task`.
     pub fn space(&self, task: Task) -> Space {
-        let spaces = self.calibration.spaces;
-        match task {
-            Task::Classes => spaces.classes,
-            Task::Unknowns => spaces.unknowns,
-            Task::Pairs => spaces.pairs,
-        }
+        let mut spaces = self.calibration.spaces;
+        *spaces.of(task)
     }
 
     /// The class that passes inspection, if the model has one.
@@ -127,13 +116,4 @@ impl fmt::Debug for Model {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.info().fmt(formatter)
     }
-}
-
-/// Of the pixels of each image.
-pub(crate) fn fingerprints(data: &Dataset, runtime: &Runtime) -> Result<Vec<u64>> {
-    let fingerprint = |index| {
-        runtime.monitor().check_stop()?;
-        Ok(data.traits(index)?.fingerprint)
-    };
-    runtime.install(|| (0..data.len()).into_par_iter().map(fingerprint).collect())
 }

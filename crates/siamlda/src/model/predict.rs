@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
-use super::Model;
 use super::decision::Decision;
+use super::{Both, Descriptors, Model};
 use crate::data::Dataset;
 use crate::net::Runtime;
 use crate::{Event, Monitor, Result};
@@ -110,6 +110,26 @@ impl Model {
             })
         };
         std::iter::from_fn(next_part).flatten()
+    }
+
+    pub(crate) fn descriptors(
+        &self,
+        data: &Dataset,
+        runtime: &Runtime,
+    ) -> Result<Both<Descriptors>> {
+        let mut descriptors = self.no_descriptors();
+        self.describe(data, runtime, |batch| descriptors.append(&batch))?;
+        Ok(descriptors)
+    }
+
+    /// The prediction for each of the `descriptors`.
+    pub(crate) fn predictions_for<'a>(
+        &'a self,
+        descriptors: &'a Both<Descriptors>,
+    ) -> impl Iterator<Item = Prediction> + 'a {
+        let decision = self.decision();
+        let rows = 0..descriptors.discriminant.rows().len();
+        rows.map(move |row| decision.predict(descriptors, row))
     }
 
     /// The answer to act on: unknown if the image is, and otherwise its likeliest class. In a model

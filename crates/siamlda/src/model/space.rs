@@ -59,6 +59,8 @@ pub enum Task {
     Unknowns,
     /// Whether two images show the same class, and so also which images a search finds.
     Pairs,
+    /// Which descriptor to hand out, and to score retrieval by.
+    Embedding,
 }
 
 /// The space of each [`Task`].
@@ -67,6 +69,8 @@ pub(super) struct Spaces {
     pub classes: Space,
     pub unknowns: Space,
     pub pairs: Space,
+    #[serde(default)]
+    pub embedding: Space,
 }
 
 impl Spaces {
@@ -76,11 +80,21 @@ impl Spaces {
         Self {
             classes: Space::Discriminant,
             unknowns: Space::Features,
+            embedding: Space::Discriminant,
             pairs: if has_few_axes {
                 Space::Features
             } else {
                 Space::Discriminant
             },
+        }
+    }
+
+    pub(super) fn of(&mut self, task: Task) -> &mut Space {
+        match task {
+            Task::Classes => &mut self.classes,
+            Task::Unknowns => &mut self.unknowns,
+            Task::Pairs => &mut self.pairs,
+            Task::Embedding => &mut self.embedding,
         }
     }
 }

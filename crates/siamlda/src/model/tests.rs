@@ -7,6 +7,7 @@ use crate::base::rng::Rng;
 use crate::data::Dataset;
 use crate::net::Runtime;
 use crate::report::Context;
+use crate::score::{EvalOptions, OutOfFold};
 use crate::{ErrorKind, Event, Monitor, Precision, Settings, Training};
 
 const DIM: usize = 6;

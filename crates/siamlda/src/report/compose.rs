@@ -18,6 +18,7 @@ use crate::data::image::{Depth, Image};
 use crate::data::{Dataset, Split};
 use crate::model::{Model, Verdict};
 use crate::net::Runtime;
+use crate::score;
 
 /// The first of the listed images get pictures for their neighbours too, before any others do.
 const LISTED_WITH_NEIGHBOURS: usize = 64;
@@ -65,11 +66,11 @@ pub(crate) fn compose_for(
     let mut parts = vec![(labelled.clone(), training.and(Some(Split::Test)))];
     parts.extend(training.map(|images| (images.clone(), Some(Split::Train))));
     context.manifest.splice(..0, parts);
-    let labelled = model.without_leaks(&labelled, runtime)?;
+    let labelled = score::without_leaks(model, &labelled, runtime)?;
     let unlabelled = data.subset(&unlabelled);
-    let evaluation = (!labelled.is_empty()).then(|| model.evaluation(&labelled, runtime));
+    let evaluation = (!labelled.is_empty()).then(|| score::evaluate_all(model, &labelled, runtime));
     let evaluation = evaluation.transpose()?;
-    let sorted = (!unlabelled.is_empty()).then(|| model.sort(&unlabelled, runtime));
+    let sorted = (!unlabelled.is_empty()).then(|| score::sorted(model, &unlabelled, runtime));
     let sorted = sorted.transpose()?;
     let subject = Subject {
         scored: evaluation.as_ref().map(|scores| (&labelled, scores)),
@@ -104,7 +105,7 @@ pub(crate) fn compose_beside(
     let references = Examined {
         data: &sample,
         labels: &labels,
-        described: &model.described(&sample, &labels, runtime)?,
+        described: &score::described(model, &sample, &labels, runtime)?,
     };
     let subject = Subject {
         references: Some(references),
@@ -202,7 +203,8 @@ impl Composer<'_> {
     fn facts(&self) -> Facts<'_> {
         let scored = self.subject.scored;
         let may_overlap = scored.filter(|(_, evaluation)| evaluation.metrics.method.is_none());
-        let seen = may_overlap.map(|(data, _)| self.model.seen_among(data, SAMPLE_FOR_OVERLAP));
+        let seen =
+            may_overlap.map(|(data, _)| score::seen_among(self.model, data, SAMPLE_FOR_OVERLAP));
         let answers = self.subject.unlabelled.map(|(_, sorted)| &sorted.answers);
         let answers = answers.into_iter().flatten();
         let uncertain = answers.filter(|it| !it.is_unknown && it.probability < UNCERTAIN);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Dataset, Split};
-use crate::model::{Described, Evaluation, Sorted};
+use crate::score::{Described, Evaluation, Sorted};
 
 /// The images that a report is about. It has scored or unlabelled ones, or both.
 #[derive(Clone, Copy, Default)]

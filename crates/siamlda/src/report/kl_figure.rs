@@ -5,6 +5,7 @@ use super::colour::BLUES;
 use super::heat_map::HeatMap;
 use super::svg::{NAME_WIDTH, Rect, Style, Svg, short_number, text_width};
 use crate::model::Model;
+use crate::score;
 use crate::stats::eval::{MOST_MATRIX_CLASSES, Metrics, NearClass, nearest_classes};
 
 const LISTED_PAIRS: usize = 20;
@@ -21,7 +22,7 @@ pub(crate) fn kl_figure(model: &Model, metrics: &Metrics) -> String {
         return kl_matrix_svg(&metrics.classes, matrix);
     }
     if model.classes().len() <= MOST_MATRIX_CLASSES {
-        return kl_matrix_svg(model.classes(), &model.kl_matrix());
+        return kl_matrix_svg(model.classes(), &score::kl_matrix(model));
     }
     let means = &model.means.discriminant;
     let nearest = nearest_classes(means.values(), means.dim());

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::catalogue::Catalogue;
 use super::selection::worst_errors;
 use super::{Findings, Subject};
-use crate::model::Sorted;
+use crate::score::Sorted;
 use crate::stats::clusters::cluster;
 
 /// Nobody works through more in one sitting.

@@ -16,7 +16,7 @@ use super::svg::short_number;
 use super::thresholds::Ladder;
 use super::{Context, scores};
 use crate::data::image::stable_hash;
-use crate::model::Evaluation;
+use crate::score::Evaluation;
 use crate::stats::eval::Metrics;
 use crate::{Error, Result};
 

@@ -6,7 +6,7 @@ use super::colour::Colour;
 use super::plot::{Axis, BOTTOM_MARGIN, LEFT_MARGIN, Plot};
 use super::sample_rows;
 use super::svg::{Rect, Style, Svg, widest};
-use crate::model::Evaluation;
+use crate::score::Evaluation;
 
 /// More points would only hide each other and swell the file.
 const MOST_POINTS: usize = 3_000;

@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use super::colour::Colour;
 use super::kl_figure::closest_pairs;
 use super::svg::short_number;
-use crate::model::Evaluation;
+use crate::score::Evaluation;
 use crate::stats::eval::{InspectionMetrics, Metrics, NearClass};
 
 /// A browser is slow to lay out and to filter a longer table.

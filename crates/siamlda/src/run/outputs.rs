@@ -10,10 +10,11 @@ use super::folder::{CONFIG, HISTORY, KL_MATRIX, METRICS, PROJECTION, REPORT, Run
 use crate::base::choices::text_of;
 use crate::base::{Cell, Table, files};
 use crate::data::{Dataset, Split};
-use crate::model::{Evaluation, Model};
+use crate::model::Model;
 use crate::net::Runtime;
 use crate::report;
 use crate::report::{BranchRecord, Context, Effort, Examined, HistoryRow, Subject};
+use crate::score::{self, Evaluation};
 use crate::train::{Epoch, Settings, Splits, TrainedBranch};
 use crate::{Error, Monitor, Result, Silent};
 
@@ -92,7 +93,7 @@ impl RunFolder {
         let training = Examined {
             data: &job.splits.train.subset(&sample),
             labels: &rows[0].labels,
-            described: &model.described_rows(&rows, runtime)?,
+            described: &score::described_rows(model, &rows, runtime)?,
         };
         let scored = match (&trained.test, &trained.validation) {
             (Some(_), _) => "test images",

@@ -11,6 +11,7 @@ use super::split_file;
 use crate::data::Dataset;
 use crate::model::{MODEL_FILE, Model};
 use crate::net::Runtime;
+use crate::score::evaluate_all;
 use crate::stats::eval::Metrics;
 use crate::train::{Epoch, Outcome, Plan, Screened, Settings, Splits};
 use crate::{Monitor, Result};
@@ -146,11 +147,7 @@ pub(super) fn deliver(
     }
     let splits = &branches[0].job.splits;
     let cached = model.with_feature_cache()?;
-    let score = |data: &Dataset| {
-        cached
-            .evaluation(data, runtime)
-            .map(|it| (data.clone(), it))
-    };
+    let score = |data: &Dataset| evaluate_all(&cached, data, runtime).map(|it| (data.clone(), it));
     let test = splits.test.as_ref().map(score).transpose()?;
     let histories = branches.iter().map(|branch| &branch.history);
     let last_history = histories.rev().find(|history| !history.is_empty());

@@ -83,6 +83,20 @@ impl Descriptors {
         Self::new(self.dim, values.copied().collect())
     }
 
+    /// The mean of the rows of each label. Each label below `count` must have some.
+    pub(crate) fn means(&self, labels: &[usize], count: usize) -> Self {
+        let mut sums = vec![0.0; count * self.dim];
+        let mut sizes = vec![0.0; count];
+        for (row, &label) in self.rows().zip(labels) {
+            sizes[label] += 1.0;
+            for (sum, &value) in sums[label * self.dim..].iter_mut().zip(row) {
+                *sum += f64::from(value);
+            }
+        }
+        let mean = |(at, sum): (usize, &f64)| (sum / sizes[at / self.dim]) as f32;
+        Self::new(self.dim, sums.iter().enumerate().map(mean).collect())
+    }
+
     /// Each row of the first part followed by the same row of the others.
     pub(crate) fn side_by_side(parts: &[&Self]) -> Self {
         let dim = parts.iter().map(|part| part.dim).sum();

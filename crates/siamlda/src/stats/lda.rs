@@ -235,6 +235,13 @@ pub(crate) fn enrolled_variance(count: usize) -> f32 {
     1.0 + 1.0 / count as f32
 }
 
+/// That of the median class, among classes of these `counts`.
+pub(crate) fn trained_variance(counts: &[usize]) -> f32 {
+    let mut counts = counts.to_vec();
+    counts.sort_unstable();
+    enrolled_variance(counts[counts.len() / 2])
+}
+
 pub(crate) fn mean_row(rows: &Matrix) -> Vec<f64> {
     let mut mean = vec![0.0; rows.cols()];
     for row in 0..rows.rows() {

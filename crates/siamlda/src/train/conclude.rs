@@ -1,10 +1,12 @@
 //! From trained branches to the run's model: joining them, then calibrating and scoring.
 
 use super::join::{Joined, join};
+use super::new_classes::adopt;
 use super::{Splits, TrainedBranch};
 use crate::data::Dataset;
-use crate::model::{Both, Descriptors, Evaluation, Model, OutOfFold};
+use crate::model::{Both, Descriptors, Model};
 use crate::net::Runtime;
+use crate::score::{self, Evaluation, OutOfFold};
 use crate::{Monitor, Result};
 
 /// What carrying out a plan gives.
@@ -28,20 +30,31 @@ pub(crate) fn conclude(
     let Joined {
         kept,
         mut model,
-        validation: descriptors,
+        validation: mut descriptors,
         judges,
     } = join(&trained, may_drop, runtime)?;
 
     let folds = job.folds().filter(|_| trained.len() == 1);
+    let is_kept = |(index, branch)| kept.contains(&index).then_some(branch);
+    let branches: Vec<_> = trained
+        .into_iter()
+        .enumerate()
+        .filter_map(is_kept)
+        .collect();
+    let known = splits.known_validation();
+    adopt(&mut model, &mut descriptors, &branches, &known)?;
+
     let validation = if let Some(folds) = folds {
         let heads = job.cross_fit(&job.recipe, &folds, runtime)?;
         folds.warn_of_lone_classes(&splits.train, monitor);
         let mut descriptors = model.no_descriptors();
-        let mut labels = Vec::new();
+        let mut rows = Vec::new();
         for head in &heads {
-            head.carry_to(&model, splits, &mut descriptors, &mut labels);
+            head.carry_to(&model, splits, &mut descriptors, &mut rows);
         }
-        let factors = calibrate(&mut model, &descriptors, &labels, monitor)?;
+        let labels: Vec<usize> = rows.iter().map(|&row| splits.labels[row]).collect();
+        let groups = splits.train.subset(&rows).group_numbers();
+        let factors = calibrate(&mut model, &descriptors, &labels, &groups, monitor)?;
         let mut pool = OutOfFold::new(&splits.train, &model.classes, folds.method())?;
         for head in heads {
             let (own, descriptors) = head.in_units_of(&model, &factors)?;
@@ -49,22 +62,29 @@ pub(crate) fn conclude(
         }
         Some((splits.train.clone(), pool.finish()?))
     } else {
-        let (rows, labels) = splits.known_validation();
-        let factors = calibrate(&mut model, &descriptors.pick(&rows), &labels, monitor)?;
+        let (rows, labels) = known;
+        let groups_of = |data: &Dataset| data.subset(&rows).group_numbers();
+        let groups = splits
+            .validation
+            .as_ref()
+            .map(groups_of)
+            .unwrap_or_default();
+        let factors = calibrate(
+            &mut model,
+            &descriptors.pick(&rows),
+            &labels,
+            &groups,
+            monitor,
+        )?;
         let mut scored = score(&model, splits, &descriptors.scaled(&factors))?;
         if let (Some((data, scores)), Some(judges)) = (&mut scored, judges) {
             judges.reclassify(scores, data);
         }
         scored
     };
-    let is_kept = |(index, branch)| kept.contains(&index).then_some(branch);
     Ok(Outcome {
         model,
-        branches: trained
-            .into_iter()
-            .enumerate()
-            .filter_map(is_kept)
-            .collect(),
+        branches,
         validation,
     })
 }
@@ -75,11 +95,12 @@ fn calibrate(
     model: &mut Model,
     held_out: &Both<Descriptors>,
     labels: &[usize],
+    groups: &[usize],
     monitor: &dyn Monitor,
 ) -> Result<Both<f32>> {
     let factors = model.factors_to_held_out_units(held_out, labels);
     *model = model.scaled(&factors)?;
-    model.calibrate_on(&held_out.scaled(&factors), labels, monitor);
+    model.calibrate_on(&held_out.scaled(&factors), labels, groups, monitor);
     Ok(factors)
 }
 
@@ -92,7 +113,7 @@ fn score(
     let Some(data) = &splits.validation else {
         return Ok(None);
     };
-    let mut scores = model.score(data, descriptors)?;
+    let mut scores = score::evaluate_described(model, data, descriptors)?;
     scores.metrics.method = splits.method();
     Ok(Some((data.clone(), scores)))
 }

@@ -6,9 +6,9 @@ use super::recipe::Facts;
 use super::{Fold, Folds, Job, Progress, Recipe, Splits, Trainer, initial_state};
 use crate::Result;
 use crate::data::Rows;
-use crate::model::alignment::Alignment;
 use crate::model::{Both, Descriptors, Model};
 use crate::net::Runtime;
+use crate::score::alignment::Alignment;
 
 /// Each head then learns from four fifths of the images, and scores nearly as the model would.
 pub(super) const FOLDS: usize = 5;
@@ -96,13 +96,13 @@ impl FoldHead {
     }
 
     /// Carries the fold's descriptors into `model`'s spaces, and adds those of the classes that the
-    /// head knows to `descriptors` and `labels`.
+    /// head knows to `descriptors`, and their places among the training images to `rows`.
     pub(super) fn carry_to(
         &self,
         model: &Model,
         splits: &Splits,
         descriptors: &mut Both<Descriptors>,
-        labels: &mut Vec<usize>,
+        rows: &mut Vec<usize>,
     ) {
         let alignment = Alignment::between(&self.model, model);
         let discriminant = alignment.apply(&self.descriptors.discriminant);
@@ -118,7 +118,7 @@ impl FoldHead {
             }
             descriptors.discriminant.extend(discriminant.row(at));
             descriptors.features.extend(&features);
-            labels.push(label);
+            rows.push(self.held[at]);
         }
     }
 

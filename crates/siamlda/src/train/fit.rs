@@ -37,7 +37,7 @@ pub(crate) fn fit(
 ) -> Result<Fitted> {
     let classes = train.labels.iter().max().map_or(0, |last| last + 1);
     let wanted = most_images(recipe, train.balanced_len());
-    let train = train.mixed(wanted.max(LDA_IMAGES_PER_CLASS * classes));
+    let train = train.mixed(wanted.max(images_for_lda(classes)));
     let mut runner = runtime.runner();
     let sample = train.mixed(BATCH_NORM_IMAGES);
     let network = with_statistics(&mut *runner, network, recipe, &sample)?;
@@ -78,7 +78,7 @@ pub(crate) fn fit(
         |rows: &[f32]| Scatter::from_f32(rows, rows.len() / train.len(), &train.labels);
     let features = scatter_of(&features);
     let mut whitening =
-        features.whitening(features.scarcity().min(0.9).max(recipe.features_shrinkage))?;
+        features.whitening(features_shrinkage(&features, recipe.features_shrinkage))?;
     let feature_means = projected_means(&features, &whitening);
     let (network, outputs) = if recipe.refit_steps > 0 {
         let outputs = scatter_of(&outputs);
@@ -119,6 +119,15 @@ pub(crate) fn fit(
         scatter: axes.mul(&outputs.within).mul_transpose(axes).to_f32(),
         eigenvalues,
     })
+}
+
+pub(super) fn images_for_lda(classes: usize) -> usize {
+    LDA_IMAGES.max(LDA_IMAGES_PER_CLASS * classes)
+}
+
+/// Fewer images for each feature need more than the `least`.
+pub(super) fn features_shrinkage(features: &Scatter, least: f64) -> f64 {
+    features.scarcity().min(0.9).max(least)
 }
 
 /// About how many forward passes [`fit`] takes for so many training images.

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::budget::Pace;
 use super::fit::{Fitted, fit};
+use super::new_classes::Choice;
 use super::plan::Method;
 use super::recipe::Facts;
 use super::{Epoch, Learned, Plan, Recipe, Settings, Splits, memory};
@@ -24,6 +25,8 @@ pub(crate) struct Job {
     pub train: Samples,
     pub validation: Option<Samples>,
     pub pace: Pace,
+    /// The descriptor for classes that training never saw, if held-out classes chose one.
+    pub new_classes: Option<Choice>,
 }
 
 /// What training one candidate gives.
@@ -75,6 +78,7 @@ impl Job {
             job.recipe = Recipe::new(given, &job.facts)?;
         }
         announce(&job.recipe, monitor);
+        job.new_classes = Choice::for_job(&job)?;
         Ok(job)
     }
 
@@ -145,6 +149,7 @@ impl Job {
             preprocess,
             train,
             validation,
+            new_classes: None,
         })
     }
 
@@ -211,7 +216,7 @@ impl Job {
             preprocess: self.preprocess.clone(),
             encoder: Arc::new(encoder),
         };
-        Ok(Model {
+        let mut model = Model {
             branches: vec![branch],
             classes: self.splits.train.classes().to_vec(),
             counts: self.splits.train.class_counts(),
@@ -220,7 +225,9 @@ impl Job {
             eigenvalues,
             calibration: Calibration::default(),
             training_images,
-        })
+        };
+        self.fit_features_space(&mut model, train)?;
+        Ok(model)
     }
 }
 

@@ -17,6 +17,7 @@ mod history;
 mod job;
 mod join;
 mod memory;
+mod new_classes;
 mod plan;
 mod quiet;
 mod recipe;

@@ -148,10 +148,7 @@ impl Predict {
             model = model.with_false_reject_rate(rate)?;
         }
         if model.info().false_reject_rate.is_none() {
-            say(
-                "warning: is_unknown is empty, because too few held-out images calibrated the \
-                 model; run `calibrate`",
-            );
+            say("warning: is_unknown is empty, since the model has no threshold; `info` says why");
         }
         Ok(model)
     }

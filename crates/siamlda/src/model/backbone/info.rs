@@ -1,5 +1,8 @@
 //! A backbone's description, which files store beside its tensors.
 
+use std::cmp::Reverse;
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::blocks::FeatureBlock;
@@ -43,6 +46,22 @@ pub(super) enum Layers {
 }
 
 impl BackboneInfo {
+    /// The places of each block's features. The first are the nearest to what the network's
+    /// classifier would read.
+    pub(crate) fn blocks_deepest_first(&self) -> Vec<Range<usize>> {
+        let mut places = Vec::new();
+        let mut start = 0;
+        for block in &self.blocks {
+            places.push((block.depth, start..start + block.width));
+            start += block.width;
+        }
+        if places.is_empty() {
+            places.push((0, 0..self.dim));
+        }
+        places.sort_by_key(|&(depth, _)| Reverse(depth));
+        places.into_iter().map(|(_, range)| range).collect()
+    }
+
     /// With ImageNet's normalisation, which is averaged over its three channels if there is another
     /// number.
     pub(super) fn new(

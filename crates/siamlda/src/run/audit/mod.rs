@@ -11,9 +11,10 @@ use super::cross_validation::CrossValidation;
 use super::request::{Started, request_methods};
 use crate::Result;
 use crate::data::Dataset;
-use crate::model::{Both, Descriptors, Evaluation, Model};
+use crate::model::{Both, Descriptors, Model};
 use crate::net::Runtime;
 use crate::report::{Context, Findings, sure_errors};
+use crate::score::Evaluation;
 use crate::train::{Screened, without_notes};
 
 /// A search for wrong labels, before it starts.

@@ -15,7 +15,6 @@ use std::cmp::Reverse;
 use self::graph::NeighbourGraph;
 pub(crate) use self::points::scale_to_unit_length;
 use self::ward::Tree;
-pub(crate) use self::ward::root;
 use super::Descriptors;
 use super::neighbours::{nearest, squared_distance};
 use crate::Result;

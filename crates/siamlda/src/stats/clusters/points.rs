@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use siamlda_linalg::Matrix;
 
-use super::{sample_of, sizes};
+use super::sample_of;
 use crate::stats::Descriptors;
 
 /// From 32 to 128 axes gave much the same clusters.
@@ -60,24 +60,6 @@ impl Descriptors {
         let dim = axes.rows();
         values.chunks_mut(dim).for_each(scale_to_unit_length);
         Self { dim, values }
-    }
-
-    /// The mean of the rows of each label. Each label below `count` must have some.
-    pub(super) fn means(&self, labels: &[usize], count: usize) -> Self {
-        let mut sums = vec![0.0; count * self.dim];
-        for (row, &label) in self.rows().zip(labels) {
-            for (sum, &value) in sums[label * self.dim..].iter_mut().zip(row) {
-                *sum += f64::from(value);
-            }
-        }
-        let mut values = Vec::with_capacity(sums.len());
-        for (sums, size) in sums.chunks(self.dim).zip(sizes(labels, count)) {
-            values.extend(sums.iter().map(|sum| (sum / size as f64) as f32));
-        }
-        Self {
-            dim: self.dim,
-            values,
-        }
     }
 }
 

@@ -86,8 +86,7 @@ impl Tree {
     }
 }
 
-/// Of disjoint sets in which each member has a parent.
-pub(crate) fn root(parents: &mut [usize], mut point: usize) -> usize {
+fn root(parents: &mut [usize], mut point: usize) -> usize {
     while parents[point] != point {
         parents[point] = parents[parents[point]];
         point = parents[point];

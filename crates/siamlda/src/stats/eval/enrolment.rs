@@ -49,8 +49,9 @@ struct Tally {
 }
 
 impl Metrics {
-    /// `means` are those of the model's classes, in the space of the `images`.
-    pub(crate) fn add_enrolment(&mut self, images: Labelled<'_>, means: &[f32]) {
+    /// `means` are those of the model's classes, in the space of the `images`. Their own images have
+    /// this `variance` about them.
+    pub(crate) fn add_enrolment(&mut self, images: Labelled<'_>, means: &[f32], variance: f32) {
         let mut members: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
         for (row, &label) in images.labels.iter().enumerate() {
             if label >= self.known() {
@@ -64,7 +65,10 @@ impl Metrics {
         let newcomers = Newcomers {
             images,
             members: members.into_values().collect(),
-            to_known: found.iter().map(|means| means[0].distance).collect(),
+            to_known: found
+                .iter()
+                .map(|means| means[0].distance / variance.sqrt())
+                .collect(),
         };
         let scores = SHOTS.into_iter().filter_map(|shots| newcomers.score(shots));
         self.enrolment = scores.collect();
@@ -145,7 +149,7 @@ mod tests {
             labels,
             groups: Some(groups),
         };
-        metrics.add_enrolment(images, &[0.0]);
+        metrics.add_enrolment(images, &[0.0], 1.0);
         metrics.enrolment
     }
 

@@ -278,7 +278,11 @@ fn a_class_of_one_image_is_classified_but_left_out_of_retrieval() {
         (3, Some(1.0), 1)
     );
     assert_eq!(metrics.mean_average_precision_at_r, Some(1.0));
-    assert!(metrics.to_string().contains("1 image with no other"));
+    assert!(
+        metrics
+            .to_string()
+            .contains("1 image whose class is in no other")
+    );
 }
 
 #[test]

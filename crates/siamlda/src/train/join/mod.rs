@@ -11,8 +11,9 @@ use self::projection::Joint;
 use super::{Folds, TrainedBranch};
 use crate::Result;
 use crate::data::{Dataset, Rows};
-use crate::model::{Both, Calibration, Descriptors, Evaluation, Model};
+use crate::model::{Both, Calibration, Descriptors, Model};
 use crate::net::Runtime;
+use crate::score::Evaluation;
 use crate::stats::eval::Classifier;
 
 /// The choices are made again without each of these parts of the validation images, to score it.

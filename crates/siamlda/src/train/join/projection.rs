@@ -7,7 +7,7 @@ use siamlda_linalg::Matrix;
 
 use crate::Result;
 use crate::model::Descriptors;
-use crate::model::alignment::centred;
+use crate::score::alignment::centred;
 use crate::stats::lda::{mean_row, principal_axes};
 
 /// The joined descriptor is the sum of what each map gives.

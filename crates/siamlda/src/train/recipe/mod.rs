@@ -29,6 +29,11 @@ const HEAD_KL_CAP: f64 = 200.0;
 /// Less helps to flag unknowns, and more helps to enroll and verify new classes.
 const FEATURES_SHRINKAGE: f64 = 0.5;
 
+/// The numbers in a descriptor, unless the user sets them.
+pub(super) fn usual_dim(classes: usize) -> usize {
+    (classes - 1).min(64)
+}
+
 /// What a recipe needs to know of the data that its network reads.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Facts {
@@ -125,7 +130,7 @@ impl Recipe {
             f64::INFINITY
         };
         let (loss, loss_settings) = loss::choose(&given, default_kl_cap)?;
-        let dim = given.dim.unwrap_or((facts.classes - 1).min(64));
+        let dim = given.dim.unwrap_or(usual_dim(facts.classes));
         // An earlier model of one linear map is fitted again as it was the first time.
         let closed_form = given.ask_for_closed_form()
             || (facts.earlier.is_some() && architecture == Architecture::default());

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::model::Space;
+use crate::score;
 
 /// A linear model of the pixels cannot find a spot that moves, and a pooled one cannot tell where a
 /// band lies.
@@ -42,7 +43,7 @@ fn with_config(data: &Dataset, toml: &str) -> Training {
 }
 
 fn accuracy(model: &Model, data: &Dataset) -> f64 {
-    let evaluation = model.evaluation(data, &in_f32()).unwrap();
+    let evaluation = score::evaluate_all(model, data, &in_f32()).unwrap();
     evaluation.metrics.accuracy.unwrap()
 }
 

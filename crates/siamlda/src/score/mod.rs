@@ -1,14 +1,22 @@
 //! Scoring a model or a backbone on labelled images.
 
-use std::collections::HashMap;
+pub(crate) mod alignment;
+mod out_of_fold;
+mod outputs;
 
-use super::{Both, Descriptors, Embedder, Model, Outputs, Space, Task, fingerprints};
+pub(crate) use self::out_of_fold::OutOfFold;
+pub(crate) use self::outputs::{
+    Described, FoldModels, Outputs, Sorted, described, described_rows, seen_among, sorted,
+};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::data::Dataset;
+use crate::model::{
+    Both, Descriptors, Embedder, Model, Space, Task, groups_of, groups_with_copies, match_classes,
+};
 use crate::net::Runtime;
-use crate::stats::clusters::root;
 use crate::stats::eval::{Classifier, Inspected, MOST_QUERIES, Metrics, Retrieval, Separation};
+use crate::stats::lda::trained_variance;
 
 /// How [`Embedder::evaluate`] measures retrieval.
 #[derive(Clone, Debug)]
@@ -55,7 +63,7 @@ impl Embedder {
     ) -> Result<Metrics> {
         ensure!(!data.is_empty(), Data: "there are no images to score");
         if let Some(model) = self.model() {
-            let data = model.without_leaks(data, runtime)?;
+            let data = without_leaks(model, data, runtime)?;
             return Ok(evaluation(model, self, &data, options, runtime)?.metrics);
         }
         let (classes, labels) = match_classes(&[], data)?;
@@ -70,54 +78,60 @@ impl Embedder {
 }
 
 impl Model {
-    /// [`Embedder::evaluate`] with the default options, in the discriminant space.
+    /// [`Embedder::evaluate`] with the default options, in the space for [`Task::Embedding`].
     pub fn evaluate(&self, data: &Dataset, runtime: &Runtime) -> Result<Metrics> {
-        let embedder = Embedder::from_model(self, Space::Discriminant);
+        let embedder = Embedder::from_model(self, self.space(Task::Embedding));
         embedder.evaluate(data, &EvalOptions::default(), runtime)
     }
+}
 
-    /// Of every image, for a run or a report.
-    pub(crate) fn evaluation(&self, data: &Dataset, runtime: &Runtime) -> Result<Evaluation> {
-        let embedder = Embedder::from_model(self, Space::Discriminant);
-        evaluation(self, &embedder, data, &EvalOptions::default(), runtime)
-    }
+/// Of every image, for a run or a report.
+pub(crate) fn evaluate_all(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<Evaluation> {
+    let embedder = Embedder::from_model(model, model.space(Task::Embedding));
+    evaluation(model, &embedder, data, &EvalOptions::default(), runtime)
+}
 
-    /// Scores the descriptors of a training run's validation images.
-    pub(crate) fn score(&self, data: &Dataset, both: &Both<Descriptors>) -> Result<Evaluation> {
-        let decision = self.decision();
-        let unknown_scores = decision.unknown_scores(both.get(decision.unknown_space));
-        let mut scores = score_decisions(self, data, both, &unknown_scores)?;
-        let groups = data.group_numbers();
-        let rows = |space| {
-            let rows = both.get(space).labelled(&scores.labels);
-            rows.in_groups(Some(&groups))
-        };
-        let retrieval = Retrieval::measure(rows(Space::Discriminant), None, MOST_QUERIES);
-        scores.metrics.add_retrieval(retrieval);
-        let space = self.space(Task::Pairs);
-        let means = self.means.get(space).values();
-        scores.metrics.add_enrolment(rows(space), means);
-        Ok(scores)
-    }
+/// Scores the descriptors of a training run's validation images.
+pub(crate) fn evaluate_described(
+    model: &Model,
+    data: &Dataset,
+    both: &Both<Descriptors>,
+) -> Result<Evaluation> {
+    let decision = model.decision();
+    let unknown_scores = decision.unknown_scores(both.get(decision.unknown_space));
+    let mut scores = score_decisions(model, data, both, &unknown_scores)?;
+    let groups = data.group_numbers();
+    let rows = |space| {
+        let rows = both.get(space).labelled(&scores.labels);
+        rows.in_groups(Some(&groups))
+    };
+    let retrieval = Retrieval::measure(rows(Space::Discriminant), None, MOST_QUERIES);
+    scores.metrics.add_retrieval(retrieval);
+    let space = model.space(Task::Pairs);
+    let means = model.means.get(space).values();
+    scores
+        .metrics
+        .add_enrolment(rows(space), means, trained_variance(&model.counts));
+    Ok(scores)
+}
 
-    /// The KL divergence between each two classes, on the training images.
-    pub(crate) fn kl_matrix(&self) -> Vec<Vec<f64>> {
-        let means = &self.means.discriminant;
-        means.map_rows(|mean| means.half_squared_distances(mean).map(f64::from).collect())
-    }
+/// The KL divergence between each two classes, on the training images.
+pub(crate) fn kl_matrix(model: &Model) -> Vec<Vec<f64>> {
+    let means = &model.means.discriminant;
+    means.map_rows(|mean| means.half_squared_distances(mean).map(f64::from).collect())
+}
 
-    /// Leaves out the images that the model was trained on, unless they are the greater part, and so
-    /// are what the user means to score.
-    pub(crate) fn without_leaks(&self, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
-        let unseen = self.unseen_part(data, runtime)?;
-        let seen = data.len() - unseen.len();
-        if seen == 0 || seen >= unseen.len() {
-            return Ok(data.clone());
-        }
-        let note = format!("left out {seen} images that the model was trained on");
-        runtime.monitor().warn(note);
-        Ok(unseen)
+/// Leaves out the images that the model was trained on, unless they are the greater part, and so
+/// are what the user means to score.
+pub(crate) fn without_leaks(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
+    let unseen = model.unseen_part(data, runtime)?;
+    let seen = data.len() - unseen.len();
+    if seen == 0 || seen >= unseen.len() {
+        return Ok(data.clone());
     }
+    let note = format!("left out {seen} images that the model was trained on");
+    runtime.monitor().warn(note);
+    Ok(unseen)
 }
 
 /// The `embedder` is one space of the `model`.
@@ -226,46 +240,4 @@ fn retrieval(
     let rows = descriptors.labelled(query_labels);
     let rows = rows.in_groups(Some(query_groups));
     Ok(runtime.install(|| Retrieval::measure(rows, gallery, options.max_queries)))
-}
-
-/// A number for each image, which it shares with its group and its copies. A group that has a copy
-/// of another group's image takes that group's number.
-pub(crate) fn groups_with_copies(data: &Dataset, runtime: &Runtime) -> Result<Vec<usize>> {
-    let groups = data.group_numbers();
-    let mut parents: Vec<usize> = (0..data.len()).collect();
-    let mut first_with = HashMap::new();
-    for (&group, fingerprint) in groups.iter().zip(fingerprints(data, runtime)?) {
-        let first = *first_with.entry(fingerprint).or_insert(group);
-        let [first, own] = [first, group].map(|group| root(&mut parents, group));
-        parents[own] = first;
-    }
-    Ok(groups
-        .into_iter()
-        .map(|group| root(&mut parents, group))
-        .collect())
-}
-
-/// The `known` classes and then the others of `data`, and the place there of each image's class.
-pub(super) fn match_classes(known: &[String], data: &Dataset) -> Result<(Vec<String>, Vec<usize>)> {
-    let unseen = data.unseen_classes(known);
-    let places = data
-        .labels_in(known)
-        .into_iter()
-        .zip(data.labels_in(&unseen));
-    let mut labels = Vec::with_capacity(data.len());
-    for (index, (in_known, in_unseen)) in places.enumerate() {
-        let label = in_known.or(in_unseen.map(|place| known.len() + place));
-        ensure!(
-            label.is_some(),
-            Data: "{}: has no label, and every image here needs one",
-            data.name(index)
-        );
-        labels.extend(label);
-    }
-    Ok(([known, &unseen].concat(), labels))
-}
-
-/// A number for the group of each image, if any has a group.
-pub(super) fn groups_of(data: &Dataset) -> Option<Vec<usize>> {
-    (data.group_count() > 0).then(|| data.group_numbers())
 }

@@ -7,11 +7,10 @@
 use std::collections::HashMap;
 
 use super::alignment::Alignment;
-use super::decision::{Decision, PassRule};
-use super::evaluate::{groups_of, match_classes};
-use super::{Both, Descriptors, Evaluation, FoldModels, Model, Outputs};
+use super::{Evaluation, FoldModels, Outputs};
 use crate::base::error::ensure;
 use crate::data::Dataset;
+use crate::model::{Both, Decision, Descriptors, Model, PassRule, groups_of, match_classes};
 use crate::stats::eval::{
     Classifier, Inspected, MOST_QUERIES, Metrics, Retrieval, Separation, Verdict,
 };

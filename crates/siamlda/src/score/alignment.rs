@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use siamlda_linalg::Matrix;
 
-use super::{Descriptors, Model};
+use crate::model::{Descriptors, Model};
 use crate::stats::lda::{mean_row, squared_length};
 
 /// An eigenvalue below this share of the largest is a rounding error.
