@@ -131,14 +131,14 @@ def test_images_of_many_sizes_are_resized_once(run, padding, tmp_path, monkeypat
 
 def test_a_stored_model_without_a_frame_has_an_input_for_each_size(run, stored, tmp_path, monkeypatch):
     stored.export(tmp_path / "model.onnx")
-    assert input_shapes(tmp_path / "model.onnx") == {"image": [3, 12, 12], "image_2": [3, 6, 6]}
+    assert input_shapes(tmp_path / "model.onnx") == {"image": [3, 12, 12], "image_2": [3, 4, 6]}
     paths = write_images(tmp_path, MIXED_SIZES, 20, seed=1)
     # It resizes down the columns first and Pillow along the rows, so many pixels differ by a grey level.
     assert_agrees(run, stored, paths, by_the_manual(paths, monkeypatch, tmp_path), tmp_path, share=0.03)
 
 
 def test_sixteen_bit_grey_images_of_a_camera(run, tmp_path):
-    images, labels = pictures(CLASSES, 30, size=(21, 26))
+    images, labels = pictures(CLASSES, 40, size=(21, 26))
     images = 16 * images[..., 0].astype(np.uint16) + 5
     model = SiameseLDA(arch="lda", img_size=5, precision="f32").fit(images, labels)
     model.export(tmp_path / "model.onnx")

@@ -142,7 +142,7 @@ def test_a_backbone_whose_nodes_leave_out_their_defaults(run, opset, tmp_path):
     check_on_pictures(run, model.fit(*pictures(CLASSES, 40)), tmp_path)
 
 
-def test_padding_that_runs_otherwise_here_is_warned_of(tmp_path):
+def test_padding_that_would_run_otherwise_here_is_refused(tmp_path):
     backbone = write_backbone(tmp_path / "backbone.onnx", 17, auto_pad="SAME_LOWER")
-    with pytest.warns(UserWarning, match="SAME_LOWER"):
+    with pytest.raises(ValueError, match="SAME_LOWER"):
         SiameseLDA(backbone=backbone, epochs=1).fit(*pictures(CLASSES, 80))
