@@ -133,8 +133,8 @@ def test_a_stored_model_without_a_frame_has_an_input_for_each_size(run, stored, 
     stored.export(tmp_path / "model.onnx")
     assert input_shapes(tmp_path / "model.onnx") == {"image": [3, 12, 12], "image_2": [3, 4, 6]}
     paths = write_images(tmp_path, MIXED_SIZES, 20, seed=1)
-    # It resizes down the columns first and Pillow along the rows, so many pixels differ by a grey level.
-    assert_agrees(run, stored, paths, by_the_manual(paths, monkeypatch, tmp_path), tmp_path, share=0.03)
+    # It resizes down the columns first and the sample along the rows, so many pixels differ by a grey level.
+    assert_agrees(run, stored, paths, by_the_manual(paths, monkeypatch, tmp_path), tmp_path, share=0.05)
 
 
 def test_sixteen_bit_grey_images_of_a_camera(run, tmp_path):

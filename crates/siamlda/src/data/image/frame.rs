@@ -52,7 +52,9 @@ impl Frame {
     /// changes nothing.
     pub(crate) fn resize(&self, image: &Image, rule: Resize) -> Result<Image> {
         let size = rule.size_within((image.height, image.width), self.size());
-        Ok(image.stretched_as_pillow(size)?.in_profile(&self.profile))
+        Ok(image
+            .stretched_across_first(size)?
+            .in_profile(&self.profile))
     }
 }
 

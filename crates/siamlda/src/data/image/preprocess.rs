@@ -166,7 +166,7 @@ impl Preprocess {
         let mut image = self.resized(image)?;
         if self.frame.is_some() {
             let framed = image.padded(self.frame_size(), self.range[0]);
-            let stretched = framed.stretched_as_pillow((self.height, self.width))?;
+            let stretched = framed.stretched_across_first((self.height, self.width))?;
             image = self.grey_if_needed(stretched);
         }
         if image.channels == self.channels {

@@ -58,8 +58,8 @@ impl Image {
     }
 
     /// As [`Self::stretched`], but always along the rows first. Each pass rounds, so the order
-    /// shows in the result, and this one gives the values of Pillow and of the ONNX export.
-    pub(super) fn stretched_as_pillow(&self, to: Size) -> Result<Self> {
+    /// shows in the result, and the ONNX export and the manual's sample keep to this one.
+    pub(super) fn stretched_across_first(&self, to: Size) -> Result<Self> {
         self.stretched((self.height, to.1))?.stretched(to)
     }
 
