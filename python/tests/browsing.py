@@ -58,7 +58,7 @@ class Session:
         finally:
             context.close()
         # A page that was moved finds out by looking for an image.
-        assert [fault for fault in faults if "ERR_FILE_NOT_FOUND" not in fault] == []
+        assert all("ERR_FILE_NOT_FOUND" in fault for fault in faults), faults
 
     def download(self, page: Page, button: str, to: Path) -> Path:
         """Watches the folder, since Playwright is not told of Firefox's downloads."""

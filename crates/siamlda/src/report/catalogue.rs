@@ -227,7 +227,7 @@ impl Catalogue {
         let name =
             |row| (has_all_names || shown.contains_key(&row)).then(|| &self.entries[row].name);
         let is_unknown = |&row: &usize| self.entries[row].guess.is_some_and(|it| it.unknown);
-        let probability = |guess: Guess| (f64::from(guess.probability) * 1e4).round() / 1e4;
+        let probability = |guess: Guess| (f64::from(guess.probability) * 1e6).round() / 1e6;
         let split = |entry: &Entry| json!(entry.split.map(|split| split.to_string()));
         json!({
             "areFiles": self.are_files,

@@ -59,6 +59,8 @@ pub(crate) fn compose_for(
     runtime: &Runtime,
 ) -> Result<String> {
     ensure!(!data.is_empty(), "there are no images to score");
+    let is_test_split = (0..data.len()).all(|index| data.split_of(index) == Some(Split::Test));
+    context.scored = is_test_split.then_some("test images");
     let (labelled, unlabelled): (Vec<usize>, Vec<usize>) =
         (0..data.len()).partition(|&index| data.label(index).is_some());
     let labelled = data.subset(&labelled);
@@ -215,6 +217,7 @@ impl Composer<'_> {
             classes: &self.model.classes,
             counts: &self.model.counts,
             seen: seen.unwrap_or_default(),
+            validation_images: self.model.info().calibration_images,
             uncertain: uncertain.count(),
             problems: self.catalogue.problems(),
             is_out_of_fold: self.is_out_of_fold(),

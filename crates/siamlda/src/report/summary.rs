@@ -18,7 +18,7 @@ const WIDE_INTERVAL: f64 = 0.1;
 const FEW_ERRORS: f64 = 0.03;
 /// Labels are worth an audit once this share of them is in doubt.
 const MANY_DOUBTS: f64 = 0.01;
-/// A fall from validation to test is remarked on from this size, if it leaves the interval.
+/// A fall from validation to test is remarked on from this size, unless it may be chance.
 const LARGE_FALL: f64 = 0.05;
 /// A prediction below this probability is called uncertain.
 pub(super) const UNCERTAIN: f32 = 0.8;
@@ -34,6 +34,7 @@ pub(super) struct Facts<'a> {
     pub counts: &'a [usize],
     /// Of a sample of the scored images, how many the model was trained on, and its size.
     pub seen: [usize; 2],
+    pub validation_images: usize,
     pub uncertain: usize,
     pub problems: Vec<String>,
     pub is_out_of_fold: bool,
@@ -195,7 +196,10 @@ impl Facts<'_> {
         let metrics = self.metrics?;
         let [_, high] = metrics.accuracy_interval?;
         let validation = self.context.validation_accuracy?;
-        (validation > high && validation - metrics.accuracy? >= LARGE_FALL).then_some(validation)
+        let accuracy = metrics.accuracy?;
+        // At the same accuracy, a small validation set can come out this much higher by chance.
+        let luck = 1.96 * (accuracy * (1.0 - accuracy) / self.validation_images as f64).sqrt();
+        (validation > high + luck && validation - accuracy >= LARGE_FALL).then_some(validation)
     }
 
     fn branches(&self) -> Vec<Line> {
