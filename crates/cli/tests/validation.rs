@@ -82,7 +82,7 @@ fn held_out_classes_predict_what_enrolling_them_gives() {
     assert_eq!(validation["enrolment"][1]["accuracy"], real["accuracy"]);
 
     desk.fails("cv parts --val-classes 1 --out cv", 1, &["every fold"]);
-    let line = "train parts --val five.csv --val-classes 1 --out own";
+    let line = "train run/split.csv --val-classes 1 --out own";
     desk.fails(line, 1, &["its own validation images"]);
 }
 

@@ -93,10 +93,57 @@ fn score(name: &str, metrics: &Metrics) -> Option<String> {
     if let Some(majority) = metrics.majority_accuracy {
         text += &format!("\n  always naming the majority class: {majority:.4}");
     }
+    text += &scores_of_classes(metrics);
     if let Some(method) = &metrics.method {
         text += &format!("\n  method: {method}");
     }
     Some(text + &scores_of_new_classes(metrics))
+}
+
+/// What the accuracy hides: rare classes, classes with too few images to judge by, and classes that
+/// are mostly missed.
+fn scores_of_classes(metrics: &Metrics) -> String {
+    /// With fewer, even a class that is always right may be missed one time in two.
+    const FEWEST_TO_JUDGE: usize = 5;
+    const MOST_NAMED: usize = 8;
+    let counts = metrics
+        .per_class_count
+        .iter()
+        .zip(&metrics.per_class_recall);
+    let scored = metrics.classes.iter().zip(counts);
+    let scored = scored.filter_map(|(name, (&count, &recall))| Some((name, count, recall?)));
+    let largest = scored.clone().map(|(_, count, _)| count).max().unwrap_or(0);
+    let is_unbalanced = scored.clone().any(|(_, count, _)| 2 * count < largest);
+    let mut text = String::new();
+    if let Some(balanced) = metrics.balanced_accuracy.filter(|_| is_unbalanced) {
+        text += &format!("\n  balanced accuracy, in which each class counts alike: {balanced:.4}");
+        if let Some([low, high]) = metrics.balanced_accuracy_interval {
+            text += &format!(" (95%: {low:.4} to {high:.4})");
+        }
+    }
+    let (judged, too_few): (Vec<_>, Vec<_>) =
+        scored.partition(|&(_, count, _)| count >= FEWEST_TO_JUDGE);
+    let missed = judged.into_iter().filter(|&(_, _, recall)| recall < 0.5);
+    let rare = too_few.into_iter().filter(|_| is_unbalanced);
+    for (heading, classes) in [
+        ("mostly missed", Vec::from_iter(missed)),
+        ("too few to judge", rare.collect()),
+    ] {
+        let named = classes
+            .iter()
+            .take(MOST_NAMED)
+            .map(|(name, count, recall)| {
+                format!("{name} ({:.0} of {count} right)", recall * *count as f64)
+            });
+        let mut names: Vec<String> = named.collect();
+        if classes.len() > MOST_NAMED {
+            names.push(format!("and {} more", classes.len() - MOST_NAMED));
+        }
+        if !names.is_empty() {
+            text += &format!("\n  {heading}: {}", names.join(", "));
+        }
+    }
+    text
 }
 
 /// A line for each score, if any class was held out.

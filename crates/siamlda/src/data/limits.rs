@@ -25,7 +25,7 @@ pub(super) fn check_classes(classes: usize) -> Result<()> {
 }
 
 /// The bytes of prepared images that may stay in memory.
-pub(super) fn memory_budget() -> Result<usize> {
+pub(crate) fn memory_budget() -> Result<usize> {
     let Some(text) = std::env::var_os(MEMORY_VARIABLE).filter(|text| !text.is_empty()) else {
         return Ok(DEFAULT_MEMORY_MB << 20);
     };

@@ -48,6 +48,7 @@ pub use dataset::Dataset;
 pub(crate) use disjoint_sets::DisjointSets;
 pub(crate) use fit::fit_preprocess;
 pub(crate) use hold_out::hold_out;
+pub(crate) use limits::memory_budget;
 pub use options::{DataOptions, Grouping};
 pub(crate) use rows::Rows;
 pub(crate) use samples::Samples;

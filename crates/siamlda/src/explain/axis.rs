@@ -4,8 +4,8 @@
 //! unknown score, since hiding a part can make an image stranger in some other way.
 
 use crate::Result;
-use crate::data::{Dataset, Image};
-use crate::model::{Descriptors, Model, Space, Task, Verdict};
+use crate::data::Dataset;
+use crate::model::{Both, Descriptors, Model, Space, Task, Verdict};
 use crate::net::Runtime;
 
 pub(super) struct Axis {
@@ -20,20 +20,13 @@ pub(super) struct Axis {
 impl Axis {
     /// For a class, from the other classes to it. For "unknown", from the nearest class to the
     /// image.
-    pub(super) fn towards(
-        verdict: Verdict,
-        model: &Model,
-        image: &Image,
-        runtime: &Runtime,
-    ) -> Result<Self> {
+    pub(super) fn towards(verdict: Verdict, model: &Model, image: &Both<Descriptors>) -> Self {
         let space = model.space(match verdict {
             Verdict::Class(_) => Task::Classes,
             Verdict::Unknown => Task::Unknowns,
         });
         let means = model.means.get(space);
-        let descriptors =
-            model.embed(&Dataset::from_images(vec![image.clone()]), space, runtime)?;
-        let descriptor = descriptors.row(0);
+        let descriptor = image.get(space).row(0);
         let (start, goal) = match verdict {
             Verdict::Class(class) => (centre_of_others(means, class), means.row(class)),
             Verdict::Unknown => (nearest(means, descriptor).to_vec(), descriptor),
@@ -44,11 +37,17 @@ impl Axis {
             *value /= length.max(f32::MIN_POSITIVE);
         }
         let ends = [&start, descriptor].map(|point| dot(point, &direction));
-        Ok(Self {
+        Self {
             space,
             direction,
             ends,
-        })
+        }
+    }
+
+    /// How far the image lies beyond the start, if it does.
+    pub(super) fn length(&self) -> f32 {
+        let [start, image] = self.ends;
+        (image - start).max(0.0)
     }
 
     /// How far along the axis each image lies.

@@ -1,8 +1,8 @@
 //! Heat maps of the evidence for a class, or for "unknown".
 //!
-//! Parts of the image are hidden (`canvas`), coarse to fine (`search`), and the model's descriptor
-//! is watched along one axis (`axis`). The model is only ever called on whole images, so its kind,
-//! its resize rule and its mirrored view do not matter here.
+//! The evidence is the position of the model's descriptor along one axis (`axis`). A patch layer says
+//! where it lies (`patches`). Without one, parts of the image are hidden (`canvas`), coarse to fine
+//! (`search`). The model is then only called on whole images, so its kind does not matter.
 
 mod axis;
 mod canvas;
@@ -10,6 +10,7 @@ mod cost;
 mod folder;
 mod grid;
 mod overlay;
+mod patches;
 mod search;
 mod surface;
 #[cfg(test)]
@@ -21,8 +22,9 @@ use self::axis::Axis;
 use self::canvas::Canvas;
 pub use self::folder::SavedMap;
 use self::grid::Grid;
+use self::patches::Pass;
 use crate::base::error::ensure;
-use crate::data::{Dataset, Image};
+use crate::data::Image;
 use crate::model::{Branch, Descriptors, Model, Verdict};
 use crate::net::Runtime;
 use crate::{Error, Result};
@@ -95,7 +97,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// Runs the model on at most this many altered copies of an image. The default follows from the
-    /// model's size, and takes about a second.
+    /// model's size, and takes about a second. A map from patch scores needs none.
     pub fn passes(self, passes: usize) -> Result<Self> {
         ensure!(
             (FEWEST_PASSES..=MOST_PASSES).contains(&passes),
@@ -115,20 +117,21 @@ impl<'a> Explainer<'a> {
         let model = self.model;
         let silent = runtime.silenced();
         runtime.install(|| {
+            let pass = Pass::new(model, image, &silent)?;
+            let own = || model.verdict(&model.decision().predict(&pass.descriptors, 0));
+            let verdict = self.verdict.unwrap_or_else(own);
+            let axis = Axis::towards(verdict, model, &pass.descriptors);
+            if let Verdict::Class(class) = verdict
+                && let Some(grid) = pass.map(&model.classes()[class], axis.length())
+            {
+                return Ok(HeatMap { verdict, grid });
+            }
             let inputs: Vec<_> = model
                 .branches
                 .iter()
                 .map(Branch::image_preprocess)
                 .collect();
             let canvas = Canvas::new(image, &inputs)?;
-            let verdict = match self.verdict {
-                Some(verdict) => verdict,
-                None => {
-                    let data = Dataset::from_images(vec![image.clone()]);
-                    model.verdict(&model.predict(&data, &silent)?[0])
-                }
-            };
-            let axis = Axis::towards(verdict, model, image, &silent)?;
             let parts = search::credit_parts(canvas.whole(), self.passes, |trials| {
                 runtime.monitor().check_stop()?;
                 axis.positions(model, &canvas.images(trials)?, &silent)
@@ -202,5 +205,14 @@ impl Model {
     /// On one core. It is estimated from the model's size, so it is the same on every machine.
     pub(crate) fn sketches_in_a_second(&self) -> f64 {
         cost::passes_in_a_second(self) / SKETCH_PASSES as f64
+    }
+
+    /// Whether the map of a trained class takes only one pass.
+    pub(crate) fn scores_patches(&self) -> bool {
+        let mut backbones = self
+            .branches
+            .iter()
+            .filter_map(|branch| branch.frozen.as_ref());
+        backbones.any(|frozen| frozen.backbone.patch_layer().is_some())
     }
 }

@@ -23,6 +23,8 @@ const OPAQUE_HEAT: f32 = 0.4;
 /// The hottest colour needs at least one standard deviation of evidence in a tenth of the image,
 /// so that a map of next to nothing stays faint.
 const LEAST_PEAK_DENSITY: f32 = 10.0;
+/// The evidence, in standard deviations, below which the whole map fades.
+const CLEAR_EVIDENCE: f32 = 3.0;
 
 impl Explainer<'_> {
     /// A PNG file of `image` with its map laid over it, at the image's own size.
@@ -62,8 +64,10 @@ impl HeatMap {
     fn paints(&self) -> impl Iterator<Item = ([f32; 3], f32)> {
         let least_peak = LEAST_PEAK_DENSITY / self.values().len() as f32;
         let peak = self.values().iter().copied().fold(least_peak, f32::max);
+        // Parts that speak for and against can cancel, and are then no evidence.
+        let strength = (self.evidence() / CLEAR_EVIDENCE).clamp(0.0, 1.0);
         self.values().iter().map(move |value| {
-            let heat = (value / peak).max(0.0);
+            let heat = strength * (value / peak).max(0.0);
             (colour(heat), OPACITY * (heat / OPAQUE_HEAT).min(1.0))
         })
     }

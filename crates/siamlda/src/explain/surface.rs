@@ -2,6 +2,9 @@
 //!
 //! Networks, and frozen ones most of all, take a grey or a smooth patch for a feature of its own. So
 //! a hidden pixel takes the median colour of a wide window, plus the image's own grain.
+//!
+//! A pixel whose colour is common around it is surface itself, and stays. Otherwise the outline of
+//! an object would melt into its background, and the harm of that would count as evidence there.
 
 use rayon::prelude::*;
 
@@ -21,6 +24,11 @@ const GRAIN_RADIUS: f32 = 3.5;
 /// The strongest grain, in multiples of the median one. Anything stronger is an edge.
 const STRONGEST_GRAIN: f32 = 3.0;
 
+/// Two colours are alike if no channel differs by more than this share of the image's range.
+const ALIKE: f32 = 0.1;
+/// A colour is common if this share of a window is like it.
+const COMMON: f32 = 0.15;
+
 /// The side of a square of the same area.
 pub(super) fn mean_side(image: &Image) -> f32 {
     ((image.height() * image.width()) as f32).sqrt()
@@ -33,10 +41,14 @@ pub(super) fn without_details(image: &Image) -> Result<Image> {
     let medians = planes.par_iter().map(|plane| local_median(plane, radius));
     let medians: Vec<Grid> = medians.collect();
     let grains: Vec<Vec<f32>> = planes.par_iter().map(grain).collect();
+    let is_common = common_pixels(&planes, radius);
     let values = (0..image.pixels().len()).map(|at| {
         let pixel = at / channels;
         let channel = at % channels;
-        let surface = medians[channel].values[pixel] + grains[channel][pixel];
+        let surface = match is_common[pixel] {
+            true => planes[channel].values[pixel],
+            false => medians[channel].values[pixel] + grains[channel][pixel],
+        };
         surface * image.depth().white()
     });
     let pixels = match image.depth() {
@@ -52,6 +64,31 @@ fn plane(image: &Image, channel: usize) -> Grid {
         let pixel = row * image.width() + column;
         image.pixels().unit(pixel * image.channels() + channel)
     })
+}
+
+/// Whether each pixel's colour is common within `radius` of it.
+fn common_pixels(planes: &[Grid], radius: usize) -> Vec<bool> {
+    let Grid { height, width, .. } = planes[0];
+    let all = planes.iter().flat_map(|plane| plane.values.iter().copied());
+    let range = all.clone().fold(f32::MIN, f32::max) - all.fold(f32::MAX, f32::min);
+    let tolerance = ALIKE * range;
+    let stride = (2 * radius).div_ceil(SAMPLES_ALONG_A_WINDOW);
+    let window = |centre: usize, side: usize| {
+        (centre.saturating_sub(radius)..side.min(centre + radius + 1)).step_by(stride)
+    };
+    let is_common = |pixel: usize| {
+        let (rows, columns) = (window(pixel / width, height), window(pixel % width, width));
+        let needed = (COMMON * (rows.len() * columns.len()) as f32).ceil() as usize;
+        let others = rows.flat_map(|row| columns.clone().map(move |column| row * width + column));
+        let is_alike = |&other: &usize| {
+            let differences = planes.iter().map(|it| it.values[pixel] - it.values[other]);
+            differences
+                .map(f32::abs)
+                .all(|difference| difference <= tolerance)
+        };
+        others.filter(is_alike).take(needed).count() == needed
+    };
+    (0..height * width).into_par_iter().map(is_common).collect()
 }
 
 fn local_median(plane: &Grid, radius: usize) -> Grid {
@@ -86,7 +123,7 @@ fn grain(plane: &Grid) -> Vec<f32> {
     grain
 }
 
-fn median(mut values: Vec<f32>) -> f32 {
+pub(super) fn median(mut values: Vec<f32>) -> f32 {
     let middle = values.len() / 2;
     *values.select_nth_unstable_by(middle, f32::total_cmp).1
 }

@@ -5,7 +5,7 @@ use super::search::{Trial, credit_parts};
 use super::*;
 use crate::base::rng::Rng;
 use crate::data::image::Resize;
-use crate::{Precision, Settings, Training};
+use crate::{Dataset, Precision, Settings, Training};
 
 const WHOLE: Rectangle = Rectangle {
     rows: 0..64,
@@ -173,7 +173,8 @@ fn a_map_adds_up_to_the_distance_that_the_mark_makes() {
     let red = explainer.class("red").unwrap();
     let map = red.explain(&image, &runtime(2)).unwrap();
     let (plain, _) = planted([24, 48], &[], &mut Rng::new(2, "image"));
-    let axis = Axis::towards(Verdict::Class(2), &model, &image, &runtime(2)).unwrap();
+    let pass = Pass::new(&model, &image, &runtime(2)).unwrap();
+    let axis = Axis::towards(Verdict::Class(2), &model, &pass.descriptors);
     let both = Dataset::from_images(vec![image.clone(), plain.clone()]);
     let positions = axis.positions(&model, &both, &runtime(2)).unwrap();
     let distance = positions[0] - positions[1];

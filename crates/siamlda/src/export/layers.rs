@@ -1,12 +1,14 @@
 //! A model's branches as ONNX nodes: preprocessing, backbone and network.
 
+use serde_json::json;
+
 use super::inputs::Inputs;
 use super::network::add_network;
 use crate::Result;
 use crate::data::ImageSize;
 use crate::data::image::Preprocess;
 use crate::model::{Both, Branch, Model};
-use crate::onnx::{self, Attribute, Graph, Value};
+use crate::onnx::{self, Attribute, Element, Graph, Value};
 
 /// Old enough for most runtimes in the field. A backbone brings its own.
 const OPSET: i64 = 13;
@@ -39,11 +41,20 @@ pub(super) fn descriptors(model: &Model, size: Option<ImageSize>) -> Result<(Gra
     let inputs = Inputs::declare(&mut graph, model, size)?;
     let mut discriminant = None;
     let mut features = Vec::new();
+    let mut has_patch_scores = false;
     for (branch, backbone) in model.branches.iter().zip(backbones) {
         let mut input = inputs.conformed(&mut graph, branch.image_preprocess());
         if let Some(backbone) = backbone {
             let image = normalise(&mut graph, input, branch.image_preprocess());
-            input = graph.splice(backbone, image)?;
+            let outputs = graph.splice_all(backbone, image)?;
+            input = outputs[0];
+            if !has_patch_scores && let Some((classes, [rows, columns, _])) = patch_layer_of(branch)
+            {
+                let shape = [classes.len(), rows, columns];
+                graph.output("patch_scores", outputs[1], Element::F32, &shape);
+                graph.metadata("patch_class_names", &json!(classes).to_string());
+                has_patch_scores = true;
+            }
         }
         let own = add_encoder(&mut graph, branch, input);
         discriminant = Some(match discriminant {
@@ -60,6 +71,15 @@ pub(super) fn descriptors(model: &Model, size: Option<ImageSize>) -> Result<(Gra
         },
     };
     Ok((graph, descriptors))
+}
+
+/// The classes of the branch's patch layer, if it has one, and the shape of its patches.
+fn patch_layer_of(branch: &Branch) -> Option<(&[String], [usize; 3])> {
+    let backbone = &branch.frozen.as_ref()?.backbone;
+    Some((
+        &backbone.patch_layer()?.plan.classes,
+        backbone.shape_of_patches()?,
+    ))
 }
 
 /// `input` is what the trained network reads: images, vectors or a backbone's features.

@@ -45,15 +45,23 @@ impl Branch {
     }
 
     /// The descriptors of `images`.
-    pub(super) fn describe(
+    pub(crate) fn describe(
         &self,
         images: &Dataset,
         runtime: &Runtime,
     ) -> Result<Both<Descriptors>> {
-        let inputs = match &self.frozen {
-            Some(frozen) => &frozen.features(images, runtime)?,
-            None => images,
-        };
+        match &self.frozen {
+            Some(frozen) => self.describe_inputs(&frozen.features(images, runtime)?, runtime),
+            None => self.describe_inputs(images, runtime),
+        }
+    }
+
+    /// The descriptors of what the trained network reads: the backbone's features, if there is one.
+    pub(crate) fn describe_inputs(
+        &self,
+        inputs: &Dataset,
+        runtime: &Runtime,
+    ) -> Result<Both<Descriptors>> {
         let read = |index: usize, out: &mut [f32]| inputs.read(index, &self.preprocess, out);
         let mut all = self.encoder.no_descriptors();
         self.encoder.run(inputs.len(), &read, runtime, |_, batch| {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::backbone::{Backbone, BackboneInfo, Cache, CachedPass, Depths};
+use super::backbone::{Backbone, BackboneInfo, Cache, CachedPass, Depths, Map};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::base::tensor_file::{Reader, Writer};
@@ -14,8 +14,8 @@ use crate::data::{Dataset, ImageSize, fit_preprocess};
 use crate::net::{Device, DeviceBackbone, Runtime};
 use crate::onnx::Constants;
 
-/// The images that are decoded together, at least.
 const BATCH: usize = 16;
+const VALUES_IN_BATCH: usize = 1 << 25;
 /// A device costs a wait for each batch, so its batches are larger: 64 images of 224×224.
 const PIXELS_FOR_A_DEVICE: usize = 64 * 224 * 224;
 /// How far a device's features may lie from the CPU's, as a share of their length. Rounding, even
@@ -125,8 +125,33 @@ impl Frozen {
         }
     }
 
+    /// What `read` makes of each image's features and of the maps that they come from. It runs on
+    /// the CPU.
+    pub(crate) fn read_features<T: Send>(
+        &self,
+        data: &Dataset,
+        runtime: &Runtime,
+        read: impl Fn(Vec<f32>, &[Map<'_>]) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let batch = self.batch(runtime);
+        let mut all = Vec::new();
+        for first in (0..data.len()).step_by(batch) {
+            let pixels = self.pixels(data, first..data.len().min(first + batch))?;
+            all.extend(self.backbone.read_features(&pixels, runtime, &read)?);
+            let monitor = runtime.monitor();
+            monitor.progress("backbone", "images", all.len(), data.len())?;
+        }
+        Ok(all)
+    }
+
+    /// The images that are decoded together. Very large ones come singly, and share the threads.
+    fn batch(&self, runtime: &Runtime) -> usize {
+        let most = VALUES_IN_BATCH.div_ceil(self.preprocess.len());
+        BATCH.max(runtime.threads()).min(most)
+    }
+
     fn features_on_cpu(&self, data: &Dataset, runtime: &Runtime) -> Result<Vec<f32>> {
-        let batch = BATCH.max(runtime.threads());
+        let batch = self.batch(runtime);
         let mut cached = match &self.backbone.cache {
             Some(cache) => Some(CachedPass::new(cache, &self.backbone, runtime)?),
             None => None,

@@ -99,6 +99,11 @@ impl Graph {
         self.push_node("Identity", &[value], &[], name.into());
     }
 
+    /// Makes the output that was declared last the first.
+    pub(crate) fn put_last_output_first(&mut self) {
+        self.graph.output.rotate_right(1);
+    }
+
     /// A constant, with its values in row-major order.
     pub(crate) fn floats(&mut self, shape: &[usize], values: &[f32]) -> Value {
         debug_assert_eq!(shape.iter().product::<usize>(), values.len());
@@ -126,6 +131,18 @@ impl Graph {
         attributes: &[(&str, Attribute)],
     ) -> Value {
         self.push_node(operator, inputs, attributes, self.fresh_name(operator))
+    }
+
+    /// The `count` largest values along an axis. It needs opset 11.
+    pub(crate) fn largest(&mut self, input: Value, axis: i64, count: usize) -> Value {
+        let count = self.ints(&[1], &[count as i64]);
+        let values = self.node("TopK", &[input, count], &[("axis", Attribute::Int(axis))]);
+        // The operator must also give their places.
+        let places = format!("{}_places", self.name(values));
+        if let Some(node) = self.graph.node.last_mut() {
+            node.output.push(places);
+        }
+        values
     }
 
     /// Sets an entry of the model's metadata.

@@ -27,6 +27,11 @@ impl Graph {
 
     /// Feeds `input` to a copy of `model`, and returns its first output.
     pub(crate) fn splice(&mut self, model: Model, input: Value) -> Result<Value> {
+        Ok(self.splice_all(model, input)?[0])
+    }
+
+    /// As [`Self::splice`], with every output.
+    pub(crate) fn splice_all(&mut self, model: Model, input: Value) -> Result<Vec<Value>> {
         let Model {
             header,
             mut graph,
@@ -51,7 +56,8 @@ impl Graph {
             outer_input: self.name(input),
         };
         renaming.rename_graph(&mut graph);
-        let output = self.add_value(graph.output[0].name().into());
+        let names = graph.output.iter().map(|output| output.name().into());
+        let outputs = names.map(|name| self.add_value(name)).collect();
 
         // Declared shapes go: they are only hints, and are wrong where the input's size differs
         // from the exporter's.
@@ -75,7 +81,7 @@ impl Graph {
             .extend(quantization_annotation);
         self.graph.doc_string = self.graph.doc_string.take().or(doc_string);
         add_new_entries(&mut self.graph.metadata_props, metadata_props);
-        Ok(output)
+        Ok(outputs)
     }
 
     fn merge_header(&mut self, header: proto::Model) -> Result<()> {

@@ -283,10 +283,24 @@ impl Composer<'_> {
             shown.insert(row, image);
         }
         let heat_maps = self.affordable_passes().div_ceil(PASSES_PER_HEAT_MAP);
+        // A patch layer's maps are cheap, but it has none for "unknown".
+        let is_known = |row: &&usize| {
+            self.catalogue.entries[**row]
+                .guess
+                .is_some_and(|it| !it.unknown)
+        };
+        let cheap = listed
+            .iter()
+            .filter(|_| self.model.scores_patches())
+            .filter(is_known);
+        let with_heat_maps = distinct([
+            first(heat_maps.min(MOST_HEAT_MAPS)),
+            &Vec::from_iter(cheap.copied()),
+        ]);
         let painter = Painter {
             catalogue: self.catalogue,
             preprocess: self.model.image_preprocess(),
-            with_heat_maps: first(heat_maps.min(MOST_HEAT_MAPS)),
+            with_heat_maps: &with_heat_maps,
             heat_map: &|row, image| self.heat_map(row, image),
         };
         painter.embed(

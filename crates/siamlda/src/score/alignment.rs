@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use siamlda_linalg::Matrix;
 
-use crate::model::{Descriptors, Model};
-use crate::stats::lda::{mean_row, squared_length};
+use crate::Result;
+use crate::model::{Both, Descriptors, Model};
+use crate::stats::lda::{add_scaled, mean_row, squared_length};
 
 /// An eigenvalue below this share of the largest is a rounding error.
 const NEGLIGIBLE: f64 = 1e-12;
@@ -32,7 +33,7 @@ impl Alignment {
         )
     }
 
-    fn of_points(from: &Descriptors, to: &Descriptors) -> Self {
+    pub(crate) fn of_points(from: &Descriptors, to: &Descriptors) -> Self {
         let centre_of = |points: &Descriptors| mean_row(&centred(points, &vec![0.0; points.dim()]));
         let (from_centre, to_centre) = (centre_of(from), centre_of(to));
         let (from, to) = (centred(from, &from_centre), centred(to, &to_centre));
@@ -60,6 +61,27 @@ impl Alignment {
         let moved = |row, axis| self.scale * turned[(row, axis)] + self.to_centre[axis];
         let values = Matrix::from_fn(turned.rows(), turned.cols(), moved).to_f32();
         Descriptors::new(turned.cols(), values)
+    }
+
+    /// The `model` of one branch, with its discriminant space moved.
+    pub(crate) fn move_model(&self, model: &Model) -> Result<Model> {
+        // A branch's map shifts only before it turns, so the last shift is turned back.
+        let axes = self.rotation.transpose().scaled(self.scale);
+        let mut centre = self.from_centre.clone();
+        let shift = Matrix::new(1, self.to_centre.len(), self.to_centre.clone()).mul(&axes);
+        add_scaled(&mut centre, -self.scale.powi(-2), shift.values());
+        let dim = centre.len();
+        let scatter = Matrix::from_f32(dim, dim, &model.scatter);
+        let means = centred(&model.means.discriminant, &centre).mul_transpose(&axes);
+        Ok(Model {
+            branches: vec![model.branches[0].mapped(&centre, &axes, 1.0)?],
+            means: Both {
+                discriminant: Descriptors::new(means.cols(), means.to_f32()),
+                features: model.means.features.clone(),
+            },
+            scatter: axes.mul(&scatter).mul_transpose(&axes).to_f32(),
+            ..model.clone()
+        })
     }
 }
 

@@ -1,11 +1,14 @@
 //! From trained branches to the run's model: joining them, then calibrating and scoring.
 
+use std::sync::Arc;
+
 use super::join::{Joined, join};
 use super::new_classes::adopt;
 use super::{Splits, TrainedBranch};
 use crate::data::Dataset;
-use crate::model::{Both, Descriptors, Model};
+use crate::model::{Both, Descriptors, Encoder, Model, Whitening};
 use crate::net::Runtime;
+use crate::score::alignment::Alignment;
 use crate::score::{self, Evaluation, OutOfFold};
 use crate::{Monitor, Result};
 
@@ -28,11 +31,13 @@ pub(crate) fn conclude(
     let splits = &*job.splits;
     let monitor = runtime.monitor();
     let Joined {
-        kept,
-        mut model,
+        join,
         validation: mut descriptors,
         judges,
     } = join(&trained, may_drop, runtime)?;
+    let mut models: Vec<Model> = trained.iter().map(|branch| branch.model.clone()).collect();
+    let mut model = join.model(&models)?;
+    let kept = join.kept();
 
     let folds = job.folds().filter(|_| trained.len() == 1);
     let is_kept = |(index, branch)| kept.contains(&index).then_some(branch);
@@ -80,6 +85,17 @@ pub(crate) fn conclude(
         if let (Some((data, scores)), Some(judges)) = (&mut scored, judges) {
             judges.reclassify(scores, data);
         }
+        let mut has_changed = false;
+        for (branch, &part) in branches.iter().zip(&kept) {
+            if let Some(of_all) = branch.job.model_of_all_images(runtime)? {
+                models[part] = Alignment::between(&of_all, &models[part]).move_model(&of_all)?;
+                has_changed = true;
+            }
+        }
+        // The scores stay those of the model that had not seen these images, and so err low.
+        if has_changed {
+            take_discriminants(&mut model, join.model(&models)?.scaled(&factors)?);
+        }
         scored
     };
     Ok(Outcome {
@@ -87,6 +103,25 @@ pub(crate) fn conclude(
         branches,
         validation,
     })
+}
+
+/// Gives `model` the networks of `other`, which lie in the same space. Its calibration and its
+/// features space stay.
+fn take_discriminants(model: &mut Model, other: Model) {
+    for (branch, new) in model.branches.iter_mut().zip(other.branches) {
+        let Whitening { centre, axes } = &branch.encoder.whitening;
+        let whitening = Whitening {
+            centre: centre.clone(),
+            axes: axes.clone(),
+        };
+        let network = new.encoder.network.clone();
+        branch.encoder = Arc::new(Encoder::new(network, new.encoder.mirror_view, whitening));
+        branch.frozen = new.frozen;
+    }
+    model.means.discriminant = other.means.discriminant;
+    model.scatter = other.scatter;
+    model.counts = other.counts;
+    model.training_images = other.training_images;
 }
 
 /// Brings `model` to the units of its `held_out` descriptors, and calibrates it on them. Returns the

@@ -4,6 +4,7 @@ use siamlda_kernels::Kernels;
 use siamlda_linalg::Matrix;
 
 use super::batch::read_all;
+use super::patches::stack;
 use super::recipe::{Recipe, WIDEST_FEATURES};
 use super::refit::LastLayer;
 use crate::Result;
@@ -19,6 +20,8 @@ const LDA_IMAGES: usize = 20_000;
 const LDA_IMAGES_PER_CLASS: usize = 20;
 /// A refit learns from the few images near a boundary, so it needs more.
 const REFIT_IMAGES: usize = 50_000;
+/// The two parts of a stacked head repeat each other, so their covariance needs at least this.
+const STACK_SHRINKAGE: f64 = 0.4;
 
 /// What a model takes from its training images.
 pub(crate) struct Fitted {
@@ -28,11 +31,13 @@ pub(crate) struct Fitted {
     pub eigenvalues: Vec<f64>,
 }
 
-/// Every class from 0 to the largest label must have a row in `train`.
+/// Every class from 0 to the largest label must have a row in `train`. A head that stacks patch
+/// scores needs `folds`, the fold of each loaded sample.
 pub(crate) fn fit(
     network: Network,
     recipe: &Recipe,
     train: &Rows<'_>,
+    folds: Option<&[usize]>,
     runtime: &Runtime,
 ) -> Result<Fitted> {
     let classes = train.labels.iter().max().map_or(0, |last| last + 1);
@@ -46,7 +51,7 @@ pub(crate) fn fit(
         .then(|| Whitening::from(Projection::random(width, WIDEST_FEATURES / 2)));
 
     // The closed form is the LDA of the inputs themselves, which are also a head's features.
-    let are_the_same = recipe.closed_form && narrowing.is_none();
+    let are_the_same = recipe.closed_form && narrowing.is_none() && folds.is_none();
     let mut outputs = Vec::new();
     let mut features = Vec::new();
     let read = |index, out: &mut [f32]| train.read(index, out);
@@ -91,12 +96,18 @@ pub(crate) fn fit(
         };
         let folded = network.folded(&first.centre, &first.axes)?;
         layer.refit(folded, recipe.refit_steps, runtime.monitor())?
+    } else if let Some(folds) = folds {
+        let folds: Vec<usize> = train.rows.iter().map(|&row| folds[row]).collect();
+        let patch_scores = network.outputs() + 1 - classes;
+        stack(network, &outputs, patch_scores, &train.labels, &folds)?
     } else if are_the_same {
         (network, features)
     } else {
         (network, scatter_of(&outputs))
     };
-    let (discriminants, eigenvalues) = outputs.discriminants(shrinkage(&outputs), recipe.dim)?;
+    let least_shrinkage = folds.map_or(0.0, |_| STACK_SHRINKAGE);
+    let (discriminants, eigenvalues) =
+        outputs.discriminants(shrinkage(&outputs).max(least_shrinkage), recipe.dim)?;
     let means = Both {
         discriminant: projected_means(&outputs, &discriminants),
         features: feature_means,
@@ -108,7 +119,7 @@ pub(crate) fn fit(
         )?;
     }
     let Projection { centre, axes } = &discriminants;
-    let network = if recipe.closed_form {
+    let network = if recipe.closed_form && folds.is_none() {
         network.with_last_layer_changed(centre, &axes.transpose())
     } else {
         network.folded(centre, axes)?
@@ -145,7 +156,7 @@ fn most_images(recipe: &Recipe, balanced: usize) -> usize {
     }
 }
 
-fn projected_means(scatter: &Scatter, projection: &Projection) -> Descriptors {
+pub(super) fn projected_means(scatter: &Scatter, projection: &Projection) -> Descriptors {
     let means = scatter.means.mul_transpose(&projection.axes);
     Descriptors::new(means.cols(), means.to_f32())
 }
@@ -200,7 +211,7 @@ fn outputs_of(runner: &mut dyn Runner, network: &Network, rows: &Rows<'_>) -> Re
 
 /// None while there are a hundred rows for each dimension, so that the covariance becomes the
 /// identity exactly.
-fn shrinkage(scatter: &Scatter) -> f64 {
+pub(super) fn shrinkage(scatter: &Scatter) -> f64 {
     if scatter.scarcity() < 0.01 {
         0.0
     } else {

@@ -6,9 +6,9 @@ use std::time::Instant;
 use super::budget::Pace;
 use super::fit::{Fitted, fit};
 use super::new_classes::Choice;
-use super::plan::Method;
+use super::plan::{Inputs, Method};
 use super::recipe::Facts;
-use super::{Epoch, Learned, Plan, Recipe, Settings, Splits, memory};
+use super::{Epoch, Learned, Plan, Recipe, Settings, Splits, initial_state, memory, patches};
 use crate::data::image::{Preprocess, Resize};
 use crate::data::{Dataset, ImageSize, Rows, Samples};
 use crate::model::{Branch, Calibration, Frozen, Model};
@@ -27,6 +27,7 @@ pub(crate) struct Job {
     pub pace: Pace,
     /// The descriptor for classes that training never saw, if held-out classes chose one.
     pub new_classes: Option<Choice>,
+    method: Method,
 }
 
 /// What training one candidate gives.
@@ -47,6 +48,7 @@ impl Job {
             &candidate.method,
             plan.splits.clone(),
             &candidate.settings,
+            None,
             runtime,
         )
     }
@@ -62,7 +64,7 @@ impl Job {
     ) -> Result<Self> {
         let monitor = runtime.monitor();
         let method = &plan.candidates[index].method;
-        let mut job = Self::load(method, plan.splits.clone(), &given, runtime)?;
+        let mut job = Self::load(method, plan.splits.clone(), &given, None, runtime)?;
         let folds = job.folds().filter(|_| plan.candidates.len() == 1);
         monitor.note(plan.splits.describe(folds.as_ref()));
 
@@ -97,30 +99,44 @@ impl Job {
             ..Settings::default()
         };
         let method = Method::Continued(branch.clone());
-        let mut job = Self::load(&method, splits, &settings, runtime)?;
+        let mut job = Self::load(&method, splits, &settings, None, runtime)?;
         // The new weights replace the earlier ones, and do not start from them.
         job.facts.earlier = None;
         job.recipe = Recipe::new(settings, &job.facts)?;
         Ok(job)
     }
 
+    /// Unless a `preprocess` is given, the method supplies it.
     fn load(
         method: &Method,
         splits: Arc<Splits>,
         given: &Settings,
+        preprocess: Option<&Preprocess>,
         runtime: &Runtime,
     ) -> Result<Self> {
         let monitor = runtime.monitor();
         let started = Instant::now();
-        let frozen = method.frozen();
-        let inputs = Frozen::head_inputs(frozen, &splits.train, runtime)?;
-        let preprocess = method.preprocess(&inputs, monitor)?;
-        let images = frozen.map_or(&preprocess, |frozen| &frozen.preprocess);
+        let Inputs {
+            frozen,
+            train: inputs,
+            validation,
+        } = method.inputs(&splits, given.seed.unwrap_or(0), runtime)?;
+        let preprocess = match preprocess {
+            Some(given) => given.clone(),
+            None => method.preprocess(&inputs, monitor)?,
+        };
+        let images = frozen
+            .as_ref()
+            .map_or(&preprocess, |frozen| &frozen.preprocess);
         let facts = Facts {
             images: inputs.len(),
             classes: splits.train.classes().len(),
             input: [preprocess.height, preprocess.width, preprocess.channels],
             vectors: preprocess.is_vectors(),
+            patch_scores: match method {
+                Method::Patches(_) => splits.train.classes().len(),
+                _ => 0,
+            },
             image_size: (!images.is_vectors()).then(|| ImageSize::new(images.height, images.width)),
             held_out_share: splits.held_out_share,
             profile: splits.profile,
@@ -134,22 +150,20 @@ impl Job {
         }
 
         let train = Samples::load(&inputs, &preprocess, monitor)?;
-        let load = |data: &Dataset| {
-            let inputs = Frozen::head_inputs(frozen, data, runtime)?;
-            Samples::load(&inputs, &preprocess, monitor)
-        };
-        let validation = splits.validation.as_ref().map(load).transpose()?;
+        let load = |data: &Dataset| Samples::load(data, &preprocess, monitor);
+        let validation = validation.as_ref().map(load).transpose()?;
         let loaded = train.len() + validation.as_ref().map_or(0, Samples::len);
         Ok(Self {
             pace: Pace::loading(started.elapsed().as_secs_f64() / loaded as f64),
             splits,
             facts,
             recipe,
-            frozen: frozen.cloned(),
+            frozen,
             preprocess,
             train,
             validation,
             new_classes: None,
+            method: method.clone(),
         })
     }
 
@@ -192,6 +206,30 @@ impl Job {
         }
     }
 
+    /// For a method that is quick to repeat, its model of the training images and those that the
+    /// run held out. These have then done their work, and a few more images still help.
+    pub(super) fn model_of_all_images(&self, runtime: &Runtime) -> Result<Option<Model>> {
+        let Method::Patches(store) = &self.method else {
+            return Ok(None);
+        };
+        let splits = self.splits.without_holding_out()?;
+        let Some(splits) = splits.filter(|all| all.train.len() <= store.capacity) else {
+            return Ok(None);
+        };
+        let job = Self::load(
+            &self.method,
+            Arc::new(splits),
+            &self.recipe.settings,
+            Some(&self.preprocess),
+            runtime,
+        )?;
+        let rows = job.training_rows();
+        let weights = initial_state(&job.recipe, &rows)?.weights;
+        let network = job.recipe.trained_network(weights.into_owned())?;
+        job.fitted_model(network, &job.recipe, &rows, runtime)
+            .map(Some)
+    }
+
     /// An uncalibrated model, with its statistics and LDA fitted to `train`.
     pub(super) fn fitted_model(
         &self,
@@ -200,12 +238,14 @@ impl Job {
         train: &Rows<'_>,
         runtime: &Runtime,
     ) -> Result<Model> {
+        let stacks = self.facts.patch_scores > 0;
+        let folds = stacks.then(|| patches::folds_of(&self.splits.train, recipe.seed));
         let Fitted {
             encoder,
             means,
             scatter,
             eigenvalues,
-        } = fit(network, recipe, train, runtime)?;
+        } = fit(network, recipe, train, folds.as_deref(), runtime)?;
         let mut training_images = self.splits.fingerprints.clone();
         if let Some(earlier) = &self.splits.earlier {
             training_images.extend(&earlier.training_images);

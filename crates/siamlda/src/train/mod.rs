@@ -18,6 +18,7 @@ mod job;
 mod join;
 mod memory;
 mod new_classes;
+mod patches;
 mod plan;
 mod quiet;
 mod recipe;

@@ -1,6 +1,7 @@
 //! Deciding which images train, which validate and which test.
 
 use std::collections::HashMap;
+use std::fs;
 
 use super::held_out::{Parts, hold_out_classes, hold_out_unseen};
 use super::{DataProfile, Folds, Screened, Settings};
@@ -109,9 +110,14 @@ impl Splits {
     ) -> Option<Self> {
         let data = &screened.data;
         let named = screened.training_rows().into_iter();
-        let mut unused: HashMap<String, usize> = named.map(|row| (data.name(row), row)).collect();
+        // A file is the same however its path is spelled.
+        let real = |name: &str| fs::canonicalize(name).unwrap_or_else(|_| name.into());
+        let mut unused: HashMap<_, _> = named.map(|row| (real(&data.name(row)), row)).collect();
         let mut rows_of = |names: &[String]| -> Option<Vec<usize>> {
-            names.iter().map(|name| unused.remove(name)).collect()
+            names
+                .iter()
+                .map(|name| unused.remove(&real(name)))
+                .collect()
         };
         let (train, held_out) = (rows_of(train)?, rows_of(held_out)?);
         unused.is_empty().then(|| Self {
@@ -137,6 +143,26 @@ impl Splits {
             test: self.test.as_ref().map(framed).transpose()?,
             ..self.clone()
         })
+    }
+
+    /// With the images that were held out among the training images. `None` if the user gave the
+    /// validation images, or if those have classes of their own.
+    pub(crate) fn without_holding_out(&self) -> Result<Option<Self>> {
+        let (Some(held_out), Some(_)) = (&self.validation, self.held_out_share) else {
+            return Ok(None);
+        };
+        let train = Dataset::concat(&[self.train.clone(), held_out.clone()]);
+        if train.classes() != self.train.classes() {
+            return Ok(None);
+        }
+        let fingerprint = |index| train.traits(index).map(|traits| traits.fingerprint);
+        Ok(Some(Self {
+            labels: (0..train.len()).filter_map(|at| train.label(at)).collect(),
+            fingerprints: (0..train.len()).map(fingerprint).collect::<Result<_>>()?,
+            train,
+            validation: None,
+            ..self.clone()
+        }))
     }
 
     /// Changes if any training image or label does.

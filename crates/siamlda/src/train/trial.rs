@@ -19,6 +19,18 @@ impl Trial {
         share_of_hits(&self.0)
     }
 
+    /// Whether it is clearly better than guessing among so many classes.
+    pub(crate) fn beats_chance(&self, classes: usize, standard_errors: f64) -> bool {
+        let chance = 1.0 / classes as f64;
+        let variance = chance * (1.0 - chance) / self.0.len() as f64;
+        self.accuracy() - chance > standard_errors * variance.sqrt()
+    }
+
+    /// Whether it makes enough errors that a trial without any would beat it.
+    pub(crate) fn could_be_beaten(&self, standard_errors: f64) -> bool {
+        Self(vec![true; self.0.len()]).beats(self, standard_errors)
+    }
+
     /// Whether it leads `other`, on the same images, by more than this many standard errors.
     pub(crate) fn beats(&self, other: &Self, standard_errors: f64) -> bool {
         let pairs = || self.0.iter().zip(&other.0);
@@ -46,7 +58,7 @@ impl Job {
     /// Whether there is a frozen backbone, and the user asks for no other head than the usual one.
     pub(super) fn has_choice_of_head(&self, given: &Settings) -> bool {
         let names_a_head = given.arch.is_some() || given.network.is_some() || given.has_length();
-        if given.frozen_backbone().is_none() || names_a_head {
+        if given.frozen_backbone().is_none() || names_a_head || self.recipe.closed_form {
             return false;
         }
         // These mean the same to the closed form. Any other setting is one of training.
@@ -54,6 +66,7 @@ impl Job {
             backbone: given.backbone.clone(),
             fine_tune: given.fine_tune,
             several_depths: given.several_depths,
+            patches: given.patches,
             dim: given.dim,
             features_shrinkage: given.features_shrinkage,
             val_classes: given.val_classes,

@@ -51,6 +51,16 @@ impl Dataset {
         self.with_frames(traits, frame, rule)
     }
 
+    /// The same data set with a frame that images are stretched to, whatever their shapes.
+    pub(crate) fn stretched(&self) -> Result<Self> {
+        match self.frame() {
+            Some((frame, Resize::Pad)) => {
+                self.with_frames(self.all_traits()?, frame.clone(), Resize::Stretch)
+            }
+            _ => Ok(self.clone()),
+        }
+    }
+
     /// The same data set with the frame of `other`, if that has one.
     pub(crate) fn framed_like(&self, other: &Self) -> Result<Self> {
         match other.frame().filter(|&frame| Some(frame) != self.frame()) {

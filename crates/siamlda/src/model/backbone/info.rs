@@ -36,6 +36,17 @@ pub(crate) struct BackboneInfo {
     /// What the features are pooled from, in their order. An ONNX network needs none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) blocks: Vec<FeatureBlock>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) patch_layer: Option<PatchPlan>,
+}
+
+/// What a file's header says of a patch layer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PatchPlan {
+    /// Those that it was trained on. A model may have gained or lost classes since.
+    pub classes: Vec<String>,
+    /// How many patches make a class's score.
+    pub best: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,6 +98,7 @@ impl BackboneInfo {
             dim,
             layers: None,
             blocks: Vec::new(),
+            patch_layer: None,
         }
     }
 
@@ -105,6 +117,13 @@ impl BackboneInfo {
         }
     }
 
+    /// How many of the features, at their end, come from a patch layer.
+    pub(super) fn patch_scores(&self) -> usize {
+        self.patch_layer
+            .as_ref()
+            .map_or(0, |plan| plan.classes.len())
+    }
+
     /// Channels, height and width, in ONNX's order.
     pub(super) fn image_shape(&self) -> [usize; 3] {
         [self.channels, self.height, self.width]
@@ -119,7 +138,7 @@ impl BackboneInfo {
     pub(super) fn validate(&self) -> Result<()> {
         check_input_shape([1, self.channels, self.height, self.width])?;
         let widths = self.blocks.iter().map(|block| block.width);
-        let fits_blocks = widths.fold(0, usize::saturating_add) == self.dim;
+        let fits_blocks = widths.fold(self.patch_scores(), usize::saturating_add) == self.dim;
         let is_usable = self.dim > 0
             && (self.layers.is_none() || fits_blocks && self.channels == 3)
             && self.mean.len() == self.channels
@@ -149,6 +168,7 @@ impl BackboneInfo {
     /// Declares the output, and gives the content of an ONNX file.
     pub(super) fn finish(&self, mut graph: onnx::Graph, features: onnx::Value) -> Result<Vec<u8>> {
         graph.output("features", features, onnx::Element::F32, &[self.dim]);
+        graph.put_last_output_first();
         graph.into_bytes()
     }
 }

@@ -9,6 +9,7 @@ mod convolutional;
 mod custom;
 mod info;
 mod onnx_network;
+mod patch_layer;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -29,8 +30,10 @@ pub(crate) use blocks::{Depths, Map};
 pub(crate) use cache::{Cache, CachedPass};
 use convolutional::ConvNet;
 pub(crate) use info::BackboneInfo;
+pub(crate) use info::PatchPlan;
 use info::{Layers, check_input_shape};
 use onnx_network::OnnxNetwork;
+pub(crate) use patch_layer::{PatchLayer, best_patches};
 pub(crate) use source::{is_backbone, licence};
 use transformer::VisionTransformer;
 use weights::Weights;
@@ -43,6 +46,8 @@ const DEFAULT_SIZE: (usize, usize) = (224, 224);
 pub(crate) struct Backbone {
     info: BackboneInfo,
     network: Arc<Kind>,
+    /// Its scores follow the pooled features.
+    patch_layer: Option<Arc<PatchLayer>>,
     /// Where a pass over a data set keeps the features, if anywhere.
     pub(super) cache: Option<Cache>,
 }
@@ -85,6 +90,7 @@ impl Backbone {
         Self {
             info,
             network: Arc::new(network),
+            patch_layer: None,
             cache: None,
         }
     }
@@ -96,6 +102,9 @@ impl Backbone {
             Kind::Convolutional(network) => network.write(file, &prefix),
             Kind::Transformer(network) => network.write(file, &prefix),
             Kind::Onnx(network) => network.write(file, &prefix),
+        }
+        if let Some(layer) = &self.patch_layer {
+            layer.write(file, &prefix);
         }
     }
 
@@ -116,8 +125,13 @@ impl Backbone {
             })
         };
         let subject = format!("the stored backbone {}", info.name);
-        let network = read().map_err(|error: Error| error.about(subject))?;
-        Ok(Self::new(info, network))
+        let network = read().map_err(|error: Error| error.about(&subject))?;
+        let mut backbone = Self::new(info, network);
+        if let Some(plan) = &backbone.info.patch_layer {
+            let layer = PatchLayer::read(plan, backbone.shape_of_patches(), file, &prefix);
+            backbone.patch_layer = Some(Arc::new(layer.map_err(|error| error.about(subject))?));
+        }
+        Ok(backbone)
     }
 
     /// Bytes that are equal for equal backbones, and only for them.
@@ -148,7 +162,9 @@ impl Backbone {
     pub(crate) fn to_onnx(&self, constants: onnx::Constants) -> Result<onnx::Model> {
         let (graph, features) = match &*self.network {
             Kind::Convolutional(network) => network.to_onnx(&self.info),
-            Kind::Transformer(network) => network.to_onnx(&self.info, constants),
+            Kind::Transformer(network) => {
+                network.to_onnx(&self.info, self.patch_layer(), constants)
+            }
             Kind::Onnx(network) => return onnx::Model::from_bytes(&network.bytes),
         };
         onnx::Model::from_bytes(&self.info.finish(graph, features)?)
@@ -187,6 +203,23 @@ impl Backbone {
         })
     }
 
+    /// As [`Self::read_maps`], with each image's features and the maps that they come from.
+    pub(crate) fn read_features<T: Send>(
+        &self,
+        images: &[f32],
+        runtime: &Runtime,
+        read: impl Fn(Vec<f32>, &[Map<'_>]) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let blocks = &self.info.blocks;
+        self.read_maps(images, &blocks::depths(blocks), runtime, |maps| {
+            let mut features = blocks::pool(blocks, maps);
+            if let Some(layer) = self.patch_layer() {
+                features.extend(layer.class_scores(maps));
+            }
+            read(features, maps)
+        })
+    }
+
     /// The n × dim features of n × height × width × channels resized and normalised images.
     pub(crate) fn features(&self, images: &[f32], runtime: &Runtime) -> Result<Vec<f32>> {
         self.checked_features(images, runtime)
@@ -205,9 +238,8 @@ impl Backbone {
             info.check_images(images)?;
             network.features(info, images, runtime.threads())?
         } else {
-            let pool = |maps: &[Map<'_>]| blocks::pool(&info.blocks, maps);
-            let depths = blocks::depths(&info.blocks);
-            self.read_maps(images, &depths, runtime, pool)?.concat()
+            self.read_features(images, runtime, |features, _| features)?
+                .concat()
         };
         ensure!(
             features.iter().all(|feature| feature.is_finite()),

@@ -7,6 +7,7 @@ use super::projection::{Joint, Weighted};
 use crate::Result;
 use crate::model::Descriptors;
 use crate::stats::calibrate::Posterior;
+use crate::stats::neighbours::squared_distance;
 use crate::train::fit::nearest_means;
 
 /// A branch is worth its time if the mean log-probability of the right class falls by more than this
@@ -15,8 +16,8 @@ const LEAST_GAIN: f64 = 0.015;
 /// It is dropped only if its gain is so many standard errors below that. Few images cannot show that
 /// a branch adds little, and dropping on their word costs about a point of accuracy.
 const STANDARD_ERRORS: f64 = 2.0;
-/// A choice needs no more images than this.
-const MOST_ROWS: usize = 2000;
+/// A branch whose classes had no distance between them would have no axes.
+const LEAST_REACH: f64 = 0.01;
 
 /// One candidate, in its discriminant space.
 #[derive(Clone, Copy)]
@@ -25,6 +26,9 @@ pub(super) struct Part<'a> {
     /// Of every validation image.
     pub held_out: &'a Descriptors,
     pub cost: f64,
+    /// If its means come from out of fold, the variance about them. All the training images then
+    /// give its weight.
+    pub known_variance: Option<f64>,
 }
 
 #[derive(Clone)]
@@ -102,30 +106,75 @@ impl HeldOut<'_> {
     }
 
     fn joint(&self, kept: &[usize]) -> Result<Joint> {
-        let weighted = |&part: &usize| Weighted {
-            part,
-            means: self.parts[part].means,
-            weight: self.weight(&self.parts[part]),
+        let weighted = |&index: &usize| {
+            let part = &self.parts[index];
+            let reach = self.reach(part);
+            let means = part.means.scaled(reach);
+            let variance = part
+                .known_variance
+                .unwrap_or_else(|| self.variance(part, &means));
+            Weighted {
+                part: index,
+                means,
+                reach,
+                // It brings a branch to the units of held-out images. One that has merely learned its
+                // training images by heart spreads the others widely, and so counts for little.
+                weight: if variance.is_normal() {
+                    variance.sqrt().recip()
+                } else {
+                    1.0
+                },
+            }
         };
         Joint::new(&Vec::from_iter(kept.iter().map(weighted)), self.dim)
     }
 
-    /// It brings a branch to the units of held-out images. One that has merely learned its training
-    /// images by heart spreads the others widely, and so counts for little.
-    fn weight(&self, part: &Part<'_>) -> f64 {
-        let rows = part.held_out.pick(&self.rows);
-        let variance = rows.variance_about(part.means, &self.labels);
-        if variance.is_normal() {
-            variance.sqrt().recip()
-        } else {
-            1.0
+    /// How far new images get towards their class's mean, as a share of the way from the centre.
+    /// Those of rare classes fall short, and would be taken for the commonest. It matters beside a
+    /// part whose means are those of new images already, which this one would otherwise outvote.
+    fn reach(&self, part: &Part<'_>) -> f32 {
+        let has_honest_rival = self.parts.iter().any(|it| it.known_variance.is_some());
+        if part.known_variance.is_some() || !has_honest_rival || self.rows.is_empty() {
+            return 1.0;
         }
+        let along_mean = |points: &Descriptors, rows: &[usize]| {
+            let product = |(&row, &label): (&usize, &usize)| {
+                let pairs = points.row(row).iter().zip(part.means.row(label));
+                f64::from(pairs.map(|(a, b)| a * b).sum::<f32>())
+            };
+            mean(&self.balanced(rows.iter().zip(&self.labels).map(product)))
+        };
+        let reached = along_mean(part.held_out, &self.rows);
+        let whole_way = along_mean(part.means, &self.labels);
+        (reached / whole_way.max(f64::MIN_POSITIVE)).clamp(LEAST_REACH, 1.0) as f32
+    }
+
+    /// Of the held-out images about these `means`, averaged over the axes.
+    fn variance(&self, part: &Part<'_>, means: &Descriptors) -> f64 {
+        let deviation = |(&row, &label): (&usize, &usize)| {
+            f64::from(squared_distance(part.held_out.row(row), means.row(label)))
+        };
+        let squares = self.rows.iter().zip(&self.labels).map(deviation);
+        mean(&self.balanced(squares)) / means.dim() as f64
+    }
+
+    /// A value for each image that has a say, weighted so that every class counts alike in the mean.
+    fn balanced(&self, values: impl Iterator<Item = f64>) -> Vec<f64> {
+        let mut counts = vec![0; self.classes()];
+        for &label in &self.labels {
+            counts[label] += 1;
+        }
+        let present = counts.iter().filter(|&&count| count > 0).count();
+        let even_share = self.labels.len() as f64 / present as f64;
+        let weighted =
+            |(value, &label): (f64, &usize)| value * even_share / f64::from(counts[label]);
+        values.zip(&self.labels).map(weighted).collect()
     }
 
     pub(super) fn judge(&self, joint: &Joint) -> Judge {
         let mut judge = Judge {
-            means: joint.apply(|part| self.parts[part].means),
-            held_out: joint.apply(|part| self.parts[part].held_out),
+            means: joint.apply(|map| self.parts[map.part].means.scaled(map.reach)),
+            held_out: joint.apply(|map| self.parts[map.part].held_out.clone()),
             posterior: Posterior::default(),
         };
         let costs_of = |at: usize| judge.costs(self.rows[at]);
@@ -138,13 +187,12 @@ impl HeldOut<'_> {
         let judge = self.judge(&self.joint(kept)?);
         let mut logs = vec![0.0; self.classes()];
         let images = self.rows.iter().zip(&self.labels);
-        let sample = images.step_by(self.rows.len().div_ceil(MOST_ROWS));
         let mut losses = Vec::new();
-        for (&row, &label) in sample {
+        for (&row, &label) in images {
             judge.log_probabilities(row, &mut logs);
             losses.push(-logs[label]);
         }
-        Ok(losses)
+        Ok(self.balanced(losses.into_iter()))
     }
 }
 

@@ -11,7 +11,7 @@ use self::projection::Joint;
 use super::{Folds, TrainedBranch};
 use crate::Result;
 use crate::data::{Dataset, Rows};
-use crate::model::{Both, Calibration, Descriptors, Model};
+use crate::model::{Both, Descriptors, Model};
 use crate::net::Runtime;
 use crate::score::Evaluation;
 use crate::stats::eval::Classifier;
@@ -20,14 +20,18 @@ use crate::stats::eval::Classifier;
 const FOLDS: usize = 5;
 
 pub(super) struct Joined {
-    /// The candidates that are the model's branches.
-    pub kept: Vec<usize>,
-    /// Not yet calibrated.
-    pub model: Model,
-    /// Its descriptors of the validation images.
+    pub join: Join,
+    /// The joined model's descriptors of the validation images.
     pub validation: Both<Descriptors>,
     /// If the validation images had a say in the model.
     pub judges: Option<Judges>,
+}
+
+/// How the candidates' models become one.
+pub(super) enum Join {
+    One(usize),
+    /// With the factor for each branch's features.
+    Several(Joint, Vec<f32>),
 }
 
 /// For each fold of the validation images, the join that the other folds choose.
@@ -38,6 +42,14 @@ pub(super) struct Judges {
 }
 
 impl TrainedBranch {
+    /// Within a class and averaged over the axes, if the model was fitted to out-of-fold scores.
+    fn out_of_fold_variance(&self) -> Option<f64> {
+        let dim = self.model.means.discriminant.dim();
+        let diagonal = self.model.scatter.iter().step_by(dim + 1);
+        let variance = f64::from(diagonal.sum::<f32>()) / dim as f64;
+        (self.job.facts.patch_scores > 0).then_some(variance)
+    }
+
     fn describe_validation(&self, runtime: &Runtime) -> Result<Both<Descriptors>> {
         match &self.job.validation {
             Some(samples) => self
@@ -59,10 +71,9 @@ pub(super) fn join(
         .iter()
         .map(|candidate| candidate.describe_validation(runtime));
     let mut described: Vec<Both<Descriptors>> = described.collect::<Result<_>>()?;
-    if let [only] = candidates {
+    if candidates.len() == 1 {
         return Ok(Joined {
-            kept: vec![0],
-            model: only.model.clone(),
+            join: Join::One(0),
             validation: described.remove(0),
             judges: None,
         });
@@ -75,6 +86,7 @@ pub(super) fn join(
             means: &candidate.model.means.discriminant,
             held_out: &described.discriminant,
             cost: candidate.model.branches[0].multiplications(),
+            known_variance: candidate.out_of_fold_variance(),
         });
     let held_out = HeldOut {
         parts: parts.collect(),
@@ -89,64 +101,98 @@ pub(super) fn join(
         runtime.monitor().note(note);
     }
     let joint = held_out.choose()?;
-    let kept = joint.kept();
-    let (model, validation) = match kept[..] {
-        [only] => (candidates[only].model.clone(), described[only].clone()),
-        _ => assemble(candidates, &described, &joint, &held_out)?,
+    let join = match joint.kept()[..] {
+        [only] => Join::One(only),
+        ref kept => {
+            let scales = features_scales(candidates, &described, kept, &held_out);
+            Join::Several(joint, scales)
+        }
     };
     let judges = job.splits.validation.as_ref();
     Ok(Joined {
-        kept,
-        model,
-        validation,
+        validation: join.descriptors(|part, _| described[part].clone()),
+        join,
         judges: judges
             .map(|data| Judges::new(data, &held_out))
             .transpose()?,
     })
 }
 
-/// The uncalibrated model of `joint`, and its descriptors of the validation images.
-fn assemble(
+/// However many features a branch has, it gets the same say in their distances.
+fn features_scales(
     candidates: &[TrainedBranch],
     described: &[Both<Descriptors>],
-    joint: &Joint,
+    kept: &[usize],
     held_out: &HeldOut<'_>,
-) -> Result<(Model, Both<Descriptors>)> {
-    let kept = joint.kept();
-    let features_dim = |&index: &usize| described[index].features.dim();
-    let even_share = kept.iter().map(features_dim).sum::<usize>() as f64 / kept.len() as f64;
-    let mut branches = Vec::new();
-    let mut means = Vec::new();
-    let mut descriptors = Vec::new();
-    let mut scatter = Matrix::zeros(joint.dim(), joint.dim());
-    for map in &joint.maps {
-        let model = &candidates[map.part].model;
-        let own = &described[map.part];
-        // However many features a branch has, it gets the same say in their distances.
-        let known = own.features.pick(&held_out.rows);
-        let variance = known.variance_about(&model.means.features, &held_out.labels);
+) -> Vec<f32> {
+    let dim_of = |&part: &usize| described[part].features.dim() as f64;
+    let even_share = kept.iter().map(dim_of).sum::<f64>() / kept.len() as f64;
+    let scale_of = |part: &usize| {
+        let known = described[*part].features.pick(&held_out.rows);
+        let means = &candidates[*part].model.means.features;
+        let variance = known.variance_about(means, &held_out.labels);
         let spread = if variance.is_normal() { variance } else { 1.0 };
-        let scale = (even_share / (own.features.dim() as f64 * spread)).sqrt() as f32;
-        let mapped = |rows: &Both<Descriptors>| Both {
-            discriminant: map.apply(&rows.discriminant),
-            features: rows.features.scaled(scale),
-        };
-        branches.push(model.branches[0].mapped(&map.centre, &map.axes, scale)?);
-        means.push(mapped(&model.means));
-        descriptors.push(mapped(own));
-        let dim = own.discriminant.dim();
-        let own_scatter = Matrix::from_f32(dim, dim, &model.scatter);
-        scatter.add_scaled(1.0, &map.axes.mul(&own_scatter).mul_transpose(&map.axes));
-    }
-    let model = Model {
-        branches,
-        means: Both::joined(&means),
-        scatter: scatter.to_f32(),
-        eigenvalues: joint.eigenvalues.clone(),
-        calibration: Calibration::default(),
-        ..candidates[0].model.clone()
+        (even_share / (dim_of(part) * spread)).sqrt() as f32
     };
-    Ok((model, Both::joined(&descriptors)))
+    kept.iter().map(scale_of).collect()
+}
+
+impl Join {
+    /// The candidates that are the model's branches.
+    pub(super) fn kept(&self) -> Vec<usize> {
+        match self {
+            Self::One(only) => vec![*only],
+            Self::Several(joint, _) => joint.kept(),
+        }
+    }
+
+    /// The joined descriptors, from those that `of_part` gives for a candidate and its reach.
+    fn descriptors(&self, of_part: impl Fn(usize, f32) -> Both<Descriptors>) -> Both<Descriptors> {
+        let Self::Several(joint, scales) = self else {
+            return of_part(self.kept()[0], 1.0);
+        };
+        let mapped = joint.maps.iter().zip(scales).map(|(map, &scale)| {
+            let own = of_part(map.part, map.reach);
+            Both {
+                discriminant: map.apply(&own.discriminant),
+                features: own.features.scaled(scale),
+            }
+        });
+        Both::joined(&Vec::from_iter(mapped))
+    }
+
+    /// The uncalibrated model, from that of each candidate.
+    pub(super) fn model(&self, models: &[Model]) -> Result<Model> {
+        let Self::Several(joint, scales) = self else {
+            return Ok(models[self.kept()[0]].clone());
+        };
+        let mut branches = Vec::new();
+        let mut scatter = Matrix::zeros(joint.dim(), joint.dim());
+        for (map, &scale) in joint.maps.iter().zip(scales) {
+            let model = &models[map.part];
+            branches.push(model.branches[0].mapped(&map.centre, &map.axes, scale)?);
+            let dim = map.axes.cols();
+            let own_scatter = Matrix::from_f32(dim, dim, &model.scatter);
+            scatter.add_scaled(1.0, &map.axes.mul(&own_scatter).mul_transpose(&map.axes));
+        }
+        // What any branch has seen, the model has.
+        let widest = models
+            .iter()
+            .max_by_key(|model| model.training_images.len());
+        Ok(Model {
+            branches,
+            means: self.descriptors(|part, reach| {
+                let factors = Both {
+                    discriminant: reach,
+                    features: 1.0,
+                };
+                models[part].means.scaled(&factors)
+            }),
+            scatter: scatter.to_f32(),
+            eigenvalues: joint.eigenvalues.clone(),
+            ..widest.unwrap_or(&models[0]).clone()
+        })
+    }
 }
 
 impl Judges {

@@ -11,8 +11,8 @@ use crate::score::alignment::centred;
 use crate::stats::lda::{mean_row, principal_axes};
 
 /// The joined descriptor is the sum of what each map gives.
-pub(super) struct Joint {
-    pub maps: Vec<Map>,
+pub(in crate::train) struct Joint {
+    pub(super) maps: Vec<Map>,
     /// The variance of the class means along each axis.
     pub eigenvalues: Vec<f64>,
 }
@@ -21,15 +21,18 @@ pub(super) struct Joint {
 pub(super) struct Map {
     /// The candidate whose descriptors it takes.
     pub part: usize,
+    /// The factor by which its class means are drawn in before they are mapped.
+    pub reach: f32,
     pub centre: Vec<f64>,
     pub axes: Matrix,
 }
 
 /// One branch of a join.
-#[derive(Clone, Copy)]
-pub(super) struct Weighted<'a> {
+pub(super) struct Weighted {
     pub part: usize,
-    pub means: &'a Descriptors,
+    /// Its own class means times `reach`.
+    pub means: Descriptors,
+    pub reach: f32,
     /// Its descriptors are multiplied by this.
     pub weight: f64,
 }
@@ -39,7 +42,7 @@ fn as_matrix(rows: &Descriptors) -> Matrix {
 }
 
 impl Joint {
-    pub(super) fn new(branches: &[Weighted<'_>], dim: usize) -> Result<Self> {
+    pub(super) fn new(branches: &[Weighted], dim: usize) -> Result<Self> {
         let scaled = branches
             .iter()
             .map(|branch| branch.means.scaled(branch.weight as f32));
@@ -55,7 +58,8 @@ impl Joint {
             let own_axes = Matrix::from_fn(dim, width, |i, j| axes[(i, first_column + j)]);
             maps.push(Map {
                 part: branch.part,
-                centre: mean_row(&as_matrix(branch.means)),
+                reach: branch.reach,
+                centre: mean_row(&as_matrix(&branch.means)),
                 axes: own_axes.scaled(branch.weight),
             });
             first_column += width;
@@ -77,10 +81,10 @@ impl Joint {
     }
 
     /// The joined descriptors, from those that `rows_of` gives for a candidate.
-    pub(super) fn apply<'a>(&self, rows_of: impl Fn(usize) -> &'a Descriptors) -> Descriptors {
-        let mut sum = Matrix::zeros(rows_of(self.maps[0].part).rows().len(), self.dim());
+    pub(super) fn apply(&self, rows_of: impl Fn(&Map) -> Descriptors) -> Descriptors {
+        let mut sum = Matrix::zeros(rows_of(&self.maps[0]).rows().len(), self.dim());
         for map in &self.maps {
-            sum.add_scaled(1.0, &map.product(rows_of(map.part)));
+            sum.add_scaled(1.0, &map.product(&rows_of(map)));
         }
         Descriptors::new(self.dim(), sum.to_f32())
     }

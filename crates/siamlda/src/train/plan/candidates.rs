@@ -4,30 +4,32 @@ use std::time::Instant;
 
 use super::DataProfile;
 use super::profile::is_more_than_a_thumbnail;
-use super::size::larger_size;
+use super::size::best_size;
 use crate::data::ImageSize;
 use crate::model::Frozen;
 use crate::model::backbone::{Depths, trainable};
 use crate::net::Runtime;
+use crate::train::patches::MOST_CLASSES;
 use crate::train::recipe::network::CLOSED_FORM;
 use crate::train::recipe::size_with_area;
 use crate::train::{NONE, Settings, Splits};
 use crate::{ErrorKind, Monitor, Result};
 
-/// It has the best frozen features, and takes about twenty times as long as the other.
-const STRONG: &str = "dinov2-small";
-const QUICK: &str = "mobilenetv4-small";
-const STRONG_AREA: f64 = 154.0 * 154.0;
+const BACKBONE: &str = "dinov2-small";
+/// The most pixels that it reads, unless held-out images gain from more.
+pub(super) const USUAL_AREA: f64 = 280.0 * 280.0;
+/// It needs about so many to see anything, and smaller images are enlarged towards that.
+const LEAST_AREA: f64 = 154.0 * 154.0;
 /// DINOv2 reads whole patches of this side.
-const PATCH: usize = 14;
-/// Of a time budget, the most that the strong backbone may take.
-const MOST_FOR_STRONG: f64 = 0.4;
+pub(super) const PATCH: usize = 14;
+/// Of a time budget, the most that the backbone may take.
+const MOST_FOR_BACKBONE: f64 = 0.4;
 const IMAGES_TO_TIME: usize = 8;
 
 /// The settings of each candidate, or `None` if the run trains one network by `given`.
 pub(super) fn choose(
     given: &Settings,
-    splits: &mut Splits,
+    splits: &Splits,
     runtime: &Runtime,
 ) -> Result<Option<Vec<Settings>>> {
     if given.candidates.is_some() {
@@ -47,8 +49,7 @@ pub(super) fn choose(
         monitor.note(format!("plan: train from scratch, since {reason}"));
         return Ok(None);
     }
-    download(STRONG, monitor)?;
-    download(QUICK, monitor)?;
+    download(monitor)?;
     for_photographs(given, splits, runtime).map(Some)
 }
 
@@ -62,9 +63,9 @@ impl Settings {
     ) -> Result<Self> {
         let is_open = self.leave_the_method_open() && self.init.is_none();
         if is_open && reads_photographs(&self, profile) && profile.are_grey_or_colour {
-            download(STRONG, monitor)?;
-            self.img_size = Some(strong_size(&self, profile));
-            self.backbone = Some(STRONG.into());
+            download(monitor)?;
+            self.img_size = Some(backbone_size(&self, profile, LEAST_AREA));
+            self.backbone = Some(BACKBONE.into());
         }
         if self.frozen_backbone().is_some() && !self.tune_one_network() && !self.has_length() {
             self.arch = Some(CLOSED_FORM.into());
@@ -100,8 +101,8 @@ fn obstacle(splits: &Splits) -> Option<&'static str> {
 }
 
 /// A model without the network would be much worse, so the user must ask for that.
-fn download(backbone: &str, monitor: &dyn Monitor) -> Result<()> {
-    trainable::is_available(backbone, monitor).map_err(|error| match error.kind() {
+fn download(monitor: &dyn Monitor) -> Result<()> {
+    trainable::is_available(BACKBONE, monitor).map_err(|error| match error.kind() {
         ErrorKind::Interrupted => error,
         _ => error.followed_by(
             "Photographs need this pretrained network. To train a less accurate model without it, \
@@ -110,74 +111,60 @@ fn download(backbone: &str, monitor: &dyn Monitor) -> Result<()> {
     })
 }
 
-/// The user's size or else the usual one, in whole patches.
-fn strong_size(given: &Settings, profile: &DataProfile) -> ImageSize {
-    match given.img_size {
-        Some(ImageSize { height, width, .. }) => {
-            size_with_area((height, width), (height * width) as f64, PATCH)
-        }
-        None => size_with_area(profile.typical_size, STRONG_AREA, PATCH),
-    }
+/// The user's size, or else the images' own up to the `largest` area, in whole patches.
+fn backbone_size(given: &Settings, profile: &DataProfile, largest: f64) -> ImageSize {
+    let shape = given.img_size.map(|size| (size.height, size.width));
+    let (height, width) = shape.unwrap_or(profile.typical_size);
+    let own_area = (height * width) as f64;
+    let area = match given.img_size {
+        Some(_) => own_area,
+        None => own_area.max(LEAST_AREA).min(largest),
+    };
+    size_with_area((height, width), area, PATCH)
 }
 
-/// A frozen network, perhaps another for small details, a fine-tuned one, and one from scratch. The
-/// user's size holds for all.
-fn for_photographs(
-    given: &Settings,
-    splits: &mut Splits,
-    runtime: &Runtime,
-) -> Result<Vec<Settings>> {
-    let typical = splits.profile.typical_size;
-    let quick_size = given
-        .img_size
-        .unwrap_or(ImageSize::for_fine_tuning(typical));
-    let strong_size = strong_size(given, &splits.profile);
-    *splits = splits.framed(&[strong_size, quick_size])?;
-    let is_short_of_time = match given.time {
-        Some(budget) => {
-            seconds_for_strong(strong_size, splits, runtime)? > MOST_FOR_STRONG * budget.seconds
+/// One pass of the frozen backbone, and a small network from scratch. The user's size holds for
+/// both.
+fn for_photographs(given: &Settings, splits: &Splits, runtime: &Runtime) -> Result<Vec<Settings>> {
+    let usual = backbone_size(given, &splits.profile, USUAL_AREA);
+    let size = match (given.img_size, given.time) {
+        (Some(_), _) => usual,
+        (None, Some(budget)) => {
+            let affordable =
+                MOST_FOR_BACKBONE * budget.seconds / seconds_at(usual, splits, runtime)?;
+            let area = (usual.height * usual.width) as f64 * affordable.min(1.0);
+            backbone_size(given, &splits.profile, area)
         }
-        None => false,
+        (None, None) => best_size(usual, splits, given.seed, runtime)?,
     };
-    let mut candidates = vec![if is_short_of_time {
-        frozen(QUICK, quick_size)
-    } else {
-        frozen(STRONG, strong_size)
-    }];
-    if given.img_size.is_none() && given.time.is_none() {
-        let detailed_size = larger_size(QUICK, splits, given.seed, runtime)?;
-        candidates.extend(detailed_size.map(|size| frozen(QUICK, size)));
-    }
-    let fine_tuned = Settings {
-        backbone: Some(QUICK.into()),
-        fine_tune: Some(true),
-        img_size: Some(quick_size),
-        ..Settings::default()
-    };
+    let has_few_classes = splits.train.classes().len() <= MOST_CLASSES;
     let scratch = Settings {
         backbone: Some(NONE.into()),
         ..Settings::default()
     };
-    candidates.extend([fine_tuned, scratch]);
-    Ok(candidates)
+    Ok(vec![
+        frozen(size, given.patches.unwrap_or(has_few_classes)),
+        scratch,
+    ])
 }
 
-pub(super) fn frozen(backbone: &str, size: ImageSize) -> Settings {
+pub(super) fn frozen(size: ImageSize, on_patches: bool) -> Settings {
     Settings {
-        backbone: Some(backbone.into()),
+        backbone: Some(BACKBONE.into()),
+        patches: Some(on_patches),
         arch: Some(CLOSED_FORM.into()),
         img_size: Some(size),
-        // A backbone's features cannot be changed, whatever the user wants for the others.
+        // A backbone's features cannot be changed, whatever the user wants for the other network.
         augment: Some(Default::default()),
         mirror_view: Some(false),
         ..Settings::default()
     }
 }
 
-/// For all of the run's images, from the time of a few.
-fn seconds_for_strong(size: ImageSize, splits: &Splits, runtime: &Runtime) -> Result<f64> {
+/// The backbone's time for all of the run's images, from that of a few.
+fn seconds_at(size: ImageSize, splits: &Splits, runtime: &Runtime) -> Result<f64> {
     let few = splits.sample(IMAGES_TO_TIME).train;
-    let frozen = Frozen::open(STRONG, Some(size), &few, Depths::Several, runtime)?;
+    let frozen = Frozen::open(BACKBONE, Some(size), &few, Depths::Several, runtime)?;
     let started = Instant::now();
     frozen.features(&few, &runtime.silenced())?;
     let images: usize = splits.counts().iter().sum();

@@ -7,8 +7,9 @@ mod size;
 
 use std::sync::Arc;
 
-pub(super) use self::method::Method;
+pub(super) use self::method::{Inputs, Method};
 pub(crate) use self::profile::DataProfile;
+use super::patches::TokenStore;
 use super::settings::AUTO;
 use super::{Settings, Splits};
 use crate::Result;
@@ -35,13 +36,14 @@ pub(crate) struct Candidate {
 impl Plan {
     /// Chooses the methods, and opens the pretrained networks that they need. `given` has its
     /// preset, and is valid.
-    pub(crate) fn new(given: Settings, mut splits: Splits, runtime: &Runtime) -> Result<Self> {
-        let Some(listed) = candidates::choose(&given, &mut splits, runtime)? else {
+    pub(crate) fn new(given: Settings, splits: Splits, runtime: &Runtime) -> Result<Self> {
+        let Some(listed) = candidates::choose(&given, &splits, runtime)? else {
             let backbone = given.backbone.clone().filter(|name| name != AUTO);
             return Self::of_one_network(Settings { backbone, ..given }, splits, runtime);
         };
         let shared = Settings {
             backbone: None,
+            patches: None,
             time: None,
             candidates: None,
             ..given.clone()
@@ -115,15 +117,25 @@ fn open(
     let splits = splits.framed(&asked_sizes)?;
     let methods = each.iter().map(|own| Method::open(own, &splits, runtime));
     let methods: Vec<Method> = methods.collect::<Result<_>>()?;
-    let splits = splits.framed(&Vec::from_iter(methods.iter().map(Method::input_size)))?;
-    let candidate = |(settings, method): (Settings, Method)| Candidate {
-        settings,
-        method: method.reading(&splits.train),
-    };
-    Ok((
-        each.into_iter().zip(methods).map(candidate).collect(),
-        splits,
-    ))
+    let mut splits = splits.framed(&Vec::from_iter(methods.iter().map(Method::input_size)))?;
+    let classes = splits.train.classes().len();
+    let mut stretches = false;
+    for (settings, method) in each.iter().zip(&methods) {
+        stretches |= method.backbone_for_patches(settings, classes)?.is_some();
+    }
+    // Padding would spend patches on nothing, and leave a small defect fewer.
+    if stretches {
+        splits = splits.framed_like(&splits.train.stretched()?)?;
+    }
+    let mut candidates = Vec::new();
+    for (settings, method) in each.into_iter().zip(methods) {
+        let mut method = method.reading(&splits.train);
+        if let Some(frozen) = method.backbone_for_patches(&settings, classes)? {
+            method = Method::Patches(Arc::new(TokenStore::new(frozen)?));
+        }
+        candidates.push(Candidate { settings, method });
+    }
+    Ok((candidates, splits))
 }
 
 impl Settings {
@@ -135,6 +147,7 @@ impl Settings {
                 format!("branch {number} of the earlier model")
             }
             (Some(name), _) => format!("{name} fine-tuned"),
+            (_, Some(name)) if self.patches == Some(true) => format!("{name} on patches"),
             (_, Some(name)) => format!("{name} frozen"),
             _ if self.ask_for_closed_form() => "the closed-form LDA".into(),
             _ => "a network from scratch".into(),

@@ -1,10 +1,8 @@
-//! Whether the images hold small details that a larger input would show.
-//!
-//! A quick frozen network reads a sample of the training images at the size that it was made for
-//! and nearly at their own, and cross-validation compares the two.
+//! How many pixels the backbone should read. It takes more only where held-out images gain from
+//! them, since every later use of the model pays for that too.
 
 use super::Plan;
-use super::candidates::frozen;
+use super::candidates::{PATCH, USUAL_AREA, frozen};
 use crate::Result;
 use crate::data::ImageSize;
 use crate::net::Runtime;
@@ -12,61 +10,63 @@ use crate::train::recipe::size_with_area;
 use crate::train::trial::Trial;
 use crate::train::{Job, Settings, Splits, without_notes};
 
-/// Below this a pretrained network loses accuracy on any images, which says nothing of their details.
-const USUAL_AREA: usize = 224 * 224;
-const LARGEST_AREA: usize = 512 * 512;
-/// Images that shrink by less than this in area lose too little to be worth a look.
-const LEAST_LOSS_OF_AREA: usize = 3;
-/// The sample has this many images of each class, within the bounds below.
+/// Each size has four times the area of the last, unless the images have less than three times.
+const GROWTH: f64 = 4.0;
+const LEAST_GROWTH: f64 = 3.0;
+const LARGEST_AREA: f64 = 2000.0 * 2000.0;
+/// The sample has this many images of each class, within the bounds below. That bounds the time.
 const IMAGES_OF_A_CLASS: usize = 6;
-const FEWEST_IMAGES: usize = 200;
-const MOST_IMAGES: usize = 600;
-/// A larger input slows every later use of the model, so the gain must be beyond doubt.
-const STANDARD_ERRORS: f64 = 3.0;
+const FEWEST_IMAGES: usize = 120;
+const MOST_IMAGES: usize = 360;
+const STANDARD_ERRORS: f64 = 2.5;
 
-/// The larger size, if `backbone` classifies clearly better at that one. Then `splits` get a frame
-/// of that size.
-pub(super) fn larger_size(
-    backbone: &str,
-    splits: &mut Splits,
+/// Tries ever larger sizes on a sample, as long as each gains or none has yet shown anything.
+pub(super) fn best_size(
+    usual: ImageSize,
+    splits: &Splits,
     seed: Option<u64>,
     runtime: &Runtime,
-) -> Result<Option<ImageSize>> {
-    let (height, width) = splits.profile.typical_size;
-    let usual = size_with_area(splits.profile.typical_size, USUAL_AREA as f64, 32);
-    let area = (height * width).min(LARGEST_AREA);
-    if area < LEAST_LOSS_OF_AREA * USUAL_AREA {
-        return Ok(None);
+) -> Result<ImageSize> {
+    let typical = splits.profile.typical_size;
+    let own_area = ((typical.0 * typical.1) as f64).min(LARGEST_AREA);
+    if own_area < LEAST_GROWTH * USUAL_AREA {
+        return Ok(usual);
     }
-    let large = size_with_area(splits.profile.typical_size, area as f64, 32);
-    let images =
-        (IMAGES_OF_A_CLASS * splits.train.classes().len()).clamp(FEWEST_IMAGES, MOST_IMAGES);
-    let detailed = splits.framed(&[large])?;
-    let quiet = without_notes(runtime);
+    let classes = splits.train.classes().len();
+    let sample = splits.sample((IMAGES_OF_A_CLASS * classes).clamp(FEWEST_IMAGES, MOST_IMAGES));
     let try_size = |size| -> Result<Option<Trial>> {
+        let quiet = without_notes(runtime);
         let settings = Settings {
             seed,
-            ..frozen(backbone, size)
+            ..frozen(size, true)
         };
-        let plan = Plan::of_one_network(settings, detailed.sample(images), &quiet)?;
-        let job = Job::untried(&plan, &quiet)?;
-        job.trial(&job.recipe, &quiet)
+        let job = Job::untried(
+            &Plan::of_one_network(settings, sample.clone(), &quiet)?,
+            &quiet,
+        )?;
+        let trial = job.trial(&job.recipe, &quiet)?;
+        if let Some(accuracy) = trial.as_ref().map(Trial::accuracy) {
+            let note = format!("size: a sample scores {accuracy:.2} at {size}");
+            runtime.monitor().note(note);
+        }
+        Ok(trial)
     };
-    let Some(at_usual) = try_size(usual)? else {
-        return Ok(None);
+
+    let Some(mut best_trial) = try_size(usual)? else {
+        return Ok(usual);
     };
-    let Some(at_large) = try_size(large)? else {
-        return Ok(None);
-    };
-    let matters = at_large.beats(&at_usual, STANDARD_ERRORS);
-    runtime.monitor().note(format!(
-        "size: a quick model scores {:.2} at {usual} and {:.2} at {large}, so small details {}",
-        at_usual.accuracy(),
-        at_large.accuracy(),
-        if matters { "matter" } else { "add little" }
-    ));
-    if matters {
-        *splits = detailed;
+    let mut best = usual;
+    let mut area = USUAL_AREA;
+    while LEAST_GROWTH * area <= own_area && best_trial.could_be_beaten(STANDARD_ERRORS) {
+        area = own_area.min(GROWTH * area);
+        let size = size_with_area(typical, area, PATCH);
+        match try_size(size)? {
+            Some(trial) if trial.beats(&best_trial, STANDARD_ERRORS) => {
+                (best, best_trial) = (size, trial)
+            }
+            _ if best_trial.beats_chance(classes, STANDARD_ERRORS) => break,
+            _ => {}
+        }
     }
-    Ok(matters.then_some(large))
+    Ok(best)
 }

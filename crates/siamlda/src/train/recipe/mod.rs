@@ -43,6 +43,8 @@ pub(crate) struct Facts {
     pub input: [usize; 3],
     /// Whether it reads vectors: the user's, or a backbone's features.
     pub vectors: bool,
+    /// How many of those features, at their end, are a patch layer's scores from out of fold.
+    pub patch_scores: usize,
     /// The size that the user's images are brought to, unless the data is vectors.
     pub image_size: Option<ImageSize>,
     /// The share of the images that was held out, unless there was a validation split.
@@ -133,6 +135,7 @@ impl Recipe {
         let dim = given.dim.unwrap_or(usual_dim(facts.classes));
         // An earlier model of one linear map is fitted again as it was the first time.
         let closed_form = given.ask_for_closed_form()
+            || facts.patch_scores > 0
             || (facts.earlier.is_some() && architecture == Architecture::default());
         let can_have_softmax = matches!(loss, Loss::Kl(_)) && !closed_form;
         let images_seen = steps.saturating_mul(classes_per_batch * images_per_class);
@@ -141,7 +144,9 @@ impl Recipe {
             .unwrap_or_else(|| defaults::softmax_weight(facts, images_seen));
         let auxiliary = (can_have_softmax && softmax_weight > 0.0)
             .then(|| Auxiliary::new(softmax_weight, facts.classes));
-        let outputs = if closed_form {
+        let outputs = if facts.patch_scores > 0 {
+            facts.classes - 1 + facts.patch_scores
+        } else if closed_form {
             dim.min(closed_form_width(facts)?)
         } else {
             loss.outputs(dim, facts.classes) + auxiliary.map_or(0, |layer| layer.logits)
@@ -193,6 +198,7 @@ impl Recipe {
             several_depths: given
                 .frozen_backbone()
                 .map(|_| given.several_depths != Some(false)),
+            patches: (facts.patch_scores > 0).then_some(true),
             batch_size: Some(batch_size),
             classes_per_batch: Some(most_classes),
             lr: Some(lr),
@@ -278,6 +284,9 @@ impl Recipe {
         } = self;
         if self.closed_form {
             let inputs = network.input_len();
+            if self.settings.patches == Some(true) {
+                return vec!["model: LDA of patch scores and pooled features".into()];
+            }
             return vec![format!(
                 "model: closed-form shrinkage LDA of {inputs} numbers"
             )];

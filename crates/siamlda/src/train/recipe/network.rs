@@ -74,12 +74,17 @@ pub(super) fn choose(given: &Settings, facts: &Facts) -> Result<(Architecture, S
     let described = match (named, &facts.earlier) {
         (Some(named), _) => named.architecture,
         (None, Some(earlier)) => earlier.architecture.clone(),
+        (None, None) if facts.patch_scores > 0 => Architecture::default(),
         (None, None) => defaults::network(facts),
     };
     ensure!(
         !facts.vectors || !described.has_convolutions(),
         "a network with convolutions cannot read feature vectors or a backbone's features; use \
          `arch=auto` or `arch=lda`"
+    );
+    ensure!(
+        facts.patch_scores == 0 || described == Architecture::default(),
+        "patch scores go to an LDA; drop `arch=`, or set patches to false"
     );
     let settings = Settings {
         arch: given.arch.clone().or_else(|| Some(AUTO.into())),

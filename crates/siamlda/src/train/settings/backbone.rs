@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Settings;
+use super::{LossKind, Settings};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::base::files;
@@ -38,7 +38,13 @@ impl Settings {
     }
 
     pub(crate) fn ask_for_closed_form(&self) -> bool {
-        self.arch.as_deref() == Some(CLOSED_FORM)
+        self.arch.as_deref() == Some(CLOSED_FORM) || self.patches == Some(true)
+    }
+
+    /// Whether they leave a frozen backbone's head to us.
+    pub(crate) fn leave_the_head_open(&self) -> bool {
+        let has_usual_loss = self.loss.is_none_or(|loss| loss == LossKind::Kl);
+        has_usual_loss && !self.tune_one_network() && !self.has_length()
     }
 
     /// Whether the user has named no method, and tuned none.
@@ -93,6 +99,7 @@ impl Settings {
             backbone: self.backbone.clone(),
             fine_tune: self.fine_tune,
             several_depths: self.several_depths,
+            patches: Some(self.patches.unwrap_or(self.leave_the_head_open())),
             init_branch: self.init_branch,
             img_size: self.img_size,
             seed: self.seed,

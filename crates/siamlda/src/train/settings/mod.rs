@@ -41,6 +41,9 @@ settings! {
     fine_tune: bool, flag "";
     /// Whether a frozen backbone's features come from several depths, or from its end alone.
     several_depths: bool;
+    /// Whether a frozen DINOv2 also gets a layer that scores each patch. It does unless another
+    /// setting asks for a certain head.
+    patches: bool;
     /// Start from the weights of this model or run. The classes may differ.
     init: String, flag "MODEL";
     /// The one branch of that model to train, counted from 1. The default is all of them.

@@ -10,6 +10,7 @@ use siamlda_kernels::transformer::{
 };
 
 use super::{Tiling, VisionTransformer};
+use crate::model::backbone::PatchLayer;
 use crate::model::backbone::blocks::{self, BlockPooling, FeatureBlock};
 use crate::model::backbone::info::BackboneInfo;
 use crate::onnx::Attribute::{Float, Int};
@@ -23,6 +24,7 @@ impl VisionTransformer {
     pub(in crate::model::backbone) fn to_onnx(
         &self,
         info: &BackboneInfo,
+        patch_layer: Option<&PatchLayer>,
         constants: Constants,
     ) -> (Graph, Value) {
         let mut graph = Graph::new(OPSET);
@@ -52,7 +54,18 @@ impl VisionTransformer {
         let mut graph = builder.graph;
         let map_of =
             |block: &FeatureBlock| maps[&(block.depth, block.pooling == BlockPooling::Token)];
-        let features = blocks::pool_in_onnx(&mut graph, &info.blocks, map_of);
+        let mut features = blocks::pool_in_onnx(&mut graph, &info.blocks, map_of);
+        if let Some(layer) = patch_layer {
+            let patches = depths
+                .iter()
+                .filter_map(|&depth| maps.get(&(depth, false)).copied());
+            let [scores, by_patch] =
+                layer.class_scores_in_onnx(&mut graph, &Vec::from_iter(patches));
+            let [rows, columns] = self.tiling.grid;
+            let shape = [layer.plan.classes.len(), rows, columns];
+            graph.output("patch_scores", by_patch, Element::F32, &shape);
+            features = graph.node("Concat", &[features, scores], &[("axis", Int(1))]);
+        }
         (graph, features)
     }
 }

@@ -55,6 +55,12 @@ impl VisionTransformer {
         self.plan.layers
     }
 
+    /// Rows, columns and channels.
+    pub(super) fn shape_of_map(&self) -> [usize; 3] {
+        let [rows, columns] = self.tiling.grid;
+        [rows, columns, self.plan.width]
+    }
+
     pub(super) fn weight_count(&self) -> usize {
         let plan = self.plan;
         plan.width * (plan.patch_len() + plan.layers * (4 * plan.width + 2 * plan.hidden))
