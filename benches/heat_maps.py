@@ -2,7 +2,9 @@
 
 python benches/heat_maps.py marks FOLDER         draws images with one planted mark, trains each kind of model on
                                                  them, and counts the maps whose peak is on the mark
-python benches/heat_maps.py leaves MODEL DATA    hides the hottest tenth of each diseased leaf, and a random tenth
+python benches/heat_maps.py leaves MODEL DATA    counts the maps of diseased leaves whose peak is on the paper, and
+                                                 hides the hottest tenth of each leaf, and a random tenth
+python benches/heat_maps.py masks MODEL DATA MASKS --classes NAME...    counts the peaks near a published mask
 
 Other flags go to `siamlda explain`. What is already in FOLDER is used again.
 """
@@ -134,10 +136,20 @@ def marks(options: argparse.Namespace, flags: list[str]) -> None:
         print(f"{name}: {hits} of {len(boxes)}; accuracy {accuracy:.0%}; {seconds:.2f} CPU seconds a map", flush=True)
 
 
-def without_tenth(image: Image.Image, heat: Array) -> Image.Image:
-    """Paints the hottest tenth of the leaf in the leaf's median colour. The background has next to no colour."""
+def leaf_of(image: Image.Image) -> NDArray[np.bool_]:
+    """The paper has next to no colour."""
     saturation = image.convert("HSV").getchannel("S").filter(ImageFilter.BoxBlur(4))
-    leaf = np.asarray(saturation) > 70
+    return np.asarray(saturation) > 70
+
+
+def peak_is_near(heat: Array, mask: NDArray[np.bool_], pixels: float) -> bool:
+    peak = np.unravel_index(heat.argmax(), heat.shape)
+    return bool((np.linalg.norm(np.argwhere(mask) - peak, axis=1) <= pixels).any())
+
+
+def without_tenth(image: Image.Image, heat: Array) -> Image.Image:
+    """Paints the hottest tenth of the leaf in the leaf's median colour."""
+    leaf = leaf_of(image)
     pixels = np.array(image)
     pixels[leaf & (heat >= np.quantile(heat[leaf], 0.9))] = np.median(pixels[leaf], axis=0)
     return Image.fromarray(pixels)
@@ -154,7 +166,9 @@ def leaves(options: argparse.Namespace, flags: list[str]) -> None:
     paths = [diseased[index] for index in rng.permutation(len(diseased))[: options.images]]
     with tempfile.TemporaryDirectory() as scratch:
         maps, seconds = explain(options.model, paths, Path(scratch, "maps"), flags)
-        print(f"{len(paths)} leaves, {seconds:.2f} CPU seconds a map. The mean probability of their class:")
+        on_paper = sum(not peak_is_near(maps[path], leaf_of(Image.open(path)), 0) for path in paths)
+        print(f"{len(paths)} leaves, {seconds:.2f} CPU seconds a map; the peak is on the paper in {on_paper}")
+        print("The mean probability of their class:")
         print(f"  whole: {own_class_probability(options.model, paths):.3f}")
         random = {path: clouds(rng, (heat.shape[1], heat.shape[0]), (16, 8)) for path, heat in maps.items()}
         for name, heats in [("a random", random), ("the hottest", maps)]:
@@ -163,6 +177,15 @@ def leaves(options: argparse.Namespace, flags: list[str]) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 without_tenth(Image.open(path).convert("RGB"), heats[path]).save(target, compress_level=1)
             print(f"  without {name} tenth: {own_class_probability(options.model, altered):.3f}", flush=True)
+
+
+def masks(options: argparse.Namespace, flags: list[str]) -> None:
+    paths = sorted(path for name in options.classes for path in (options.data / name).iterdir())
+    with tempfile.TemporaryDirectory() as scratch:
+        maps, _ = explain(options.model, paths, Path(scratch), flags)
+    published = {path: np.asarray(Image.open(options.masks / f"{path.stem}.png").convert("L")) > 0 for path in paths}
+    hits = sum(peak_is_near(maps[path], published[path], options.pixels) for path in paths)
+    print(f"the peak is within {options.pixels} pixels of the mask in {hits} of {len(paths)}")
 
 
 def main() -> None:
@@ -178,6 +201,12 @@ def main() -> None:
     for_leaves.add_argument("data", type=Path)
     for_leaves.add_argument("--healthy", default="healthy", help="the class to leave out")
     for_leaves.set_defaults(run=leaves)
+    for_masks = checks.add_parser("masks")
+    for name in ("model", "data", "masks"):
+        for_masks.add_argument(name, type=Path)
+    for_masks.add_argument("--classes", nargs="+", required=True)
+    for_masks.add_argument("--pixels", type=int, default=12)
+    for_masks.set_defaults(run=masks)
     for check in (for_marks, for_leaves):
         check.add_argument("--images", type=int, default=100)
         check.add_argument("--seed", type=int, default=1)

@@ -1,6 +1,5 @@
 """A model of several branches works wherever a model of one does."""
 
-import json
 import pickle
 
 import numpy as np
@@ -44,14 +43,13 @@ def test_pytorch_runs_it_and_saves_it_again(model, tmp_path):
     assert (len(again.info_["branches"]), again.classes_.tolist()) == (2, list(CLASSES))
 
 
-def test_offline_the_default_for_photographs_trains_from_scratch(tmp_path, monkeypatch):
+def test_offline_the_default_stops_for_photographs_and_needs_no_download_for_thumbnails(tmp_path, monkeypatch):
     for index, (image, label) in enumerate(zip(*pictures(CLASSES, 12, size=(44, 44)), strict=True)):
         (tmp_path / "data" / label).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(tmp_path / "data" / label / f"{index}.png")
     for name, value in [("HF_HUB_OFFLINE", 1), ("SIAMLDA_CACHE", tmp_path), ("HF_HUB_CACHE", tmp_path)]:
         monkeypatch.setenv(name, str(value))
-    said = command("train", tmp_path / "data", "--epochs", 1, "--out", tmp_path / "run").stderr
-    assert said.count("plan: train from scratch, since mobilenetv4-small cannot be downloaded") == 1
-    assert json.loads(command("info", tmp_path / "run", "--json").stdout)["branches"][0]["backbone"] is None
+    with pytest.raises(OSError, match="backbone=none"):
+        SiameseLDA(epochs=1).fit(tmp_path / "data")
     small = command("train", tmp_path / "data", "--epochs", 1, "--img-size", 16, "--out", tmp_path / "small")
     assert "plan:" not in small.stderr
