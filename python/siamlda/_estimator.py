@@ -40,7 +40,7 @@ class SiameseLDA(Estimator):
         time: A budget, such as ``"10m"``, or a number of seconds.
         settings: Any other key of a run's ``config.toml``, such as ``{"val_fraction": 0.2}``.
         random_state: The seed. ``None`` is the command line's default, so fits always repeat.
-        precision: ``"auto"``, ``"f32"`` or ``"bf16"``.
+        precision: ``"auto"``, ``"f32"``, ``"bf16"`` or ``"int8"``.
         device: Where networks run: ``"cpu"``, or through PyTorch ``"cuda"`` or ``"mps"``. ``"auto"`` takes any GPU.
         n_jobs: Threads, which never change a result. The default is all cores, or ``OMP_NUM_THREADS``.
         verbose: Whether to show progress. The default is to do so in a terminal or a notebook.
@@ -253,7 +253,8 @@ class SiameseLDA(Estimator):
             retrieval: Whether to measure retrieval, which takes the longest on many samples.
         """
         data = _inputs.with_groups(self._labelled(X, y)[0], groups).preferring(["test"])
-        embedder = _native.Embedder.from_model(self._with_good(good), self.info_["embedding_space"])
+        model = self._with_good(good)
+        embedder = _native.Embedder.from_model(model, json.loads(model.info())["embedding_space"])
         return Scores(json.loads(embedder.evaluate(data, retrieval, self._compute())))
 
     def unknown_score(self, X: Data) -> NDArray[np.float32]:

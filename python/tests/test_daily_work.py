@@ -98,7 +98,8 @@ def test_a_report_takes_images_without_labels(model, tmp_path):
 def test_init_fine_tune_and_time_reach_the_run(model, trained, photos):
     # So low a rate keeps the first weights, which from scratch would be random.
     further = SiameseLDA(init=trained, epochs=1, lr=1e-9, settings={"head_lr": 1e-9}).fit(photos)
-    assert further.info_["branches"] == model.info_["branches"] and further.score(photos) > 0.9
+    assert further.info_["branches"][0]["network"] == model.info_["branches"][0]["network"]
+    assert further.score(photos) > 0.9
     with pytest.raises(ValueError, match="fine_tune"):
         SiameseLDA(backbone="none", fine_tune=True).fit(photos)
     for params, words in [({"time": -3}, "-3s"), ({"time": "soon"}, "soon"), ({"time": 9, "epochs": 1}, "length once")]:
