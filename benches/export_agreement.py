@@ -23,6 +23,7 @@ from PIL import Image
 from command import siamlda
 
 MANUAL = Path(__file__).parents[1] / "docs/export.md"
+BATCH = 16
 
 
 def run_manual(folder: Path, image: str) -> dict[str, Any]:
@@ -51,16 +52,17 @@ def main() -> None:
     shapes = {given.name: given.shape[1:] for given in session.get_inputs()}
 
     agreeing: Counter[str] = Counter()
-    for answer in answers:
-        batch = {name: np.stack([manual["prepare"](answer["path"], *shape)]) for name, shape in shapes.items()}
+    for first in range(0, len(answers), BATCH):
+        paths, labels = zip(*((row["path"], row["label"]) for row in answers[first : first + BATCH]), strict=True)
+        batch = {name: np.stack([manual["prepare"](path, *shape) for path in paths]) for name, shape in shapes.items()}
         for name, pixels in batch.items():
             network.setInput(np.ascontiguousarray(pixels), name)
         found = {
             "onnxruntime": session.run(["class_index"], batch)[0],
             f"OpenCV {cv2.__version__}": network.forward("class_index"),
         }
-        for runtime, index in found.items():
-            agreeing[runtime] += names[int(index.item())] == answer["label"]
+        for runtime, indices in found.items():
+            agreeing[runtime] += sum(names[int(at)] == label for at, label in zip(indices.flat, labels, strict=True))
     print(f"inputs: {shapes}")
     for runtime, count in agreeing.items():
         print(f"{runtime}: {count} of {len(answers)} ({count / len(answers):.2%})")

@@ -105,7 +105,7 @@ def test_enrolled_labels_join_the_old_type():
 
 def test_an_index_finds_the_nearest_rows_and_serves_the_command(model, photos, tmp_path):
     images, queries = pictures(CLASSES, 10, seed=1)[0], pictures(CLASSES, 2, seed=2)[0]
-    index = model.index(images, np.arange(30) % 3)
+    index = model.index(images, np.arange(30) % 3, space="discriminant")
     distances = np.linalg.norm(model.transform(queries)[:, None] - model.transform(images), axis=2)
     index.save(tmp_path / "index")
     for copy in (index, pickle.loads(pickle.dumps(index)), Index.load(tmp_path / "index")):
@@ -132,7 +132,7 @@ def test_a_report_is_written_and_nothing_is_overwritten(model, photos, tmp_path)
     images, labels = pictures(CLASSES, 10, seed=1)
     path = tmp_path / "report.html"
     model.report(path, images, labels, training=photos)
-    assert "<svg" in path.read_text() and "scratch" in path.read_text()
+    assert 'id="confusion"' in path.read_text() and "scratch" in path.read_text()
     for write in (model.save, model.export, model.index(images).save, lambda path: model.report(path, images, labels)):
         with pytest.raises(FileExistsError, match="force=True"):
             write(path)

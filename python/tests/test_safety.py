@@ -28,7 +28,7 @@ def test_a_report_is_claimed_before_the_work(trained, photos, tmp_path, monkeypa
     monkeypatch.setattr(Listener, "progress", write_the_same_file)
     with pytest.warns(UserWarning, match="was trained on"):
         model.report(path, photos)
-    assert refusals and "<svg" in path.read_text()
+    assert refusals and 'id="confusion"' in path.read_text()
 
 
 def test_not_even_force_replaces_an_image_by_its_report(trained, photos, tmp_path):

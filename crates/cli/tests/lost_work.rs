@@ -212,7 +212,11 @@ fn a_run_that_divided_near_duplicates_resumes_on_its_own_split() {
     let data = Dataset::open_with(desk.path("parts"), &options, &Silent).unwrap();
     interrupt(short_run(&desk, &data));
     desk.fails("train parts --out run --resume", 0, &["keeps the split"]);
-    assert!(desk.same_model("straight", "run"));
+    // The network is the same. Its calibration now allows for the near-duplicates.
+    for run in ["straight", "run"] {
+        desk.ok(&format!("embed {run} parts --out {run}.npy"));
+    }
+    assert!(desk.bytes("straight.npy") == desk.bytes("run.npy"));
 }
 
 #[test]

@@ -16,8 +16,9 @@ use ureq::{Agent, Body, Proxy};
 use super::checksum::Checksum;
 use super::failure::Failure;
 use super::progress::ProgressReader;
+use crate::base::Output;
 use crate::base::files::{self, PARTIAL_PREFIX};
-use crate::{Error, ErrorKind, Monitor, Output, Result};
+use crate::{Error, ErrorKind, Monitor, Result};
 
 /// Attempts in a row that may fail without getting further into the file.
 pub(super) const ATTEMPTS: u32 = 4;

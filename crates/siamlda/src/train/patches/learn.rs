@@ -2,25 +2,32 @@
 //!
 //! There is a layer for each fold, which never learns from that fold, and a last one that learns
 //! from all. They train side by side, since reading the tokens is much of the work.
+//!
+//! A class learns only from its best patches, so it stays with whichever it starts on. From a random
+//! start those are often background, whose tokens have heard of the rest through attention. So the
+//! first steps learn from each image's rarest patches.
 
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::standardisation::Standardisation;
 use super::tokens::Tokens;
 use crate::Result;
 use crate::base::rng::Rng;
 use crate::model::backbone::best_patches;
 use crate::net::Runtime;
 
-const STEPS: usize = 300;
-const BATCH: usize = 32;
+const STEPS: usize = 200;
+const STEPS_ON_RAREST: usize = 40;
+/// A batch has as many images as there are classes, within these bounds.
+const BATCH: [usize; 2] = [16, 32];
+/// A patch is rare if it lies far from all of so many random ones.
+const USUAL_PATCHES: usize = 128;
 const RATE: f32 = 0.002;
 const WEIGHT_DECAY: f32 = 0.3;
 /// Adam's decays of the mean and of the mean square.
 const DECAYS: [f32; 2] = [0.9, 0.99];
-/// The patches from which each channel's mean and deviation are measured.
-const PATCHES_TO_STANDARDISE: usize = 20_000;
 
 /// The images that the layers learn from.
 pub(super) struct Examples<'a> {
@@ -43,15 +50,9 @@ struct Unit {
 }
 
 /// How the loss of one image depends on one unit: on which patches, and how steeply.
-struct Slope {
-    patches: Vec<usize>,
-    slope: f32,
-}
-
-/// Each channel's mean, and the inverse of its deviation.
-struct Standardisation {
-    centre: Vec<f32>,
-    scale: Vec<f32>,
+pub(super) struct Slope {
+    pub patches: Vec<usize>,
+    pub slope: f32,
 }
 
 /// Layers × classes units that read raw tokens.
@@ -65,18 +66,16 @@ impl Examples<'_> {
     pub(super) fn learn(&self, seed: u64, runtime: &Runtime) -> Result<Layers> {
         let mut rng = Rng::new(seed, "patch layer");
         let standardisation = Standardisation::of(self.tokens);
+        let rarest = self.rarest_patches(&standardisation, &mut rng, runtime);
         let zeros = vec![0.0; self.tokens[0].width() + 1];
-        let mut units = Vec::new();
-        for _ in 0..self.classes {
-            // Small, but enough that each class starts from other patches.
-            let spread = 0.1 / (zeros.len() as f32).sqrt();
-            units.push(Unit {
-                weights: zeros.iter().map(|_| spread * rng.normal()).collect(),
-                means: zeros.clone(),
-                squares: zeros.clone(),
-            });
-        }
-        let mut units: Vec<Unit> = (0..self.layers).flat_map(|_| units.clone()).collect();
+        let unit = Unit {
+            weights: zeros.clone(),
+            means: zeros.clone(),
+            squares: zeros,
+        };
+        let mut units = vec![unit; self.layers * self.classes];
+        let weights_of =
+            |units: &[Unit]| standardisation.folded_into(units.iter().map(|unit| &*unit.weights));
         let mut members = vec![Vec::new(); self.classes];
         for (image, &label) in self.labels.iter().enumerate() {
             members[label].push(image);
@@ -89,11 +88,17 @@ impl Examples<'_> {
                 let images = &members[rng.below(members.len())];
                 images[rng.below(images.len())]
             };
-            let batch: Vec<usize> = (0..BATCH).map(draw).collect();
-            let layers = standardisation.folded_into(&units);
-            let slopes = batch
-                .par_iter()
-                .map(|&image| self.slopes(image, &layers, runtime));
+            let batch_size = self.classes.clamp(BATCH[0], BATCH[1]);
+            let batch: Vec<usize> = (0..batch_size).map(draw).collect();
+            let layers = weights_of(&units);
+            let slopes = batch.par_iter().map(|&image| {
+                let tokens = &self.tokens[image];
+                let pooled = match step {
+                    ..STEPS_ON_RAREST => layers.pool_given(tokens, &rarest[image]),
+                    _ => layers.pool(tokens, self.best, runtime),
+                };
+                self.slopes(image, &pooled, batch_size)
+            });
             let slopes: Vec<Vec<Slope>> = slopes.collect();
             units.par_iter_mut().enumerate().for_each(|(index, unit)| {
                 let own = slopes.iter().map(|slopes| &slopes[index]);
@@ -104,12 +109,41 @@ impl Examples<'_> {
                 .monitor()
                 .progress("patches", "steps", step + 1, STEPS)?;
         }
-        Ok(standardisation.folded_into(&units))
+        Ok(weights_of(&units))
     }
 
-    /// One for each unit.
-    fn slopes(&self, image: usize, layers: &Layers, runtime: &Runtime) -> Vec<Slope> {
-        let pooled = layers.pool(&self.tokens[image], self.best, runtime);
+    /// For each image, the patches that lie farthest from their nearest usual one.
+    fn rarest_patches(
+        &self,
+        standardisation: &Standardisation,
+        rng: &mut Rng,
+        runtime: &Runtime,
+    ) -> Vec<Vec<usize>> {
+        let half_square = |patch: &[f32]| 0.5 * patch.iter().map(|it| it * it).sum::<f32>();
+        let patches = self.tokens[0].patches();
+        // ½‖x − u‖² = ½‖x‖² − (u·x − ½‖u‖²), and the bracket is a linear layer.
+        let usual = (0..USUAL_PATCHES).map(|_| {
+            let image = &self.tokens[rng.below(self.tokens.len())];
+            let mut unit = standardisation.patch(image, rng.below(patches));
+            unit.push(-half_square(&unit));
+            unit
+        });
+        let usual: Vec<Vec<f32>> = usual.collect();
+        let usual = standardisation.folded_into(usual.iter().map(Vec::as_slice));
+        let rarest = |tokens: &Arc<Tokens>| {
+            let scores = tokens.scores(&usual.weights, runtime);
+            let distance = |patch: usize| {
+                let nearness = scores[patch..].iter().step_by(patches).zip(&usual.biases);
+                let nearest = nearness.fold(f32::MIN, |most, (score, bias)| most.max(score + bias));
+                half_square(&standardisation.patch(tokens, patch)) - nearest
+            };
+            best_patches(&Vec::from_iter((0..patches).map(distance)), self.best).0
+        };
+        self.tokens.par_iter().map(rarest).collect()
+    }
+
+    /// One for each unit, from what each has `pooled` of an image.
+    fn slopes(&self, image: usize, pooled: &[(Vec<usize>, f32)], batch_size: usize) -> Vec<Slope> {
         let mut slopes = Vec::new();
         for (layer, of_classes) in pooled.chunks(self.classes).enumerate() {
             let scores = of_classes.iter().map(|(_, score)| *score);
@@ -121,7 +155,7 @@ impl Examples<'_> {
                 let error = (score - highest).exp() / total - target;
                 slopes.push(Slope {
                     patches: patches.clone(),
-                    slope: f32::from(has_a_say) * error / BATCH as f32,
+                    slope: f32::from(has_a_say) * error / batch_size as f32,
                 });
             }
         }
@@ -130,6 +164,20 @@ impl Examples<'_> {
 }
 
 impl Layers {
+    /// For each unit, these `patches` of an image and their mean score.
+    fn pool_given(&self, tokens: &Tokens, patches: &[usize]) -> Vec<(Vec<usize>, f32)> {
+        let mut mean = vec![0.0; tokens.width()];
+        for &patch in patches {
+            tokens.add_patch(patch, 1.0 / patches.len() as f32, &mut mean);
+        }
+        let units = self.weights.chunks(mean.len()).zip(&self.biases);
+        let pool = |(weights, bias): (&[f32], &f32)| {
+            let score: f32 = weights.iter().zip(&mean).map(|(a, b)| a * b).sum();
+            (patches.to_vec(), score + bias)
+        };
+        units.map(pool).collect()
+    }
+
     /// For each unit, its `best` patches of an image and their mean score.
     pub(super) fn pool(
         &self,
@@ -144,66 +192,6 @@ impl Layers {
             (patches, mean + bias)
         };
         units.map(pool).collect()
-    }
-}
-
-impl Standardisation {
-    fn of(images: &[Arc<Tokens>]) -> Self {
-        let (patches, width) = (images[0].patches(), images[0].width());
-        let mut rng = Rng::new(0, "standardising");
-        let mut sums = vec![[0.0_f64; 2]; width];
-        for _ in 0..PATCHES_TO_STANDARDISE.min(images.len() * patches) {
-            let mut patch = vec![0.0; width];
-            images[rng.below(images.len())].add_patch(rng.below(patches), 1.0, &mut patch);
-            for ([sum, squares], value) in sums.iter_mut().zip(patch) {
-                *sum += f64::from(value);
-                *squares += f64::from(value * value);
-            }
-        }
-        let count = PATCHES_TO_STANDARDISE.min(images.len() * patches) as f64;
-        let moments = sums.iter().map(|[sum, squares]| {
-            let mean = sum / count;
-            let variance = (squares / count - mean * mean).max(1e-6);
-            (mean as f32, variance.sqrt().recip() as f32)
-        });
-        let (centre, scale) = moments.unzip();
-        Self { centre, scale }
-    }
-
-    fn folded_into(&self, units: &[Unit]) -> Layers {
-        let width = self.scale.len();
-        let mut weights = Vec::with_capacity(units.len() * width);
-        let mut biases = Vec::new();
-        for unit in units {
-            let start = weights.len();
-            weights.extend(unit.weights.iter().zip(&self.scale).map(|(a, b)| a * b));
-            let at_centre = weights[start..]
-                .iter()
-                .zip(&self.centre)
-                .map(|(a, b)| a * b);
-            biases.push(unit.weights[width] - at_centre.sum::<f32>());
-        }
-        Layers { weights, biases }
-    }
-
-    /// In a unit's weights and its bias. Only the best patches of an image have a slope.
-    fn gradient<'a>(&self, batch: impl Iterator<Item = (&'a Tokens, &'a Slope)>) -> Vec<f32> {
-        /// Most classes are far too unlikely to be worth the time.
-        const NEGLIGIBLE_SLOPE: f32 = 1e-5;
-        let mut gradient = vec![0.0; self.scale.len()];
-        let mut bias = 0.0;
-        for (tokens, own) in batch.filter(|(_, it)| it.slope.abs() > NEGLIGIBLE_SLOPE) {
-            let share = own.slope / own.patches.len() as f32;
-            for &patch in &own.patches {
-                tokens.add_patch(patch, share, &mut gradient);
-            }
-            bias += own.slope;
-        }
-        for ((slope, centre), scale) in gradient.iter_mut().zip(&self.centre).zip(&self.scale) {
-            *slope = (*slope - bias * centre) * scale;
-        }
-        gradient.push(bias);
-        gradient
     }
 }
 
@@ -222,6 +210,65 @@ impl Unit {
             *square += (1.0 - of_square) * (slope * slope - *square);
             let direction = *mean / mean_bias / ((*square / square_bias).sqrt() + 1e-8);
             *weight = shrink * *weight - rate * direction;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::backbone::Map;
+    use crate::net::Precision;
+
+    const PATCHES: usize = 60;
+    const WIDTH: usize = 32;
+
+    /// One patch shows the image's class. All the others hint at it, as attention makes them.
+    fn tokens(label: usize, marked: usize, rng: &mut Rng) -> Arc<Tokens> {
+        let mut values: Vec<f32> = (0..PATCHES * WIDTH).map(|_| rng.normal()).collect();
+        for patch in values.chunks_mut(WIDTH) {
+            patch[10 + label] += 0.5;
+        }
+        values[marked * WIDTH + label] += 12.0;
+        let map = Map {
+            depth: 1,
+            shape: [1, PATCHES, WIDTH],
+            patches: &values,
+            class_token: &[],
+        };
+        Arc::new(Tokens::new(Vec::new(), &[map]))
+    }
+
+    #[test]
+    fn a_class_peaks_on_its_mark_and_no_layer_learns_from_its_own_fold() {
+        let runtime = Runtime::new(Some(2), Precision::F32).unwrap();
+        let mut rng = Rng::new(0, "tokens");
+        let labels: Vec<usize> = (0..90).map(|image| image % 3).collect();
+        let images = labels
+            .iter()
+            .zip(0..)
+            .map(|(&label, at)| tokens(label, at % PATCHES, &mut rng));
+        let images: Vec<Arc<Tokens>> = images.collect();
+        let examples = Examples {
+            tokens: &images,
+            labels: &labels,
+            classes: 3,
+            folds: &[0; 90],
+            layers: 2,
+            best: 1,
+        };
+        let layers = examples.learn(0, &runtime).unwrap();
+        assert!(
+            layers.weights[..3 * WIDTH]
+                .iter()
+                .all(|&weight| weight == 0.0)
+        );
+        for marked in 0..PATCHES {
+            let label = marked % 3;
+            let pooled = layers.pool(&tokens(label, marked, &mut rng), 1, &runtime);
+            let (patches, score) = &pooled[3 + label];
+            assert_eq!(patches, &[marked]);
+            assert!(pooled[3..].iter().all(|(_, other)| other <= score));
         }
     }
 }

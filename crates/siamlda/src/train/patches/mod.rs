@@ -7,6 +7,7 @@
 
 mod learn;
 mod stack;
+mod standardisation;
 mod tokens;
 
 use std::sync::Arc;

@@ -21,7 +21,7 @@ pub(super) struct Tokens {
 }
 
 impl Tokens {
-    fn new(pooled: Vec<f32>, maps: &[Map<'_>]) -> Self {
+    pub(super) fn new(pooled: Vec<f32>, maps: &[Map<'_>]) -> Self {
         let [rows, columns, channels] = maps[0].shape;
         let mut values = Vec::with_capacity(rows * columns * channels * maps.len());
         let mut scales = Vec::new();

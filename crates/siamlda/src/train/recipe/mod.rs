@@ -285,7 +285,7 @@ impl Recipe {
         if self.closed_form {
             let inputs = network.input_len();
             if self.settings.patches == Some(true) {
-                return vec!["model: LDA of patch scores and pooled features".into()];
+                return vec!["model: closed-form LDA of patch scores and pooled features".into()];
             }
             return vec![format!(
                 "model: closed-form shrinkage LDA of {inputs} numbers"
