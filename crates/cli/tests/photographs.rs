@@ -61,6 +61,11 @@ fn a_folder_becomes_a_model_and_a_report_with_no_flags() {
     assert!(summary.contains("test accuracy 1.0000"), "{summary}");
     assert!(desk.text("runs/leaves/report.html").contains("mildew"));
 
+    assert!(
+        desk.text("runs/leaves/config.toml")
+            .contains("patches = true")
+    );
+
     // The model needs no download, and its config repeats the run.
     let answer = desk.ok("predict runs/leaves leaves/test/rust/20.png");
     assert!(answer.contains("20.png,rust,"), "{answer}");
@@ -69,6 +74,27 @@ fn a_folder_becomes_a_model_and_a_report_with_no_flags() {
         "train leaves --config runs/leaves/config.toml --out again",
     );
     assert!(desk.same_model("runs/leaves", "again"));
+}
+
+#[test]
+fn the_patch_branch_explains_exports_and_trains_further() {
+    let desk = with_photographs();
+    with_stand_ins(
+        &desk,
+        "train leaves --backbone dinov2-small --img-size 84 --out run",
+    );
+    let evidence_for = |class: &str| {
+        let line = format!("explain run leaves/test/rust/20.png --class {class} --out {class}");
+        desk.write("maps.csv", desk.ok(&line));
+        desk.rows("maps.csv")[0]["evidence"].parse::<f64>().unwrap()
+    };
+    assert!(evidence_for("rust") > 3.0 && evidence_for("mildew") < 1.0);
+
+    desk.ok("export run --out model.onnx");
+    assert!(String::from_utf8_lossy(&desk.bytes("model.onnx")).contains("patch_class_names"));
+    desk.ok("train leaves --init run --out further");
+    assert!(desk.text("further/config.toml").contains("patches = true"));
+    assert_eq!(desk.json("eval further leaves --json")["accuracy"], 1.0);
 }
 
 #[test]

@@ -192,6 +192,31 @@ fn a_class_of_one_image_counts_as_wrong_and_is_named() {
 }
 
 #[test]
+fn a_rare_class_that_is_missed_does_not_hide_behind_the_accuracy() {
+    let desk = Desk::new();
+    let mut table = String::from("path,label,split\n");
+    for index in 0..40 {
+        let split = if index < 20 { "train" } else { "test" };
+        table += &format!("parts/nut/{index}.png,good,{split}\n");
+        // The defects of the test split look like good parts that training has seen.
+        let defect = if index < 20 { "bolt" } else { "washer" };
+        if index < 20 {
+            table += &format!("parts/washer/{index}.png,good,train\n");
+        }
+        if index < 26 {
+            table += &format!("parts/{defect}/{index}.png,defect,{split}\n");
+        }
+    }
+    desk.write("rare.csv", table);
+    let said = desk.ok(&format!("train rare.csv {HEAD} --out run"));
+    assert!(said.contains("each class counts alike: 0.5000"), "{said}");
+    assert!(
+        said.contains("mostly missed: defect (0 of 6 right)"),
+        "{said}"
+    );
+}
+
+#[test]
 fn cross_validation_pools_train_and_val_and_leaves_the_test_split_alone() {
     let desk = Desk::new();
     let mut table = String::from("path,label,split\n");

@@ -100,3 +100,26 @@ fn a_description_that_does_not_fit_the_tensors_is_refused() {
         assert_refused(changed, "the stored backbone");
     }
 }
+
+#[test]
+fn a_patch_layers_scores_survive_storing_and_the_export() {
+    let bare = open_several(&tiny_dinov2(), (12, 12));
+    let [_, _, width] = bare.shape_of_patches().unwrap();
+    let plan = PatchPlan {
+        classes: vec!["dent".into(), "good".into()],
+        best: 2,
+    };
+    let weights = pattern("patch layer", &[2, width]);
+    let backbone = bare.with_patch_layer(Some(PatchLayer { plan, weights }));
+    let scores_of = |backbone: &Backbone| {
+        let images = pattern("images", &[3, 12, 12, 3]);
+        let features = backbone.features(&images, &exact(1)).unwrap();
+        let rows = features.chunks(bare.info.dim + 2);
+        Vec::from_iter(rows.flat_map(|row| &row[bare.info.dim..]).copied())
+    };
+    let expected = scores_of(&backbone);
+    assert_eq!(expected.len(), 6);
+    assert_eq!(scores_of(&stored(&backbone, |_| ()).unwrap()), expected);
+    let exported = scores_of(&as_onnx(&backbone, Constants::Plain));
+    assert!(error(&exported, &expected) < 1e-4);
+}
