@@ -47,17 +47,15 @@ impl Cluster {
             data.len(),
             clusters.count
         ));
-        Table::write(&mut stdout(), &["path", "cluster", "distance"], |table| {
-            for index in 0..data.len() {
-                table.row([
-                    data.name(index).into(),
-                    clusters.labels[index].into(),
-                    clusters.distances[index].into(),
-                ])?;
-            }
-            Ok(())
-        })?;
-        Ok(())
+        let rows = (0..data.len()).map(|index| {
+            let (cluster, distance) = (clusters.labels[index], clusters.distances[index]);
+            [data.name(index).into(), cluster.into(), distance.into()]
+        });
+        Ok(Table::write_rows(
+            &mut stdout(),
+            &["path", "cluster", "distance"],
+            rows,
+        )?)
     }
 }
 

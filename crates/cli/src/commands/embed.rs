@@ -63,13 +63,6 @@ impl Embed {
 }
 
 fn write_names(out: &mut dyn Write, data: &Dataset) -> io::Result<()> {
-    Table::write(out, &["path", "label"], |table| {
-        for index in 0..data.len() {
-            let label = data
-                .label(index)
-                .map(|label| data.classes()[label].as_str());
-            table.row([data.name(index).into(), label.into()])?;
-        }
-        Ok(())
-    })
+    let row = |index| [data.name(index).into(), data.class_name(index).into()];
+    Table::write_rows(out, &["path", "label"], (0..data.len()).map(row))
 }

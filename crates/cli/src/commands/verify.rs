@@ -53,18 +53,16 @@ impl Verify {
             return print_line(serde_json::to_string_pretty(&metrics)?);
         }
         let header = ["a", "b", "distance", "probability", "same"];
-        Table::write(&mut stdout(), &header, |table| {
-            for ([a, b], result) in pairs.names().zip(results) {
-                table.row([
-                    a.into(),
-                    b.into(),
-                    result.distance.into(),
-                    result.probability.into(),
-                    result.same.into(),
-                ])?;
-            }
-            Ok(())
-        })?;
+        let rows = pairs.names().zip(results).map(|([a, b], result)| {
+            [
+                a.into(),
+                b.into(),
+                result.distance.into(),
+                result.probability.into(),
+                result.same.into(),
+            ]
+        });
+        Table::write_rows(&mut stdout(), &header, rows)?;
         if let Some(metrics) = metrics {
             say(&metrics.to_string());
         }

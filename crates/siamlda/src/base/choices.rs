@@ -74,7 +74,7 @@ macro_rules! named_choices {
 
         impl std::fmt::Display for $name {
             fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                formatter.write_str(match self { $(Self::$variant => $text,)* })
+                formatter.pad(match self { $(Self::$variant => $text,)* })
             }
         }
 

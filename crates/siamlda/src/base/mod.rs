@@ -2,11 +2,14 @@
 
 pub(crate) mod choices;
 mod claim;
+mod disjoint_sets;
 pub(crate) mod error;
 pub(crate) mod file_names;
 pub(crate) mod files;
+pub(crate) mod lists;
 pub(crate) mod lock;
 pub(crate) mod monitor;
+pub(crate) mod names;
 pub(crate) mod rng;
 pub(crate) mod staged;
 pub(crate) mod table;
@@ -15,6 +18,7 @@ pub(crate) mod tensor_file;
 mod tests;
 
 pub use claim::{Claim, Output};
+pub(crate) use disjoint_sets::DisjointSets;
 pub use error::{Error, ErrorKind, Result};
 pub use monitor::{Event, Monitor, Silent};
 pub use staged::Staged;

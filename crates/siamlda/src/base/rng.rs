@@ -53,6 +53,15 @@ impl Rng {
         radius * angle.cos()
     }
 
+    /// At most `most` of the numbers below `count`, in order.
+    pub(crate) fn sample(&mut self, count: usize, most: usize) -> Vec<usize> {
+        let mut sample: Vec<usize> = (0..count).collect();
+        self.shuffle(&mut sample);
+        sample.truncate(most);
+        sample.sort_unstable();
+        sample
+    }
+
     pub(crate) fn shuffle<T>(&mut self, items: &mut [T]) {
         for last in (1..items.len()).rev() {
             items.swap(last, self.below(last + 1));

@@ -77,13 +77,23 @@ impl Table<'_> {
         table.0.flush()
     }
 
-    /// As [`Table::write`], to a file that appears only once it is complete.
-    pub fn save(
+    /// Writes the header and the `rows` to `out`.
+    pub fn write_rows(
+        out: &mut dyn Write,
+        header: &[&str],
+        rows: impl IntoIterator<Item: IntoIterator<Item = Cell>>,
+    ) -> io::Result<()> {
+        let mut rows = rows.into_iter();
+        Self::write(out, header, |table| rows.try_for_each(|row| table.row(row)))
+    }
+
+    /// As [`Table::write_rows`], to a file that appears only once it is complete.
+    pub(crate) fn save(
         path: impl AsRef<Path>,
         header: &[&str],
-        fill: impl FnOnce(&mut Table<'_>) -> io::Result<()>,
+        rows: impl IntoIterator<Item: IntoIterator<Item = Cell>>,
     ) -> Result<()> {
-        files::write_with(path.as_ref(), |out| Self::write(out, header, fill))
+        files::write_with(path.as_ref(), |out| Self::write_rows(out, header, rows))
     }
 
     /// Adds a row, which must have as many cells as the header.

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use super::limits::check_classes;
+use crate::base::lists::{counts, grouped, numbered};
 use crate::{Error, Result};
 
 /// The class of each row of a source.
@@ -20,29 +21,15 @@ pub(super) struct Labels {
 impl Labels {
     /// Numbers the distinct names in natural order. An empty name is no label.
     pub(super) fn from_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let mut first_seen: HashMap<String, u32> = HashMap::new();
-        let mut rows = Vec::new();
-        for name in names {
-            let name = &*composed(name.as_ref());
-            if !name.is_empty() && !first_seen.contains_key(name) {
-                check_classes(first_seen.len() + 1)?;
-                first_seen.insert(name.to_owned(), first_seen.len() as u32);
-            }
-            rows.push(first_seen.get(name).copied());
-        }
-        let mut sorted: Vec<(String, u32)> = first_seen.into_iter().collect();
-        sorted.sort_by(|(left, _), (right, _)| natural_order(left, right));
-        let mut rank = vec![0; sorted.len()];
-        for ((_, seen), position) in sorted.iter().zip(0..) {
-            rank[*seen as usize] = position;
-        }
-        for label in rows.iter_mut().flatten() {
-            *label = rank[*label as usize];
-        }
-        Ok(Self {
-            classes: sorted.into_iter().map(|(name, _)| name).collect(),
-            rows,
-        })
+        let names: Vec<_> = names.into_iter().collect();
+        let names: Vec<Cow<str>> = names.iter().map(|name| composed(name.as_ref())).collect();
+        let distinct: HashSet<&Cow<str>> = names.iter().filter(|name| !name.is_empty()).collect();
+        check_classes(distinct.len())?;
+        let mut classes: Vec<String> = distinct.iter().map(ToString::to_string).collect();
+        classes.sort_by(|left, right| natural_order(left, right));
+        let number: HashMap<&str, u32> = classes.iter().map(String::as_str).zip(0..).collect();
+        let rows = Vec::from_iter(names.iter().map(|name| number.get(&**name).copied()));
+        Ok(Self { classes, rows })
     }
 
     /// Labels that count from `first` into a list of names.
@@ -53,17 +40,8 @@ impl Labels {
     ) -> Result<Self> {
         check_classes(names.len())?;
         // Two numbers may share a name, and are then one class.
-        let mut classes = Vec::new();
-        let mut known = HashMap::new();
-        let mut class_of_number = Vec::with_capacity(names.len());
-        for name in names.iter().map(AsRef::as_ref) {
-            let next = classes.len() as u32;
-            let class = *known.entry(name).or_insert(next);
-            if class == next {
-                classes.push(name.to_owned());
-            }
-            class_of_number.push(class);
-        }
+        let (classes, class_of_number) = numbered(names.iter().map(AsRef::as_ref));
+        let classes = classes.into_iter().map(String::from).collect();
         let mut rows = Vec::with_capacity(numbers.len());
         for (row, &number) in numbers.iter().enumerate() {
             let position = usize::try_from(number.saturating_sub(first)).ok();
@@ -74,7 +52,7 @@ impl Labels {
                      to {last}"
                 )));
             };
-            rows.push(Some(class));
+            rows.push(Some(class as u32));
         }
         Ok(Self { classes, rows })
     }
@@ -158,22 +136,15 @@ pub(super) fn without_float_spelling<'a>(cells: &[&'a str]) -> Vec<Cow<'a, str>>
 /// same [`plain_spelling`].
 pub(super) fn positions_in(names: &[String], known: &[String]) -> Vec<Option<usize>> {
     let exact: HashMap<&String, usize> = known.iter().zip(0..).collect();
-    let mut plain: HashMap<String, Option<usize>> = HashMap::new();
-    for (position, name) in known.iter().enumerate() {
-        let entry = plain.entry(plain_spelling(name));
-        entry
-            .and_modify(|shared| *shared = None)
-            .or_insert(Some(position));
-    }
+    let plain = grouped(known.iter().map(|name| plain_spelling(name)).zip(0..));
     // Where `names` has both `1` and `1.0`, they are two classes, and neither stands for the other.
-    let mut spellings = HashMap::new();
-    for name in names {
-        *spellings.entry(plain_spelling(name)).or_insert(0) += 1;
-    }
-    let position = |name: &String| match exact.get(name) {
-        Some(&position) => Some(position),
-        None if spellings[&plain_spelling(name)] == 1 => *plain.get(&plain_spelling(name))?,
-        None => None,
+    let spellings = counts(names.iter().map(|name| plain_spelling(name)));
+    let position = |name: &String| {
+        let spelling = plain_spelling(name);
+        match plain.get(&spelling)?[..] {
+            [only] if spellings[&spelling] == 1 => Some(only),
+            _ => exact.get(name).copied(),
+        }
     };
     names.iter().map(position).collect()
 }

@@ -1,6 +1,5 @@
 //! A list of images with their labels, groups and splits.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use super::kept::Kept;
 use super::remarks::Remarks;
 use super::source::{Source, Vectors};
 use crate::base::error::ensure;
+use crate::base::lists::{label_counts, numbered};
 use crate::data::image::{Image, check_shape};
 use crate::{Error, ErrorKind, Result};
 
@@ -90,12 +90,11 @@ impl Dataset {
             groups.len(),
             self.len()
         );
-        let mut names = Names::default();
-        let number = |name: &str| (!name.is_empty()).then(|| names.number(name));
-        let numbers: Vec<Option<u32>> = groups.iter().map(AsRef::as_ref).map(number).collect();
+        let (names, numbers) = numbered(groups.iter().map(AsRef::as_ref));
+        let group = |number: usize| (!names[number].is_empty()).then_some(number as u32);
         Ok(Self {
-            groups: names.list.into(),
-            ..self.edited(|index, item| item.group = numbers[index])
+            groups: names.iter().map(ToString::to_string).collect(),
+            ..self.edited(|index, item| item.group = group(numbers[index]))
         })
     }
 
@@ -118,6 +117,11 @@ impl Dataset {
     /// The position in [`Self::classes`] of an image's class, if it has one.
     pub fn label(&self, index: usize) -> Option<usize> {
         self.items[index].label.map(|label| label as usize)
+    }
+
+    /// The name of an image's class, if it has one.
+    pub fn class_name(&self, index: usize) -> Option<&str> {
+        Some(&self.classes[self.label(index)?])
     }
 
     /// A number that is the same for all images of one group, here and in any subset.
@@ -195,21 +199,21 @@ impl Dataset {
     /// Joins data sets end to end. Classes and groups are matched by name.
     pub(crate) fn concat(parts: &[Self]) -> Self {
         let classes = merged_classes(parts);
-        let mut groups = Names::default();
+        let (groups, mut group_numbers) = numbered(parts.iter().flat_map(|part| &*part.groups));
         let mut remarks = Remarks::default();
         let mut sources = Vec::new();
         let mut items = Vec::new();
         for part in parts {
             let first_source = sources.len() as u32;
             let new_label = positions_in(&part.classes, &classes);
-            let new_group: Vec<u32> = part.groups.iter().map(|name| groups.number(name)).collect();
+            let new_group: Vec<usize> = group_numbers.drain(..part.groups.len()).collect();
             items.extend(part.items.iter().map(|item| {
                 Item {
                     source: first_source + item.source,
                     label: item
                         .label
                         .and_then(|old| Some(new_label[old as usize]? as u32)),
-                    group: item.group.map(|old| new_group[old as usize]),
+                    group: item.group.map(|old| new_group[old as usize] as u32),
                     ..*item
                 }
             }));
@@ -223,7 +227,7 @@ impl Dataset {
             sources: sources.into(),
             items: items.into(),
             classes: classes.into(),
-            groups: groups.list.into(),
+            groups: groups.into_iter().cloned().collect(),
             ungrouped: parts.iter().any(|part| part.ungrouped),
             remarks: remarks.into(),
             origin: origins.join("; ").into(),
@@ -262,11 +266,8 @@ impl Dataset {
 
     /// The number of images in each class.
     pub(crate) fn class_counts(&self) -> Vec<usize> {
-        let mut counts = vec![0; self.classes.len()];
-        for label in self.items.iter().filter_map(|item| item.label) {
-            counts[label as usize] += 1;
-        }
-        counts
+        let labels = (0..self.len()).filter_map(|index| self.label(index));
+        label_counts(labels, self.classes.len())
     }
 
     pub(super) fn from_source(source: impl Source + 'static) -> Self {
@@ -355,25 +356,16 @@ impl Dataset {
     }
 
     pub(super) fn without_empty_classes(self) -> Self {
-        let counted = self.classes.iter().zip(self.class_counts());
-        let present: Vec<String> = counted
-            .filter(|(_, count)| *count > 0)
-            .map(|(name, _)| name.clone())
-            .collect();
-        if present.len() == self.classes.len() {
+        let counts = self.class_counts();
+        if !counts.contains(&0) {
             return self;
         }
-        let positions: HashMap<&String, u32> = present.iter().zip(0..).collect();
-        let new_label: Vec<Option<u32>> = self
-            .classes
-            .iter()
-            .map(|name| positions.get(name).copied())
-            .collect();
-        let relabelled =
-            self.edited(|_, item| item.label = item.label.and_then(|old| new_label[old as usize]));
+        let present: Vec<usize> = (0..counts.len()).filter(|&old| counts[old] > 0).collect();
+        let renumber = |old: u32| present.partition_point(|&class| class < old as usize) as u32;
+        let name = |&old: &usize| self.classes[old].clone();
         Self {
-            classes: present.into(),
-            ..relabelled
+            classes: present.iter().map(name).collect(),
+            ..self.edited(|_, item| item.label = item.label.map(renumber))
         }
     }
 
@@ -382,25 +374,6 @@ impl Dataset {
             edit(index, item);
         }
         self
-    }
-}
-
-/// Numbers names in order of appearance.
-#[derive(Default)]
-struct Names {
-    list: Vec<String>,
-    numbers: HashMap<String, u32>,
-}
-
-impl Names {
-    fn number(&mut self, name: &str) -> u32 {
-        if let Some(&number) = self.numbers.get(name) {
-            return number;
-        }
-        let number = self.list.len() as u32;
-        self.list.push(name.to_owned());
-        self.numbers.insert(name.to_owned(), number);
-        number
     }
 }
 

@@ -1,9 +1,8 @@
 //! Choosing the preprocessing from a sample of the training images.
 
-use std::collections::BTreeMap;
-
 use super::{Dataset, parallel};
 use crate::base::error::ensure;
+use crate::base::lists::counts;
 use crate::base::rng::Rng;
 use crate::data::image::{Depth, Image, Preprocess, Resize};
 use crate::{Monitor, Result};
@@ -41,7 +40,8 @@ pub(crate) fn fit_preprocess(
     } else {
         (VALUES_TO_DECODE / first.pixels().len()).clamp(FEWEST_IMAGES, MOST_IMAGES)
     };
-    let sample = sample_of(train, sample_size);
+    // At random, since a stride could fall in step with the order of the classes.
+    let sample = train.subset(&Rng::new(0, "preprocessing").sample(train.len(), sample_size));
     let mut preprocess = if train.is_vectors() {
         Preprocess {
             depth: Depth::F32,
@@ -68,15 +68,6 @@ pub(crate) fn fit_preprocess(
     (preprocess.mean, preprocess.std) = mean_and_deviation(&sample, &preprocess, monitor)?;
     preprocess.validate()?;
     Ok(preprocess)
-}
-
-/// A random sample, since a stride could fall in step with the order of the classes.
-fn sample_of(data: &Dataset, most: usize) -> Dataset {
-    let mut indices: Vec<usize> = (0..data.len()).collect();
-    Rng::new(0, "preprocessing").shuffle(&mut indices);
-    indices.truncate(most);
-    indices.sort_unstable();
-    data.subset(&indices)
 }
 
 /// What the choices need to know of one image.
@@ -129,14 +120,8 @@ fn some_values(image: &Image, quota: usize, stream: usize) -> Vec<f32> {
 
 /// The most frequent value, or the greater one in a tie.
 fn commonest<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
-    let mut counts = BTreeMap::new();
-    for value in values {
-        *counts.entry(value).or_insert(0) += 1;
-    }
-    counts
-        .into_iter()
-        .max_by_key(|(_, count)| *count)
-        .map(|(value, _)| value)
+    let (value, _) = counts(values).into_iter().max_by_key(|(_, count)| *count)?;
+    Some(value)
 }
 
 /// The commonest number, except that any colour image makes a grey set colour.

@@ -3,8 +3,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::names::{counted, examples};
-use super::{Dataset, DisjointSets, Split, Survey};
+use super::{Dataset, Split, Survey};
+use crate::base::DisjointSets;
 use crate::base::error::ensure;
+use crate::base::lists::{counts, numbered};
 use crate::{Monitor, Result};
 
 /// The outcome of joining a data set's groups with its near-duplicates.
@@ -31,18 +33,8 @@ impl Dataset {
     /// A number for each image that only its group shares, counted from 0 in order of appearance.
     /// An image without a group has a number of its own.
     pub fn group_numbers(&self) -> Vec<usize> {
-        let mut known = HashMap::new();
-        let mut next = 0;
-        let mut numbers = Vec::with_capacity(self.len());
-        for index in 0..self.len() {
-            let number = match self.group(index) {
-                Some(group) => *known.entry(group).or_insert(next),
-                None => next,
-            };
-            next += usize::from(number == next);
-            numbers.push(number);
-        }
-        numbers
+        let group_or_image = (0..self.len()).map(|index| self.group(index).ok_or(index));
+        numbered(group_or_image).1
     }
 
     /// The same images, with each set of near-duplicates in one group, and a note that says so.
@@ -120,10 +112,7 @@ impl Dataset {
         let sizes = self.class_counts();
         let mut swallowed = 0;
         for set in sets {
-            let mut counts = HashMap::new();
-            for class in set.iter().filter_map(|&index| self.label(index)) {
-                *counts.entry(class).or_insert(0) += 1;
-            }
+            let counts = counts(set.iter().filter_map(|&index| self.label(index)));
             let whole = counts
                 .iter()
                 .filter(|&(&class, &count)| count == sizes[class]);
@@ -135,9 +124,8 @@ impl Dataset {
     fn join(&self, sets: &[Vec<usize>]) -> MergedGroups {
         let mut groups = DisjointSets::new(self.len());
         let mut first_of_group = HashMap::new();
-        let mut split_sizes = HashMap::new();
+        let split_sizes = counts((0..self.len()).map(|index| self.split_of(index)));
         for index in 0..self.len() {
-            *split_sizes.entry(self.split_of(index)).or_insert(0) += 1;
             if let Some(group) = self.group(index) {
                 groups.join(*first_of_group.entry(group).or_insert(index), index);
             }

@@ -9,6 +9,7 @@ use super::inspection::Inspections;
 use super::names::{counted, examples};
 use super::remarks::{Problem, ProblemKind};
 use super::{Dataset, Split, confounds, likeness};
+use crate::base::lists::grouped;
 
 pub(super) struct SurveyFindings {
     pub(super) problems: Vec<Problem>,
@@ -184,10 +185,11 @@ fn about_near_duplicates(data: &Dataset, sets: &[Vec<usize>]) -> Option<Problem>
 }
 
 fn similar_names(data: &Dataset) -> Option<Problem> {
-    let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    for name in data.classes() {
-        spellings.entry(likeness(name)).or_default().push(name);
-    }
+    let spellings = grouped(
+        data.classes()
+            .iter()
+            .map(|name| (likeness(name), name.as_str())),
+    );
     let clashes = spellings.values().filter(|names| names.len() > 1);
     let clashes: Vec<String> = clashes
         .map(|names| format!("'{}'", names.join("' and '")))

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::Samples;
 use crate::Result;
+use crate::base::lists::counts;
 use crate::base::rng::Rng;
 
 /// Some rows of loaded samples, with their labels.
@@ -44,28 +45,53 @@ impl<'a> Rows<'a> {
 
     /// The most rows that have the same number from each class.
     pub(crate) fn balanced_len(&self) -> usize {
-        let mut counts: HashMap<usize, usize> = HashMap::new();
-        for &label in &self.labels {
-            *counts.entry(label).or_default() += 1;
-        }
+        let counts = counts(&self.labels);
         counts.len() * counts.values().min().unwrap_or(&0)
     }
 
     /// At most `limit` rows, from each class in turn, so that any run of them mixes the classes.
     pub(crate) fn mixed(&self, limit: usize) -> Self {
-        let mut order: Vec<usize> = (0..self.len()).collect();
-        Rng::new(0, "mixing").shuffle(&mut order);
-        let classes = self.labels.iter().max().map_or(0, |last| last + 1);
-        // The n-th image of each class goes in round n.
-        let mut seen = vec![0_usize; classes];
-        let mut round_of = vec![0; self.len()];
-        for &index in &order {
-            let class = self.labels[index];
-            round_of[index] = seen[class];
-            seen[class] += 1;
-        }
-        order.sort_by_key(|&index| round_of[index]);
-        order.truncate(limit);
-        self.pick(&order)
+        self.pick(&in_turns(&self.labels, limit, Rng::new(0, "mixing")))
+    }
+}
+
+/// At most `limit` rows, in order, taken from each class in turn so that small classes are seen
+/// too.
+pub(crate) fn sample_rows(labels: &[usize], limit: usize) -> Vec<usize> {
+    // The stream's name is a seed, so stored runs depend on it.
+    let mut rows = in_turns(labels, limit, Rng::new(0, "report"));
+    rows.sort_unstable();
+    rows
+}
+
+/// A random row of each class, then another of each, and so on up to `limit`.
+fn in_turns(labels: &[usize], limit: usize, mut rng: Rng) -> Vec<usize> {
+    let mut rows: Vec<usize> = (0..labels.len()).collect();
+    rng.shuffle(&mut rows);
+    let mut taken: HashMap<usize, usize> = HashMap::new();
+    let mut turns = vec![0; labels.len()];
+    for &row in &rows {
+        let count = taken.entry(labels[row]).or_default();
+        turns[row] = *count;
+        *count += 1;
+    }
+    rows.sort_by_key(|&row| turns[row]);
+    rows.truncate(limit);
+    rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_keeps_every_image_of_a_rare_class() {
+        let labels: Vec<usize> = (0..1_000).map(|row| usize::from(row % 400 == 7)).collect();
+        let rows = sample_rows(&labels, 20);
+        assert!(
+            rows.len() == 20 && [7, 407, 807].iter().all(|row| rows.contains(row)),
+            "{rows:?}"
+        );
+        assert_eq!(sample_rows(&[1, 0, 1], 20), [0, 1, 2]);
     }
 }

@@ -75,8 +75,7 @@ impl Samples {
             self.count
         );
         let offset = index as u64 * self.sample_bytes as u64;
-        self.store.lend(offset, self.sample_bytes, |bytes| {
-            self.normaliser.apply(bytes, out)
-        })
+        let bytes = self.store.read(offset, self.sample_bytes)?;
+        self.normaliser.apply(&bytes, out)
     }
 }

@@ -9,10 +9,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use rayon::prelude::*;
 
-use super::names::{counted, evenly_spaced};
+use super::names::{counted, escape_xml, evenly_spaced};
 use super::{Dataset, Split, Survey, fit_preprocess};
 use crate::base::error::ensure;
 use crate::base::files;
+use crate::base::lists::grouped;
 use crate::data::image::Preprocess;
 use crate::{Monitor, Result};
 
@@ -127,17 +128,9 @@ impl Sheet<'_> {
 
     fn classes(&mut self, preprocess: &Preprocess, monitor: &dyn Monitor) -> Result<()> {
         let data = self.data;
-        let names = data
-            .classes()
-            .iter()
-            .map(String::as_str)
-            .chain(["no label"]);
-        let mut rows: Vec<(&str, Vec<usize>)> = names.map(|name| (name, Vec::new())).collect();
-        for index in 0..data.len() {
-            let (_, members) = &mut rows[data.label(index).unwrap_or(data.classes().len())];
-            members.push(index);
-        }
-        rows.retain(|(_, members)| !members.is_empty());
+        // Images without a label come last.
+        let class_of = |index| data.label(index).unwrap_or(usize::MAX);
+        let rows = grouped((0..data.len()).map(class_of).zip(0..));
 
         let shown = rows.len().min(MOST_CLASSES);
         let rule = preprocess.resize_rule();
@@ -147,7 +140,8 @@ impl Sheet<'_> {
             heading += &format!(". The first {shown} of {} classes", rows.len());
         }
         self.heading(&heading);
-        for (done, (class, members)) in rows[..shown].iter().enumerate() {
+        for (done, members) in rows.values().take(shown).enumerate() {
+            let class = data.class_name(members[0]).unwrap_or("no label");
             self.row(class, &format!("({})", members.len()), members, preprocess);
             monitor.progress("drawing", "classes", done + 1, shown)?;
         }
@@ -159,7 +153,7 @@ impl Sheet<'_> {
         self.body += &format!(
             "<text x=\"{MARGIN}\" y=\"{}\" font-size=\"15\">{}</text>\n",
             self.bottom - TEXT_GAP,
-            escape(text)
+            escape_xml(text)
         );
     }
 
@@ -172,8 +166,8 @@ impl Sheet<'_> {
         self.body += &format!(
             "<text x=\"{MARGIN}\" y=\"{}\"><tspan font-weight=\"bold\">{}</tspan> {}</text>\n",
             top - TEXT_GAP,
-            escape(title),
-            escape(detail)
+            escape_xml(title),
+            escape_xml(detail)
         );
         let thumbnail = |index: usize| {
             let image = self.data.image(index).ok()?;
@@ -191,7 +185,7 @@ impl Sheet<'_> {
                  <title>{}</title></image>\n",
                 MARGIN + column * (CELL + GAP),
                 BASE64.encode(png),
-                escape(&self.data.name(index))
+                escape_xml(&self.data.name(index))
             );
         }
     }
@@ -205,13 +199,4 @@ impl Sheet<'_> {
             self.body
         )
     }
-}
-
-/// For the text of an element. XML allows no control character, even escaped.
-fn escape(text: &str) -> String {
-    let forbidden = |letter: char| letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}');
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace(forbidden, "\u{fffd}")
 }

@@ -2,7 +2,6 @@
 //! temporary file.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -25,11 +24,9 @@ enum Backing {
 
 impl Store {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
-        let len = file
-            .metadata()
-            .map_err(|cause| Error::io(path, cause))?
-            .len();
+        let failed = |cause| Error::io(path, cause);
+        let file = File::open(path).map_err(failed)?;
+        let len = file.metadata().map_err(failed)?.len();
         Ok(Self {
             backing: Backing::File(file),
             len,
@@ -114,7 +111,10 @@ impl Store {
     }
 
     pub(super) fn read(&self, offset: u64, len: usize) -> Result<Cow<'_, [u8]>> {
-        self.check_bounds(offset, len)?;
+        let end = offset.saturating_add(len as u64);
+        if end > self.len {
+            return Err(cut_off(end, self.len));
+        }
         match &self.backing {
             Backing::Memory { bytes, .. } => Ok(bytes[offset as usize..][..len].into()),
             Backing::File(file) => {
@@ -123,33 +123,6 @@ impl Store {
                     .map_err(|cause| Error::io(&self.location, cause))?;
                 Ok(bytes.into())
             }
-        }
-    }
-
-    /// Lends the bytes to `consume`. It allocates only on a thread's first call.
-    pub(super) fn lend(
-        &self,
-        offset: u64,
-        len: usize,
-        consume: impl FnOnce(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-        let Backing::File(file) = &self.backing else {
-            return consume(&self.read(offset, len)?);
-        };
-        BUFFER.with_borrow_mut(|buffer| {
-            buffer.resize(len, 0);
-            read_at(file, offset, buffer).map_err(|cause| Error::io(&self.location, cause))?;
-            consume(buffer)
-        })
-    }
-
-    fn check_bounds(&self, offset: u64, len: usize) -> Result<()> {
-        let end = offset.saturating_add(len as u64);
-        if end <= self.len {
-            Ok(())
-        } else {
-            Err(cut_off(end, self.len))
         }
     }
 }

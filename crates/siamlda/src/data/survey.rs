@@ -1,6 +1,5 @@
 //! A summary of what a data set holds, and of what is wrong with it.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
@@ -11,6 +10,7 @@ use super::problems::{self, names_of};
 use super::remarks::{Problem, ProblemKind};
 use super::{Dataset, Split};
 use crate::base::error::ensure;
+use crate::base::lists::counts;
 use crate::data::image::Depth;
 use crate::{Monitor, Result};
 
@@ -134,36 +134,27 @@ impl Dataset {
             .errors()
             .map(|(_, error)| printable(&error.to_string()));
         let errors: Vec<String> = errors.collect();
-        if errors.is_empty() {
-            let survey = Survey::new(self, &inspections, monitor)?;
-            return Ok((
-                inspections.attach_to(self).with_warnings_of(&survey),
-                survey,
+        let skipped = errors.len();
+        if skipped > 0 {
+            let total = self.len();
+            let list = errors.join("\n  ");
+            ensure!(skipped < total, Image: "no image can be read:\n  {list}");
+            ensure!(
+                skip_bad,
+                Image: "{skipped} of {total} images cannot be read:\n  {list}\nRepair or remove \
+                 them, or pass `skip_bad=True` to go on without them."
+            );
+            monitor.warn(format!(
+                "skipped {skipped} of {total} images that cannot be read:\n  {list}"
             ));
         }
-        let skipped = errors.len();
-        let total = self.len();
-        let list = errors.join("\n  ");
-        ensure!(skipped < total, Image: "no image can be read:\n  {list}");
-        ensure!(
-            skip_bad,
-            Image: "{skipped} of {total} images cannot be read:\n  {list}\nRepair or remove them, \
-             or pass `skip_bad=True` to go on without them."
-        );
-        monitor.warn(format!(
-            "skipped {skipped} of {total} images that cannot be read:\n  {list}"
-        ));
         let readable: Vec<usize> = inspections.readable().map(|(index, _)| index).collect();
         let good = inspections.attach_to(&self.subset(&readable));
         inspections.drop_unreadable();
         let survey = Survey::new(&good, &inspections, monitor)?;
-        Ok((good.with_warnings_of(&survey), Survey { skipped, ..survey }))
-    }
-
-    fn with_warnings_of(self, survey: &Survey) -> Self {
-        let mut remarks = self.remarks().clone();
+        let mut remarks = good.remarks().clone();
         remarks.screened = survey.warnings();
-        self.with_remarks(remarks)
+        Ok((good.with_remarks(remarks), Survey { skipped, ..survey }))
     }
 }
 
@@ -223,16 +214,6 @@ impl Survey {
     /// What was assumed in reading the data, each with the way to have it otherwise.
     pub fn guesses(&self) -> &[String] {
         &self.guesses
-    }
-
-    /// The number of images that cannot be read.
-    pub fn unreadable(&self) -> usize {
-        self.unreadable
-    }
-
-    /// The number of unreadable images that [`Dataset::without_bad`] left out.
-    pub fn skipped(&self) -> usize {
-        self.skipped
     }
 
     /// The fingerprint of each image, or 0 for an unreadable one.
@@ -343,14 +324,8 @@ impl Counts {
 
     /// The commonest value comes first.
     fn of<T: Ord>(values: impl Iterator<Item = T>, name: impl Fn(&T) -> String) -> Self {
-        let mut counts = BTreeMap::new();
-        for value in values {
-            *counts.entry(value).or_insert(0) += 1;
-        }
-        let mut counts: Vec<(String, usize)> = counts
-            .iter()
-            .map(|(value, count)| (name(value), *count))
-            .collect();
+        let named = |(value, count): (T, usize)| (name(&value), count);
+        let mut counts: Vec<_> = counts(values).into_iter().map(named).collect();
         counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         Self(counts)
     }

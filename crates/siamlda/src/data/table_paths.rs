@@ -1,12 +1,13 @@
 //! Finding the files that a table names, without ever choosing between two.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use super::classes::composed;
 use super::names::{as_text, from_text};
+use crate::base::lists::grouped;
 
 /// A cell that could name more than one file, or cannot name any here.
 pub(super) struct Ambiguity {
@@ -124,7 +125,7 @@ struct Finder<'a> {
     /// For each base, the first cell that was found only there.
     first_from: [Option<String>; 2],
     /// The names in each folder, by their [`loose_name`].
-    listings: HashMap<PathBuf, HashMap<String, Vec<OsString>>>,
+    listings: HashMap<PathBuf, BTreeMap<String, Vec<OsString>>>,
 }
 
 impl Finder<'_> {
@@ -219,18 +220,8 @@ fn is_same(first: &Path, second: &Path) -> bool {
     first.is_some() && first == second
 }
 
-fn list(folder: &Path) -> HashMap<String, Vec<OsString>> {
-    let mut listing: HashMap<String, Vec<OsString>> = HashMap::new();
-    for entry in fs::read_dir(or_here(folder))
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
-        let name = entry.file_name();
-        listing
-            .entry(loose_name(&as_text(&name)))
-            .or_default()
-            .push(name);
-    }
-    listing
+fn list(folder: &Path) -> BTreeMap<String, Vec<OsString>> {
+    let entries = fs::read_dir(or_here(folder)).into_iter().flatten();
+    let names = entries.flatten().map(|entry| entry.file_name());
+    grouped(names.map(|name| (loose_name(&as_text(&name)), name)))
 }

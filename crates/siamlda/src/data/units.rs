@@ -1,11 +1,9 @@
 //! The pieces from which splits and folds are made.
 
-use std::collections::BTreeMap;
-
 use super::Dataset;
+use crate::base::lists::{counts, grouped, label_counts};
 
 /// Images that go to the same side: a group, or one image that has none.
-#[derive(Default)]
 pub(super) struct Unit {
     pub(super) images: Vec<usize>,
     /// Classes and their counts.
@@ -19,28 +17,16 @@ fn class_of(data: &Dataset, index: usize) -> usize {
 
 /// The number of images in each class, and then of those without a label.
 pub(super) fn class_sizes(data: &Dataset) -> Vec<usize> {
-    let mut sizes = vec![0; data.classes().len() + 1];
-    for index in 0..data.len() {
-        sizes[class_of(data, index)] += 1;
-    }
-    sizes
+    let classes = (0..data.len()).map(|index| class_of(data, index));
+    label_counts(classes, data.classes().len() + 1)
 }
 
 /// In the order of their first images.
 pub(super) fn units_of(data: &Dataset) -> Vec<Unit> {
-    let mut units: Vec<Unit> = Vec::new();
-    for (index, unit) in data.group_numbers().into_iter().enumerate() {
-        if unit == units.len() {
-            units.push(Unit::default());
-        }
-        units[unit].images.push(index);
-    }
-    for unit in &mut units {
-        let mut counts = BTreeMap::new();
-        for &index in &unit.images {
-            *counts.entry(class_of(data, index)).or_insert(0) += 1;
-        }
-        unit.classes = counts.into_iter().collect();
-    }
-    units
+    let unit = |images: Vec<usize>| {
+        let classes = Vec::from_iter(counts(images.iter().map(|&index| class_of(data, index))));
+        Unit { images, classes }
+    };
+    let members = grouped(data.group_numbers().into_iter().zip(0..));
+    members.into_values().map(unit).collect()
 }

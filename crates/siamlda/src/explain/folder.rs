@@ -1,11 +1,12 @@
 //! Writing the maps of many images to a folder.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::Explainer;
 use crate::base::error::ensure;
 use crate::base::file_names::distinct_names;
+use crate::base::lists::counts;
 use crate::base::{Output, Staged};
 use crate::data::Dataset;
 use crate::model::Verdict;
@@ -78,10 +79,7 @@ impl Explainer<'_> {
 /// A file's name without its extension. Where images share one, their folders' names come first.
 fn output_names(data: &Dataset) -> Vec<String> {
     let stems: Vec<String> = (0..data.len()).map(|index| stem(data, index)).collect();
-    let mut uses: HashMap<&str, usize> = HashMap::new();
-    for stem in &stems {
-        *uses.entry(stem).or_default() += 1;
-    }
+    let uses = counts(stems.iter().map(String::as_str));
     let name = |(index, stem): (usize, &String)| {
         let folder = data.path(index).and_then(|path| path.parent()?.file_name());
         match folder {

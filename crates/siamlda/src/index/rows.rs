@@ -40,10 +40,7 @@ impl Row {
     pub(super) fn of(data: &Dataset, fingerprints: Vec<u64>) -> Vec<Self> {
         let row = |(index, fingerprint)| Self {
             name: data.name(index),
-            label: data
-                .label(index)
-                .map_or("", |label| &data.classes()[label])
-                .into(),
+            label: data.class_name(index).unwrap_or_default().into(),
             real_path: real_path(&data.name(index)),
             fingerprint,
         };

@@ -7,3 +7,4 @@ mod timing;
 pub use self::predictor::Predictor;
 pub use self::sorter::Sorter;
 pub use self::timing::ModelBenchmark;
+pub(crate) use timing::sorted_times;

@@ -1,15 +1,13 @@
 //! Answering one image at a time.
 
-use std::fmt;
-use std::path::Path;
-use std::sync::Arc;
-
 use crate::base::rng::Rng;
 use crate::data::image::{Depth, Pixels};
 use crate::data::{Dataset, Image};
 use crate::model::{Decision, Model, Prediction};
 use crate::net::Runtime;
-use crate::{Error, Event, Monitor, Result};
+use crate::{Error, Event, Result};
+use std::fmt;
+use std::path::Path;
 
 /// A model that is ready to answer images as they come. An error concerns only its own image.
 pub struct Predictor<'a> {
@@ -29,21 +27,13 @@ impl Model {
             runtime: runtime.silenced(),
         };
         predictor.predict(&noise_image(self)?)?;
-        predictor.runtime = runtime
-            .clone()
-            .with_monitor(Arc::new(WarningsOnly(runtime.clone())));
+        // One image has no progress to show, but it may be unlike the training images.
+        predictor.runtime = runtime.with_relay(|event, monitor| {
+            if let Event::Warning(_) = event {
+                monitor.event(event);
+            }
+        });
         Ok(predictor)
-    }
-}
-
-/// One image has no progress to show, but it may be unlike the training images.
-struct WarningsOnly(Runtime);
-
-impl Monitor for WarningsOnly {
-    fn event(&self, event: Event<'_>) {
-        if let Event::Warning(_) = event {
-            self.0.monitor().event(event);
-        }
     }
 }
 

@@ -72,10 +72,10 @@ impl ModelBenchmark {
 }
 
 /// Repeats `work` for `seconds`, and at least three times.
-fn sorted_times(
+pub(crate) fn sorted_times(
     seconds: f64,
     runtime: &Runtime,
-    work: impl Fn() -> Result<()>,
+    mut work: impl FnMut() -> Result<()>,
 ) -> Result<Vec<f64>> {
     let first_started = Instant::now();
     let mut times = Vec::new();

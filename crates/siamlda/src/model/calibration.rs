@@ -9,8 +9,8 @@ use super::space::Spaces;
 use super::{Both, Space};
 use crate::Result;
 use crate::base::error::ensure;
+use crate::base::names::printable;
 use crate::stats::calibrate::{EscapeThreshold, Posterior, Threshold, Verifier};
-use crate::stats::eval::printable;
 
 /// A quantile is one held-out image's own score. This much above it, that image gets the same flag
 /// from an export, which rounds differently.

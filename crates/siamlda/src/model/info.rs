@@ -5,8 +5,8 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 
 use super::{Branch, Model, NewClasses, Space, backbone};
+use crate::base::names::printable;
 use crate::net::Body;
-use crate::stats::eval::printable;
 
 /// What a model takes, knows and gives. It is what `siamlda info --json` prints.
 #[derive(Clone, Debug, Serialize)]

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use rayon::prelude::*;
 
 use crate::Result;
+use crate::base::DisjointSets;
 use crate::base::error::ensure;
-use crate::data::{Dataset, DisjointSets};
+use crate::data::Dataset;
 use crate::net::Runtime;
 
 /// Of the pixels of each image.

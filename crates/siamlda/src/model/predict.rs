@@ -1,6 +1,5 @@
 //! Predictions for new images, all at once or as a stream.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
@@ -9,7 +8,7 @@ use super::decision::Decision;
 use super::{Both, Descriptors, Model};
 use crate::data::Dataset;
 use crate::net::Runtime;
-use crate::{Event, Monitor, Result};
+use crate::{Event, Result};
 
 /// A stream works ahead by about this many probabilities, which with their distances take 8 MB,
 /// but by a number of images within `IMAGES_AHEAD`.
@@ -96,7 +95,7 @@ impl Model {
         let step = (PROBABILITIES_AHEAD / self.classes.len()).clamp(fewest, most);
         let parts = (0..data.len()).step_by(step).map(move |first| {
             let rows: Vec<usize> = (first..data.len()).take(step).collect();
-            let progress = PartProgress::runtime(runtime, first, data.len());
+            let progress = as_part(runtime, first, data.len());
             self.predict_by(&decision, &data.subset(&rows), &progress)
         });
         let mut parts = refusal.into_iter().chain(parts);
@@ -169,45 +168,22 @@ impl Model {
     }
 }
 
-/// Reports the progress through some of the images as progress through all of them.
-struct PartProgress {
-    outer: Runtime,
-    first: usize,
-    total: usize,
-    /// A backbone and its head each count the same images, and only the first count is passed on.
-    counted: AtomicUsize,
-}
-
-impl PartProgress {
-    /// `outer`, for the images from `first` on, of `total` in all.
-    fn runtime(outer: &Runtime, first: usize, total: usize) -> Runtime {
-        let monitor = Self {
-            outer: outer.clone(),
-            first,
-            total,
-            counted: AtomicUsize::new(0),
-        };
-        outer.clone().with_monitor(Arc::new(monitor))
-    }
-}
-
-impl Monitor for PartProgress {
-    fn event(&self, event: Event<'_>) {
+/// Reports the progress through the images from `first` on as progress through all `total`.
+fn as_part(runtime: &Runtime, first: usize, total: usize) -> Runtime {
+    // A backbone and its head each count the same images, and only the first count is passed on.
+    let counted = AtomicUsize::new(0);
+    runtime.with_relay(move |event, outer| {
         let Event::Progress { unit, done, .. } = event else {
-            return self.outer.monitor().event(event);
+            return outer.event(event);
         };
         let done = done as usize;
-        if done > self.counted.fetch_max(done, Ordering::Relaxed) {
-            self.outer.monitor().event(Event::Progress {
+        if done > counted.fetch_max(done, Ordering::Relaxed) {
+            outer.event(Event::Progress {
                 task: "predicting",
                 unit,
-                done: (self.first + done) as u64,
-                total: self.total as u64,
+                done: (first + done) as u64,
+                total: total as u64,
             });
         }
-    }
-
-    fn should_stop(&self) -> bool {
-        self.outer.monitor().should_stop()
-    }
+    })
 }

@@ -1,51 +1,25 @@
 //! The two spaces of descriptors, and which one serves which task.
 
-use std::fmt;
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
 
 use super::Descriptors;
-use crate::{Error, Result};
+use crate::base::choices::named_choices;
 
 /// With fewer discriminant axes than this, classes that training never saw are told apart better by
 /// their features.
 const AXES_FOR_NEW_CLASSES: usize = 32;
 
-/// A space of descriptors. Both are whitened, so that distances are in within-class standard
-/// deviations.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Space {
-    /// The few axes that separate the training classes, best first.
-    #[default]
-    Discriminant,
-    /// What the last layer reads (without convolutions, the input vectors), which keeps more of
-    /// what the training classes did not need.
-    Features,
-}
-
-impl FromStr for Space {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "discriminant" => Ok(Self::Discriminant),
-            "features" => Ok(Self::Features),
-            _ => Err(Error::invalid(format_args!(
-                "unknown space {name:?}; use discriminant or features"
-            ))),
-        }
-    }
-}
-
-impl fmt::Display for Space {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Discriminant => "discriminant",
-            Self::Features => "features",
-        })
+named_choices! {
+    /// A space of descriptors. Both are whitened, so that distances are in within-class standard
+    /// deviations.
+    #[derive(Default)]
+    Space "space" {
+        /// The few axes that separate the training classes, best first.
+        #[default]
+        Discriminant "discriminant",
+        /// What the last layer reads (without convolutions, the input vectors), which keeps more of
+        /// what the training classes did not need.
+        Features "features",
     }
 }
 

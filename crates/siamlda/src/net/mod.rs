@@ -18,8 +18,11 @@ mod slot;
 pub(crate) use architecture::{Architecture, ConvBlock, Hidden, MapSummary};
 pub(crate) use body::{Body, ResNet};
 pub(crate) use cpu_learner::CpuLearner;
+pub use device::{Blueprint, Device, DeviceBackbone, DeviceInfo, DeviceNetwork, Inferred, Layout};
+pub use engine::Engine;
 pub(crate) use engine::Mode;
 pub(crate) use graph::{Activation, Conv, GraphBuilder, Linear, Node, NodeId, Op, Pooling};
+pub use learner::{Batch, Learner, Share, Snapshot, State};
 pub(crate) use network::Network;
 pub use optimizer::OptimizerKind;
 pub(crate) use optimizer::UpdateRule;
@@ -27,11 +30,3 @@ pub(crate) use runner::{Runner, pixels_for_the_threads};
 pub use runtime::{Precision, Runtime};
 #[cfg(test)]
 pub(crate) use {graph::ConvPlan, optimizer::norm, slot::Role};
-
-/// What a device outside this crate needs. `run::external` hands it out.
-pub(crate) mod shared {
-    pub use super::device::*;
-    pub use super::engine::Engine;
-    pub use super::learner::*;
-}
-pub(crate) use shared::*;

@@ -1,14 +1,14 @@
 //! Where work runs: the threads, the kernels, and who watches.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use siamlda_kernels::{Backend, Integers};
 
 use super::Device;
+use crate::base::choices::named_choices;
 use crate::base::error::ensure;
-use crate::{Error, ErrorKind, Monitor, Result, Silent};
+use crate::{Error, ErrorKind, Event, Monitor, Result, Silent};
 
 /// Names the kernels to use, whatever the precision asks for.
 const KERNELS_VARIABLE: &str = "SIAMLDA_KERNELS";
@@ -16,35 +16,20 @@ const MAX_THREADS: usize = 1024;
 /// That of a main thread on Linux, since whole commands run on the pool.
 const STACK_BYTES: usize = 8 << 20;
 
-/// The precision of feature maps and of the factors in products. Weights that are trained, and
-/// sums, are always f32.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// The fastest that the CPU has: bf16 or else f32, and integers in a frozen transformer.
-    #[default]
-    Auto,
-    /// f32 throughout. A transformer that is opened with it keeps its f32 weights.
-    F32,
-    /// bf16, or an error on a CPU without it.
-    Bf16,
-    /// As `Auto`, but an error on a CPU without integer products.
-    Int8,
-}
-
-impl FromStr for Precision {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "auto" => Ok(Self::Auto),
-            "f32" => Ok(Self::F32),
-            "bf16" => Ok(Self::Bf16),
-            "int8" => Ok(Self::Int8),
-            _ => Err(Error::invalid(format_args!(
-                "unknown precision {name:?}; use auto, f32, bf16 or int8"
-            ))),
-        }
+named_choices! {
+    /// The precision of feature maps and of the factors in products. Weights that are trained, and
+    /// sums, are always f32.
+    #[derive(Default)]
+    Precision "precision" {
+        /// The fastest that the CPU has: bf16 or else f32, and integers in a frozen transformer.
+        #[default]
+        Auto "auto",
+        /// f32 throughout. A transformer that is opened with it keeps its f32 weights.
+        F32 "f32",
+        /// bf16, or an error on a CPU without it.
+        Bf16 "bf16",
+        /// As `Auto`, but an error on a CPU without integer products.
+        Int8 "int8",
     }
 }
 
@@ -93,6 +78,17 @@ impl Runtime {
     #[must_use]
     pub fn with_monitor(self, monitor: Arc<dyn Monitor + Send>) -> Self {
         Self { monitor, ..self }
+    }
+
+    /// The same runtime, whose events go to `relay`. It is also given the present monitor, to pass
+    /// them on to, and that monitor still says when to stop.
+    #[must_use]
+    pub fn with_relay(
+        &self,
+        relay: impl Fn(Event<'_>, &dyn Monitor) + Send + Sync + 'static,
+    ) -> Self {
+        let monitor = Relay(relay, self.monitor.clone());
+        self.clone().with_monitor(Arc::new(monitor))
     }
 
     /// Runs every network on `device`. Internal: no stable interface.
@@ -156,6 +152,18 @@ impl Runtime {
     /// The same threads, kernels and device, with nobody watching.
     pub(crate) fn silenced(&self) -> Self {
         self.clone().with_monitor(Arc::new(Silent))
+    }
+}
+
+struct Relay<F>(F, Arc<dyn Monitor + Send>);
+
+impl<F: Fn(Event<'_>, &dyn Monitor) + Sync> Monitor for Relay<F> {
+    fn event(&self, event: Event<'_>) {
+        self.0(event, &*self.1);
+    }
+
+    fn should_stop(&self) -> bool {
+        self.1.should_stop()
     }
 }
 

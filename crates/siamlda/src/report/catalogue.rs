@@ -9,6 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::{Context, Subject};
 use crate::Result;
+use crate::base::lists::numbered;
 use crate::data::image::Image;
 use crate::data::{Dataset, Split};
 use crate::stats::eval::Verdict;
@@ -202,13 +203,8 @@ impl Catalogue {
 
     /// What was wrong with any of the data when it was opened and checked, each thing once.
     pub(super) fn problems(&self) -> Vec<String> {
-        let mut problems = Vec::new();
-        for problem in self.parts.iter().flat_map(Dataset::problems) {
-            if !problems.contains(&problem) {
-                problems.push(problem);
-            }
-        }
-        problems
+        let all: Vec<String> = self.parts.iter().flat_map(Dataset::problems).collect();
+        numbered(&all).0.into_iter().cloned().collect()
     }
 
     /// The table by columns, for the page's scripts. The scored images are its first rows. Of very

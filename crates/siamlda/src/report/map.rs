@@ -3,9 +3,10 @@
 //! It follows UMAP (McInnes, Healy and Melville, 2018): each point is drawn to its nearest
 //! neighbours and pushed from random others, with the similarity 1 / (1 + d²) in the map.
 
+use super::Subject;
 use super::catalogue::Catalogue;
-use super::{Subject, sample_rows};
 use crate::base::rng::Rng;
+use crate::data::sample_rows;
 use crate::model::Descriptors;
 use crate::stats::neighbours::nearest;
 

@@ -32,4 +32,4 @@ pub(crate) use heat_map::heat_map_svg;
 pub(crate) use input::{BranchRecord, Context, Effort, Examined, Findings, HistoryRow, Subject};
 pub(crate) use kl_figure::kl_figure;
 pub(crate) use projection::projection_figure;
-pub(crate) use selection::{sample_rows, sure_errors, training_sample};
+pub(crate) use selection::{sure_errors, training_sample};

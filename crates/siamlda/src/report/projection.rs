@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::colour::Colour;
 use super::plot::{Axis, BOTTOM_MARGIN, LEFT_MARGIN, Plot};
-use super::sample_rows;
 use super::svg::{Rect, Style, Svg, widest};
+use crate::data::sample_rows;
 use crate::score::Evaluation;
 
 /// More points would only hide each other and swell the file.

@@ -2,6 +2,7 @@
 //! escape it.
 
 use super::colour::{Colour, INK, MUTED};
+use crate::base::names::escape_xml;
 
 /// About the widest that a Latin letter is on average, at the size of ordinary text.
 const LETTER_WIDTH: f64 = 7.0;
@@ -68,7 +69,7 @@ impl Svg {
     /// The title takes the top 40 pixels.
     pub(super) fn new(width: f64, height: f64, title: &str) -> Self {
         let width = width.max(32.0 + 1.2 * text_width(title));
-        let title = escape(title);
+        let title = escape_xml(title);
         Self(format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" \
              width=\"{width:.0}\" height=\"{height:.0}\" viewBox=\"0 0 {width:.0} {height:.0}\" \
@@ -87,7 +88,7 @@ impl Svg {
     }
 
     pub(super) fn text(&mut self, position: [f64; 2], style: Style, text: &str) {
-        self.escaped_text(position, style, &escape(text));
+        self.escaped_text(position, style, &escape_xml(text));
     }
 
     /// Text no wider than [`NAME_WIDTH`], with the whole of it as a tip.
@@ -96,9 +97,9 @@ impl Svg {
         let tip = if short == name {
             String::new()
         } else {
-            format!("<title>{}</title>", escape(name))
+            format!("<title>{}</title>", escape_xml(name))
         };
-        self.escaped_text(position, style.coloured(INK), &(escape(&short) + &tip));
+        self.escaped_text(position, style.coloured(INK), &(escape_xml(&short) + &tip));
     }
 
     fn escaped_text(&mut self, [x, y]: [f64; 2], style: Style, text: &str) {
@@ -132,7 +133,9 @@ impl Svg {
 
     pub(super) fn rect(&mut self, area: Rect, colour: Colour, tip: Option<&str>) {
         let place = area.attributes();
-        let tip = tip.map_or_else(String::new, |tip| format!("<title>{}</title>", escape(tip)));
+        let tip = tip.map_or_else(String::new, |tip| {
+            format!("<title>{}</title>", escape_xml(tip))
+        });
         self.markup(format!(r#"<rect {place} fill="{colour}">{tip}</rect>"#));
     }
 
@@ -156,19 +159,6 @@ impl Svg {
     pub(super) fn finish(self) -> String {
         self.0 + "</svg>\n"
     }
-}
-
-/// Also replaces the characters that XML forbids even when escaped.
-fn escape(text: &str) -> String {
-    let allowed = text.replace(
-        |letter: char| letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}'),
-        "\u{fffd}",
-    );
-    allowed
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
 }
 
 /// An estimate, since the font is the viewer's. East Asian scripts are twice as wide.

@@ -372,20 +372,17 @@ fn predictions(data: &Dataset, evaluation: &Evaluation, folds: &Folds) -> Vec<Fo
 
 fn write_predictions(path: &Path, predictions: &[FoldPrediction]) -> Result<()> {
     let header = ["path", "label", "predicted", "probability", "fold", "group"];
-    Table::save(path, &header, |table| {
-        for prediction in predictions {
-            let cells: [Cell; 6] = [
-                prediction.name.as_str().into(),
-                prediction.label.as_str().into(),
-                prediction.predicted.as_str().into(),
-                prediction.confidence.into(),
-                prediction.fold.into(),
-                prediction.group.as_deref().into(),
-            ];
-            table.row(cells)?;
-        }
-        Ok(())
-    })
+    let row = |prediction: &FoldPrediction| -> [Cell; 6] {
+        [
+            prediction.name.as_str().into(),
+            prediction.label.as_str().into(),
+            prediction.predicted.as_str().into(),
+            prediction.confidence.into(),
+            prediction.fold.into(),
+            prediction.group.as_deref().into(),
+        ]
+    };
+    Table::save(path, &header, predictions.iter().map(row))
 }
 
 fn accuracy_in_words(metrics: &Metrics) -> String {

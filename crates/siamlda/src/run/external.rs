@@ -14,7 +14,10 @@ use crate::base::files;
 use crate::data::Dataset;
 use crate::model::{Branch, Descriptors, Frozen, Model};
 use crate::net::Runtime;
-pub use crate::net::shared::*;
+pub use crate::net::{
+    Batch, Blueprint, Device, DeviceBackbone, DeviceInfo, DeviceNetwork, Engine, Inferred, Layout,
+    Learner, Share, Snapshot, State,
+};
 use crate::train::{Job, Learned, Screened, Settings, Splits, conclude};
 
 /// A branch's layers, with the normalisation before them.

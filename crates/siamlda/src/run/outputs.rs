@@ -30,19 +30,16 @@ impl RunFolder {
     /// A failure is only a warning: on Windows, a spreadsheet that shows the file keeps it from
     /// being replaced.
     pub(super) fn write_history(&self, history: &[Epoch], monitor: &dyn Monitor) {
-        let saved = Table::save(self.work.join(HISTORY), &HISTORY_COLUMNS, |table| {
-            for line in history {
-                let cells: [Cell; 5] = [
-                    line.epoch.into(),
-                    line.loss.into(),
-                    line.validation_accuracy.into(),
-                    line.learning_rate.into(),
-                    line.seconds.into(),
-                ];
-                table.row(cells)?;
-            }
-            Ok(())
+        let rows = history.iter().map(|line| -> [Cell; 5] {
+            [
+                line.epoch.into(),
+                line.loss.into(),
+                line.validation_accuracy.into(),
+                line.learning_rate.into(),
+                line.seconds.into(),
+            ]
         });
+        let saved = Table::save(self.work.join(HISTORY), &HISTORY_COLUMNS, rows);
         if let Err(error) = saved
             && !self.has_warned_of_history.swap(true, Ordering::Relaxed)
         {

@@ -1,15 +1,15 @@
 //! `split.csv`: what each image was used for. It is also a manifest.
 
 use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::folder::SPLIT;
 use crate::Result;
+use crate::base::table::unguarded;
 use crate::base::{Cell, Table};
-use crate::data::{Dataset, Split, unguarded};
+use crate::data::{Dataset, Split};
 use crate::train::{Folds, Splits};
 
 /// Only a cross-fitted run has the last.
@@ -19,30 +19,26 @@ const FIRST_COLUMNS: usize = 3;
 
 pub(super) fn write(path: &Path, splits: &Splits, folds: Option<Folds>) -> Result<()> {
     let columns = COLUMNS.len() - usize::from(folds.is_none());
-    let add = |table: &mut Table<'_>, data: &Dataset, split: Split, folds: Option<&Folds>| {
+    let parts = [
+        (Some(&splits.train), Split::Train, folds.as_ref()),
+        (splits.validation.as_ref(), Split::Val, None),
+        (splits.test.as_ref(), Split::Test, None),
+    ];
+    let mut rows = Vec::new();
+    for (data, split, folds) in parts {
+        let Some(data) = data else { continue };
         for index in 0..data.len() {
-            let label = data.label(index).map(|label| &*data.classes()[label]);
             let cells: [Cell; 5] = [
                 data.name(index).into(),
-                label.into(),
+                data.class_name(index).into(),
                 split.to_string().into(),
                 data.group_name(index).into(),
                 folds.map(|folds| folds.of_image[index] + 1).into(),
             ];
-            table.row(cells.into_iter().take(columns))?;
+            rows.push(cells.into_iter().take(columns));
         }
-        io::Result::Ok(())
-    };
-    Table::save(path, &COLUMNS[..columns], |table| {
-        add(table, &splits.train, Split::Train, folds.as_ref())?;
-        if let Some(validation) = &splits.validation {
-            add(table, validation, Split::Val, None)?;
-        }
-        if let Some(test) = &splits.test {
-            add(table, test, Split::Test, None)?;
-        }
-        Ok(())
-    })
+    }
+    Table::save(path, &COLUMNS[..columns], rows)
 }
 
 /// Whether the table has a run's columns, and no others.

@@ -12,6 +12,7 @@ use crate::Result;
 use crate::base::error::ensure;
 use crate::base::rng::Rng;
 use crate::data::{Dataset, Image, ImageSize};
+use crate::line::sorted_times;
 use crate::model::{Frozen, encode};
 use crate::net::{Architecture, CpuLearner, Network, NodeId, Runtime};
 
@@ -229,21 +230,13 @@ impl Job {
     }
 }
 
-/// Repeats `work` for `seconds`, and at least three times. Returns its median time and the number
-/// of runs.
+/// The median of the [`sorted_times`], and their number.
 pub(super) fn median_time(
     seconds: f64,
     runtime: &Runtime,
-    mut work: impl FnMut() -> Result<()>,
+    work: impl FnMut() -> Result<()>,
 ) -> Result<(f64, usize)> {
-    let mut times: Vec<f64> = Vec::new();
-    while times.len() < 3 || times.iter().sum::<f64>() < seconds {
-        let started = Instant::now();
-        work()?;
-        times.push(started.elapsed().as_secs_f64());
-        runtime.monitor().check_stop()?;
-    }
-    times.sort_by(f64::total_cmp);
+    let times = sorted_times(seconds, runtime, work)?;
     Ok((times[times.len() / 2], times.len()))
 }
 
@@ -264,29 +257,24 @@ impl Display for Benchmark {
         if let Some(rate) = self.backbone_images_per_second {
             writeln!(out, "{:<10} {rate:>8.0} images/s", "backbone")?;
         }
-        let line = |name, rate: f64, share: f64| {
-            format!(
-                "{name:<10} {rate:>8.0} images/s  {:>4.0}% of peak",
-                100.0 * share
-            )
-        };
-        writeln!(
-            out,
-            "{}",
-            line(
+        for (name, rate, share) in [
+            (
                 "training",
                 self.train_images_per_second,
-                self.train_share_of_peak
-            )
-        )?;
-        write!(
-            out,
-            "{}",
-            line(
+                self.train_share_of_peak,
+            ),
+            (
                 "inference",
                 self.infer_images_per_second,
-                self.infer_share_of_peak
-            )
-        )
+                self.infer_share_of_peak,
+            ),
+        ] {
+            let percent = 100.0 * share;
+            writeln!(
+                out,
+                "{name:<10} {rate:>8.0} images/s  {percent:>4.0}% of peak"
+            )?;
+        }
+        Ok(())
     }
 }

@@ -1,13 +1,14 @@
 //! Whether one class is the mirror image of another, as a left arrow is of a right one. Training
 //! with flips would make the two one class.
 
-use std::collections::HashMap;
 use std::f32::consts::TAU;
 
 use rayon::prelude::*;
 
 use super::{Augment, Job};
+use crate::base::lists::counts;
 use crate::data::image::mirror;
+use crate::stats::clusters::scale_to_unit_length;
 use crate::stats::neighbours::squared_distance;
 use crate::{Monitor, Result};
 
@@ -84,10 +85,7 @@ fn mirrored_classes(
         .into_par_iter()
         .filter_map(crossing)
         .collect();
-    let mut counts: HashMap<[usize; 2], usize> = HashMap::new();
-    for &pair in &crossings {
-        *counts.entry(pair).or_default() += 1;
-    }
+    let counts = counts(crossings.iter().copied());
     crossings.into_iter().find(|pair| {
         let images = labels.iter().filter(|label| pair.contains(label)).count();
         counts[pair] >= FEWEST_CROSSINGS && 2 * counts[pair] > images
@@ -103,7 +101,8 @@ fn thumbnail(grey: &[f32], height: usize, width: usize) -> Vec<f32> {
         let column = at % width * CELLS / width;
         cells[row * CELLS + column] += value - mean;
     }
-    with_unit_length(cells)
+    scale_to_unit_length(&mut cells);
+    cells
 }
 
 /// The energy of the edges that face each way, wherever they lie.
@@ -117,13 +116,6 @@ fn edge_directions(grey: &[f32], height: usize, width: usize) -> Vec<f32> {
             energies[direction.round() as usize % DIRECTIONS] += across * across + down * down;
         }
     }
-    with_unit_length(energies)
-}
-
-fn with_unit_length(mut values: Vec<f32>) -> Vec<f32> {
-    let length = values.iter().map(|value| value * value).sum::<f32>().sqrt();
-    for value in &mut values {
-        *value /= length.max(f32::MIN_POSITIVE);
-    }
-    values
+    scale_to_unit_length(&mut energies);
+    energies
 }

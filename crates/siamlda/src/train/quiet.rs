@@ -1,16 +1,10 @@
 //! Many runs in a row, whose notes would bury those of the work that they are part of.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
+use crate::Event;
 use crate::net::Runtime;
-use crate::{Event, Monitor};
-
-struct Quiet {
-    loud: Runtime,
-    shows_notes: bool,
-    said: Mutex<HashSet<String>>,
-}
 
 /// The same runtime, with progress, each warning once, and no notes.
 pub(crate) fn without_notes(runtime: &Runtime) -> Runtime {
@@ -23,30 +17,18 @@ pub(crate) fn without_repeats(runtime: &Runtime) -> Runtime {
 }
 
 fn quietened(runtime: &Runtime, shows_notes: bool) -> Runtime {
-    let monitor = Quiet {
-        loud: runtime.clone(),
-        shows_notes,
-        said: Mutex::default(),
-    };
-    runtime.clone().with_monitor(Arc::new(monitor))
-}
-
-impl Monitor for Quiet {
-    fn event(&self, event: Event<'_>) {
+    let said = Mutex::new(HashSet::new());
+    runtime.with_relay(move |event, loud| {
         let is_shown = match event {
             Event::Progress { .. } => true,
-            Event::Note(_) if !self.shows_notes => false,
+            Event::Note(_) if !shows_notes => false,
             Event::Note(text) | Event::Warning(text) => {
-                let said = self.said.lock();
-                said.is_ok_and(|mut said| said.insert(text.into()))
+                let said = said.lock();
+                said.is_ok_and(|mut said| said.insert(text.to_owned()))
             }
         };
         if is_shown {
-            self.loud.monitor().event(event);
+            loud.event(event);
         }
-    }
-
-    fn should_stop(&self) -> bool {
-        self.loud.monitor().should_stop()
-    }
+    })
 }

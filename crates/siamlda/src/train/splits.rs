@@ -8,9 +8,9 @@ use super::{DataProfile, Folds, Screened, Settings};
 use crate::Result;
 use crate::base::error::ensure;
 use crate::data::image::stable_hash;
+use crate::data::sample_rows;
 use crate::data::{Dataset, ImageSize, hold_out};
 use crate::model::Model;
-use crate::report::sample_rows;
 
 const VALIDATION_SHARE: f64 = 0.1;
 /// Small sets give up more than a tenth, towards this many images, so that a threshold can be set.

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::base::error::ensure;
+use crate::base::lists::grouped;
 use crate::data::{Column, CsvFile, Dataset};
 use crate::{Monitor, Result};
 
@@ -61,10 +62,11 @@ impl Pairs {
             return Self::new(a, b);
         };
         // Files that differ only in their extension are taken in order.
-        let mut free: HashMap<&PathBuf, Vec<usize>> = HashMap::new();
-        for (row, name) in other_names.iter().enumerate().rev() {
-            free.entry(name).or_default().push(row);
-        }
+        let mut free = grouped(
+            (0..other_names.len())
+                .rev()
+                .map(|row| (&other_names[row], row)),
+        );
         let partners: Vec<_> = names.iter().map(|name| free.get_mut(name)?.pop()).collect();
         let lone_in_a = partners.iter().position(Option::is_none);
         let lone_in_b = free.values().flatten().min().map(|&row| b.name(row));

@@ -4,11 +4,10 @@ mod lines;
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use siamlda::{Dataset, Event, Model, Monitor, Prediction, Runtime, Sorter, Space, Task};
+use siamlda::{Dataset, Event, Model, Prediction, Runtime, Sorter, Space, Task};
 
 use self::answers::{Answer, Layout};
 use crate::options::{Inputs, Priors, rate};
@@ -180,23 +179,10 @@ fn sorted(
 
 /// A progress bar would draw over the rows as they come.
 fn without_bar_on_screen(runtime: &Runtime) -> Runtime {
-    struct WithoutProgress(Runtime);
-
-    impl Monitor for WithoutProgress {
-        fn event(&self, event: Event<'_>) {
-            if !matches!(event, Event::Progress { .. }) {
-                self.0.monitor().event(event);
-            }
+    let is_on_screen = io::stdout().is_terminal();
+    runtime.with_relay(move |event, monitor| {
+        if !(is_on_screen && matches!(event, Event::Progress { .. })) {
+            monitor.event(event);
         }
-
-        fn should_stop(&self) -> bool {
-            self.0.monitor().should_stop()
-        }
-    }
-
-    if !io::stdout().is_terminal() {
-        return runtime.clone();
-    }
-    let monitor = WithoutProgress(runtime.clone());
-    runtime.clone().with_monitor(Arc::new(monitor))
+    })
 }

@@ -1,5 +1,7 @@
 //! Records of one size, read by offset: what IDX, CIFAR-10, STL-10 and NumPy files have in common.
 
+use std::path::Path;
+
 use crate::Result;
 use crate::base::error::ensure;
 use crate::data::image::{Image, Pixels, check_shape};
@@ -195,24 +197,11 @@ impl Array {
         count: u64,
         start: u64,
     ) -> Result<Self> {
-        Self::spaced(name, store, record, count, start, record.bytes() as u64)
-    }
-
-    pub(super) fn spaced(
-        name: String,
-        store: Store,
-        record: RowLayout,
-        count: u64,
-        start: u64,
-        step: u64,
-    ) -> Result<Self> {
-        let rows = check_count(count)?;
-        let end = match count.checked_sub(1) {
-            Some(last) => start + last * step + record.bytes() as u64,
-            None => start,
-        };
+        let rows = check_count(count).map_err(|error| error.about(&name))?;
+        let step = record.bytes() as u64;
+        let end = start + count * step;
         if end > store.len() {
-            return Err(cut_off(end, store.len()));
+            return Err(cut_off(end, store.len()).about(name));
         }
         Ok(Self {
             name,
@@ -222,6 +211,31 @@ impl Array {
             start,
             step,
         })
+    }
+
+    /// A file without a header, in which each record comes after `prefix` bytes of its own.
+    pub(super) fn filling(
+        path: &Path,
+        format: &str,
+        record: RowLayout,
+        prefix: u64,
+    ) -> Result<Self> {
+        let name = path.display().to_string();
+        let store = Store::open(path)?;
+        let (size, step) = (store.len(), prefix + record.bytes() as u64);
+        ensure!(
+            size > 0 && size.is_multiple_of(step),
+            "{name}: is cut off or not {format}: its {size} bytes are not whole records of {step}; \
+             copy it again"
+        );
+        let array = Self::new(name, store, record, size / step, prefix)?;
+        Ok(Self { step, ..array })
+    }
+
+    /// The byte before each record.
+    pub(super) fn prefixes(&self) -> Result<Vec<i64>> {
+        let prefix = |row| Ok(self.store.read(row * self.step, 1)?[0].into());
+        (0..self.count as u64).map(prefix).collect()
     }
 }
 

@@ -152,15 +152,9 @@ fn pair(images: Idx, labels: Option<Idx>, split: Option<Split>) -> Result<Datase
         store,
     } = images;
     ensure!(!header.axes.is_empty(), "{name}: holds labels, not images");
-    let array = Array::new(
-        name.clone(),
-        store,
-        header.record,
-        header.count,
-        header.bytes(),
-    );
-    let data =
-        Dataset::from_source(array.map_err(|error| error.about(&name))?).with_splits(|_| split);
+    let start = header.bytes();
+    let array = Array::new(name.clone(), store, header.record, header.count, start)?;
+    let data = Dataset::from_source(array).with_splits(|_| split);
     let Some(labels) = labels else {
         return Ok(data);
     };

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use super::folder::FolderTree;
 use super::layout::is_container;
 use super::{extension, split_folders, stem};
+use crate::base::lists::{counts, grouped};
 use crate::data::image::Image;
 use crate::data::names::{as_text, counted, evenly_spaced, words};
 use crate::data::remarks::Remarks;
@@ -87,23 +88,15 @@ impl Files<'_> {
     fn in_mask_folders(&self) -> BTreeSet<usize> {
         let level_of = |names: &Vec<String>| names.iter().rposition(|name| names_masks(name));
         let levels: Vec<Option<usize>> = self.tree.folders.iter().map(level_of).collect();
-        let mut suspects: BTreeMap<&[String], Vec<usize>> = BTreeMap::new();
-        for (image, &folder) in self.tree.folder_of_image.iter().enumerate() {
-            if let Some(level) = levels[folder] {
-                suspects
-                    .entry(&self.folder(image)[..=level])
-                    .or_default()
-                    .push(image);
-            }
-        }
+        let suspects = grouped((0..self.images.len()).filter_map(|image| {
+            let level = levels[self.tree.folder_of_image[image]]?;
+            Some((&self.folder(image)[..=level], image))
+        }));
         let mut masks = BTreeSet::new();
         if suspects.is_empty() {
             return masks;
         }
-        let mut by_stem: HashMap<&str, Vec<usize>> = HashMap::new();
-        for (image, stem) in self.stems.iter().enumerate() {
-            by_stem.entry(stem).or_default().push(image);
-        }
+        let by_stem = grouped(self.stems.iter().map(String::as_str).zip(0..));
         // The folders with images below each folder.
         let mut within: HashMap<&[String], Vec<&[String]>> = HashMap::new();
         for names in &self.tree.folders {
@@ -141,13 +134,8 @@ impl Files<'_> {
 
     /// Such as `1_mask.png` or `1.png` beside `1.jpg`.
     fn beside_photographs(&self) -> Vec<usize> {
-        let mut by_stem: HashMap<(&[String], &str), Vec<usize>> = HashMap::new();
-        for (image, stem) in self.stems.iter().enumerate() {
-            by_stem
-                .entry((self.folder(image), stem))
-                .or_default()
-                .push(image);
-        }
+        let place = |image: usize| (self.folder(image), self.stems[image].as_str());
+        let by_stem = grouped((0..self.images.len()).map(place).zip(0..));
         // The pairs, by the word in the mask's name and the two extensions.
         let mut kinds: BTreeMap<[String; 3], Vec<Pair>> = BTreeMap::new();
         for (image, stem) in self.stems.iter().enumerate() {
@@ -270,11 +258,7 @@ fn main_colours(image: &Image) -> usize {
     let pixels = image.pixels().as_bytes().chunks_exact(pixel_bytes);
     // An odd step does not stay in the same columns of a usual width.
     let step = (pixels.len() / SAMPLED_PIXELS) | 1;
-    let mut counts: HashMap<&[u8], usize> = HashMap::new();
-    for pixel in pixels.step_by(step) {
-        *counts.entry(pixel).or_default() += 1;
-    }
-    let mut counts = Vec::from_iter(counts.into_values());
+    let mut counts = Vec::from_iter(counts(pixels.step_by(step)).into_values());
     counts.sort_unstable();
     let wanted = NEARLY_ALL * counts.iter().sum::<usize>() as f64;
     let mut covered = 0;

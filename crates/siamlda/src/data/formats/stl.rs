@@ -42,18 +42,7 @@ pub(super) fn open(image_files: &[PathBuf]) -> Result<Dataset> {
 }
 
 fn open_part(path: &Path, needs_labels: bool) -> Result<Dataset> {
-    let name = path.display().to_string();
-    let store = Store::open(path)?;
-    let record_bytes = IMAGE.bytes() as u64;
-    let size = store.len();
-    let count = size / record_bytes;
-    ensure!(
-        count > 0 && size.is_multiple_of(record_bytes),
-        "{name}: is cut off or not STL-10: its {size} bytes are not whole images of \
-         {record_bytes}; copy it again"
-    );
-    let array =
-        Array::new(name.clone(), store, IMAGE, count, 0).map_err(|error| error.about(&name))?;
+    let array = Array::filling(path, "STL-10", IMAGE, 0)?;
     let split = Split::within(&lowercase_name(path));
     let data = Dataset::from_source(array).with_splits(|_| split);
 
@@ -66,9 +55,11 @@ fn open_part(path: &Path, needs_labels: bool) -> Result<Dataset> {
     let labels_name = labels_path.display();
     let labels = Store::open(&labels_path)?;
     ensure!(
-        labels.len() == count,
-        "{labels_name} has {} labels, but {name} has {count} images",
-        labels.len()
+        labels.len() == data.len() as u64,
+        "{labels_name} has {} labels, but {} has {} images",
+        labels.len(),
+        path.display(),
+        data.len()
     );
     let bytes = labels.read(0, data.len())?;
     let numbers: Vec<i64> = bytes.iter().map(|&byte| byte.into()).collect();

@@ -18,8 +18,8 @@ use self::neighbours::{Nearest, Sketch};
 use self::residual::{SharedPart, as_matrix, dot, normalise};
 pub(super) use self::signature::Signature;
 use self::signature::{Plane, TURNS, signed_root, turned};
-use super::disjoint_sets::DisjointSets;
 use super::parallel;
+use crate::base::DisjointSets;
 use crate::base::rng::Rng;
 use crate::{Monitor, Result};
 

@@ -63,6 +63,23 @@ fn xlsx(sheets: &[&str]) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
+/// xlwt and odfpy wrote these. The ids, groups and two of the classes are numbers, the table starts
+/// in the third row, and the `.ods` repeats an empty row a million times, as LibreOffice does.
+#[test]
+fn old_excel_and_open_document_workbooks_are_read() {
+    let files = [1, 2, 3, 4, 5, 6].map(|id| format!("i/00{id}.png"));
+    let scratch = Scratch::with_images(&files.each_ref().map(String::as_str));
+    for book in [
+        scratch.write("a.xls", include_bytes!("labels.xls")),
+        scratch.write("a.ods", include_bytes!("labels.ods")),
+    ] {
+        let data = open(&book);
+        assert_eq!(labels(&data), ["1", "2", "é x", "1", "2", "é x"]);
+        assert_eq!(data.group_numbers(), [0, 0, 1, 1, 2, 2]);
+        assert_eq!(data.image(5).unwrap(), flat(5));
+    }
+}
+
 #[test]
 fn a_workbook_labels_the_images_of_its_folder() {
     let scratch = Scratch::with_images(&["monday/007.png", "monday/008.png", "tuesday/009.png"]);
@@ -245,7 +262,7 @@ fn a_name_with_a_line_break_reads_back() {
     let scratch = Scratch::with_images(&["two\nlines.png"]);
     let path = scratch.root().join("own.csv");
     let row = ["two\nlines.png", "a"].map(Into::into);
-    Table::save(&path, &["path", "label"], |table| table.row(row)).unwrap();
+    Table::save(&path, &["path", "label"], [row]).unwrap();
     assert_eq!(open(path).image(0).unwrap(), flat(0));
 }
 

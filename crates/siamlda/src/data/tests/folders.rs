@@ -170,14 +170,16 @@ fn every_bad_file_is_listed_or_skipped() {
             "`skip_bad=True`",
         ],
     );
-    assert_eq!(data.survey(&Silent).unwrap().unreadable(), 2);
+    assert_eq!(
+        serde_json::json!(data.survey(&Silent).unwrap())["unreadable"],
+        2
+    );
 
     let listener = Listener::default();
     let (good, survey) = data.without_bad(true, &listener).unwrap();
-    assert_eq!(
-        (good.classes(), survey.skipped(), survey.unreadable()),
-        (&["a", "c"].map(String::from)[..], 2, 0)
-    );
+    assert_eq!(good.classes(), ["a", "c"]);
+    let json = serde_json::json!(survey);
+    assert_eq!([&json["skipped"], &json["unreadable"]], [2, 0]);
     assert_eq!(
         survey.fingerprints(),
         [0, 1, 2].map(|shade| flat(shade).fingerprint())
@@ -234,7 +236,10 @@ fn links_are_followed_but_not_in_circles() {
         &data.survey(&Silent).unwrap().to_string(),
         &["1 link", "newest"],
     );
-    assert_eq!(data.survey(&Silent).unwrap().unreadable(), 1);
+    assert_eq!(
+        serde_json::json!(data.survey(&Silent).unwrap())["unreadable"],
+        1
+    );
 }
 
 #[test]

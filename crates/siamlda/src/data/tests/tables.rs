@@ -97,12 +97,8 @@ fn what_the_library_writes_reads_back() {
     let names = [
         "+ve", "-ve", "=x", "@home", "-1", "'quoted'", "'-2", "'=y", "a,\"b\"", "#3", "NA",
     ];
-    Table::save(&path, &["path", "label", "group"], |table| {
-        names
-            .iter()
-            .try_for_each(|&name| table.row(["-1.png", name, name].map(Into::into)))
-    })
-    .unwrap();
+    let rows = names.map(|name| ["-1.png", name, name].map(Into::into));
+    Table::save(&path, &["path", "label", "group"], rows).unwrap();
     let data = open(&path);
     assert_eq!(labels(&data), names);
     assert_eq!(group_names(&data), names);

@@ -13,6 +13,9 @@
 
 use rayon::prelude::*;
 
+use crate::stats::calibrate::sigmoid;
+use crate::stats::loss::log_sum_exp;
+
 /// The least, the first and the greatest value of the log-odds of e, and then of a. Beyond that a,
 /// separable classes would only be driven on to certainty.
 const RANGES: [[f64; 3]; 2] = [[-9.0, USUAL_LOG_ODDS, -0.5], [0.0, 1.0, 6.0]];
@@ -123,9 +126,7 @@ impl Noise {
     /// ln((1 − p_label) / p_label)
     fn log_odds_against(&self, image: &Evidence) -> Option<f64> {
         let logits = image.rivals.iter().map(|rival| self.logit(rival));
-        let largest = logits.clone().fold(f64::NEG_INFINITY, f64::max);
-        let sum: f64 = logits.map(|logit| (logit - largest).exp()).sum();
-        Some(largest + sum.ln() - self.logit(image.label.as_ref()?))
+        Some(log_sum_exp(logits) - self.logit(image.label.as_ref()?))
     }
 
     fn doubt(&self, image: &Evidence) -> Doubt {
@@ -137,10 +138,6 @@ impl Noise {
             suggested: image.rivals[0].class,
         }
     }
-}
-
-fn sigmoid(log_odds: f64) -> f64 {
-    1.0 / (1.0 + (-log_odds).exp())
 }
 
 #[cfg(test)]

@@ -6,11 +6,12 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::Result;
+use crate::base::names::printable;
 use crate::base::{Cell, Table, files};
 use crate::data::Dataset;
 use crate::report::Findings;
 use crate::run::folder::{Kind, REPORT};
-use crate::stats::eval::{Metrics, printable};
+use crate::stats::eval::Metrics;
 
 const SUSPECTS: &str = "suspects.csv";
 const SUMMARY: &str = "audit.json";
@@ -63,10 +64,9 @@ impl Audited {
         let classes = data.classes();
         let suspect = |&row: &usize| {
             let (score, suggested) = findings.doubts[row];
-            let label = data.label(row).map(|label| classes[label].clone());
             Suspect {
                 name: data.name(row),
-                label: label.unwrap_or_default(),
+                label: data.class_name(row).unwrap_or_default().into(),
                 suggested: classes[suggested].clone(),
                 score,
                 probabilities: probabilities
@@ -85,39 +85,30 @@ impl Audited {
     }
 
     pub(super) fn save(&self, folder: &Path) -> Result<()> {
-        self.write_suspects(&folder.join(SUSPECTS))?;
+        let row = |suspect: &Suspect| -> [Cell; 4] {
+            [
+                suspect.name.as_str().into(),
+                suspect.label.as_str().into(),
+                suspect.suggested.as_str().into(),
+                (suspect.score as f32).into(),
+            ]
+        };
+        let header = ["path", "label", "suggested", "score"];
+        Table::save(
+            folder.join(SUSPECTS),
+            &header,
+            self.suspects.iter().map(row),
+        )?;
         if self.suspects.iter().any(|it| it.probabilities.is_some()) {
-            self.write_probabilities(&folder.join(PROBABILITIES))?;
+            let mut header = vec!["path"];
+            header.extend(self.metrics.classes.iter().map(String::as_str));
+            let rows = self.suspects.iter().map(|suspect| {
+                let values = suspect.probabilities.iter().flatten().copied();
+                std::iter::once(suspect.name.as_str().into()).chain(values.map(Cell::from))
+            });
+            Table::save(folder.join(PROBABILITIES), &header, rows)?;
         }
         files::write_json(&folder.join(SUMMARY), self)
-    }
-
-    fn write_suspects(&self, path: &Path) -> Result<()> {
-        Table::save(path, &["path", "label", "suggested", "score"], |table| {
-            for suspect in &self.suspects {
-                let cells: [Cell; 4] = [
-                    suspect.name.as_str().into(),
-                    suspect.label.as_str().into(),
-                    suspect.suggested.as_str().into(),
-                    (suspect.score as f32).into(),
-                ];
-                table.row(cells)?;
-            }
-            Ok(())
-        })
-    }
-
-    fn write_probabilities(&self, path: &Path) -> Result<()> {
-        let mut header = vec!["path"];
-        header.extend(self.metrics.classes.iter().map(String::as_str));
-        Table::save(path, &header, |table| {
-            for suspect in &self.suspects {
-                let name = Cell::from(suspect.name.as_str());
-                let values = suspect.probabilities.iter().flatten();
-                table.row([name].into_iter().chain(values.map(|&value| value.into())))?;
-            }
-            Ok(())
-        })
     }
 }
 

@@ -81,10 +81,6 @@ impl Run {
                 .is_none_or(|hash| hash == self.first_weights);
         Ok(is_current.then_some(record))
     }
-
-    fn write_record(&self, record: &Record) -> Result<()> {
-        files::write_json(&self.record_path, record)
-    }
 }
 
 impl Sweep {
@@ -147,7 +143,7 @@ impl Sweep {
             estimate(&data, &pending, runtime)?;
             for (index, run) in pending.iter().enumerate() {
                 let record = train(&data, run, &quiet)?;
-                run.write_record(&record)?;
+                files::write_json(&run.record_path, &record)?;
                 let number = index + 1;
                 runtime.monitor().note(format!(
                     "run {number}/{}: {}: {}",

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::grid::{Choices, Grid, label};
 use crate::Result;
 use crate::base::files;
+use crate::base::lists::numbered;
 use crate::base::table::{Cell, Table};
 use crate::report;
 use crate::stats::eval::Metrics;
@@ -110,12 +111,8 @@ impl CellResults {
 
     /// The score of each seed in percent, once every seed has one.
     fn percentages(&self, measure: &Measure) -> Option<Vec<f64>> {
-        let mut percentages = Vec::new();
-        for record in &self.records {
-            let score = (measure.value)(record.as_ref()?)?;
-            percentages.push(100.0 * score);
-        }
-        Some(percentages)
+        let percentage = |record: &Option<Record>| Some(100.0 * (measure.value)(record.as_ref()?)?);
+        self.records.iter().map(percentage).collect()
     }
 
     fn mean(&self, measure: &Measure) -> Option<f64> {
@@ -147,16 +144,10 @@ fn standard_deviation(values: &[f64]) -> f64 {
 
 /// The cell with the best mean validation accuracy. The first of equals wins.
 pub(super) fn best(cells: &[CellResults]) -> Option<usize> {
-    let mut best = None;
-    for (index, cell) in cells.iter().enumerate() {
-        let Some(accuracy) = cell.mean(&VALIDATION_ACCURACY) else {
-            continue;
-        };
-        if best.is_none_or(|(_, best_accuracy)| accuracy > best_accuracy) {
-            best = Some((index, accuracy));
-        }
-    }
-    best.map(|(index, _)| index)
+    let accuracy = |index: usize| Some((index, cells[index].mean(&VALIDATION_ACCURACY)?));
+    let scored = (0..cells.len()).filter_map(accuracy);
+    let (best, _) = scored.min_by(|left, right| right.1.total_cmp(&left.1))?;
+    Some(best)
 }
 
 /// Writes the three outputs, and returns the text of the tables. `cells` come row by row.
@@ -176,21 +167,20 @@ fn write_csv(path: &Path, seeds: &[u64], cells: &[CellResults]) -> Result<()> {
     header.push("seed");
     header.extend(MEASURES.map(|measure| measure.column));
     header.extend(["seconds", "failure"]);
-    Table::save(path, &header, |table| {
-        for cell in cells {
-            for (&seed, record) in seeds.iter().zip(&cell.records) {
-                let Some(record) = record else { continue };
-                let mut row: Vec<Cell> = Vec::new();
-                row.extend(keys.iter().map(|key| value_of(&cell.choices, key).into()));
-                row.push(seed.into());
-                row.extend(MEASURES.map(|measure| (measure.value)(record).into()));
-                row.push(record.seconds.into());
-                row.push(record.failure.as_deref().into());
-                table.row(row)?;
-            }
+    let mut rows = Vec::new();
+    for cell in cells {
+        for (&seed, record) in seeds.iter().zip(&cell.records) {
+            let Some(record) = record else { continue };
+            let mut row: Vec<Cell> = Vec::new();
+            row.extend(keys.iter().map(|key| value_of(&cell.choices, key).into()));
+            row.push(seed.into());
+            row.extend(MEASURES.map(|measure| (measure.value)(record).into()));
+            row.push(record.seconds.into());
+            row.push(record.failure.as_deref().into());
+            rows.push(row);
         }
-        Ok(())
-    })
+    }
+    Table::save(path, &header, rows)
 }
 
 fn heat_map(grid: &Grid, cells: &[CellResults]) -> String {
@@ -277,11 +267,5 @@ fn value_of<'a>(choices: &'a Choices, key: &str) -> Option<&'a str> {
 
 /// In the order of their first use.
 fn distinct_keys<'a>(all: impl Iterator<Item = &'a Choices>) -> Vec<&'a str> {
-    let mut keys = Vec::new();
-    for (key, _) in all.flatten() {
-        if !keys.contains(&key.as_str()) {
-            keys.push(key);
-        }
-    }
-    keys
+    numbered(all.flatten().map(|(key, _)| key.as_str())).0
 }

@@ -6,16 +6,13 @@ mod scale;
 mod threshold;
 mod verifier;
 
+use crate::base::lists::grouped;
 pub(crate) use escape::EscapeThreshold;
 pub(crate) use posterior::Posterior;
 pub(crate) use threshold::{Threshold, without_rare_classes};
-pub(crate) use verifier::{Verifier, distance};
+pub(crate) use verifier::{Verifier, distance, sigmoid};
 
 /// The rows of each class that has any, in the order of the labels.
 fn rows_by_class(labels: &[usize]) -> Vec<Vec<usize>> {
-    let mut rows: Vec<usize> = (0..labels.len()).collect();
-    rows.sort_by_key(|&row| labels[row]);
-    rows.chunk_by(|&a, &b| labels[a] == labels[b])
-        .map(<[usize]>::to_vec)
-        .collect()
+    Vec::from_iter(grouped(labels.iter().zip(0..)).into_values())
 }

@@ -165,7 +165,7 @@ fn training_examples(pairs: &[(f64, usize)], same: bool, images: usize) -> Vec<E
     pairs.iter().map(example).collect()
 }
 
-fn sigmoid(logit: f64) -> f64 {
+pub(crate) fn sigmoid(logit: f64) -> f64 {
     1.0 / (1.0 + (-logit).exp())
 }
 

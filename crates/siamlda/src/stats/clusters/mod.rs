@@ -19,6 +19,7 @@ use super::Descriptors;
 use super::neighbours::{nearest, squared_distance};
 use crate::Result;
 use crate::base::error::ensure;
+use crate::base::lists::label_counts;
 use crate::base::rng::Rng;
 use crate::net::Runtime;
 
@@ -80,7 +81,8 @@ fn cluster_by_sample(
         smoothed = graph.smooth(&smoothed);
     }
 
-    let sample = sample_of(directions.len(), rows_in_tree.max(count.unwrap_or(0)));
+    let most = rows_in_tree.max(count.unwrap_or(0));
+    let sample = Rng::new(0, "clusters").sample(directions.len(), most);
     let in_tree = smoothed.pick(&sample);
     let tree = Tree::new(&in_tree);
     let count = match count {
@@ -104,15 +106,6 @@ fn cluster_by_sample(
         distances: distances.collect(),
         labels,
     }
-}
-
-/// At most `most` of the rows, in order.
-fn sample_of(rows: usize, most: usize) -> Vec<usize> {
-    let mut sample: Vec<usize> = (0..rows).collect();
-    Rng::new(0, "clusters").shuffle(&mut sample);
-    sample.truncate(most);
-    sample.sort_unstable();
-    sample
 }
 
 /// The cut of the tree over `points` that divides the graph of their neighbours best.
@@ -151,7 +144,7 @@ fn nearest_centres(points: &Descriptors, centres: &Descriptors) -> Vec<usize> {
 fn kmeans(points: &Descriptors, mut labels: Vec<usize>, count: usize) -> Vec<usize> {
     for _ in 0..MOST_KMEANS_ROUNDS {
         let next = nearest_centres(points, &points.means(&labels, count));
-        if next == labels || sizes(&next, count).contains(&0) {
+        if next == labels || label_counts(next.iter().copied(), count).contains(&0) {
             break;
         }
         labels = next;
@@ -159,17 +152,9 @@ fn kmeans(points: &Descriptors, mut labels: Vec<usize>, count: usize) -> Vec<usi
     labels
 }
 
-fn sizes(labels: &[usize], count: usize) -> Vec<usize> {
-    let mut sizes = vec![0; count];
-    for &label in labels {
-        sizes[label] += 1;
-    }
-    sizes
-}
-
 /// Numbers the clusters anew. Those of one size keep their order.
 fn largest_first(labels: &[usize], count: usize) -> Vec<usize> {
-    let sizes = sizes(labels, count);
+    let sizes = label_counts(labels.iter().copied(), count);
     let mut order: Vec<usize> = (0..count).collect();
     order.sort_by_key(|&label| Reverse(sizes[label]));
     let mut new_labels = vec![0; count];

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use siamlda_linalg::Matrix;
 
-use super::sample_of;
+use crate::base::rng::Rng;
 use crate::stats::Descriptors;
 
 /// From 32 to 128 axes gave much the same clusters.
@@ -33,8 +33,8 @@ impl Descriptors {
         if dim <= AXES {
             return directions;
         }
-        let sample = directions.pick(&sample_of(directions.len(), ROWS_FOR_AXES));
-        directions.projected(&sample.principal_axes())
+        let sample = Rng::new(0, "clusters").sample(directions.len(), ROWS_FOR_AXES);
+        directions.projected(&directions.pick(&sample).principal_axes())
     }
 
     /// [`AXES`] × dim. They come from the Gram matrix, since the rows are few and wide. Axes that

@@ -133,6 +133,6 @@ fn few_or_identical_rows_give_no_empty_cluster() {
     for count in [1, 7, 12, 99] {
         let found = cluster(&values, 100, Some(count));
         assert_eq!(found.count, count.min(12));
-        assert!(!sizes(&found.labels, found.count).contains(&0));
+        assert!(!label_counts(found.labels, found.count).contains(&0));
     }
 }

@@ -1,6 +1,8 @@
 //! Ward's hierarchical clustering, by the nearest-neighbour chain, which needs no matrix of
 //! distances.
 
+use crate::base::DisjointSets;
+use crate::base::lists::numbered;
 use crate::stats::Descriptors;
 use crate::stats::neighbours::squared_distance;
 
@@ -66,32 +68,12 @@ impl Tree {
     /// Each point's cluster when there are `count`, numbered in the order of their first points.
     pub(super) fn cut(&self, count: usize) -> Vec<usize> {
         let points = self.0.len() + 1;
-        // Disjoint sets, in which a parent always comes before its child.
-        let mut parents: Vec<usize> = (0..points).collect();
+        let mut clusters = DisjointSets::new(points);
         for merge in &self.0[..points - count] {
-            let [first, second] = merge.points.map(|point| root(&mut parents, point));
-            parents[first.max(second)] = first.min(second);
+            clusters.join(merge.points[0], merge.points[1]);
         }
-        let mut labels = Vec::with_capacity(points);
-        let mut clusters = 0;
-        for (point, parent) in parents.into_iter().enumerate() {
-            if parent == point {
-                labels.push(clusters);
-                clusters += 1;
-            } else {
-                labels.push(labels[parent]);
-            }
-        }
-        labels
+        numbered((0..points).map(|point| clusters.root(point))).1
     }
-}
-
-fn root(parents: &mut [usize], mut point: usize) -> usize {
-    while parents[point] != point {
-        parents[point] = parents[parents[point]];
-        point = parents[point];
-    }
-    point
 }
 
 impl Forest {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use super::{EnrolmentMetrics, InspectionMetrics, Metrics, PairMetrics, Share};
+use crate::base::names::{counted, printable};
 
 /// A line of the summary names this many classes.
 const LISTED_CLASSES: usize = 3;
@@ -282,15 +283,6 @@ fn interval(range: Option<[f64; 2]>) -> String {
     range.map(text).unwrap_or_default()
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 fn list(items: impl Iterator<Item = String>) -> String {
     items.collect::<Vec<_>>().join(", ")
-}
-
-/// A user's name must not move the cursor or recolour the terminal.
-pub(crate) fn printable(name: &str) -> String {
-    name.replace(char::is_control, "\u{fffd}")
 }

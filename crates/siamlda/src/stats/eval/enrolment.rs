@@ -1,10 +1,9 @@
 //! How well unseen classes would be recognised, had they been enrolled from a few of their images.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 
 use super::{Labelled, Metrics};
+use crate::base::lists::grouped;
 use crate::base::rng::Rng;
 use crate::stats::lda::enrolled_variance;
 use crate::stats::neighbours::nearest;
@@ -52,12 +51,8 @@ impl Metrics {
     /// `means` are those of the model's classes, in the space of the `images`. Their own images have
     /// this `variance` about them.
     pub(crate) fn add_enrolment(&mut self, images: Labelled<'_>, means: &[f32], variance: f32) {
-        let mut members: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-        for (row, &label) in images.labels.iter().enumerate() {
-            if label >= self.known() {
-                members.entry(label).or_default().push(row);
-            }
-        }
+        let mut members = grouped(images.labels.iter().copied().zip(0..));
+        members.retain(|&label, _| label >= self.known());
         if members.is_empty() {
             return;
         }

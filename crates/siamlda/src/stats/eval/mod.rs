@@ -15,7 +15,6 @@ mod unknowns;
 mod verdicts;
 
 pub use classification::{Confusion, ReliabilityBin};
-pub(crate) use display::printable;
 pub use enrolment::EnrolmentMetrics;
 pub(crate) use inspection::Inspected;
 pub use inspection::{InspectionMetrics, TradeOff};

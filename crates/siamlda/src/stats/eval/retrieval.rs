@@ -1,12 +1,12 @@
 //! Scores of the ranking by distance, as pytorch-metric-learning defines them. A query never
 //! retrieves from its own group, since finding another shot of itself would measure nothing.
 
-use std::collections::HashMap;
-use std::hash::Hash;
+use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
 use super::Metrics;
+use crate::base::lists::counts;
 use crate::base::rng::Rng;
 use crate::stats::descriptors::Labelled;
 use crate::stats::neighbours::{Gallery, Neighbour};
@@ -135,8 +135,8 @@ struct Search<'a> {
     /// The group of each reference.
     groups: Vec<usize>,
     /// The number of references in each class, and in each class and group.
-    class_sizes: HashMap<usize, usize>,
-    shot_counts: HashMap<(usize, usize), usize>,
+    class_sizes: BTreeMap<usize, usize>,
+    shot_counts: BTreeMap<(usize, usize), usize>,
 }
 
 impl<'a> Search<'a> {
@@ -205,14 +205,6 @@ impl<'a> Search<'a> {
             f64::from(is_recalled),
         ])
     }
-}
-
-fn counts<Key: Hash + Eq>(keys: impl Iterator<Item = Key>) -> HashMap<Key, usize> {
-    let mut counts = HashMap::new();
-    for key in keys {
-        *counts.entry(key).or_default() += 1;
-    }
-    counts
 }
 
 fn weighted_mean(all: &[(Scores, usize)]) -> Scores {

@@ -16,6 +16,7 @@ use siamlda_linalg::Matrix;
 
 pub(crate) use self::auxiliary::Auxiliary;
 pub use self::kl::KlLoss;
+pub(crate) use self::softmax::log_sum_exp;
 pub use self::two_branch::{Divergence, kl_divergence};
 use crate::Result;
 use crate::base::choices::named_choices;

@@ -25,7 +25,7 @@ pub(super) fn loss(logits: &Matrix, labels: &[usize], smoothing: f64) -> LossVal
 }
 
 /// `log Σ exp(value)`, with the largest value taken out so that nothing overflows.
-pub(super) fn log_sum_exp(values: impl Iterator<Item = f64> + Clone) -> f64 {
+pub(crate) fn log_sum_exp(values: impl Iterator<Item = f64> + Clone) -> f64 {
     let largest = values.clone().fold(f64::NEG_INFINITY, f64::max);
     let sum: f64 = values.map(|value| (value - largest).exp()).sum();
     largest + sum.ln()

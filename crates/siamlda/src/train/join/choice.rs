@@ -5,6 +5,7 @@
 
 use super::projection::{Joint, Weighted};
 use crate::Result;
+use crate::base::lists::label_counts;
 use crate::model::Descriptors;
 use crate::stats::calibrate::Posterior;
 use crate::stats::neighbours::squared_distance;
@@ -160,14 +161,10 @@ impl HeldOut<'_> {
 
     /// A value for each image that has a say, weighted so that every class counts alike in the mean.
     fn balanced(&self, values: impl Iterator<Item = f64>) -> Vec<f64> {
-        let mut counts = vec![0; self.classes()];
-        for &label in &self.labels {
-            counts[label] += 1;
-        }
+        let counts = label_counts(self.labels.iter().copied(), self.classes());
         let present = counts.iter().filter(|&&count| count > 0).count();
         let even_share = self.labels.len() as f64 / present as f64;
-        let weighted =
-            |(value, &label): (f64, &usize)| value * even_share / f64::from(counts[label]);
+        let weighted = |(value, &label): (f64, &usize)| value * even_share / counts[label] as f64;
         values.zip(&self.labels).map(weighted).collect()
     }
 

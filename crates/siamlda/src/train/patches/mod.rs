@@ -22,10 +22,10 @@ use super::Splits;
 use super::plan::Inputs;
 use crate::Result;
 use crate::data::Dataset;
+use crate::data::sample_rows;
 use crate::model::Frozen;
 use crate::model::backbone::{PatchLayer, PatchPlan};
 use crate::net::Runtime;
-use crate::report::sample_rows;
 
 /// Training's time grows with the classes. Beyond this many, a head reads the pooled features alone.
 pub(super) const MOST_CLASSES: usize = 200;

@@ -21,13 +21,14 @@ pub(in crate::train) struct Named {
 
 /// `None` if the network is to be chosen from the data.
 pub(in crate::train) fn named(given: &Settings) -> Result<Option<Named>> {
-    if let Some(architecture) = given.network.clone() {
-        return Ok(Some(Named {
-            architecture,
-            paper_size: None,
-        }));
-    }
+    let of_any_size = |architecture| Named {
+        architecture,
+        paper_size: None,
+    };
     let name = given.arch.as_deref().unwrap_or(AUTO);
+    if let Some(architecture) = given.network.clone() {
+        return Ok(Some(of_any_size(architecture)));
+    }
     if let Some((architecture, [height, width, _])) = Architecture::paper(name) {
         return Ok(Some(Named {
             architecture,
@@ -35,10 +36,7 @@ pub(in crate::train) fn named(given: &Settings) -> Result<Option<Named>> {
         }));
     }
     if let Some(architecture) = Architecture::well_known(name) {
-        return Ok(Some(Named {
-            architecture,
-            paper_size: None,
-        }));
+        return Ok(Some(of_any_size(architecture)));
     }
     let path = Path::new(name);
     let architecture = match name {
@@ -52,10 +50,7 @@ pub(in crate::train) fn named(given: &Settings) -> Result<Option<Named>> {
             )));
         }
     };
-    Ok(Some(Named {
-        architecture,
-        paper_size: None,
-    }))
+    Ok(Some(of_any_size(architecture)))
 }
 
 /// Returns the layers with their dropout, and the settings that describe them.

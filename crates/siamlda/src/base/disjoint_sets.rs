@@ -1,5 +1,7 @@
 //! Union–find over the numbers below a count.
 
+use super::lists::grouped;
+
 pub(crate) struct DisjointSets {
     parents: Vec<usize>,
     /// Up to date for roots only.
@@ -41,11 +43,9 @@ impl DisjointSets {
 
     /// The sets of two or more, each in ascending order, and in the order of their first members.
     pub(crate) fn with_several_members(&self) -> Vec<Vec<usize>> {
-        let mut members = vec![Vec::new(); self.parents.len()];
-        for member in (0..self.parents.len()).filter(|&member| self.size(member) > 1) {
-            members[self.root(member)].push(member);
-        }
-        members.retain(|set| !set.is_empty());
+        let joined = (0..self.parents.len()).filter(|&member| self.size(member) > 1);
+        let by_root = grouped(joined.map(|member| (self.root(member), member)));
+        let mut members: Vec<Vec<usize>> = by_root.into_values().collect();
         members.sort_unstable();
         members
     }

@@ -1,4 +1,4 @@
-//! Names of files as text, and examples from long lists.
+//! Users' names as text that is safe to show, and examples from long lists.
 
 use std::ffi::OsStr;
 use std::fmt::Write;
@@ -9,11 +9,11 @@ const EXAMPLES: usize = 5;
 
 /// A file's name or path as text. A byte that is not UTF-8 is written `\xB9`, so that different
 /// names stay different.
-pub(super) fn as_text(name: impl AsRef<OsStr>) -> String {
+pub(crate) fn as_text(name: impl AsRef<OsStr>) -> String {
     bytes_as_text(name.as_ref().as_encoded_bytes())
 }
 
-pub(super) fn bytes_as_text(bytes: &[u8]) -> String {
+pub(crate) fn bytes_as_text(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
         text += chunk.valid();
@@ -27,7 +27,7 @@ pub(super) fn bytes_as_text(bytes: &[u8]) -> String {
 
 /// The path that [`as_text`] wrote so, if `text` has such bytes.
 #[cfg(unix)]
-pub(super) fn from_text(text: &str) -> Option<PathBuf> {
+pub(crate) fn from_text(text: &str) -> Option<PathBuf> {
     use std::os::unix::ffi::OsStrExt;
 
     let (start, escaped) = text.split_once("\\x")?;
@@ -42,19 +42,19 @@ pub(super) fn from_text(text: &str) -> Option<PathBuf> {
 }
 
 #[cfg(not(unix))]
-pub(super) fn from_text(_: &str) -> Option<PathBuf> {
+pub(crate) fn from_text(_: &str) -> Option<PathBuf> {
     None
 }
 
 /// The names that lead from `root` to `path`, or all of its names if it lies elsewhere.
-pub(super) fn below(root: &Path, path: &Path) -> Vec<String> {
+pub(crate) fn below(root: &Path, path: &Path) -> Vec<String> {
     let inside = path.strip_prefix(root).unwrap_or(path);
     let names = inside.iter().filter(|&name| name != "." && name != "/");
     names.map(as_text).collect()
 }
 
 /// The words of a name, in lower case: `seg_Train2017` and `SegTrain 2017` have the same three.
-pub(super) fn words(name: &str) -> Vec<String> {
+pub(crate) fn words(name: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     let mut previous = ' ';
     for letter in name.chars() {
@@ -72,7 +72,7 @@ pub(super) fn words(name: &str) -> Vec<String> {
 }
 
 /// The first few names, and how many more there are.
-pub(super) fn examples(names: &[String]) -> String {
+pub(crate) fn examples(names: &[String]) -> String {
     match names.split_at_checked(EXAMPLES) {
         Some((shown, rest)) if !rest.is_empty() => {
             format!("{} and {} more", shown.join(", "), rest.len())
@@ -82,7 +82,7 @@ pub(super) fn examples(names: &[String]) -> String {
 }
 
 /// At most `most` items, from all over the list.
-pub(super) fn evenly_spaced<T: Copy>(items: &[T], most: usize) -> Vec<T> {
+pub(crate) fn evenly_spaced<T: Copy>(items: &[T], most: usize) -> Vec<T> {
     let count = most.min(items.len());
     (0..count)
         .map(|step| items[step * items.len() / count])
@@ -90,12 +90,22 @@ pub(super) fn evenly_spaced<T: Copy>(items: &[T], most: usize) -> Vec<T> {
 }
 
 /// `1 set` or `3 sets`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     let plural = if count == 1 { "" } else { "s" };
     format!("{count} {noun}{plural}")
 }
 
 /// Without control characters, which a terminal would obey.
-pub(super) fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
+}
+
+/// For an SVG element or attribute. XML allows no control character, even escaped.
+pub(crate) fn escape_xml(text: &str) -> String {
+    printable(text)
+        .replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
