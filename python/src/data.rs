@@ -102,24 +102,35 @@ type FoldRow = (String, String, f64, usize);
 /// A sample's place in the data, the suggested label, and the chance that its own is wrong.
 type SuspectRow = (usize, String, f64);
 
-fn parse_settings(pairs: &[(String, String)]) -> PyResult<Settings> {
-    let mut settings = Settings::default();
-    for (key, value) in pairs {
-        settings.set(key, value).map_err(exception)?;
-    }
-    Ok(settings)
-}
-
 impl Dataset {
-    fn label(&self, index: usize) -> Option<&str> {
-        Some(&self.0.classes()[self.0.label(index)?])
+    fn validation(
+        &self,
+        pairs: &[(String, String)],
+        folds: usize,
+        out: Option<PathBuf>,
+        force: bool,
+        skip_bad: bool,
+    ) -> PyResult<CrossValidation> {
+        let mut settings = Settings::default();
+        for (key, value) in pairs {
+            settings.set(key, value).map_err(exception)?;
+        }
+        let job = CrossValidation::new(&self.0)
+            .folds(folds)
+            .settings(settings)
+            .force(force)
+            .skip_bad(skip_bad);
+        Ok(match out {
+            Some(folder) => job.folder(folder),
+            None => job,
+        })
     }
 
     /// Finds each suspect by its name and label, since one file may be listed twice.
     fn suspect_rows(&self, suspects: Vec<siamlda::Suspect>) -> Vec<SuspectRow> {
         let mut places: HashMap<(String, String), Vec<usize>> = HashMap::new();
         for index in 0..self.0.len() {
-            let label = self.label(index).unwrap_or_default().to_owned();
+            let label = self.0.class_name(index).unwrap_or_default().to_owned();
             let key = (self.0.name(index), label);
             places.entry(key).or_default().push(index);
         }
@@ -229,16 +240,9 @@ impl Dataset {
         skip_bad: bool,
         compute: Compute,
     ) -> PyResult<(String, Vec<FoldRow>)> {
-        let mut job = CrossValidation::new(&self.0)
-            .folds(folds)
-            .settings(parse_settings(&settings)?)
-            .force(force)
-            .skip_bad(skip_bad);
+        let mut job = self.validation(&settings, folds, out, force, skip_bad)?;
         if let Some(name) = &good {
             job = job.good_class(name);
-        }
-        if let Some(folder) = out {
-            job = job.folder(folder);
         }
         let result = compute.run(py, |runtime| job.run(runtime))?;
         let metrics = json(&result)?;
@@ -264,20 +268,15 @@ impl Dataset {
         skip_bad: bool,
         compute: Compute,
     ) -> PyResult<(String, Vec<SuspectRow>)> {
-        let mut job = Audit::new(&self.0)
-            .folds(folds)
-            .settings(parse_settings(&settings)?)
-            .force(force)
-            .skip_bad(skip_bad);
-        if let Some(folder) = out {
-            job = job.folder(folder);
-        }
+        let job = Audit::from(self.validation(&settings, folds, out, force, skip_bad)?);
         let result = compute.run(py, |runtime| job.run(runtime))?;
         Ok((json(&result)?, self.suspect_rows(result.suspects)))
     }
 
     fn labels(&self) -> Vec<Option<&str>> {
-        (0..self.0.len()).map(|index| self.label(index)).collect()
+        (0..self.0.len())
+            .map(|index| self.0.class_name(index))
+            .collect()
     }
 
     fn names(&self) -> Vec<String> {

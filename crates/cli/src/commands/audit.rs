@@ -5,7 +5,7 @@ use clap::Args;
 use siamlda::Runtime;
 
 use super::cv::FoldFlags;
-use crate::terminal::{say, signals};
+use crate::terminal::say;
 
 #[derive(Args)]
 pub(crate) struct Audit {
@@ -23,28 +23,12 @@ pub(crate) struct Audit {
 
 impl Audit {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        signals::stop_gently();
-        let flags = &self.flags;
-        let settings = flags.recipe.settings()?;
-        let data = flags.reading.open(&self.data, runtime)?;
-        let mut audit = siamlda::Audit::new(&data)
-            .folds(flags.folds as usize)
-            .settings(settings)
-            .folder(&self.out)
-            .reading([&self.data])
-            .reading(flags.recipe.config())
-            .resume(flags.resume)
-            .force(flags.overwrite.force)
-            .skip_bad(flags.bad.skip_bad)
-            .probabilities(self.probabilities);
-        if let Some(name) = &flags.good {
-            audit = audit.good_class(name);
-        }
-        let result = audit.run(runtime)?;
+        let audit = siamlda::Audit::from(self.flags.open(&self.data, &self.out, runtime)?);
+        let result = audit.probabilities(self.probabilities).run(runtime)?;
         say(&format!(
             "wrote suspects.csv, audit.json and report.html to {}; correct the labels in the report",
             self.out.display()
         ));
-        flags.format.print(&result)
+        self.flags.format.print(&result)
     }
 }

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -44,28 +44,40 @@ pub(super) struct FoldFlags {
     pub reading: Reading,
 }
 
+impl FoldFlags {
+    /// Opens the data, and returns the work that the flags describe.
+    pub(super) fn open(
+        &self,
+        data: &Path,
+        out: &Path,
+        runtime: &Runtime,
+    ) -> Result<CrossValidation> {
+        signals::stop_gently();
+        let settings = self.recipe.settings()?;
+        let validation = CrossValidation::new(&self.reading.open(data, runtime)?)
+            .folds(self.folds as usize)
+            .settings(settings)
+            .folder(out)
+            .reading([data])
+            .reading(self.recipe.config())
+            .resume(self.resume)
+            .force(self.overwrite.force)
+            .skip_bad(self.bad.skip_bad);
+        Ok(match &self.good {
+            Some(name) => validation.good_class(name),
+            None => validation,
+        })
+    }
+}
+
 impl Cv {
     pub(super) fn run(&self, runtime: &Runtime) -> Result<()> {
-        signals::stop_gently();
-        let flags = &self.flags;
-        let settings = flags.recipe.settings()?;
-        let data = flags.reading.open(&self.data, runtime)?;
-        let mut validation = CrossValidation::new(&data)
-            .folds(flags.folds as usize)
-            .settings(settings)
-            .folder(&self.out)
-            .reading([&self.data])
-            .resume(flags.resume)
-            .force(flags.overwrite.force)
-            .skip_bad(flags.bad.skip_bad);
-        if let Some(name) = &flags.good {
-            validation = validation.good_class(name);
-        }
+        let validation = self.flags.open(&self.data, &self.out, runtime)?;
         let result = validation.run(runtime)?;
         say(&format!(
             "wrote metrics.json, predictions.csv and report.html to {}",
             self.out.display()
         ));
-        flags.format.print(&result)
+        self.flags.format.print(&result)
     }
 }

@@ -47,13 +47,20 @@ pub struct Audit {
     with_probabilities: bool,
 }
 
+/// An audit with the same data, folds, settings and folder.
+impl From<CrossValidation> for Audit {
+    fn from(validation: CrossValidation) -> Self {
+        Self {
+            validation,
+            with_probabilities: false,
+        }
+    }
+}
+
 impl Audit {
     /// Checks the label of every image of `data`.
     pub fn new(data: &Dataset) -> Self {
-        Self {
-            validation: CrossValidation::new(data),
-            with_probabilities: false,
-        }
+        CrossValidation::new(data).into()
     }
 
     /// The number of folds. The default is 5.
