@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use ::parquet::basic::Type;
-use ::parquet::column::reader::{ColumnReader, ColumnReaderImpl};
-use ::parquet::data_type::DataType;
+use ::parquet::errors::ParquetError;
 use ::parquet::file::reader::{FileReader, SerializedFileReader};
-use ::parquet::schema::types::ColumnDescPtr;
+use ::parquet::record::Field;
+use ::parquet::schema::types::{self, ColumnDescPtr};
 use serde_json::Value;
 
 use super::shard_splits::split_of;
@@ -18,7 +18,7 @@ use crate::data::image::{Image, catch_panic};
 use crate::data::limits::check_count;
 use crate::data::names::{bytes_as_text, examples};
 use crate::data::source::Source;
-use crate::data::store::{Store, damaged, damaged_by};
+use crate::data::store::{Store, damaged_by};
 use crate::data::{Dataset, Split};
 use crate::{Error, Result};
 
@@ -199,84 +199,53 @@ fn labels(cells: &[String], feature: &Value) -> Result<Labels> {
 
 /// Every row of a small column, with null as empty text.
 fn read_as_text(reader: &ParquetFile, column: usize) -> Result<Vec<String>> {
-    fn append<T: DataType>(
-        values: ColumnReaderImpl<T>,
-        level: i16,
-        cells: &mut Vec<String>,
-        text: impl Fn(&T::T) -> String,
-    ) -> Result<()> {
-        for_each_value(values, level, |value| {
-            cells.push(value.map(&text).unwrap_or_default());
-            check_count(cells.len() as u64).map(drop)
-        })
-    }
-    let description = &columns(reader)[column];
-    let level = description.max_def_level();
     let mut cells = Vec::new();
     for group in 0..reader.num_row_groups() {
-        match column_reader(reader, group, column)? {
-            ColumnReader::BoolColumnReader(values) => {
-                append(values, level, &mut cells, bool::to_string)
-            }
-            ColumnReader::Int32ColumnReader(values) => {
-                append(values, level, &mut cells, i32::to_string)
-            }
-            ColumnReader::Int64ColumnReader(values) => {
-                append(values, level, &mut cells, i64::to_string)
-            }
-            // pandas makes floats of integers once one is missing.
-            ColumnReader::FloatColumnReader(values) => {
-                append(values, level, &mut cells, f32::to_string)
-            }
-            ColumnReader::DoubleColumnReader(values) => {
-                append(values, level, &mut cells, f64::to_string)
-            }
-            ColumnReader::ByteArrayColumnReader(values) => {
-                append(values, level, &mut cells, |text| bytes_as_text(text.data()))
-            }
-            _ => Err(Error::invalid(format_args!(
-                "the column '{}' must hold numbers or text",
-                description.name()
-            ))),
-        }?;
+        for_each_value(reader, group, column, |value| {
+            cells.push(match value {
+                Field::Null => String::new(),
+                Field::Str(text) => text.clone(),
+                Field::Bytes(text) => bytes_as_text(text.data()),
+                // pandas makes floats of integers once one is missing.
+                Field::Float(number) => number.to_string(),
+                Field::Double(number) => number.to_string(),
+                other => other.to_string(),
+            });
+            check_count(cells.len() as u64).map(drop)
+        })?;
     }
     Ok(cells)
 }
 
-fn column_reader(reader: &ParquetFile, group: usize, column: usize) -> Result<ColumnReader> {
-    reader
-        .get_row_group(group)
-        .and_then(|group| group.get_column_reader(column))
-        .map_err(|cause| {
-            Error::invalid(format_args!(
-                "cannot be read ({cause}); write it again, with Snappy, Zstandard or gzip"
-            ))
-            .caused_by(cause)
-        })
-}
-
-/// Visits each row of a column without lists. A row is null unless its definition level is
-/// `present_level`.
-fn for_each_value<T: DataType>(
-    mut reader: ColumnReaderImpl<T>,
-    present_level: i16,
-    mut visit: impl FnMut(Option<&T::T>) -> Result<()>,
+/// Visits each row of a row group, in a column without lists.
+fn for_each_value(
+    reader: &ParquetFile,
+    group: usize,
+    column: usize,
+    mut visit: impl FnMut(&Field) -> Result<()>,
 ) -> Result<()> {
-    loop {
-        let mut levels = Vec::new();
-        let mut values = Vec::new();
-        let (rows, ..) = reader
-            .read_records(ROWS_AT_ONCE, Some(&mut levels), None, &mut values)
-            .map_err(damaged_by)?;
-        if rows == 0 {
-            return Ok(());
+    let unreadable = |cause: ParquetError| {
+        let cure = "write it again, with Snappy, Zstandard or gzip";
+        Error::invalid(format_args!("cannot be read ({cause}); {cure}")).caused_by(cause)
+    };
+    let schema = reader.metadata().file_metadata().schema_descr();
+    let projection = types::Type::group_type_builder(schema.name())
+        .with_fields(vec![schema.get_column_root_ptr(column)])
+        .build()
+        .map_err(unreadable)?;
+    let group = reader.get_row_group(group).map_err(unreadable)?;
+    let rows = group.get_row_iter(Some(projection)).map_err(unreadable)?;
+    for row in rows.with_batch_size(ROWS_AT_ONCE) {
+        let mut value = &Field::Group(row.map_err(unreadable)?);
+        // An image's bytes lie within a struct, which may itself be null.
+        for name in columns(reader)[column].path().parts() {
+            let Field::Group(members) = value else { break };
+            let member = members.get_column_iter().find(|(own, _)| *own == name);
+            value = member.map_or(&Field::Null, |(_, member)| member);
         }
-        let mut values = values.iter();
-        for row in 0..rows {
-            let is_present = levels.get(row).is_none_or(|&level| level == present_level);
-            visit(if is_present { values.next() } else { None })?;
-        }
+        visit(value)?;
     }
+    Ok(())
 }
 
 /// The offset and length of an image's file in the store, unless the row is null.
@@ -303,14 +272,12 @@ impl Shard {
         // A reader of its own, because clones of one file share a cursor.
         let file = File::open(&self.path).map_err(|cause| Error::io(&self.path, cause))?;
         let reader = ParquetFile::new(file).map_err(damaged_by)?;
-        let ColumnReader::ByteArrayColumnReader(images) =
-            column_reader(&reader, group, self.column)?
-        else {
-            return Err(damaged("it changed while being read"));
-        };
-        let level = columns(&reader)[self.column].max_def_level();
         let mut spans = Vec::new();
-        for_each_value(images, level, |image| {
+        for_each_value(&reader, group, self.column, |value| {
+            let image = match value {
+                Field::Bytes(image) => Some(image),
+                _ => None,
+            };
             ensure!(
                 spans.len() < self.groups[group].rows,
                 "has more images than rows; write it again"
