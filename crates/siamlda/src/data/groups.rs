@@ -89,6 +89,19 @@ impl Dataset {
         self.clone().with_groups(&joined.names)
     }
 
+    /// The images that share a group, or one of the `sets` of near-duplicates, with any of `rows`.
+    pub(crate) fn repeats_of(&self, rows: &[usize], sets: &[Vec<usize>]) -> HashSet<usize> {
+        let groups: HashSet<&str> = rows.iter().filter_map(|&at| self.group_name(at)).collect();
+        let is_in_groups = |&at: &usize| self.group_name(at).is_some_and(|it| groups.contains(it));
+        let mut repeats: HashSet<usize> = (0..self.len()).filter(is_in_groups).collect();
+        if self.groups_near_duplicates() && !self.classes_are_single_subjects(sets) {
+            let rows: HashSet<&usize> = rows.iter().collect();
+            let is_shared = |set: &&Vec<usize>| set.iter().any(|at| rows.contains(at));
+            repeats.extend(sets.iter().filter(is_shared).flatten());
+        }
+        repeats
+    }
+
     fn groups_near_duplicates(&self) -> bool {
         !self.is_ungrouped() && self.benchmark().is_none()
     }

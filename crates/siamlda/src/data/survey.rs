@@ -1,5 +1,6 @@
 //! A summary of what a data set holds, and of what is wrong with it.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
@@ -109,18 +110,14 @@ impl Dataset {
         self.readable_part(skip_bad, repeats, monitor)
     }
 
-    /// The number of these images that have a copy or near-duplicate in `other`. It decodes both.
-    pub fn near_duplicates_in(&self, other: &Self, monitor: &dyn Monitor) -> Result<usize> {
+    /// Those of these images that share a group or a near-duplicate with `other`. It decodes both.
+    pub(crate) fn repeats_in(&self, other: &Self, monitor: &dyn Monitor) -> Result<HashSet<usize>> {
         let both = Self::concat(&[self.clone(), other.clone()]);
         let inspections = Inspections::of(&both, Repeats::NearDuplicates, monitor)?;
-        let mut count = 0;
-        for set in inspections.near_duplicates(&inspections.copies(), monitor)? {
-            let ours = set.partition_point(|&index| index < self.len());
-            if ours < set.len() {
-                count += ours;
-            }
-        }
-        Ok(count)
+        let sets = inspections.near_duplicates(&inspections.copies(), monitor)?;
+        let mut repeats = both.repeats_of(&Vec::from_iter(self.len()..both.len()), &sets);
+        repeats.retain(|&index| index < self.len());
+        Ok(repeats)
     }
 
     fn readable_part(
@@ -234,6 +231,8 @@ impl Survey {
             ProblemKind::Unreadable,
             ProblemKind::TooFewToTrain,
             ProblemKind::NearDuplicates,
+            ProblemKind::NearDuplicatesAcrossSplits,
+            ProblemKind::GroupsAcrossSplits,
         ];
         self.problems[self.problems_from_opening..]
             .iter()

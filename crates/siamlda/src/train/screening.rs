@@ -1,15 +1,12 @@
 //! Checking the images before any split is made: which can be read, and which belong together.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use super::DataProfile;
 use crate::base::error::ensure;
-use crate::data::{Dataset, Split};
+use crate::data::{Dataset, Split, Survey};
 use crate::model::Model;
 use crate::{Monitor, Result, Silent};
-
-/// The most groups that a warning names.
-const NAMED_GROUPS: usize = 5;
 
 /// Readable images, with near-duplicates in one group.
 #[derive(Clone)]
@@ -22,7 +19,7 @@ pub(crate) struct Screened {
     /// Rows of `data`. A subset has none.
     pub near_duplicate_sets: Vec<Vec<usize>>,
     pub profile: DataProfile,
-    /// The user's own validation and test images, less the copies that would flatter their scores.
+    /// The user's own validation and test images, less those that would flatter their scores.
     pub validation: Option<Dataset>,
     pub test: Option<Dataset>,
 }
@@ -53,31 +50,39 @@ impl Screened {
         let training_rows = screened.training_rows();
         let trained = training_rows.iter().map(|&row| screened.fingerprints[row]);
         let trained: HashSet<u64> = trained.collect();
-        let fresh = |data: &Dataset, fingerprints: &[u64], split: Option<Split>, name: &str| {
-            let is_in_split = |&row: &usize| split.is_none() || data.split_of(row) == split;
-            let rows = (0..data.len()).filter(is_in_split);
-            let (copies, rows): (Vec<usize>, Vec<usize>) =
-                rows.partition(|&row| trained.contains(&fingerprints[row]));
-            if !copies.is_empty() {
+        let fresh = |data: &Dataset, survey: &Survey, repeats: &HashSet<usize>, split, name| {
+            let rows = (0..data.len()).filter(|&row| match split {
+                Some(split) => data.split_of(row) == Some(split),
+                None => true,
+            });
+            let is_repeat = |row: &usize| {
+                repeats.contains(row) || trained.contains(&survey.fingerprints()[*row])
+            };
+            let (repeats, rows): (Vec<usize>, Vec<usize>) = rows.partition(is_repeat);
+            if let Some(&first) = repeats.first() {
                 monitor.note(format!(
-                    "{} of the {} {name} images are copies of training images, and are not scored",
-                    copies.len(),
-                    copies.len() + rows.len()
+                    "{} of the {} {name} images are not scored, since training sees a copy, a \
+                     near-duplicate or another image of their group; one is {}",
+                    repeats.len(),
+                    repeats.len() + rows.len(),
+                    data.name(first)
                 ));
             }
             (!rows.is_empty()).then(|| data.subset(&rows))
         };
-        let own = |split, name| fresh(&screened.data, &screened.fingerprints, Some(split), name);
+        let as_given = &screened.as_given;
+        let repeats = as_given.repeats_of(&training_rows, survey.near_duplicate_sets());
+        let own = |split, name| fresh(&screened.data, &survey, &repeats, Some(split), name);
         let test = own(Split::Test, "test");
         screened.validation = match validation {
             None => own(Split::Val, "validation"),
             Some(given) => {
                 let given = given.split(Split::Val).unwrap_or_else(|| given.clone());
                 let (given, survey) = given.screened(skip_bad, monitor)?;
-                warn_of_overlap(&given, &screened.as_given.subset(&training_rows), monitor)?;
+                let repeats = given.repeats_in(&as_given.subset(&training_rows), monitor)?;
                 // Nothing divides these, but the intervals of their scores allow for groups.
                 let given = given.grouped_by_near_duplicates(&survey, &Silent)?;
-                fresh(&given, survey.fingerprints(), None, "validation")
+                fresh(&given, &survey, &repeats, None, "validation")
             }
         };
         screened.test = test;
@@ -116,30 +121,35 @@ impl Screened {
     }
 }
 
-fn warn_of_overlap(validation: &Dataset, train: &Dataset, monitor: &dyn Monitor) -> Result<()> {
-    let repeated = validation.near_duplicates_in(train, monitor)?;
-    if repeated > 0 {
-        monitor.warn(format!(
-            "{repeated} of the {} validation images have a copy or near-duplicate among the \
-             training images, which flatters the score",
-            validation.len()
-        ));
-    }
-    let trained: HashSet<&str> = group_names(train).collect();
-    let shared: BTreeSet<&str> = group_names(validation)
-        .filter(|name| trained.contains(name))
-        .collect();
-    if !shared.is_empty() {
-        let examples: Vec<&str> = shared.iter().copied().take(NAMED_GROUPS).collect();
-        monitor.warn(format!(
-            "groups with both training and validation images flatter the score: {}; {} in all",
-            examples.join(", "),
-            shared.len()
-        ));
-    }
-    Ok(())
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::rng::Rng;
 
-fn group_names(data: &Dataset) -> impl Iterator<Item = &str> {
-    (0..data.len()).filter_map(|index| data.group_name(index))
+    /// Nine vectors in groups of three. The last of the second group is no longer for training.
+    fn with_a_divided_group(last: Split) -> Dataset {
+        let mut rng = Rng::new(0, "test");
+        let data = Dataset::from_vectors(2, (0..18).map(|_| rng.normal()).collect()).unwrap();
+        let labels = Vec::from_iter((0..9).map(|row| format!("class {}", row % 2)));
+        let groups = Vec::from_iter((0..9).map(|row| format!("group {}", row / 3)));
+        let data = data.with_labels(&labels).unwrap().with_groups(&groups);
+        let split_of = |row| Some(if row < 5 { Split::Train } else { last });
+        data.unwrap().with_splits(split_of)
+    }
+
+    #[test]
+    fn an_image_of_a_group_that_training_sees_is_not_scored() {
+        let screen = |data: &Dataset, given| Screened::new(data, given, false, &Silent).unwrap();
+        let whole = with_a_divided_group(Split::Val);
+        let [train, given] = [Split::Train, Split::Val].map(|it| whole.split(it).unwrap());
+        for scored in [
+            screen(&with_a_divided_group(Split::Test), None).test,
+            screen(&whole, None).validation,
+            screen(&train, Some(&given)).validation,
+        ] {
+            let scored = scored.unwrap();
+            let groups = Vec::from_iter((0..scored.len()).map(|row| scored.group_name(row)));
+            assert_eq!(groups, [Some("group 2"); 3]);
+        }
+    }
 }

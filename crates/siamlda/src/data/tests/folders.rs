@@ -253,7 +253,10 @@ fn class_names_stay_text_on_the_contact_sheet() {
     data.contact_sheet(&data.survey(&Silent).unwrap(), (8, 8), &path, &Silent)
         .unwrap();
     let svg = std::fs::read_to_string(path).unwrap();
-    assert_mentions(&svg, &[">&lt;b&gt;x&amp;<", ">=1+1<", ">a,&quot;b&quot;<", ">猫<"]);
+    assert_mentions(
+        &svg,
+        &[">&lt;b&gt;x&amp;<", ">=1+1<", ">a,&quot;b&quot;<", ">猫<"],
+    );
     assert_eq!(svg.matches("data:image/png;base64,").count(), 4);
 }
 

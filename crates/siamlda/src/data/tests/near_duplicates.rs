@@ -141,7 +141,10 @@ fn repeats_across_given_splits_are_counted_and_drawn() {
     let mut later = scenes(30..40);
     later.extend((0..3).map(|scene| photograph(scene, ALTERED[scene])));
     let test = Dataset::from_images(later);
-    assert_eq!(test.near_duplicates_in(&train, &Silent).unwrap(), 3);
+    assert_eq!(
+        test.repeats_in(&train, &Silent).unwrap(),
+        [10, 11, 12].into()
+    );
 
     let split_of = |index| {
         Some(if index < 30 {
@@ -154,7 +157,7 @@ fn repeats_across_given_splits_are_counted_and_drawn() {
     let survey = data.survey(&Silent).unwrap();
     assert_eq!(survey.near_duplicates_across_splits(), 3);
     assert_mentions(
-        &survey.warnings().concat(),
+        &survey.to_string(),
         &["3 of the 13 validation and test images"],
     );
     assert_eq!(
