@@ -35,15 +35,19 @@ class Index:
             self._label_type = label_type.str
         return self
 
-    def search(self, X: Data, k: int = 5, *, distinct: bool = False) -> Matches:
+    def search(
+        self, X: Data, k: int = 5, *, distinct: bool = False, report: PathLike | None = None, force: bool = False
+    ) -> Matches:
         """The ``k`` nearest rows for each sample, or all if there are fewer. Ties go to the earlier row.
 
-        With ``distinct``, they are the nearest row of each of the ``k`` nearest classes.
+        With ``distinct``, they are the nearest row of each of the ``k`` nearest classes. ``report`` names a page
+        to write, with each sample beside its candidates, and ``force`` lets it replace a file.
         """
         if k < 1:
             raise ValueError(f"k must be at least 1, not {k}")
         queries = _inputs.dataset(X, self._compute)
-        rows, distances, paths, names = zip(*self._index.search(queries, k, distinct, self._compute), strict=True)
+        found = self._index.search(queries, k, distinct, None if report is None else (report, force), self._compute)
+        rows, distances, paths, names = zip(*found, strict=True)
         known = _labels.typed([name for name in names if name is not None], np.dtype(self._label_type))
         labels = known
         if len(known) < len(names):

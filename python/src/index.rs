@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use siamlda::Output;
 
 use crate::compute::{Compute, quickly};
 use crate::data::Dataset;
@@ -55,11 +56,22 @@ impl Index {
         queries: &Dataset,
         k: usize,
         distinct: bool,
+        report: Option<(PathBuf, bool)>,
         compute: Compute,
     ) -> PyResult<Vec<Match>> {
-        let found = compute.run(py, |runtime| match distinct {
-            true => self.0.search_distinct(&queries.0, k, runtime),
-            false => self.0.search(&queries.0, k, runtime),
+        let found = compute.run(py, |runtime| {
+            let claim = |(path, force)| Output::new(path).force(force).claim(runtime.monitor());
+            let page = report.map(claim).transpose()?;
+            let found = match distinct {
+                true => self.0.search_distinct(&queries.0, k, runtime)?,
+                false => self.0.search(&queries.0, k, runtime)?,
+            };
+            if let Some(page) = page {
+                page.ensure_distinct_from(&queries.0)?;
+                self.0
+                    .save_report(page.path(), &queries.0, &found, runtime)?;
+            }
+            Ok(found)
         })?;
         let describe = |found: &siamlda::Neighbour| {
             let name = self.0.name(found.index).map(String::from);

@@ -13,7 +13,7 @@ use self::rows::{Row, label_by_folder, packed, real_path, unpacked};
 use crate::base::error::ensure;
 use crate::base::files;
 use crate::base::tensor_file::{self, Format, Reader, Writer};
-use crate::data::Dataset;
+use crate::data::{Dataset, Image};
 use crate::model::{Embedder, Model, Space, StoredBackbone, fingerprints};
 use crate::net::Runtime;
 use crate::stats::neighbours::{Gallery, Neighbour};
@@ -91,6 +91,16 @@ impl Index {
     /// The label of a row's image, if it had one.
     pub fn label(&self, index: usize) -> Option<&str> {
         Some(self.rows.get(index)?.label.as_str()).filter(|label| !label.is_empty())
+    }
+
+    /// A row's image, if its file is still there and unchanged.
+    pub(crate) fn image(&self, index: usize) -> Option<Image> {
+        let row = &self.rows[index];
+        let is_unchanged = |image: &Image| [0, image.fingerprint()].contains(&row.fingerprint);
+        let files = [&row.real_path, &row.name].into_iter();
+        files
+            .filter_map(|file| Image::open(file).ok())
+            .find(is_unchanged)
     }
 
     /// Adds a row for each image, after the present ones. If it fails, nothing is added.

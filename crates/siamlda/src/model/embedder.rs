@@ -8,6 +8,7 @@ pub(crate) use super::frozen::StoredBackbone;
 use super::{Descriptors, Frozen, Model, Space};
 use crate::base::error::ensure;
 use crate::base::tensor_file::{Reader, Writer};
+use crate::data::image::Preprocess;
 use crate::data::{Dataset, ImageSize};
 use crate::net::Runtime;
 use crate::stats::clusters::scale_to_unit_length;
@@ -81,6 +82,14 @@ impl Embedder {
         match &self.0 {
             Kind::Model(model, space) => model.dim(*space),
             Kind::Backbone(frozen) => frozen.backbone.info().dim,
+        }
+    }
+
+    /// What is done to the user's images.
+    pub(crate) fn image_preprocess(&self) -> &Preprocess {
+        match &self.0 {
+            Kind::Model(model, _) => model.image_preprocess(),
+            Kind::Backbone(frozen) => &frozen.preprocess,
         }
     }
 

@@ -19,6 +19,7 @@ mod pictures;
 mod plot;
 mod projection;
 mod scores;
+mod search;
 mod selection;
 mod summary;
 mod suspects;

@@ -25,13 +25,16 @@ const LISTED_EIGENVALUES: usize = 8;
 const MOST_AXES: usize = 32;
 /// The names of a list that a viewer without scripts gets.
 const NAMES_WITHOUT_SCRIPTS: usize = 12;
-const SCRIPT: &str = concat!(
+/// What every page has: its images, the decisions about them, the viewer and the lists.
+pub(super) const LISTS_SCRIPT: &str = concat!(
     include_str!("web/page.js"),
     include_str!("web/images.js"),
     include_str!("web/decisions.js"),
     include_str!("web/downloads.js"),
     include_str!("web/viewer.js"),
     include_str!("web/lists.js"),
+);
+const FIGURES_SCRIPT: &str = concat!(
     include_str!("web/figure.js"),
     include_str!("web/explorer.js"),
     include_str!("web/classes.js"),
@@ -59,8 +62,6 @@ pub(super) struct Page<'a> {
 }
 
 impl Page<'_> {
-    /// Only our own figures, style and script, and the escaped JSON, are marked safe in the
-    /// template.
     pub(super) fn html(&self) -> Result<String> {
         let has_neighbours = self.shown.values().any(|it| !it.neighbours.is_empty());
         let divergences = self.metrics().map(scores::divergences).unwrap_or_default();
@@ -68,9 +69,7 @@ impl Page<'_> {
             "title": self.context.title.as_deref().unwrap_or("Model report"),
             "subtitle": self.subtitle,
             "summary": self.summary,
-            "version": env!("CARGO_PKG_VERSION"),
-            "style": include_str!("web/page.css"),
-            "script": SCRIPT,
+            "script": LISTS_SCRIPT.to_owned() + FIGURES_SCRIPT,
             "is_audit": self.context.findings.is_some(),
             "unlabelled": self.catalogue.unlabelled.len(),
             "total": self.catalogue.scored.len() + self.catalogue.unlabelled.len(),
@@ -85,14 +84,7 @@ impl Page<'_> {
             "images_json": self.images_json(&divergences)?,
         });
         let variables = merged(own, self.evaluation.map(scores::sections));
-        // The name's extension turns on HTML escaping.
-        Environment::new()
-            .render_named_str(
-                "report.html",
-                include_str!("web/page.html"),
-                Value::from(Serde(variables)),
-            )
-            .map_err(|cause| Error::refused(cause).about("cannot fill in the report"))
+        fill(include_str!("web/page.html"), variables)
     }
 
     fn metrics(&self) -> Option<&Metrics> {
@@ -131,7 +123,7 @@ impl Page<'_> {
         (!rows.is_empty()).then_some(space)
     }
 
-    /// The data of the page's scripts, escaped so that no name can end their element.
+    /// The data of the page's scripts.
     fn images_json(&self, divergences: &[(usize, usize, f64)]) -> Result<String> {
         let rounded = |values: &[f32]| {
             let rounded = |&value: &f32| (f64::from(value) * 100.0).round() / 100.0;
@@ -163,9 +155,7 @@ impl Page<'_> {
             "inspection": self.metrics().map(|metrics| &metrics.inspection),
             "ladder": self.ladder,
         });
-        let data = merged(self.catalogue.columns(&self.shown), Some(own));
-        let text = serde_json::to_string(&data).map_err(Error::refused)?;
-        Ok(text.replace('<', "\\u003c"))
+        escaped(&merged(self.catalogue.columns(&self.shown), Some(own)))
     }
 
     /// A browser keeps decisions by row under this key. No page of other images, other labels,
@@ -182,9 +172,31 @@ impl Page<'_> {
     }
 }
 
+/// Fills in a `template` that extends `frame.html`. Only our own style and scripts, and the
+/// [`escaped`] JSON, are marked safe there.
+pub(super) fn fill(template: &str, variables: Json) -> Result<String> {
+    let common = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "style": include_str!("web/page.css"),
+    });
+    let variables = Value::from(Serde(merged(variables, Some(common))));
+    let mut templates = Environment::new();
+    // The names' extension turns on HTML escaping.
+    let page = templates
+        .add_template("frame.html", include_str!("web/frame.html"))
+        .and_then(|()| templates.render_named_str("report.html", template, variables));
+    page.map_err(|cause| Error::refused(cause).about("cannot fill in the report"))
+}
+
+/// JSON in which no name can end the script's element.
+pub(super) fn escaped(data: &Json) -> Result<String> {
+    let text = serde_json::to_string(data).map_err(Error::refused)?;
+    Ok(text.replace('<', "\\u003c"))
+}
+
 /// Such as `../`, for a page that lies in `location`. Images' names start from the working folder.
 /// For a page outside it there is none, since the way would name folders that the user never gave.
-fn way_to_working_folder(location: &Path) -> Option<String> {
+pub(super) fn way_to_working_folder(location: &Path) -> Option<String> {
     let working = Path::new(".").canonicalize().ok()?;
     let location = working.join(location).canonicalize().ok()?;
     let depth = location.strip_prefix(working).ok()?.components().count();

@@ -153,7 +153,7 @@ fn draw(image: &Image, preprocess: &Preprocess, with_large: bool) -> Result<Draw
 
 /// The whole image in its own proportions, no longer than `side`, with the model's range of values
 /// from black to white. Of many channels, the first three are shown as red, green and blue.
-fn picture(image: &Image, preprocess: &Preprocess, side: usize) -> Result<String> {
+pub(super) fn picture(image: &Image, preprocess: &Preprocess, side: usize) -> Result<String> {
     let longest = image.height().max(image.width());
     let shrink = |length: usize| (length * side.min(longest)).div_ceil(longest);
     let resize = preprocess.view(
