@@ -33,9 +33,9 @@ fn a_folder_becomes_a_model_that_every_command_reads() {
     let metrics = desk.json("eval runs/parts/model.safetensors parts --json");
     assert_eq!(
         (metrics["accuracy"].as_f64(), metrics["count"].as_u64()),
-        (Some(1.0), Some(120))
+        (Some(1.0), Some(24))
     );
-    desk.fails("eval runs/parts parts", 0, &["trained on 96 of these 120"]);
+    desk.fails("eval runs/parts parts", 0, &["left out 96 images"]);
     let predicted = desk.ok("predict runs/parts parts/nut/3.png --top-k 2");
     assert!(
         predicted

@@ -169,7 +169,7 @@ fn labels_that_mean_nothing_score_no_better_than_chance_out_of_fold() {
     let flags = "noise.csv --arch lda --set val_fraction=0";
     desk.ok(&format!("train {flags} --out run"));
     let accuracy = |metrics: &Value| metrics["accuracy"].as_f64().unwrap();
-    assert!(accuracy(&desk.json("eval run noise.csv --json")) > 0.75);
+    desk.fails("eval run noise.csv", 1, &["would measure its memory"]);
     assert!(accuracy(&json_in(&desk, "run/metrics.json")["validation"]) < 0.65);
     assert!(accuracy(&desk.json(&format!("cv {flags} --folds 3 --out cv --json"))) < 0.65);
 }

@@ -53,8 +53,8 @@ impl Embedder {
     ///
     /// Classes are matched by name. Images of classes that the model does not know count in
     /// retrieval, as unknowns and as defects only. No image retrieves its own copy or group, and
-    /// the intervals allow for groups. Images that the model was trained on are left out, unless
-    /// they are most of `data`.
+    /// the intervals allow for groups. Images that the model was trained on are left out, and
+    /// if that is all of them, it fails.
     pub fn evaluate(
         &self,
         data: &Dataset,
@@ -63,7 +63,7 @@ impl Embedder {
     ) -> Result<Metrics> {
         ensure!(!data.is_empty(), Data: "there are no images to score");
         if let Some(model) = self.model() {
-            let data = without_leaks(model, data, runtime)?;
+            let data = held_out_part(model, data, runtime)?;
             return Ok(evaluation(model, self, &data, options, runtime)?.metrics);
         }
         let (classes, labels) = match_classes(&[], data)?;
@@ -105,7 +105,7 @@ pub(crate) fn evaluate_described(
         let rows = both.get(space).labelled(&scores.labels);
         rows.in_groups(Some(&groups))
     };
-    let retrieval = Retrieval::measure(rows(Space::Discriminant), None, MOST_QUERIES);
+    let retrieval = Retrieval::measure(rows(model.space(Task::Embedding)), None, MOST_QUERIES);
     scores.metrics.add_retrieval(retrieval);
     let space = model.space(Task::Pairs);
     let means = model.means.get(space).values();
@@ -121,17 +121,29 @@ pub(crate) fn kl_matrix(model: &Model) -> Vec<Vec<f64>> {
     means.map_rows(|mean| means.half_squared_distances(mean).map(f64::from).collect())
 }
 
-/// Leaves out the images that the model was trained on, unless they are the greater part, and so
-/// are what the user means to score.
-pub(crate) fn without_leaks(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
+/// The images that the model was not trained on, of which there must be some.
+fn held_out_part(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
     let unseen = model.unseen_part(data, runtime)?;
-    let seen = data.len() - unseen.len();
-    if seen == 0 || seen >= unseen.len() {
+    ensure!(
+        !unseen.is_empty(),
+        Data: "{}: the model was trained on or enrolled from all of these images, so a score would \
+         measure its memory; give others, or read the validation scores in the run's metrics.json",
+        data.origin()
+    );
+    if let seen @ 1.. = data.len() - unseen.len() {
+        let note = format!("left out {seen} images that the model was trained on");
+        runtime.monitor().warn(note);
+    }
+    Ok(unseen)
+}
+
+/// For a report, which also serves to look through the training images, and says so on its page.
+/// It keeps them if they are the greater part.
+pub(crate) fn without_leaks(model: &Model, data: &Dataset, runtime: &Runtime) -> Result<Dataset> {
+    if 2 * model.unseen_part(data, runtime)?.len() <= data.len() {
         return Ok(data.clone());
     }
-    let note = format!("left out {seen} images that the model was trained on");
-    runtime.monitor().warn(note);
-    Ok(unseen)
+    held_out_part(model, data, runtime)
 }
 
 /// The `embedder` is one space of the `model`.

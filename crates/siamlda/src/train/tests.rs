@@ -416,8 +416,8 @@ fn a_diverged_run_stops_with_advice_and_keeps_good_weights() {
         "{error}"
     );
     let model = Model::load(folder.path().join("last-good.safetensors")).unwrap();
-    let metrics = model.evaluate(&data, &runtime(2)).unwrap();
-    assert!(metrics.accuracy.unwrap() > 0.5);
+    let scores = score::evaluate_all(&model, &data, &runtime(2)).unwrap();
+    assert!(scores.metrics.accuracy.unwrap() > 0.5);
 }
 
 #[test]
@@ -441,7 +441,8 @@ fn data_that_cannot_teach_is_refused_with_the_reason() {
 fn a_lone_image_and_a_last_batch_of_one_do_no_harm() {
     let data = stripes((0..60).map(|index| index % 2).chain([2]));
     let model = train(&data, "epochs=10 batch_size=12 val_fraction=0").model;
-    let metrics = model.evaluate(&data, &runtime(2)).unwrap();
+    let scores = score::evaluate_all(&model, &data, &runtime(2));
+    let metrics = scores.unwrap().metrics;
     assert_eq!(metrics.count, 61);
     assert_eq!(metrics.left_out_of_retrieval, 1);
     assert_eq!(metrics.accuracy, Some(1.0));
