@@ -24,8 +24,7 @@ def test_it_pickles_and_enrolls(model):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).transform(QUERIES), model.transform(QUERIES))
     bright = np.random.default_rng(0).integers(200, 256, (10, 12, 12, 3), np.uint8)
     model.enroll(bright[:5], ["bright"] * 5)
-    with pytest.warns(UserWarning, match="stale"):
-        assert model.predict(np.concatenate([bright[5:], QUERIES])).tolist() == ["bright"] * 5 + ["0", "1", "2", "3"]
+    assert model.predict(np.concatenate([bright[5:], QUERIES])).tolist() == ["bright"] * 5 + ["0", "1", "2", "3"]
 
 
 def test_pytorch_runs_it_and_saves_it_again(model, tmp_path):

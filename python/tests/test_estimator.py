@@ -3,6 +3,7 @@
 import csv
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def test_predictions_and_scores_are_those_of_the_command(model, photos, trained)
         metrics = model.evaluate(photos)
     assert caught[0].filename == __file__
     assert metrics == json.loads(command("eval", trained, photos, "--json").stdout)
-    assert model.score(photos) == pytest.approx(metrics["accuracy"])
+    assert model.score(photos) == np.mean([row["label"] == Path(row["path"]).parent.name for row in expected])
 
 
 @pytest.mark.parametrize(
@@ -89,8 +90,7 @@ def test_an_unknown_class_is_flagged_then_enrolled_then_removed(model):
     assert np.median(model.unknown_score(cracks)) > np.median(model.unknown_score(known))
 
     model.enroll(*pictures(["crack"], 10, seed=2))
-    with pytest.warns(UserWarning, match="stale"):
-        assert (model.predict(cracks) == "crack").mean() > 0.9
+    assert (model.predict(cracks) == "crack").mean() > 0.9
     model.calibrate(*pictures(model.classes_, 40, seed=3), false_reject_rate=0.1)
     assert (model.info_["stale"], model.info_["false_reject_rate"]) == (False, 0.1)
     assert model.remove_classes("dent").classes_.tolist() == ["crack", "good", "scratch"]

@@ -237,7 +237,6 @@ fn adding_to_a_trained_class_keeps_the_space_and_the_priors() {
     desk.ok("enroll model more --add --out grown");
     let mut expected = desk.json("info model --json");
     expected["counts"][1] = json!(expected["counts"][1].as_u64().unwrap() + 1);
-    expected["stale"] = json!(true);
     assert_eq!(desk.json("info grown --json"), expected);
 }
 

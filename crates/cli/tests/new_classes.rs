@@ -90,7 +90,7 @@ fn eval_scores_the_chosen_descriptor_which_embed_gives() {
 #[test]
 fn a_flag_that_is_no_better_than_chance_is_given_only_on_request() {
     let desk = with_many_classes(true);
-    assert!(train(&desk, FROZEN).contains("that is about chance"));
+    assert!(train(&desk, FROZEN).contains("is about chance"));
     let flag = |flags: &str| {
         desk.json(&format!("predict run new/c30/0.png {flags}"))["is_unknown"].clone()
     };

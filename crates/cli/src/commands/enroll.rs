@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use siamlda::{Enrollment, Model, Output, Runtime, Space, Split, Task};
 
+use super::eval::checked_and_grouped;
 use crate::options::{BadFiles, Overwrite, Reading};
 use crate::terminal::say;
 
@@ -52,7 +53,7 @@ impl Enroll {
                 .reading
                 .open_split(path, self.split, &[Split::Train], runtime)?;
             claim.ensure_distinct_from(&data)?;
-            let data = self.bad.check(&data, runtime)?;
+            let data = checked_and_grouped(&data, &self.bad, runtime)?;
             let mode = match (self.add, self.replace) {
                 (true, _) => Enrollment::Add,
                 (_, true) => Enrollment::Replace,
@@ -70,12 +71,17 @@ impl Enroll {
             ));
         }
         model.save(claim.path())?;
-        let outlook = match model.info().escape_stale {
-            true => "its threshold for escapes no longer holds, so it answers nothing",
-            false => "its calibration is stale",
+        let info = model.info();
+        let outlook = if info.escape_stale {
+            "; its threshold for escapes no longer holds, so it answers nothing until you run \
+             `calibrate`"
+        } else if info.stale {
+            "; its calibration is stale until you run `calibrate`"
+        } else {
+            ""
         };
         say(&format!(
-            "wrote {}, with {} classes in the {} space; {outlook} until you run `calibrate`",
+            "wrote {}, with {} classes in the {} space{outlook}",
             self.out.display(),
             model.classes().len(),
             model.space(Task::Classes)

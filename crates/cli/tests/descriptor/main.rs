@@ -246,9 +246,9 @@ fn classes_are_added_replaced_and_removed_from_one_image() {
     let info = bench.json("info four");
     assert_eq!(
         [&info["stale"], &info["enrolled"]],
-        [&json!(true), &json!(["c", "d"])]
+        [&json!(false), &json!(["c", "d"])]
     );
-    bench.says(0, "predict four all", "stale");
+    assert_eq!(bench.exit_with(0, "predict four all")[1], "");
     // One image leaves a variance of 2 about the mean, and a trained class's 28 leave 1 + 1/28.
     let row = &bench.csv("predict four all/c/0.png --unknown-score")[0];
     assert!(

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::decision::with_constant;
 use super::inputs::Inputs;
 use super::network::add_network;
 use crate::Result;
@@ -100,10 +101,24 @@ fn add_encoder(graph: &mut Graph, branch: &Branch, input: Value) -> Both<Value> 
     let centre = graph.floats(&[network.features()], &encoder.whitening.centre);
     let centred = graph.node("Sub", &[features, centre], &[]);
     let no_bias = vec![0.0; encoder.whitening.dim()];
+    let mut features = graph.linear(centred, &encoder.whitening.axes, &no_bias);
+    if let Some(length) = encoder.whitening.length {
+        features = with_length(graph, features, length);
+    }
     Both {
         discriminant,
-        features: graph.linear(centred, &encoder.whitening.axes, &no_bias),
+        features,
     }
+}
+
+/// Scales each row to this `length`. A row of zeros stays as it is.
+fn with_length(graph: &mut Graph, rows: Value, length: f32) -> Value {
+    let squares = graph.node("Mul", &[rows, rows], &[]);
+    let sums = graph.reduce("ReduceSum", squares, &[1]);
+    let sums = with_constant(graph, "Add", sums, [1e-30]);
+    let lengths = graph.node("Sqrt", &[sums], &[]);
+    let directions = graph.node("Div", &[rows, lengths], &[]);
+    with_constant(graph, "Mul", directions, [length.into()])
 }
 
 fn normalise(graph: &mut Graph, input: Value, preprocess: &Preprocess) -> Value {

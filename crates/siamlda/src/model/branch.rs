@@ -84,6 +84,7 @@ impl Branch {
         let whitening = Whitening {
             centre: encoder.whitening.centre.clone(),
             axes: scaled.collect(),
+            length: encoder.whitening.length.map(|it| it * features_scale),
         };
         let network = encoder.network.folded(centre, axes)?;
         Ok(Self {

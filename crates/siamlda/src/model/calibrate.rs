@@ -10,7 +10,10 @@ use super::{Both, Descriptors, Model, Space, Task};
 use crate::base::error::ensure;
 use crate::data::Dataset;
 use crate::net::Runtime;
-use crate::stats::calibrate::{EscapeThreshold, Posterior, Verifier, without_rare_classes};
+use crate::stats::calibrate::{
+    EscapeThreshold, Posterior, Verifier, distance, without_rare_classes,
+};
+use crate::stats::lda::enrolled_variance;
 use crate::{Monitor, Result, Silent};
 
 const USUAL_FALSE_REJECT_RATE: f64 = 0.05;
@@ -164,7 +167,9 @@ impl Model {
             let scores = without_rare_classes(decision.unknown_scores(rows), labels, &self.counts);
             let costs_of = |row| decision.costs(rows.row(row));
             let posterior = Posterior::fit(costs_of, self.classes.len(), labels);
-            self.calibration.fits.get_mut(space).posterior = posterior;
+            let one_shot = self.one_shot_posterior(space, rows, labels);
+            let fit = self.calibration.fits.get_mut(space);
+            (fit.posterior, fit.one_shot) = (posterior, one_shot);
             *self.calibration.unknown_scores.get_mut(space) = scores;
         }
         self.calibration.images = labels.len();
@@ -188,15 +193,26 @@ impl Model {
         let rate = rate.or(old.map(|threshold| threshold.rate));
         let rate = rate.unwrap_or(USUAL_FALSE_ACCEPT_RATE);
         let fit = |space| {
-            let rows = images.descriptors.get(space).labelled(images.labels);
-            Verifier::fit(rows.in_groups(images.groups), rate)
+            let descriptors = images.descriptors.get(space);
+            // The square of the distance to another image of the class is twice the variance.
+            let to_classmate = |(row, &label): (&[f32], &usize)| {
+                let variance = enrolled_variance(*self.counts.get(label)?);
+                let to_mean = distance(row, self.means.get(space).row(label));
+                Some(to_mean * f64::from(2.0 / variance).sqrt())
+            };
+            let estimates = descriptors
+                .rows()
+                .zip(images.labels)
+                .filter_map(to_classmate);
+            let rows = descriptors.labelled(images.labels).in_groups(images.groups);
+            Verifier::fit(rows, &Vec::from_iter(estimates), rate)
         };
         let (discriminant, features) =
             rayon::join(|| fit(Space::Discriminant), || fit(Space::Features));
         let Some(verifier) = discriminant else {
             monitor.warn(
-                "calibrating `verify` needs held-out images of two classes, and two of one class \
-                 that are not of one group",
+                "calibrating `verify` needs held-out images of two classes, and if the model knows \
+                 none of them, two of one class that are not of one group",
             );
             return false;
         };

@@ -24,7 +24,7 @@ const LEAST_USEFUL_AUROC: f64 = 0.6;
 pub(crate) struct Calibration {
     /// The held-out images of known classes that it was fitted on.
     pub(super) images: usize,
-    /// Whether the classes have changed since.
+    /// Whether classes were enrolled since that it could not be fitted to.
     pub(super) stale: bool,
     pub(super) spaces: Spaces,
     /// One for each class. `None` if they are equal.
@@ -77,16 +77,18 @@ impl fmt::Display for NewClasses {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             out,
-            "by {}, a new class has a precision at 1 of {:.3}, and as an unknown an AUROC of \
-             {:.3} (the bare backbone: {:.3} and {:.3})",
-            printable(&self.descriptor),
+            "a precision at 1 of {:.3}, and as unknowns an AUROC of {:.3} (the bare backbone: \
+             {:.3} and {:.3}), by {}",
             self.precision_at_1,
             self.unknown_auroc,
             self.bare_precision_at_1,
-            self.bare_unknown_auroc
+            self.bare_unknown_auroc,
+            printable(&self.descriptor)
         )?;
         if !self.can_flag_them() {
-            out.write_str("; that is about chance, so unknowns are not flagged unless asked for")?;
+            out.write_str(
+                "; that AUROC is about chance, so unknowns are not flagged unless asked for",
+            )?;
         }
         Ok(())
     }
@@ -99,6 +101,9 @@ pub(super) struct Fit {
     /// The unknown score beyond which an image is unknown.
     pub unknown: Option<Threshold>,
     pub verifier: Option<Verifier>,
+    /// The posterior for classes that are enrolled from one image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub one_shot: Option<Posterior>,
 }
 
 /// The class that passes on a production line, and how strictly.
@@ -143,6 +148,7 @@ impl Calibration {
         for space in [Space::Discriminant, Space::Features] {
             let fit = self.fits.get(space);
             fit.posterior.validate()?;
+            fit.one_shot.iter().try_for_each(Posterior::validate)?;
             fit.unknown.iter().try_for_each(Threshold::validate)?;
             fit.verifier.iter().try_for_each(Verifier::validate)?;
             let escapes = self.escape_threshold(space);
@@ -151,13 +157,13 @@ impl Calibration {
         Ok(())
     }
 
-    /// Records that held-out classes chose `space` for pairs, search and enrolling.
-    pub(crate) fn choose(&mut self, scores: NewClasses, space: Space, is_for_embedding: bool) {
+    /// Records that held-out classes chose the features space for pairs, search and enrolling.
+    pub(crate) fn choose(&mut self, scores: NewClasses, is_for_embedding: bool) {
         self.new_classes = Some(scores);
         self.spaces.unknowns = Space::Features;
-        self.spaces.pairs = space;
+        self.spaces.pairs = Space::Features;
         if is_for_embedding {
-            self.spaces.embedding = space;
+            self.spaces.embedding = Space::Features;
         }
     }
 

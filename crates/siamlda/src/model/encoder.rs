@@ -9,6 +9,7 @@ use super::{Both, Descriptors};
 use crate::Result;
 use crate::data::image::mirror;
 use crate::net::{Network, Runner, Runtime};
+use crate::stats::clusters::scale_to_unit_length;
 use crate::stats::lda::Projection;
 
 const MOST_IMAGES_IN_BATCH: usize = 1024;
@@ -16,10 +17,12 @@ const MOST_IMAGES_IN_BATCH: usize = 1024;
 /// Writes input `index`, preprocessed, to the buffer.
 pub(crate) type Read<'a> = &'a (dyn Fn(usize, &mut [f32]) -> Result<()> + Sync);
 
-/// `features ↦ axes · (features − centre)`
+/// `features ↦ axes · (features − centre)`, perhaps scaled to one length.
+#[derive(Clone)]
 pub(crate) struct Whitening {
     pub centre: Vec<f32>,
     pub axes: Vec<f32>,
+    pub length: Option<f32>,
 }
 
 impl Whitening {
@@ -43,6 +46,10 @@ impl Whitening {
             Products::F32,
             &mut out,
         );
+        if let Some(length) = self.length {
+            out.chunks_mut(self.dim()).for_each(scale_to_unit_length);
+            out.iter_mut().for_each(|value| *value *= length);
+        }
         out
     }
 }
@@ -97,6 +104,7 @@ impl From<Projection> for Whitening {
         Self {
             centre,
             axes: projection.axes.to_f32(),
+            length: None,
         }
     }
 }
@@ -237,7 +245,11 @@ mod tests {
         axes[..3].copy_from_slice(&[1.0, 0.0, 2.0]);
         axes[23] = 3.0;
         let centre = vec![0.0; 8];
-        let whitening = Whitening { centre, axes };
+        let whitening = Whitening {
+            centre,
+            axes,
+            length: None,
+        };
         let mut bands = Bands::of(&whitening).unwrap();
         assert_eq!(bands.values, [1.0, 0.0, 2.0, 3.0]);
         assert_eq!(bands.axes(8), Some(whitening.axes));

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::labels::match_classes;
+use super::enrolled::Newcomers;
+use super::labels::{groups_with_copies, match_classes};
 use super::{Both, Descriptors, Model, Space, Task, fingerprints};
 use crate::base::error::ensure;
 use crate::data::{Dataset, likeness};
@@ -25,8 +26,8 @@ pub enum Enrollment {
 impl Model {
     /// A copy that knows the classes of `data`. A class is the mean of its images, so one is enough.
     ///
-    /// The calibration becomes stale, a threshold for escapes is withdrawn, and new classes make
-    /// the priors equal. The model goes over to classifying in its space for pairs, which
+    /// The probabilities and the threshold for unknowns are fitted to the new classes, a threshold
+    /// for escapes is withdrawn, and new classes make the priors equal. The model goes over to classifying in its space for pairs, which
     /// [`Model::with_space`] can undo.
     pub fn enroll(&self, data: &Dataset, mode: Enrollment, runtime: &Runtime) -> Result<Self> {
         ensure!(!data.is_empty(), Data: "there are no images to enroll");
@@ -52,10 +53,15 @@ impl Model {
         model.counts.resize(classes.len(), 0);
         model.means.discriminant.pad(classes.len());
         model.means.features.pad(classes.len());
-        let mut labels = rows.iter().map(|&row| labels[row]);
+        let groups = groups_with_copies(data, runtime)?;
+        let mut newcomers = Newcomers::new(self.no_descriptors(), rows.len());
+        let mut images = rows.iter().map(|&row| (labels[row], groups[row]));
         self.describe(&data.subset(&rows), runtime, |batch| {
-            for (row, label) in (0..batch.features.len()).zip(&mut labels) {
+            for (row, (label, group)) in (0..batch.features.len()).zip(&mut images) {
                 model.add_image(label, &batch, row);
+                if label >= known || self.calibration.enrolled.contains(&classes[label]) {
+                    newcomers.offer(&batch, row, label, group);
+                }
             }
         })?;
         let added = rows.iter().map(|&row| fingerprints[row]);
@@ -75,6 +81,7 @@ impl Model {
             }
         }
         model.classes = classes;
+        runtime.install(|| model.recalibrate(&newcomers, known, monitor));
         Ok(model)
     }
 
@@ -89,8 +96,7 @@ impl Model {
         }
     }
 
-    /// A copy without the named classes. The calibration becomes stale, and a threshold for escapes
-    /// is withdrawn.
+    /// A copy without the named classes. A threshold for escapes is withdrawn.
     ///
     /// If the good class goes, or is the only one left, the copy has no good class.
     pub fn remove_classes(&self, names: &[impl AsRef<str>]) -> Result<Self> {
@@ -112,7 +118,7 @@ impl Model {
         Ok(self.keeping(|name| !names.contains(name)))
     }
 
-    /// A copy with only the classes whose name passes `keep`, marked stale.
+    /// A copy with only the classes whose name passes `keep`.
     fn keeping(&self, keep: impl Fn(&str) -> bool) -> Self {
         let classes = self.classes.iter().cloned().enumerate();
         let (kept, classes): (Vec<usize>, Vec<String>) =
@@ -123,7 +129,6 @@ impl Model {
             kept.iter().map(|&class| priors[class] / total).collect()
         });
         calibration.enrolled.retain(|name| keep(name));
-        calibration.stale = true;
         calibration.inspection.take_if(|rule| !rule.suits(&classes));
         calibration.withdraw_escape_threshold();
         Self {

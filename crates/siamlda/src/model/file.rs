@@ -43,6 +43,8 @@ struct BranchHeader {
     preprocess: Preprocess,
     network: Architecture,
     mirror_view: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    features_length: Option<f32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -224,6 +226,7 @@ fn write_branch<'a>(
         preprocess: branch.preprocess.clone(),
         network: network.architecture.clone(),
         mirror_view: branch.encoder.mirror_view,
+        features_length: whitening.length,
     }
 }
 
@@ -250,7 +253,16 @@ fn read_branch(
         }
         Err(_) => file.finite(&named("features.axes"), &[dim.features, width])?,
     };
-    let whitening = Whitening { centre, axes };
+    let length = header.features_length;
+    ensure!(
+        length.is_none_or(|it| it.is_normal() && it > 0.0),
+        "has a damaged length of its features"
+    );
+    let whitening = Whitening {
+        centre,
+        axes,
+        length,
+    };
     let frozen = header
         .backbone
         .map(|stored| Frozen::read(stored, file, prefix));

@@ -8,6 +8,7 @@ mod decision;
 mod embedder;
 mod encoder;
 mod enroll;
+mod enrolled;
 mod file;
 mod frozen;
 mod infer;

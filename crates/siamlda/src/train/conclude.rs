@@ -6,7 +6,7 @@ use super::join::{Joined, join};
 use super::new_classes::adopt;
 use super::{Splits, TrainedBranch};
 use crate::data::Dataset;
-use crate::model::{Both, Descriptors, Encoder, Model, Whitening};
+use crate::model::{Both, Descriptors, Encoder, Model};
 use crate::net::Runtime;
 use crate::score::alignment::Alignment;
 use crate::score::{self, Evaluation, OutOfFold};
@@ -109,11 +109,7 @@ pub(crate) fn conclude(
 /// features space stay.
 fn take_discriminants(model: &mut Model, other: Model) {
     for (branch, new) in model.branches.iter_mut().zip(other.branches) {
-        let Whitening { centre, axes } = &branch.encoder.whitening;
-        let whitening = Whitening {
-            centre: centre.clone(),
-            axes: axes.clone(),
-        };
+        let whitening = branch.encoder.whitening.clone();
         let network = new.encoder.network.clone();
         branch.encoder = Arc::new(Encoder::new(network, new.encoder.mirror_view, whitening));
         branch.frozen = new.frozen;

@@ -35,8 +35,14 @@ impl Verifier {
     /// Fits on a seeded sample of pairs in which every class has the same weight. The two images of
     /// a same pair are never of one group.
     ///
-    /// `None` unless there are two classes and one of them has two groups.
-    pub(crate) fn fit(images: Labelled<'_>, false_accept_rate: f64) -> Option<Self> {
+    /// Where most classes have one group only, `estimates` of the distance within a class stand in
+    /// for the same pairs. They shape the probability alone; the threshold needs only different
+    /// pairs. `None` without two classes, or with neither same pairs nor estimates.
+    pub(crate) fn fit(
+        images: Labelled<'_>,
+        estimates: &[f64],
+        false_accept_rate: f64,
+    ) -> Option<Self> {
         let labels = images.labels;
         let mut classes = rows_by_class(labels);
         for rows in &mut classes {
@@ -45,17 +51,25 @@ impl Verifier {
         let has_pairs =
             |rows: &&Vec<usize>| images.group(rows[0]) != images.group(rows[rows.len() - 1]);
         let with_pairs: Vec<&Vec<usize>> = classes.iter().filter(has_pairs).collect();
-        if classes.len() < 2 || with_pairs.is_empty() {
+        let is_estimated = 2 * with_pairs.len() < classes.len() && !estimates.is_empty();
+        if classes.len() < 2 || (with_pairs.is_empty() && !is_estimated) {
             return None;
         }
         let mut rng = Rng::new(0, "verifier");
-        let same = sample(images, FITTED_PAIRS, |turn| {
+        let same_pair = |turn: usize| {
             let rows = with_pairs[turn % with_pairs.len()];
             let first = rows[rng.below(rows.len())];
             let start = rows.partition_point(|&row| images.group(row) < images.group(first));
             let end = rows.partition_point(|&row| images.group(row) <= images.group(first));
             [first, rows[another(&mut rng, start..end, rows.len())]]
-        });
+        };
+        let same = if is_estimated {
+            let taken = &estimates[..estimates.len().min(FITTED_PAIRS)];
+            let repeats = FITTED_PAIRS / taken.len();
+            taken.iter().map(|&distance| (distance, repeats)).collect()
+        } else {
+            sample(images, FITTED_PAIRS, same_pair)
+        };
         let mut different = |count| {
             sample(images, count, |turn| {
                 let first = turn % classes.len();
@@ -252,7 +266,7 @@ mod tests {
         let repeated = labels.repeat(2);
         let shots = rows(&twice, 4, &repeated).in_groups(Some(&groups));
         let [once, twice] =
-            [rows(&once, 4, &labels), shots].map(|rows| Verifier::fit(rows, 0.01).unwrap());
+            [rows(&once, 4, &labels), shots].map(|rows| Verifier::fit(rows, &[], 0.01).unwrap());
         for distance in [0.0, 2.0, 4.0] {
             assert!((once.probability(distance) - twice.probability(distance)).abs() < 0.02);
         }
@@ -274,7 +288,7 @@ mod tests {
     #[test]
     fn gaussian_classes_give_the_analytic_probability_and_rate() {
         let (descriptors, labels) = blobs(3_000, 3, 2.0);
-        let verifier = Verifier::fit(rows(&descriptors, 4, &labels), 0.01).unwrap();
+        let verifier = Verifier::fit(rows(&descriptors, 4, &labels), &[], 0.01).unwrap();
         // A difference has the variance 2 in each dimension within a class, and 10 between classes.
         for distance in [1.0f64, 2.0, 3.0, 4.0, 5.0, 7.0] {
             let exact = sigmoid(2.0 * 5f64.ln() - distance * distance * (1.0 / 4.0 - 1.0 / 20.0));
@@ -295,14 +309,14 @@ mod tests {
     #[test]
     fn repeated_draws_of_a_few_pairs_are_no_evidence() {
         let (descriptors, labels) = blobs(2, 3, 1e4);
-        let verifier = Verifier::fit(rows(&descriptors, 4, &labels), 0.01).unwrap();
+        let verifier = Verifier::fit(rows(&descriptors, 4, &labels), &[], 0.01).unwrap();
         assert_eq!(verifier.accepts(0.0), None);
         assert!(
             (0.8..0.95).contains(&verifier.probability(2.0)),
             "{verifier:?}"
         );
         assert_eq!(
-            Verifier::fit(rows(&descriptors, 4, &labels), 0.1)
+            Verifier::fit(rows(&descriptors, 4, &labels), &[], 0.1)
                 .unwrap()
                 .threshold
                 .unwrap()
@@ -314,7 +328,7 @@ mod tests {
     #[test]
     fn useless_descriptors_still_give_a_valid_decreasing_probability() {
         for descriptors in [[0.0; 4], [0.0, 9.0, 9.0, 0.0], [0.0, 1e30, f32::NAN, 1.0]] {
-            let verifier = Verifier::fit(rows(&descriptors, 1, &[0, 0, 1, 1]), 0.5).unwrap();
+            let verifier = Verifier::fit(rows(&descriptors, 1, &[0, 0, 1, 1]), &[], 0.5).unwrap();
             verifier.validate().unwrap();
             assert!(
                 verifier.probability(1.0) > verifier.probability(1e6),
@@ -332,8 +346,27 @@ mod tests {
     }
 
     #[test]
+    fn one_image_a_class_and_estimates_do_as_well_as_pairs() {
+        let (descriptors, labels) = blobs(3_000, 2, 2.0);
+        let from_pairs = Verifier::fit(rows(&descriptors, 4, &labels), &[], 0.01).unwrap();
+        let mut rng = Rng::new(4, "test");
+        let estimates = [0; 3_000].map(|_| {
+            let from_mean = [0; 4].map(|_| rng.normal());
+            distance(&from_mean, &[0.0; 4]) * 2f64.sqrt()
+        });
+        let firsts = rows(&descriptors[..4 * 3_000], 4, &labels[..3_000]);
+        let estimated = Verifier::fit(firsts, &estimates, 0.01).unwrap();
+        for distance in [1.0, 3.0, 5.0] {
+            let gap = estimated.probability(distance) - from_pairs.probability(distance);
+            assert!(gap.abs() < 0.03, "{gap} at {distance}");
+        }
+        let [a, b] = [estimated, from_pairs].map(|it| it.threshold.unwrap().value);
+        assert!((a / b - 1.0).abs() < 0.05);
+    }
+
+    #[test]
     fn both_kinds_of_pair_are_needed() {
-        assert_eq!(Verifier::fit(rows(&[0.0, 1.0], 1, &[0, 0]), 0.1), None);
-        assert_eq!(Verifier::fit(rows(&[0.0, 1.0], 1, &[0, 1]), 0.1), None);
+        assert_eq!(Verifier::fit(rows(&[0.0, 1.0], 1, &[0, 0]), &[], 0.1), None);
+        assert_eq!(Verifier::fit(rows(&[0.0, 1.0], 1, &[0, 1]), &[], 0.1), None);
     }
 }
