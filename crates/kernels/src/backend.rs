@@ -5,6 +5,8 @@ use fearless_simd::Level;
 use crate::Kernels;
 use crate::reference::Reference;
 use crate::vector::transformer::Multiply;
+#[cfg(target_arch = "aarch64")]
+use crate::vector::transformer::NeonDot;
 #[cfg(target_arch = "x86_64")]
 use crate::vector::transformer::{Avx2Pairs, Avx2Vnni, Avx512Vnni};
 #[cfg(target_arch = "x86_64")]
@@ -75,7 +77,7 @@ static BACKENDS: &[Backend] = &[
         name: "neon",
         bf16: false,
         create: || Some(Vector::boxed(Winograd(Portable(Level::new().as_neon()?)))),
-        integers: || None,
+        integers: || Some(Integers(Box::new(NeonDot::detect()?))),
     },
     Backend {
         name: "reference",

@@ -181,6 +181,23 @@ fn every_back_end_gives_the_textbook_tokens() {
 }
 
 #[test]
+fn integers_round_the_first_layer_finely() {
+    let mut noise = Noise(4);
+    let transformer = noise.transformer(40, true);
+    let pixels = noise.take(40 * PIXELS, 2.0);
+    let expected = &expected(&transformer, &pixels)[..40].to_vec();
+    for (backend, integers) in variants().filter(|(backend, _)| !backend.is_bf16()) {
+        let found = backend
+            .kernels()
+            .encode(&transformer, integers.as_ref(), &pixels, &[1], 1);
+        let error = worst_error(&rows(&found[0], WIDTH), expected);
+        // AVX2 without VNNI has eleven bits, and the others sixteen. Eight would give 0.01.
+        let tolerance = if backend.name() == "avx2" { 4e-3 } else { 2e-4 };
+        assert!(error < tolerance, "{backend:?}: {error}");
+    }
+}
+
+#[test]
 fn neither_threads_nor_other_depths_change_a_bit() {
     let mut noise = Noise(2);
     let transformer = noise.transformer(70, true);

@@ -9,6 +9,8 @@ pub(crate) trait Factors: Copy + Send + Sync {
     const DEPTH: usize;
     /// A token's values are rounded to the integers from zero to this. `None` for floats.
     const TOP_LEVEL: Option<f32>;
+    /// Whether those integers are bytes from which 128 is taken.
+    const SIGNED: bool = false;
 
     fn isa(self) -> Self::Isa;
     /// Compiles `work` with these instructions.
@@ -23,7 +25,10 @@ pub(crate) trait Factors: Copy + Send + Sync {
     }
 
     /// Eight-bit `weights` as words, which are written to `room` unless they are words already.
-    fn widen<'a>(self, weights: &'a [i8], room: &'a mut [u8]) -> &'a [u8];
+    #[inline(always)]
+    fn widen<'a>(self, weights: &'a [i8], _room: &'a mut [u8]) -> &'a [u8] {
+        bytemuck::cast_slice(weights)
+    }
 }
 
 pub(super) type Words<F> = Lanes<<F as Factors>::Isa>;

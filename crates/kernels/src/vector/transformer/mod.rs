@@ -10,10 +10,12 @@
 mod attention;
 mod factors;
 mod functions;
-#[cfg(target_arch = "x86_64")]
-mod integers;
 mod linear;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod tile;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use std::cell::Cell;
 
@@ -22,16 +24,18 @@ use rayon::prelude::*;
 use self::attention::Memory;
 use self::factors::Floats;
 use self::functions::layer_norm;
-#[cfg(target_arch = "x86_64")]
-pub(crate) use self::integers::{Avx2Pairs, Avx2Vnni, Avx512Vnni};
-use self::linear::Finish;
 pub(crate) use self::linear::Multiply;
+use self::linear::{Finish, Rounding};
+#[cfg(target_arch = "aarch64")]
+pub(crate) use self::neon::NeonDot;
 use self::tile::MOST_GROUPS;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::x86::{Avx2Pairs, Avx2Vnni, Avx512Vnni};
 use super::isa::Isa;
 use super::square::read_square;
 use super::tasks::{Shared, with_scratch};
 use crate::buffer::{Buffer, LANES, Line};
-use crate::transformer::{Layer, Linear, Transformer, Weights};
+use crate::transformer::{Linear, Transformer, Weights};
 use crate::{Integers, View};
 
 /// See [`Kernels::encode`](crate::Kernels::encode).
@@ -93,17 +97,17 @@ impl<I: Isa> Pass<'_, I> {
         let (queries, rest) = rest.split_at_mut(packed);
         let (mut memory, mut next_memory) = rest.split_at_mut(2 * packed);
 
-        let layers = &self.transformer.layers[..depths.iter().copied().max().unwrap_or(0)];
-        for depth in 0..=layers.len() {
+        let deepest = depths.iter().copied().max().unwrap_or(0);
+        for depth in 0..=deepest {
             let current = Memory::new(memory, self.transformer);
             let next = Shared::new(&mut *next_memory);
             self.for_each_block(tokens, queries, &|block| {
                 match depth.checked_sub(1) {
                     None => self.embed(pixels, block),
-                    Some(layer) => self.finish_layer(&layers[layer], &current, block),
+                    Some(layer) => self.finish_layer(layer, &current, block),
                 }
-                if let Some(layer) = layers.get(depth) {
-                    self.start_layer(layer, block, &next);
+                if depth < deepest {
+                    self.start_layer(depth, block, &next);
                 }
             });
             std::mem::swap(&mut memory, &mut next_memory);
@@ -159,15 +163,23 @@ impl<I: Isa> Pass<'_, I> {
         let wide = &mut block.wide[..groups * embedding.inputs()];
         self.read_tokens(pixels, block.first_group, wide);
         self.read_tokens(positions, block.first_group, block.tokens);
-        self.apply(embedding, wide, Finish::Add, block.tokens, block.scratch);
+        self.apply(0, embedding, wide, Finish::Add, block.tokens, block.scratch);
     }
 
     /// Leaves the block's queries with it, and writes its share of the keys and values.
-    fn start_layer(&self, layer: &Layer, block: &mut Block<'_>, memory: &Shared<'_, Line>) {
+    fn start_layer(&self, index: usize, block: &mut Block<'_>, memory: &Shared<'_, Line>) {
+        let layer = &self.transformer.layers[index];
         layer_norm(self.isa, &layer.attention_norm, block.tokens, block.narrow);
         let wide = &mut block.wide[..3 * block.tokens.len()];
         let linear = &layer.query_key_value;
-        self.apply(linear, block.narrow, Finish::Store, wide, block.scratch);
+        self.apply(
+            index,
+            linear,
+            block.narrow,
+            Finish::Store,
+            wide,
+            block.scratch,
+        );
         let width = self.transformer.width();
         let queries = block.queries.chunks_mut(width / I::DEPTH);
         for (group, (lines, queries)) in
@@ -178,7 +190,8 @@ impl<I: Isa> Pass<'_, I> {
         }
     }
 
-    fn finish_layer(&self, layer: &Layer, memory: &Memory<'_>, block: &mut Block<'_>) {
+    fn finish_layer(&self, index: usize, memory: &Memory<'_>, block: &mut Block<'_>) {
+        let layer = &self.transformer.layers[index];
         let Block {
             tokens,
             queries,
@@ -188,16 +201,38 @@ impl<I: Isa> Pass<'_, I> {
             ..
         } = block;
         memory.attend(self.isa, queries, scratch, narrow);
-        self.apply(&layer.projection, narrow, Finish::Add, tokens, scratch);
+        self.apply(
+            index,
+            &layer.projection,
+            narrow,
+            Finish::Add,
+            tokens,
+            scratch,
+        );
         layer_norm(self.isa, &layer.mlp_norm, tokens, narrow);
         let groups = tokens.len() / self.transformer.width();
         let hidden = &mut wide[..groups * layer.expansion.outputs()];
-        self.apply(&layer.expansion, narrow, Finish::Gelu, hidden, scratch);
-        self.apply(&layer.contraction, hidden, Finish::Add, tokens, scratch);
+        self.apply(
+            index,
+            &layer.expansion,
+            narrow,
+            Finish::Gelu,
+            hidden,
+            scratch,
+        );
+        self.apply(
+            index,
+            &layer.contraction,
+            hidden,
+            Finish::Add,
+            tokens,
+            scratch,
+        );
     }
 
     fn apply(
         &self,
+        layer: usize,
         linear: &Linear,
         input: &mut [Line],
         finish: Finish,
@@ -208,7 +243,14 @@ impl<I: Isa> Pass<'_, I> {
             Weights::Exact(_) => &Floats(self.isa.plain()),
             Weights::Rounded { .. } => self.rounded,
         };
-        multiplier.apply(linear, input, finish, out, scratch);
+        // Later layers amplify the errors of earlier ones. With one byte throughout, five sixths
+        // of the squared error in DINOv2's descriptors come from the first third of its layers.
+        let rounding = if 3 * layer < self.transformer.layers.len() {
+            Rounding::TwoBytes
+        } else {
+            Rounding::OneByte
+        };
+        multiplier.apply(linear, input, rounding, finish, out, scratch);
     }
 
     /// From a matrix with a row for each token, the groups from `first_group` on. Tokens beyond the

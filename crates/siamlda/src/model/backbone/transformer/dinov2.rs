@@ -175,21 +175,32 @@ impl Reader<'_> {
         let query_scale = vec![(HEAD_WIDTH as f32).sqrt().recip(); width];
         let first_scale = self.weights.take(&name("layer_scale1.lambda1"), &[width])?;
         let second_scale = self.weights.take(&name("layer_scale2.lambda1"), &[width])?;
+        let (matrix, mut bias) = self.stack(
+            width,
+            &[(query, &query_scale), (key, &ones), (value, &ones)],
+        )?;
+        // The keys' bias adds the same to all scores of a query, which softmax ignores. It is
+        // several times the size of the rest of a key, and would use up the digits of bf16.
+        bias[width..2 * width].fill(0.0);
         Ok(Layer {
             attention_norm: self.layer_norm(&name("norm1"))?,
-            query_key_value: self.linear(
-                width,
-                &[(query, &query_scale), (key, &ones), (value, &ones)],
-            )?,
-            projection: self.linear(width, &[(output, &first_scale)])?,
+            query_key_value: self.linear_of(matrix, bias),
+            projection: self.linear(width, output, &first_scale)?,
             mlp_norm: self.layer_norm(&name("norm2"))?,
-            expansion: self.linear(width, &[(name("mlp.fc1"), &vec![1.0; hidden])])?,
-            contraction: self.linear(hidden, &[(name("mlp.fc2"), &second_scale)])?,
+            expansion: self.linear(width, name("mlp.fc1"), &vec![1.0; hidden])?,
+            contraction: self.linear(hidden, name("mlp.fc2"), &second_scale)?,
         })
     }
 
-    /// One layer with the outputs of all `parts`. Each is a name, and a factor for each output.
-    fn linear(&mut self, inputs: usize, parts: &[(String, &[f32])]) -> Result<Linear> {
+    /// With a factor for each output.
+    fn linear(&mut self, inputs: usize, name: String, factors: &[f32]) -> Result<Linear> {
+        let (matrix, bias) = self.stack(inputs, &[(name, factors)])?;
+        Ok(self.linear_of(matrix, bias))
+    }
+
+    /// The matrix and bias with the outputs of all `parts`. Each is a name, and a factor for each
+    /// output.
+    fn stack(&mut self, inputs: usize, parts: &[(String, &[f32])]) -> Result<(Vec<f32>, Vec<f32>)> {
         let mut matrix = Vec::new();
         let mut bias = Vec::new();
         for (name, factors) in parts {
@@ -203,11 +214,15 @@ impl Reader<'_> {
                 bias.push(shift * factor);
             }
         }
-        Ok(if self.plan.rounded {
+        Ok((matrix, bias))
+    }
+
+    fn linear_of(&self, matrix: Vec<f32>, bias: Vec<f32>) -> Linear {
+        if self.plan.rounded {
             Linear::rounded(matrix, bias)
         } else {
             Linear::new(kernels::Weights::Exact(matrix), bias)
-        })
+        }
     }
 
     fn layer_norm(&mut self, name: &str) -> Result<LayerNorm> {

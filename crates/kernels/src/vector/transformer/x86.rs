@@ -103,11 +103,6 @@ impl Factors for Avx512Vnni {
             self.0.load(&transmute::<__m512, Line>(floats))
         }
     }
-
-    #[inline(always)]
-    fn widen<'a>(self, weights: &'a [i8], _: &'a mut [u8]) -> &'a [u8] {
-        bytemuck::cast_slice(weights)
-    }
 }
 
 impl Factors for Avx2Vnni {
@@ -139,11 +134,6 @@ impl Factors for Avx2Vnni {
     #[inline(always)]
     fn to_float(self, sum: Words<Self>) -> Words<Self> {
         self.0.to_float(sum)
-    }
-
-    #[inline(always)]
-    fn widen<'a>(self, weights: &'a [i8], _: &'a mut [u8]) -> &'a [u8] {
-        bytemuck::cast_slice(weights)
     }
 }
 
