@@ -4,11 +4,11 @@ use fearless_simd::Level;
 
 use crate::Kernels;
 use crate::reference::Reference;
-use crate::vector::transformer::Multiply;
 #[cfg(target_arch = "aarch64")]
-use crate::vector::transformer::NeonDot;
+use crate::vector::factors::NeonDot;
 #[cfg(target_arch = "x86_64")]
-use crate::vector::transformer::{Avx2Pairs, Avx2Vnni, Avx512Vnni};
+use crate::vector::factors::{Avx2Pairs, Avx2Vnni, Avx512Vnni};
+use crate::vector::transformer::Multiply;
 #[cfg(target_arch = "x86_64")]
 use crate::vector::{Amx, Avx512, Bf16};
 use crate::vector::{Portable, Vector, Winograd};

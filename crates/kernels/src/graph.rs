@@ -2,6 +2,7 @@
 //! and 3×3 pooling.
 
 use crate::buffer::Buffer;
+use crate::vector::fixed_point::FixedPoint;
 use crate::{Activation, ChannelSums, Gradient, Input, Maps, Shape};
 
 /// A square window that slides over maps that are padded by half its side.
@@ -73,16 +74,25 @@ impl Convolution {
 }
 
 /// A [`Convolution`]'s weights, in the layout that one implementation wants for the forward pass.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct GraphFilter {
     /// The convolution, and whether it reads pixels.
     packed_for: Option<(Convolution, bool)>,
     pub(crate) buffer: Buffer,
+    /// What has rounded the buffer, if anything has.
+    pub(crate) fixed_point: Option<Box<dyn FixedPoint>>,
 }
 
 impl GraphFilter {
     pub(crate) fn describe(&mut self, convolution: Convolution, reads_pixels: bool) {
         self.packed_for = Some((convolution, reads_pixels));
+        self.fixed_point = None;
+    }
+
+    /// The convolution, if it is dense and reads maps.
+    pub(crate) fn dense_on_maps(&self) -> Option<Convolution> {
+        let (convolution, reads_pixels) = self.packed_for?;
+        (!convolution.depthwise && !reads_pixels).then_some(convolution)
     }
 
     pub(crate) fn convolution(&self, input: Input<'_>) -> Convolution {
@@ -120,6 +130,9 @@ pub trait GraphKernels {
         reads_pixels: bool,
         filter: &mut GraphFilter,
     );
+
+    /// Lets a packed filter multiply in 16-bit integers, where those are faster.
+    fn round_filter(&mut self, _filter: &mut GraphFilter) {}
 
     /// `out = input ∗ filter`
     fn convolve(&mut self, input: Input<'_>, filter: &GraphFilter, out: Written<'_>);

@@ -275,6 +275,66 @@ fn convolutions_meet_the_reference() {
     }
 }
 
+/// A dense convolution, with or without [`GraphKernels::round_filter`].
+fn forward(
+    backend: Backend,
+    sizes: [usize; 5],
+    window: Window,
+    size: f32,
+    round: bool,
+) -> Vec<f32> {
+    let mut recorder = Recorder::new(backend);
+    let shape = shape_of(sizes);
+    let convolution = Convolution {
+        window,
+        inputs: shape.channels,
+        outputs: sizes[4],
+        depthwise: false,
+    };
+    let mut below = recorder.block(shape, 1);
+    for factor in below.scale.iter_mut().chain(&mut below.shift) {
+        *factor *= size;
+    }
+    let weights = noise(convolution.weights(), 10);
+    let filter = &mut GraphFilter::default();
+    let kernels = &mut recorder.kernels;
+    kernels.pack_convolution(convolution, &weights, false, filter);
+    if round {
+        kernels.round_filter(filter);
+    }
+    let input = Input::Block(below.activation(Function::Relu));
+    recorder.run(
+        "forward",
+        window.output(shape, sizes[4]),
+        |recorder, out| {
+            recorder.kernels.convolve(input, filter, out);
+        },
+    );
+    recorder.results.remove(0).1
+}
+
+#[test]
+fn rounded_filters_keep_three_digits_of_inputs_of_any_size() {
+    let length = |values: &[f32]| values.iter().fold(0.0, |sum: f32, &value| sum.hypot(value));
+    let pool = pool_of(1);
+    for backend in Backend::available().filter(|backend| backend.name() != "reference") {
+        let mut changed = false;
+        for (&sizes, size) in SHAPES.iter().zip([1.0, 1e-9, 1e9, 0.0].iter().cycle()) {
+            for (kernel, stride) in WINDOWS {
+                let run = |round| forward(backend, sizes, Window { kernel, stride }, *size, round);
+                let [exact, rounded] = pool.install(|| [false, true].map(run));
+                let errors: Vec<f32> = exact.iter().zip(&rounded).map(|(a, b)| a - b).collect();
+                assert!(
+                    length(&errors) <= 1e-3 * length(&exact),
+                    "{backend:?}, {sizes:?}, {kernel}, {stride}"
+                );
+                changed |= exact != rounded;
+            }
+        }
+        assert_eq!(changed, backend.name().starts_with("avx2"));
+    }
+}
+
 #[test]
 fn joins_and_pooling_meet_the_reference() {
     for &sizes in SHAPES.iter().chain([&[9, 30, 21, 40, 0]]) {

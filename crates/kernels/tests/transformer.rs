@@ -172,8 +172,13 @@ fn every_back_end_gives_the_textbook_tokens() {
             let found = kernels
                 .encode(&transformer, integers.as_ref(), &pixels, &[1, 2], 1)
                 .concat();
-            let is_coarse = backend.is_bf16() || rounded && integers.is_some();
-            let tolerance = if is_coarse { 0.05 } else { 2e-5 };
+            let tolerance = match (integers.is_some(), rounded) {
+                _ if backend.is_bf16() => 0.05,
+                (true, true) => 0.05,
+                // Only attention can be in integers.
+                (true, false) => 2e-3,
+                (false, _) => 2e-5,
+            };
             let error = worst_error(&rows(&found, WIDTH), &expected);
             assert!(error < tolerance, "{backend:?}, {tokens} tokens: {error}");
         }
@@ -191,9 +196,8 @@ fn integers_round_the_first_layer_finely() {
             .kernels()
             .encode(&transformer, integers.as_ref(), &pixels, &[1], 1);
         let error = worst_error(&rows(&found[0], WIDTH), expected);
-        // AVX2 without VNNI has eleven bits, and the others sixteen. Eight would give 0.01.
-        let tolerance = if backend.name() == "avx2" { 4e-3 } else { 2e-4 };
-        assert!(error < tolerance, "{backend:?}: {error}");
+        // One byte gives about 0.01.
+        assert!(error < 3e-3, "{backend:?}: {error}");
     }
 }
 

@@ -12,7 +12,7 @@ const SWEEP: usize = 16;
 /// `out[row][group] (+)= Σ_k left[row][k] · right[k][group]`, where each word of `left` is
 /// broadcast over the lanes.
 #[derive(Clone, Copy)]
-pub(super) struct Product<'a> {
+pub(crate) struct Product<'a> {
     pub rows: usize,
     pub groups: usize,
     pub depth: usize,

@@ -7,6 +7,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 
 use bytemuck::Pod;
 
+use super::fixed_point::FixedPoint;
 use crate::Dropout;
 use crate::buffer::Line;
 
@@ -67,6 +68,11 @@ pub(crate) trait Isa: Copy + Send + Sync + 'static {
     fn dropout_factors(self, dropout: &Dropout, first: usize) -> Self::Lanes;
     fn widen(self, stored: &Self::Stored) -> Self::Lanes;
     fn narrow(self, lanes: Self::Lanes) -> Self::Stored;
+
+    /// Its products in 16-bit fixed point, if they beat its floats.
+    fn fixed_point(self) -> Option<Box<dyn FixedPoint>> {
+        None
+    }
 
     /// The first sixteen values, or all of fewer followed by zeros.
     #[inline(always)]

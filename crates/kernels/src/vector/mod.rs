@@ -14,7 +14,9 @@ mod activate;
 mod amx;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+pub(crate) mod factors;
 mod first_layer;
+pub(crate) mod fixed_point;
 mod gemm;
 mod graph;
 mod isa;

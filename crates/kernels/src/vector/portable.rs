@@ -21,6 +21,12 @@ impl<S: Simd> Isa for Portable<S> {
         self
     }
 
+    #[cfg(target_arch = "x86_64")]
+    fn fixed_point(self) -> Option<Box<dyn super::fixed_point::FixedPoint>> {
+        let avx2 = Portable(self.0.level().as_avx2()?);
+        Some(Box::new(super::factors::Avx2Pairs(avx2)))
+    }
+
     #[inline(always)]
     fn run<R>(self, work: impl FnOnce() -> R) -> R {
         self.0.vectorize(work)

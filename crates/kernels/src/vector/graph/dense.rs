@@ -11,7 +11,7 @@ use crate::vector::prefetch::Lookahead;
 use crate::vector::sink::{Sink, Target};
 use crate::vector::strided::Strides;
 use crate::vector::tasks::{MAX_SLICES, for_each_share, part, pieces, with_scratch};
-use crate::{Convolution, Input, Shape};
+use crate::{Convolution, GraphFilter, Input, Shape};
 
 /// The groups of outputs that are multiplied and then written. It is a whole number of panels.
 pub(super) const BLOCK: usize = AVX512_STRIP;
@@ -59,14 +59,16 @@ pub(super) fn forward<I: Isa>(
     multiplier: Multiplier<I>,
     convolution: Convolution,
     input: Input<'_>,
-    filter: &[Line],
+    filter: &GraphFilter,
     target: Target<'_>,
 ) {
     let shape = target.shape;
     let patch = Patch::new(convolution, matches!(input, Input::Pixels(..)));
     let filter_lines = multiplier.filter_length(patch.factors(), shape.groups());
     let rows = shape.images * shape.height;
-    let in_place = I::DEPTH == 1 && patch.window.kernel > 1 && shape.width >= WIDE_ROW;
+    let fixed_point = filter.fixed_point.as_deref();
+    let is_f32 = I::DEPTH == 1 && fixed_point.is_none();
+    let in_place = is_f32 && patch.window.kernel > 1 && shape.width >= WIDE_ROW;
     let rows_in_chunk = multiplier.rows_in_chunk(shape.width, filter_lines);
     let chunks = rows.div_ceil(rows_in_chunk);
     let slices = (chunks / CHUNKS_IN_SLICE).clamp(FEWEST_SLICES, MAX_SLICES);
@@ -80,7 +82,7 @@ pub(super) fn forward<I: Isa>(
         for_each_share(slices, shape.groups(), BLOCK, &|slice, groups| {
             let writer = Writer {
                 multiplier,
-                filter,
+                filter: &filter.buffer,
                 sink,
                 slice,
                 shape,
@@ -118,7 +120,7 @@ pub(super) fn forward<I: Isa>(
                     }
                     let writing = pixels * groups.len() * LINE_WORK;
                     lookahead.spread_over(chunk.len() * patches.row_work() + work + writing);
-                    let left = patches.read(chunk.clone(), &mut lookahead);
+                    let left = patches.read(chunk.clone(), fixed_point, &mut lookahead);
                     // SAFETY: tasks differ in their slice and rows, or in their groups.
                     unsafe { writer.write(left, chunk, groups.clone(), block, &mut lookahead) };
                 }

@@ -167,7 +167,7 @@ impl<I: Isa> Pass<'_, I> {
             for chunk in pieces(rows.clone(), self.rows_in_chunk) {
                 self.look_ahead(&patches, sink, chunk.clone(), &mut lookahead);
                 let gradient = self.read_gradient(chunk.clone(), gradient, &mut lookahead);
-                let left = patches.read(chunk.clone(), &mut lookahead);
+                let left = patches.read(chunk.clone(), None, &mut lookahead);
                 let out = (&mut *partial, chunk.start > rows.start);
                 self.add_to_partial(left, gradient, pairs, out, &mut lookahead);
 
@@ -247,6 +247,7 @@ impl<I: Isa> Pass<'_, I> {
             lookahead.advance(width * self.shape.groups() * LINE_WORK);
         }
         Rows {
+            fixed_point: None,
             lines,
             count: rows.len() * width,
             stride,
@@ -352,6 +353,7 @@ impl<I: Isa> Pass<'_, I> {
         let stride = groups | 1;
         for rows in pieces(chunk.clone(), self.rows_in_scatter()) {
             let left = Rows {
+                fixed_point: None,
                 lines: &gradient.lines[(rows.start - chunk.start) * width * gradient.stride..],
                 count: rows.len() * width,
                 ..gradient

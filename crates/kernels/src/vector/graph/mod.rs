@@ -14,8 +14,11 @@ use self::multiply::Multiplier;
 pub(crate) use self::multiply::TileProduct;
 #[cfg(target_arch = "x86_64")]
 pub(super) use self::multiply::{Multiplication, TILE_WORK};
+use self::patches::Patch;
+use super::isa::Isa;
 use super::sink::Target;
 use super::{Method, Vector, activate};
+use crate::buffer::LANES;
 use crate::{
     Activation, Backward, Convolution, GraphFilter, GraphKernels, Input, Shape, Window, Written,
 };
@@ -72,14 +75,28 @@ impl<M: Method> GraphKernels for Vector<M> {
         }
     }
 
+    fn round_filter(&mut self, filter: &mut GraphFilter) {
+        if let Some(convolution) = filter.dense_on_maps()
+            && filter.fixed_point.is_none()
+            && let Some(fixed_point) = self.method.isa().fixed_point()
+        {
+            // With f32 and a strip of one group, a panel is a line for each factor.
+            let factors = Patch::new(convolution, false).factors();
+            let panels = convolution.outputs.div_ceil(LANES);
+            for panel in filter.buffer.take(panels * factors).chunks_mut(factors) {
+                fixed_point.round_lanes(panel);
+            }
+            filter.fixed_point = Some(fixed_point);
+        }
+    }
+
     fn convolve(&mut self, input: Input<'_>, filter: &GraphFilter, out: Written<'_>) {
         let multiplier = self.multiplier();
         let convolution = filter.convolution(input);
         let target = self.target(convolution.output(input.shape()), None, out);
-        let filter = &filter.buffer;
         if convolution.depthwise {
             let window = convolution.window;
-            depthwise::forward(multiplier.isa, window, block(input), filter, target);
+            depthwise::forward(multiplier.isa, window, block(input), &filter.buffer, target);
         } else {
             dense::forward(multiplier, convolution, input, filter, target);
         }

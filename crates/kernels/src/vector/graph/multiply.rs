@@ -5,6 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::buffer::{LANES, Line};
+use crate::vector::fixed_point::FixedPoint;
 use crate::vector::gemm::Product;
 use crate::vector::isa::Isa;
 use crate::vector::prefetch::Lookahead;
@@ -63,6 +64,8 @@ pub(super) struct Rows<'a> {
     pub stride: usize,
     /// The factors in a row.
     pub factors: usize,
+    /// What has rounded them and the filter, if anything has.
+    pub fixed_point: Option<&'a dyn FixedPoint>,
 }
 
 /// The lines from one row of `factors` to the next. It is odd, so that the rows of a tile fall in
@@ -186,7 +189,25 @@ impl<I: Isa> Multiplier<I> {
             out_stride,
             ..self.by_filter(filter, rows.factors, groups)
         };
-        self.run(&product, out, lookahead);
+        let Some(fixed_point) = rows.fixed_point else {
+            return self.run(&product, out, lookahead);
+        };
+        for group in 0..product.groups {
+            let part = Product {
+                rows: product.rows,
+                groups: 1,
+                depth: product.depth,
+                left: product.left,
+                left_row_stride: product.left_row_stride,
+                left_depth_stride: 1,
+                right: &product.right[group * product.panel_stride..],
+                right_stride: product.right_stride,
+                out_stride,
+                accumulate: false,
+            };
+            lookahead.advance(part.work());
+            fixed_point.multiply(&part, &mut out[group..]);
+        }
     }
 
     /// A product with `groups` of a packed filter of `factors` rows, that still needs its left

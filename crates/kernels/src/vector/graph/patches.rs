@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::multiply::{Multiplication, Multiplier, Rows, clear_row_ends, row_stride};
 use super::rows::{LINE_WORK, Ring, covered, newly_covered, places, read_factors};
 use crate::buffer::{LANES, Line};
+use crate::vector::fixed_point::FixedPoint;
 use crate::vector::isa::{Isa, vectorised};
 use crate::vector::prefetch::Lookahead;
 use crate::vector::source::Source;
@@ -129,7 +130,12 @@ impl<'a, I: Isa> Patches<'a, I> {
     }
 
     /// The patches of some output rows, which are counted through the batch.
-    pub(super) fn read(&mut self, rows: Range<usize>, lookahead: &mut Lookahead) -> Rows<'_> {
+    pub(super) fn read<'b>(
+        &'b mut self,
+        rows: Range<usize>,
+        fixed_point: Option<&'b dyn FixedPoint>,
+        lookahead: &mut Lookahead,
+    ) -> Rows<'b> {
         let window = self.patch.window;
         let stride = row_stride::<I>(self.patch.factors());
         let row_length = self.output.width * stride;
@@ -147,7 +153,12 @@ impl<'a, I: Isa> Patches<'a, I> {
             }
             lookahead.advance(self.row_work());
         }
+        if let Some(fixed_point) = fixed_point {
+            let lines = &mut self.matrix[..rows.len() * row_length];
+            fixed_point.round_rows(lines, stride, self.patch.factors());
+        }
         Rows {
+            fixed_point,
             lines: self.matrix,
             count: rows.len() * self.output.width,
             stride,

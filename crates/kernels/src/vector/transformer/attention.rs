@@ -1,13 +1,14 @@
-//! Multi-head attention for a block of queries, in the instruction set's floats. Only one head's
-//! scores for that block exist at a time, in the cache.
+//! Multi-head attention for a block of queries, in the instruction set's floats or fixed point.
+//! Only one head's scores for that block exist at a time, in the cache.
 
 use std::f32::consts::LOG2_E;
 
-use super::factors::Floats;
 use super::functions::exp2;
 use super::tile::{MOST_GROUPS, ROWS, Tile, WORD_BYTES};
 use crate::buffer::{LANES, Line};
 use crate::transformer::{HEAD_WIDTH, Transformer};
+use crate::vector::factors::Floats;
+use crate::vector::fixed_point::FixedPoint;
 use crate::vector::isa::{Isa, LaneOps, vectorised};
 use crate::vector::tasks::Shared;
 
@@ -20,6 +21,7 @@ pub(super) struct Memory<'a> {
     values: &'a [u8],
     tokens: usize,
     width: usize,
+    fixed_point: Option<&'a dyn FixedPoint>,
 }
 
 /// Packs one group's queries, keys and values, which lie one after another in `lines`. The keys go
@@ -55,15 +57,42 @@ pub(super) unsafe fn keep<I: Isa>(
     });
 }
 
+/// Rounds the f32 queries, keys and values that [`keep`] left for all groups.
+pub(super) fn round(
+    fixed_point: &dyn FixedPoint,
+    queries: &mut [Line],
+    memory: &mut [Line],
+    transformer: &Transformer,
+) {
+    let (keys, values) = memory.split_at_mut(queries.len());
+    for head in queries
+        .chunks_mut(HEAD_WIDTH)
+        .chain(keys.chunks_mut(HEAD_WIDTH))
+    {
+        fixed_point.round_lanes(head);
+    }
+    let tokens = transformer.tokens();
+    fixed_point.round_rows(
+        values,
+        tokens.div_ceil(LANES),
+        tokens.next_multiple_of(ROWS),
+    );
+}
+
 impl<'a> Memory<'a> {
-    /// `lines` are as [`keep`] left them.
-    pub(super) fn new(lines: &'a [Line], transformer: &Transformer) -> Self {
+    /// `lines` are as [`keep`] left them, or [`round`] if there is a `fixed_point`.
+    pub(super) fn new(
+        lines: &'a [Line],
+        transformer: &Transformer,
+        fixed_point: Option<&'a dyn FixedPoint>,
+    ) -> Self {
         let (keys, values) = lines.split_at(lines.len() / 2);
         Self {
             keys: bytemuck::cast_slice(keys),
             values: bytemuck::cast_slice(values),
             tokens: transformer.tokens(),
             width: transformer.width(),
+            fixed_point,
         }
     }
 
@@ -80,6 +109,10 @@ impl<'a> Memory<'a> {
         let groups = queries.len() / words;
         let keys = self.tokens.next_multiple_of(ROWS);
         let value_words = self.values.len() / WORD_BYTES / self.width;
+        let multiply = |tile: Tile<'_>, out: &mut [Line]| match self.fixed_point {
+            Some(fixed_point) => tile.multiply_in(fixed_point, out),
+            None => tile.multiply(Floats(isa), out),
+        };
         for head in (0..self.width).step_by(HEAD_WIDTH) {
             for key in (0..keys).step_by(ROWS) {
                 let line = key / LANES * words + head / I::DEPTH;
@@ -94,12 +127,15 @@ impl<'a> Memory<'a> {
                     out_stride: keys,
                     upcoming: &self.keys[..0],
                 };
-                tile.multiply(Floats(isa), &mut scores[key..]);
+                multiply(tile, &mut scores[key..]);
             }
             let mut totals = [Line::default(); MOST_GROUPS];
             for (scores, total) in scores.chunks_mut(keys).zip(&mut totals[..groups]) {
                 scores[self.tokens..].fill(Line([f32::NEG_INFINITY; LANES]));
                 *total = exponentiate(isa, scores);
+                if let Some(fixed_point) = self.fixed_point {
+                    fixed_point.round_lanes(scores);
+                }
             }
             for channel in (head..head + HEAD_WIDTH).step_by(ROWS) {
                 let tile = Tile {
@@ -113,7 +149,7 @@ impl<'a> Memory<'a> {
                     out_stride: self.width,
                     upcoming: &self.keys[..0],
                 };
-                tile.multiply(Floats(isa), &mut out[channel..]);
+                multiply(tile, &mut out[channel..]);
             }
             vectorised!(isa, {
                 for (out, total) in out.chunks_mut(self.width).zip(&totals) {

@@ -1,10 +1,10 @@
 //! A linear layer on a block of tokens: rounding its input, the product, and what follows it.
 
-use super::factors::{Factors, Words};
 use super::functions::gelu;
 use super::tile::{MOST_GROUPS, ROWS, Tile, WORD_BYTES};
 use crate::buffer::Line;
 use crate::transformer::{HADAMARD_SIDE, Linear, Weights, butterflies};
+use crate::vector::factors::{Factors, Words};
 use crate::vector::isa::{Isa, LaneOps, Lanes, vectorised};
 
 /// Adding this to a small float rounds it to an integer, which is left in the lowest bits.

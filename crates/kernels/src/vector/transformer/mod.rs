@@ -8,29 +8,21 @@
 //! The threads of one image meet once a layer. No token's values depend on its block.
 
 mod attention;
-mod factors;
 mod functions;
 mod linear;
-#[cfg(target_arch = "aarch64")]
-mod neon;
 mod tile;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
 use std::cell::Cell;
 
 use rayon::prelude::*;
 
 use self::attention::Memory;
-use self::factors::Floats;
 use self::functions::layer_norm;
 pub(crate) use self::linear::Multiply;
 use self::linear::{Finish, Rounding};
-#[cfg(target_arch = "aarch64")]
-pub(crate) use self::neon::NeonDot;
 use self::tile::MOST_GROUPS;
-#[cfg(target_arch = "x86_64")]
-pub(crate) use self::x86::{Avx2Pairs, Avx2Vnni, Avx512Vnni};
+use super::factors::Floats;
+use super::fixed_point::FixedPoint;
 use super::isa::Isa;
 use super::square::read_square;
 use super::tasks::{Shared, with_scratch};
@@ -53,10 +45,12 @@ pub(crate) fn encode<I: Isa>(
     );
     let groups = transformer.tokens().div_ceil(LANES);
     let floats = Floats(isa);
+    let fixed_point = integers.and_then(|_| isa.fixed_point());
     let pass = Pass {
         isa,
         transformer,
         rounded: integers.map_or(&floats, |integers| &*integers.0),
+        fixed_point: fixed_point.as_deref(),
         groups,
         groups_in_block: groups.div_ceil(threads).min(MOST_GROUPS),
     };
@@ -68,6 +62,8 @@ struct Pass<'a, I> {
     transformer: &'a Transformer,
     /// What multiplies by rounded weights.
     rounded: &'a dyn Multiply,
+    /// What multiplies in attention, unless that is floats.
+    fixed_point: Option<&'a dyn FixedPoint>,
     /// Of sixteen tokens.
     groups: usize,
     groups_in_block: usize,
@@ -99,7 +95,7 @@ impl<I: Isa> Pass<'_, I> {
 
         let deepest = depths.iter().copied().max().unwrap_or(0);
         for depth in 0..=deepest {
-            let current = Memory::new(memory, self.transformer);
+            let current = Memory::new(memory, self.transformer, self.fixed_point);
             let next = Shared::new(&mut *next_memory);
             self.for_each_block(tokens, queries, &|block| {
                 match depth.checked_sub(1) {
@@ -111,6 +107,9 @@ impl<I: Isa> Pass<'_, I> {
                 }
             });
             std::mem::swap(&mut memory, &mut next_memory);
+            if let Some(fixed_point) = self.fixed_point.filter(|_| depth < deepest) {
+                attention::round(fixed_point, queries, memory, self.transformer);
+            }
             for (_, out) in depths.iter().zip(&mut outs).filter(|(at, _)| **at == depth) {
                 out.resize(self.transformer.positions.len(), 0.0);
                 self.hand_out(tokens, out);

@@ -1,7 +1,9 @@
 //! The product of eight rows of words with a block of tokens.
 
-use super::factors::Factors;
 use crate::buffer::Line;
+use crate::vector::factors::Factors;
+use crate::vector::fixed_point::FixedPoint;
+use crate::vector::gemm::Product;
 use crate::vector::isa::{AVX512_STRIP, Isa, vectorised};
 use crate::vector::prefetch::prefetch;
 
@@ -28,6 +30,25 @@ pub(super) struct Tile<'a> {
 }
 
 impl Tile<'_> {
+    /// For operands that `fixed_point` has rounded.
+    pub(super) fn multiply_in(&self, fixed_point: &dyn FixedPoint, out: &mut [Line]) {
+        for group in 0..self.groups {
+            let product = Product {
+                rows: ROWS,
+                groups: 1,
+                depth: self.depth,
+                left: bytemuck::cast_slice(self.left),
+                left_row_stride: self.row_stride,
+                left_depth_stride: self.depth_stride,
+                right: &self.right[group * self.right_stride..],
+                right_stride: 1,
+                out_stride: 1,
+                accumulate: false,
+            };
+            fixed_point.multiply(&product, &mut out[group * self.out_stride..]);
+        }
+    }
+
     #[inline(never)]
     pub(super) fn multiply<F: Factors>(&self, factors: F, out: &mut [Line]) {
         assert!((1..=MOST_GROUPS).contains(&self.groups) && self.depth > 0);

@@ -205,9 +205,13 @@ impl ConvNet {
         let network = &self.network;
         // After a fork the lock may be held for ever, so it is never waited for.
         let idle = self.idle.try_lock().ok().and_then(|mut idle| idle.pop());
-        let idle = idle.filter(|engine| engine.backend.name() == runtime.kernels());
+        let rounds_filters = runtime.integers().is_some();
+        let idle = idle.filter(|engine| {
+            engine.backend.name() == runtime.kernels() && engine.rounds_filters == rounds_filters
+        });
         let mut engine = idle.unwrap_or_else(|| {
             let mut engine = Engine::new(runtime);
+            engine.rounds_filters = rounds_filters;
             engine.load(network);
             engine
         });

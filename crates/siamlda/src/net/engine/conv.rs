@@ -60,6 +60,9 @@ impl Engine {
             let filter = &mut state.graph_filter;
             self.kernels
                 .pack_convolution(convolution, weights, reads_pixels, filter);
+            if self.rounds_filters {
+                self.kernels.round_filter(filter);
+            }
             return;
         }
         let purpose = if reads_pixels {

@@ -62,6 +62,8 @@ struct Gradients {
 pub struct Engine {
     pub(crate) backend: Backend,
     pub(crate) kernels: Box<dyn Kernels>,
+    /// Whether filters may be rounded to 16-bit integers. Only frozen networks ask for that.
+    pub(crate) rounds_filters: bool,
     pub(crate) clock: Clock,
     /// One for each node.
     states: Vec<NodeState>,
@@ -82,6 +84,7 @@ impl Engine {
         Self {
             backend,
             kernels: backend.kernels(),
+            rounds_filters: false,
             clock: Clock::default(),
             states: Vec::new(),
             store: Store::default(),

@@ -1,6 +1,15 @@
 //! How the factors of a product lie in 32-bit words.
 
-use crate::vector::isa::{Isa, Lanes};
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+#[cfg(target_arch = "aarch64")]
+pub(crate) use self::neon::NeonDot;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::x86::{Avx2Pairs, Avx2Vnni, Avx512Vnni};
+use super::isa::{Isa, Lanes};
 
 /// A value of this type proves that the CPU has the instructions.
 pub(crate) trait Factors: Copy + Send + Sync {
@@ -70,7 +79,7 @@ impl<I: Isa> Factors for Floats<I> {
 }
 
 #[inline(always)]
-pub(super) fn convert<'a, T: bytemuck::Pod>(
+fn convert<'a, T: bytemuck::Pod>(
     weights: &[i8],
     room: &'a mut [u8],
     factor: impl Fn(i8) -> T,

@@ -10,7 +10,7 @@ use std::mem::transmute;
 
 use fearless_simd::{Level, Neon};
 
-use super::factors::{Factors, Words};
+use super::{Factors, Words};
 use crate::buffer::Line;
 use crate::vector::Portable;
 use crate::vector::isa::Isa;

@@ -1,4 +1,4 @@
-//! Integer products on x86. Tokens are unsigned, and weights signed.
+//! Integer products on x86. Where they are bytes, tokens are unsigned and weights signed.
 //!
 //! SAFETY, for every block in this file: each type comes only from its `detect`, so the CPU has the
 //! instructions. The transmutes are between vectors and lines of one size that have no invalid bit
@@ -9,8 +9,9 @@ use std::mem::transmute;
 
 use fearless_simd::{Avx2, Level};
 
-use super::factors::{Factors, Words, convert};
-use crate::buffer::Line;
+use super::{Factors, Words, convert};
+use crate::buffer::{LANES, Line};
+use crate::vector::fixed_point::Pairs;
 use crate::vector::isa::Isa;
 use crate::vector::{Avx512, Portable};
 
@@ -25,7 +26,7 @@ pub(crate) struct Avx2Vnni(Avx2Pairs);
 /// AVX2's products of two 16-bit integers. Its products of bytes saturate, and need as many
 /// multiplying instructions.
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2Pairs(Portable<Avx2>);
+pub(crate) struct Avx2Pairs(pub(in crate::vector) Portable<Avx2>);
 
 impl Avx512Vnni {
     pub(crate) fn detect() -> Option<Self> {
@@ -178,5 +179,28 @@ impl Factors for Avx2Pairs {
     #[inline(always)]
     fn widen<'a>(self, weights: &'a [i8], room: &'a mut [u8]) -> &'a [u8] {
         convert(weights, room, i16::from)
+    }
+}
+
+impl Pairs for Avx2Pairs {
+    #[inline(always)]
+    fn to_shorts(self, lanes: Words<Self>) -> [i16; LANES] {
+        unsafe {
+            let [low, high] = transmute::<Line, [__m256; 2]>(self.0.line(lanes));
+            let shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(low), _mm256_cvtps_epi32(high));
+            // Packing takes four lanes from each half in turn.
+            bytemuck::cast(_mm256_permute4x64_epi64::<0b11_01_10_00>(shorts))
+        }
+    }
+
+    #[inline(always)]
+    fn total(self, lanes: Words<Self>) -> f32 {
+        unsafe {
+            let [low, high] = transmute::<Line, [__m256; 2]>(self.0.line(lanes));
+            let [low, high] = transmute::<__m256, [__m128; 2]>(_mm256_add_ps(low, high));
+            let four = _mm_add_ps(low, high);
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
     }
 }
