@@ -98,6 +98,27 @@ fn the_patch_branch_explains_exports_and_trains_further() {
 }
 
 #[test]
+fn the_other_commands_work_with_the_default() {
+    let desk = with_photographs();
+    with_stand_ins(&desk, "train leaves --time 5s --out run");
+    assert!(desk.text("run/config.toml").contains("patches = true"));
+
+    desk.ok("enroll run leaves/test --add --out enrolled.safetensors");
+    let answer = desk.ok("predict enrolled.safetensors leaves/train/rust/3.png");
+    assert!(answer.contains("3.png,rust,"), "{answer}");
+
+    let folds = with_stand_ins(&desk, "cv leaves --folds 2 --epochs 3 --out folds");
+    assert!(said(&folds).contains("dinov2-small"), "{}", said(&folds));
+    let summary = String::from_utf8(folds.stdout).unwrap();
+    assert!(summary.contains("1.0000"), "{summary}");
+
+    let [from, to] = ["rust/0.png", "mildew/stray.png"].map(|it| format!("leaves/train/{it}"));
+    fs::rename(desk.path(&from), desk.path(&to)).unwrap();
+    with_stand_ins(&desk, "audit leaves --out audit");
+    assert!(desk.rows("audit/suspects.csv")[0]["path"].ends_with("stray.png"));
+}
+
+#[test]
 fn naming_the_default_loss_keeps_the_choice_of_head() {
     let desk = with_photographs();
     let line = "train leaves --backbone resnet18 --img-size 32 --force";

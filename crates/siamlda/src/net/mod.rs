@@ -25,7 +25,7 @@ pub(crate) use graph::{Activation, Conv, GraphBuilder, Linear, Node, NodeId, Op,
 pub use learner::{Batch, Learner, Share, Snapshot, State};
 pub(crate) use network::Network;
 pub use optimizer::OptimizerKind;
-pub(crate) use optimizer::UpdateRule;
+pub(crate) use optimizer::{Rates, UpdateRule, adamw};
 pub(crate) use runner::{Runner, pixels_for_the_threads};
 pub use runtime::{Precision, Runtime};
 #[cfg(test)]

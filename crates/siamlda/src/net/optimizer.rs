@@ -115,7 +115,7 @@ impl UpdateRule {
 
 /// The numbers of one step of one tensor.
 #[derive(Clone, Copy)]
-pub(super) struct Rates {
+pub(crate) struct Rates {
     pub lr: f32,
     pub weight_decay: f32,
     /// The factor that limits the gradient's length.
@@ -298,7 +298,8 @@ fn sgd(rates: Rates, weights: &mut [f32], gradient: &[f32], momentum: &mut [f32]
         });
 }
 
-fn adamw(
+/// One step of AdamW, whose moments are `means` and `squares`.
+pub(crate) fn adamw(
     rates: Rates,
     step: usize,
     weights: &mut [f32],

@@ -19,6 +19,9 @@ const LEAST_GAIN: f64 = 0.015;
 const STANDARD_ERRORS: f64 = 2.0;
 /// A branch whose classes had no distance between them would have no axes.
 const LEAST_REACH: f64 = 0.01;
+/// Beside a patch layer, another branch's weight is cut to this share. Its errors have heavier tails
+/// than its variance shows, and in grouped cross-validation they outvoted the better branch.
+const SHARE_BESIDE_PATCHES: f64 = 0.5;
 
 /// One candidate, in its discriminant space.
 #[derive(Clone, Copy)]
@@ -114,28 +117,35 @@ impl HeldOut<'_> {
             let variance = part
                 .known_variance
                 .unwrap_or_else(|| self.variance(part, &means));
+            // This brings a branch to the units of held-out images. One that has merely learned its
+            // training images by heart spreads the others widely, and so counts for little.
+            let mut weight = 1.0;
+            if variance.is_normal() {
+                weight /= variance.sqrt();
+            }
+            if self.is_beside_patches(part) {
+                weight *= SHARE_BESIDE_PATCHES;
+            }
             Weighted {
                 part: index,
                 means,
                 reach,
-                // It brings a branch to the units of held-out images. One that has merely learned its
-                // training images by heart spreads the others widely, and so counts for little.
-                weight: if variance.is_normal() {
-                    variance.sqrt().recip()
-                } else {
-                    1.0
-                },
+                weight,
             }
         };
         Joint::new(&Vec::from_iter(kept.iter().map(weighted)), self.dim)
+    }
+
+    /// Whether another part was fitted out of fold, as a patch layer's is, and this one was not.
+    fn is_beside_patches(&self, part: &Part<'_>) -> bool {
+        part.known_variance.is_none() && self.parts.iter().any(|it| it.known_variance.is_some())
     }
 
     /// How far new images get towards their class's mean, as a share of the way from the centre.
     /// Those of rare classes fall short, and would be taken for the commonest. It matters beside a
     /// part whose means are those of new images already, which this one would otherwise outvote.
     fn reach(&self, part: &Part<'_>) -> f32 {
-        let has_honest_rival = self.parts.iter().any(|it| it.known_variance.is_some());
-        if part.known_variance.is_some() || !has_honest_rival || self.rows.is_empty() {
+        if !self.is_beside_patches(part) || self.rows.is_empty() {
             return 1.0;
         }
         let along_mean = |points: &Descriptors, rows: &[usize]| {

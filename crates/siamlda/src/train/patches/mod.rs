@@ -32,7 +32,7 @@ pub(super) const MOST_CLASSES: usize = 200;
 const FOLDS: usize = 3;
 /// A class's score comes from this share of the patches, but a defect does not grow with the frame.
 const SHARE_OF_BEST: f32 = 0.02;
-const MOST_BEST: usize = 8;
+const MOST_BEST: usize = 4;
 /// The images beyond the store's capacity are read so many at a time.
 const IMAGES_IN_TURN: usize = 16;
 

@@ -20,7 +20,8 @@ impl Standardisation {
         let (patches, width) = (images[0].patches(), images[0].width());
         let mut rng = Rng::new(0, "standardising");
         let mut sums = vec![[0.0_f64; 2]; width];
-        for _ in 0..PATCHES_TO_STANDARDISE.min(images.len() * patches) {
+        let count = PATCHES_TO_STANDARDISE.min(images.len() * patches);
+        for _ in 0..count {
             let mut patch = vec![0.0; width];
             images[rng.below(images.len())].add_patch(rng.below(patches), 1.0, &mut patch);
             for ([sum, squares], value) in sums.iter_mut().zip(patch) {
@@ -28,7 +29,7 @@ impl Standardisation {
                 *squares += f64::from(value * value);
             }
         }
-        let count = PATCHES_TO_STANDARDISE.min(images.len() * patches) as f64;
+        let count = count as f64;
         let moments = sums.iter().map(|[sum, squares]| {
             let mean = sum / count;
             let variance = (squares / count - mean * mean).max(1e-6);
