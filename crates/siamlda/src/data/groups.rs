@@ -89,15 +89,20 @@ impl Dataset {
         self.clone().with_groups(&joined.names)
     }
 
-    /// The images that share a group, or one of the `sets` of near-duplicates, with any of `rows`.
+    /// The images that share a group with any of `rows`, or a label and one of the `sets` of
+    /// near-duplicates.
     pub(crate) fn repeats_of(&self, rows: &[usize], sets: &[Vec<usize>]) -> HashSet<usize> {
         let groups: HashSet<&str> = rows.iter().filter_map(|&at| self.group_name(at)).collect();
         let is_in_groups = |&at: &usize| self.group_name(at).is_some_and(|it| groups.contains(it));
         let mut repeats: HashSet<usize> = (0..self.len()).filter(is_in_groups).collect();
         if self.groups_near_duplicates() && !self.classes_are_single_subjects(sets) {
             let rows: HashSet<&usize> = rows.iter().collect();
-            let is_shared = |set: &&Vec<usize>| set.iter().any(|at| rows.contains(at));
-            repeats.extend(sets.iter().filter(is_shared).flatten());
+            for set in sets {
+                // Before a fixed camera, a defective part is much like a good one, and no repeat.
+                let among_rows = set.iter().filter(|at| rows.contains(at));
+                let labels: HashSet<_> = among_rows.map(|&at| self.label(at)).collect();
+                repeats.extend(set.iter().filter(|&&at| labels.contains(&self.label(at))));
+            }
         }
         repeats
     }

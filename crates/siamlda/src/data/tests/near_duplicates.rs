@@ -146,6 +146,10 @@ fn repeats_across_given_splits_are_counted_and_drawn() {
         [10, 11, 12].into()
     );
 
+    let named = |data: &Dataset, name| data.clone().with_labels(&vec![name; data.len()]).unwrap();
+    let with_other_labels = named(&test, "dent").repeats_in(&named(&train, "good"), &Silent);
+    assert!(with_other_labels.unwrap().is_empty());
+
     let split_of = |index| {
         Some(if index < 30 {
             Split::Train
