@@ -110,8 +110,8 @@ pub trait Kernels: GraphKernels + Send {
     /// One image's normalised tokens × channels after each of `depths` layers. No later layer runs.
     /// `pixels` are tokens × the embedding's inputs.
     ///
-    /// `integers` multiply by rounded weights in place of this back end's floats, and on AVX2 they
-    /// put attention in fixed point. The work is cut finely enough for `threads`.
+    /// `integers` multiply by rounded weights in place of this back end's floats, and on x86 they
+    /// put f32 attention in fixed point. The work is cut finely enough for `threads`.
     fn encode(
         &self,
         transformer: &Transformer,

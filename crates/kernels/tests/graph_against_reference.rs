@@ -331,7 +331,8 @@ fn rounded_filters_keep_three_digits_of_inputs_of_any_size() {
                 changed |= exact != rounded;
             }
         }
-        assert_eq!(changed, backend.name().starts_with("avx2"));
+        let has_fixed_point = backend.name().starts_with("avx") && !backend.is_bf16();
+        assert_eq!(changed, has_fixed_point && backend.integers().is_some());
     }
 }
 

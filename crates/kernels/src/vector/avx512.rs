@@ -10,6 +10,8 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 use std::ops::{Add, Mul, Neg, Sub};
 
+use super::factors::{Avx512Pairs, Avx512Vnni};
+use super::fixed_point::FixedPoint;
 use super::isa::{AVX512_STRIP, Isa, LaneOps};
 use crate::Dropout;
 use crate::buffer::{LANE_INDICES, LANES, Line};
@@ -173,6 +175,10 @@ impl Isa for Avx512 {
 
     fn plain(self) -> Self {
         self
+    }
+
+    fn fixed_point(self) -> Option<Box<dyn FixedPoint>> {
+        Some(Box::new(Avx512Pairs(Avx512Vnni::detect()?)))
     }
 
     #[inline(always)]

@@ -1,4 +1,4 @@
-//! Products in 16-bit fixed point, which AVX2 multiplies twice as fast as f32.
+//! Products in 16-bit fixed point, which AVX2 and VNNI multiply twice as fast as f32.
 //!
 //! Each vector that a product sums over is scaled to one Euclidean length, and rounded. By the
 //! Cauchy-Schwarz inequality, no sum can then overflow. The errors are about a tenth of bf16's.
@@ -9,6 +9,7 @@
 use super::factors::{Factors, Words};
 use super::gemm::Product;
 use super::isa::{Isa, LaneOps, vectorised};
+use super::prefetch::Lookahead;
 use crate::buffer::{LANES, Line};
 
 /// The length of a rounded vector, with a margin under the largest `i16`.
@@ -19,13 +20,14 @@ const LEAST_SQUARE: f32 = 1e-30;
 const ROUNDER: f32 = ((1 << 23) + (1 << 15)) as f32;
 
 pub(crate) trait FixedPoint: Send + Sync {
-    /// Rounds the sixteen vectors that run through an even number of lines, one in each lane.
-    fn round_lanes(&self, lines: &mut [Line]);
+    /// Rounds the sixteen vectors that run through every `stride`-th line, one in each lane. They
+    /// have an even number of factors.
+    fn round_lanes(&self, lines: &mut [Line], stride: usize);
     /// Rounds the vector at the start of every `stride` lines. It has an even number of `factors`,
     /// and the rest of its last line must be no larger than they are.
     fn round_rows(&self, lines: &mut [Line], stride: usize, factors: usize);
-    /// Overwrites one group of `out` with floats. The depth is counted as in f32.
-    fn multiply(&self, product: &Product<'_>, out: &mut [Line]);
+    /// Gives floats. The depth is counted as in f32.
+    fn multiply(&self, product: &Product<'_>, out: &mut [Line], lookahead: &mut Lookahead);
 }
 
 fn step_of(squares: f32) -> f32 {
@@ -41,14 +43,14 @@ pub(super) trait Pairs: Factors {
 }
 
 impl<F: Pairs> FixedPoint for F {
-    fn round_lanes(&self, lines: &mut [Line]) {
-        let words = lines.len() / 2;
+    fn round_lanes(&self, lines: &mut [Line], stride: usize) {
+        let words = lines.len().div_ceil(stride) / 2;
         vectorised!(self, {
             let isa = self.isa();
             let mut squares = [isa.splat(0.0); 2];
-            for pair in lines.as_chunks::<2>().0 {
+            for word in 0..words {
                 for nth in 0..2 {
-                    let value = isa.load(&pair[nth]);
+                    let value = isa.load(&lines[(2 * word + nth) * stride]);
                     squares[nth] = value.mul_add(value, squares[nth]);
                 }
             }
@@ -58,11 +60,15 @@ impl<F: Pairs> FixedPoint for F {
             // It cancels the rounder's bits in both halves.
             let excess = isa.splat(f32::from_bits(ROUNDER.to_bits() ^ (1 << 31)));
             for word in 0..words {
-                let low = isa.load(&lines[2 * word]).mul_add(inverse, rounder);
-                let high = isa.load(&lines[2 * word + 1]).mul_add(inverse, rounder);
-                lines[word] = isa.line(excess.xor_bits(low).xor_bits(high.shift_bits(16)));
+                let low = isa
+                    .load(&lines[2 * word * stride])
+                    .mul_add(inverse, rounder);
+                let high = isa
+                    .load(&lines[(2 * word + 1) * stride])
+                    .mul_add(inverse, rounder);
+                lines[word * stride] = isa.line(excess.xor_bits(low).xor_bits(high.shift_bits(16)));
             }
-            lines[words] = steps;
+            lines[words * stride] = steps;
         });
     }
 
@@ -94,53 +100,8 @@ impl<F: Pairs> FixedPoint for F {
         });
     }
 
-    fn multiply(&self, product: &Product<'_>, out: &mut [Line]) {
-        let Product { rows, depth, .. } = *product;
-        let last_row = (rows - 1) * product.left_row_stride;
-        assert!(last_row + depth / 2 * product.left_depth_stride < product.left.len());
-        assert!(depth / 2 < product.right.len() && product.right_stride == 1);
-        vectorised!(self, {
-            let mut row = 0;
-            while row < rows {
-                // SAFETY: the assertions cover every row and k, and no tile is taller than what is
-                // left.
-                row += unsafe {
-                    match rows - row {
-                        4.. => tile::<F, 4>(*self, product, row, out),
-                        _ => tile::<F, 1>(*self, product, row, out),
-                    }
-                };
-            }
-        });
+    fn multiply(&self, product: &Product<'_>, out: &mut [Line], lookahead: &mut Lookahead) {
+        let depth = product.depth / 2;
+        Product { depth, ..*product }.run_with(*self, out, lookahead);
     }
-}
-
-/// `ROWS` sums from `row` on, held in registers over the whole depth. Returns `ROWS`.
-#[inline(always)]
-unsafe fn tile<F: Factors, const ROWS: usize>(
-    factors: F,
-    product: &Product<'_>,
-    row: usize,
-    out: &mut [Line],
-) -> usize {
-    let isa = factors.isa();
-    let words = product.depth / 2;
-    let row_stride = product.left_row_stride;
-    let mut left = product.left.as_ptr().wrapping_add(row * row_stride);
-    let mut sums: [Words<F>; ROWS] = [isa.splat(0.0); ROWS];
-    for line in &product.right[..words] {
-        for r in 0..ROWS {
-            // SAFETY: the caller keeps the tile inside the product.
-            let word = isa.splat(unsafe { *left.add(r * row_stride) });
-            sums[r] = factors.dot(sums[r], word, isa.load(line));
-        }
-        left = left.wrapping_add(product.left_depth_stride);
-    }
-    let steps = isa.load(&product.right[words]);
-    for r in 0..ROWS {
-        // SAFETY: as above.
-        let step = unsafe { *left.add(r * row_stride) };
-        out[(row + r) * product.out_stride] = isa.line(factors.to_float(sums[r]) * steps * step);
-    }
-    ROWS
 }

@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 
+use super::factors::{Factors, Floats};
 use super::isa::{AVX512_STRIP, Isa, vectorised};
 use super::prefetch::Lookahead;
 use crate::buffer::{LANES, Line};
@@ -36,15 +37,27 @@ impl Product<'_> {
     }
 
     /// The operands hold [`Isa::pack`]'s words.
-    #[inline(never)]
     pub(super) fn run<I: Isa>(&self, isa: I, out: &mut [Line], lookahead: &mut Lookahead) {
+        self.run_with(Floats(isa), out, lookahead);
+    }
+
+    /// Integer `factors` are in fixed point: each operand has one more k, with its steps. They
+    /// never accumulate.
+    #[inline(never)]
+    pub(super) fn run_with<F: Factors>(
+        &self,
+        factors: F,
+        out: &mut [Line],
+        lookahead: &mut Lookahead,
+    ) {
         assert!(self.rows > 0 && self.groups > 0 && self.depth > 0);
+        let last_k = self.depth - usize::from(F::TOP_LEVEL.is_none());
         let last_row = (self.rows - 1) * self.left_row_stride;
-        assert!(last_row + (self.depth - 1) * self.left_depth_stride < self.left.len());
-        assert!((self.depth - 1) * self.right_stride + self.groups <= self.right.len());
+        assert!(last_row + last_k * self.left_depth_stride < self.left.len());
+        assert!(last_k * self.right_stride + self.groups <= self.right.len());
         assert!((self.rows - 1) * self.out_stride + self.groups <= out.len());
         let out = out.as_mut_ptr();
-        vectorised!(isa, {
+        vectorised!(factors, {
             let mut group = 0;
             while group < self.groups {
                 // Two FMA units with a latency of four cycles need eight sums in flight, so
@@ -53,16 +66,20 @@ impl Product<'_> {
                 // what is left.
                 group += unsafe {
                     match self.groups - group {
-                        4.. if I::STRIP == AVX512_STRIP => {
-                            self.strip::<I, 6, 4>(isa, group, out, lookahead)
+                        4.. if F::Isa::STRIP == AVX512_STRIP => {
+                            self.strip::<F, 6, 4>(factors, group, out, lookahead)
                         }
-                        2.. if I::STRIP == AVX512_STRIP => {
-                            self.strip::<I, 8, 2>(isa, group, out, lookahead)
+                        2.. if F::Isa::STRIP == AVX512_STRIP => {
+                            self.strip::<F, 8, 2>(factors, group, out, lookahead)
                         }
-                        _ if I::STRIP == AVX512_STRIP => {
-                            self.strip::<I, 8, 1>(isa, group, out, lookahead)
+                        _ if F::Isa::STRIP == AVX512_STRIP => {
+                            self.strip::<F, 8, 1>(factors, group, out, lookahead)
                         }
-                        _ => self.strip::<I, 6, 1>(isa, group, out, lookahead),
+                        // Without VNNI, integer products need spare registers.
+                        _ if F::TOP_LEVEL.is_some() => {
+                            self.strip::<F, 4, 1>(factors, group, out, lookahead)
+                        }
+                        _ => self.strip::<F, 6, 1>(factors, group, out, lookahead),
                     }
                 };
             }
@@ -71,9 +88,9 @@ impl Product<'_> {
 
     /// All rows of `GROUPS` groups from `group`. Returns `GROUPS`.
     #[inline(always)]
-    unsafe fn strip<I: Isa, const ROWS: usize, const GROUPS: usize>(
+    unsafe fn strip<F: Factors, const ROWS: usize, const GROUPS: usize>(
         &self,
-        isa: I,
+        factors: F,
         group: usize,
         out: *mut Line,
         lookahead: &mut Lookahead,
@@ -85,11 +102,11 @@ impl Product<'_> {
                 match self.rows - row {
                     // Eight rows are better as two tiles of four than as six and two.
                     left if left >= ROWS && !(ROWS == 6 && left == 8) => {
-                        self.tile::<I, ROWS, GROUPS>(isa, row, group, out, lookahead)
+                        self.tile::<F, ROWS, GROUPS>(factors, row, group, out, lookahead)
                     }
-                    4.. => self.tile::<I, 4, GROUPS>(isa, row, group, out, lookahead),
-                    2.. => self.tile::<I, 2, GROUPS>(isa, row, group, out, lookahead),
-                    _ => self.tile::<I, 1, GROUPS>(isa, row, group, out, lookahead),
+                    4.. => self.tile::<F, 4, GROUPS>(factors, row, group, out, lookahead),
+                    2.. => self.tile::<F, 2, GROUPS>(factors, row, group, out, lookahead),
+                    _ => self.tile::<F, 1, GROUPS>(factors, row, group, out, lookahead),
                 }
             };
         }
@@ -98,14 +115,15 @@ impl Product<'_> {
 
     /// `ROWS` × `GROUPS` sums, held in registers over the whole depth. Returns `ROWS`.
     #[inline(always)]
-    unsafe fn tile<I: Isa, const ROWS: usize, const GROUPS: usize>(
+    unsafe fn tile<F: Factors, const ROWS: usize, const GROUPS: usize>(
         &self,
-        isa: I,
+        factors: F,
         row: usize,
         group: usize,
         out: *mut Line,
         lookahead: &mut Lookahead,
     ) -> usize {
+        let isa = factors.isa();
         let row_stride = self.left_row_stride;
         // SAFETY: the caller keeps the tile inside the product, whose bounds `run` checked.
         unsafe {
@@ -119,18 +137,27 @@ impl Product<'_> {
                 remaining -= sweep;
                 lookahead.advance(ROWS * GROUPS * sweep);
                 for _ in 0..sweep {
-                    let mut factors = [isa.splat(0.0); GROUPS];
+                    let mut values = [isa.splat(0.0); GROUPS];
                     for g in 0..GROUPS {
-                        factors[g] = isa.load(&*right.add(g));
+                        values[g] = isa.load(&*right.add(g));
                     }
                     for r in 0..ROWS {
                         let word = isa.splat(*left.add(r * row_stride));
                         for g in 0..GROUPS {
-                            sums[r][g] = isa.dot(sums[r][g], word, factors[g]);
+                            sums[r][g] = factors.dot(sums[r][g], word, values[g]);
                         }
                     }
                     left = left.wrapping_add(self.left_depth_stride);
                     right = right.wrapping_add(self.right_stride);
+                }
+            }
+            if F::TOP_LEVEL.is_some() {
+                for r in 0..ROWS {
+                    let step = *left.add(r * row_stride);
+                    for g in 0..GROUPS {
+                        let steps = isa.load(&*right.add(g)) * step;
+                        sums[r][g] = factors.to_float(sums[r][g]) * steps;
+                    }
                 }
             }
             for r in 0..ROWS {
@@ -138,7 +165,7 @@ impl Product<'_> {
                     // Old values are added last, so that waiting for them overlaps the next tile's
                     // products.
                     let out = out.add(r * self.out_stride + g);
-                    *out = isa.line(if self.accumulate {
+                    *out = isa.line(if F::TOP_LEVEL.is_none() && self.accumulate {
                         sums[r][g] + isa.load(&*out)
                     } else {
                         sums[r][g]

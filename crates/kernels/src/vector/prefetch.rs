@@ -10,7 +10,7 @@ const LINE_BYTES: usize = size_of::<Line>();
 
 /// Ranges of addresses to load into the L2 cache, in order. They are never dereferenced.
 #[derive(Default)]
-pub(super) struct Lookahead {
+pub(crate) struct Lookahead {
     /// The start and the end of each range.
     runs: Vec<(usize, usize)>,
     started_runs: usize,

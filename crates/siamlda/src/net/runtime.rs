@@ -21,7 +21,8 @@ named_choices! {
     /// sums, are always f32.
     #[derive(Default)]
     Precision "precision" {
-        /// The fastest that the CPU has: bf16 or else f32, and integers in a frozen transformer.
+        /// The fastest that the CPU has: bf16 or else f32, and in a frozen backbone integers or
+        /// else f32.
         #[default]
         Auto "auto",
         /// f32 throughout. A transformer that is opened with it keeps its f32 weights.

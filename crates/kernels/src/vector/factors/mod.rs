@@ -8,7 +8,7 @@ mod x86;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use self::neon::NeonDot;
 #[cfg(target_arch = "x86_64")]
-pub(crate) use self::x86::{Avx2Pairs, Avx2Vnni, Avx512Vnni};
+pub(crate) use self::x86::{Avx2Pairs, Avx2Vnni, Avx512Pairs, Avx512Vnni};
 use super::isa::{Isa, Lanes};
 
 /// A value of this type proves that the CPU has the instructions.

@@ -4,6 +4,7 @@
 //! instructions. The transmutes are between vectors and lines of one size that have no invalid bit
 //! pattern.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
@@ -19,7 +20,11 @@ use crate::vector::{Avx512, Portable};
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512Vnni(Avx512);
 
-/// The same products on AVX2's registers: Intel from Alder Lake on.
+/// Its products of two 16-bit integers.
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512Pairs(pub(in crate::vector) Avx512Vnni);
+
+/// The products of four bytes on AVX2's registers: Intel from Alder Lake on.
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2Vnni(Avx2Pairs);
 
@@ -71,6 +76,22 @@ fn with_avx2_vnni<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
+/// `_mm512_dpwssd_epi32`, which the compiler would split into a product and a sum.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn dpwssd(mut sum: __m512i, left: __m512i, right: __m512i) -> __m512i {
+    unsafe {
+        asm!(
+            "vpdpwssd {0}, {1}, {2}",
+            inout(zmm_reg) sum,
+            in(zmm_reg) left,
+            in(zmm_reg) right,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
 impl Factors for Avx512Vnni {
     type Isa = Avx512;
     const DEPTH: usize = 4;
@@ -103,6 +124,59 @@ impl Factors for Avx512Vnni {
             let floats = _mm512_cvtepi32_ps(transmute::<Line, __m512i>(self.0.line(sum)));
             self.0.load(&transmute::<__m512, Line>(floats))
         }
+    }
+}
+
+impl Factors for Avx512Pairs {
+    type Isa = Avx512;
+    const DEPTH: usize = 2;
+    const TOP_LEVEL: Option<f32> = Avx2Pairs::TOP_LEVEL;
+
+    #[inline(always)]
+    fn isa(self) -> Avx512 {
+        self.0.isa()
+    }
+
+    #[inline(always)]
+    fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        self.0.run(work)
+    }
+
+    #[inline(always)]
+    fn dot(self, sum: Words<Self>, weights: Words<Self>, values: Words<Self>) -> Words<Self> {
+        let isa = self.isa();
+        unsafe {
+            let sum = transmute::<Line, __m512i>(isa.line(sum));
+            let weights = transmute::<Line, __m512i>(isa.line(weights));
+            let values = transmute::<Line, __m512i>(isa.line(values));
+            let sum = dpwssd(sum, values, weights);
+            isa.load(&transmute::<__m512i, Line>(sum))
+        }
+    }
+
+    #[inline(always)]
+    fn to_float(self, sum: Words<Self>) -> Words<Self> {
+        self.0.to_float(sum)
+    }
+
+    #[inline(always)]
+    fn widen<'a>(self, weights: &'a [i8], room: &'a mut [u8]) -> &'a [u8] {
+        convert(weights, room, i16::from)
+    }
+}
+
+impl Pairs for Avx512Pairs {
+    #[inline(always)]
+    fn to_shorts(self, lanes: Words<Self>) -> [i16; LANES] {
+        unsafe {
+            let floats = transmute::<Line, __m512>(self.isa().line(lanes));
+            bytemuck::cast(_mm512_cvtepi32_epi16(_mm512_cvtps_epi32(floats)))
+        }
+    }
+
+    #[inline(always)]
+    fn total(self, lanes: Words<Self>) -> f32 {
+        unsafe { _mm512_reduce_add_ps(transmute::<Line, __m512>(self.isa().line(lanes))) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::rows::{Ring, covered, slices};
 use crate::buffer::{Buffer, LANES, Line};
-use crate::vector::isa::{Isa, LaneOps, vectorised};
+use crate::vector::isa::{AVX512_STRIP, Isa, LaneOps, vectorised};
 use crate::vector::partials::add_partials;
 use crate::vector::prefetch::Lookahead;
 use crate::vector::sink::{Sink, Target};
@@ -187,11 +187,15 @@ pub(super) fn forward<I: Isa>(
                             pixels: shape.width,
                             stride: window.stride,
                         };
-                        if takes_long_runs(row.pixels) {
-                            row.forward::<I, LONG_RUN>(isa, out, &mut lookahead);
-                        } else {
-                            row.forward::<I, RUN>(isa, out, &mut lookahead);
-                        }
+                        // Only AVX-512 has the registers for a row of weights.
+                        let shares_loads = I::STRIP == AVX512_STRIP && window.stride == 1;
+                        let forward = match window.kernel {
+                            _ if !takes_long_runs(row.pixels) => Row::forward::<I, RUN, 1>,
+                            3 if shares_loads => Row::forward::<I, LONG_RUN, 3>,
+                            5 if shares_loads => Row::forward::<I, LONG_RUN, 5>,
+                            _ => Row::forward::<I, LONG_RUN, 1>,
+                        };
+                        forward(&row, isa, out, &mut lookahead);
                         let strides = Strides::channels_last(count);
                         // SAFETY: each slice has its own images.
                         unsafe { sink.write_row(slice, image, y, groups.clone(), out, strides) };
@@ -341,9 +345,10 @@ impl Row<'_> {
         }
     }
 
-    /// Writes `out[x][group]`, up to whole runs.
+    /// Writes `out[x][group]`, up to whole runs. With a stride of one, each `SPAN` neighbouring taps
+    /// share the values that are loaded for them.
     #[inline(never)]
-    fn forward<I: Isa, const PIXELS: usize>(
+    fn forward<I: Isa, const PIXELS: usize, const SPAN: usize>(
         &self,
         isa: I,
         out: &mut [Line],
@@ -358,14 +363,20 @@ impl Row<'_> {
                 for x in (0..self.pixels).step_by(PIXELS) {
                     let first = self.ring.as_ptr().wrapping_add(x * step + group);
                     let mut sums = [isa.splat(0.0); PIXELS];
-                    for tap in self.taps {
-                        // SAFETY: `check` covers every tap, pixel and group.
+                    for taps in self.taps.as_chunks::<SPAN>().0 {
+                        let mut weights = [isa.splat(0.0); SPAN];
+                        // SAFETY: `check` covers every tap, pixel and group. The taps of a span
+                        // are a step apart.
                         unsafe {
-                            let weight = isa.load(&*filter.add(tap.index));
-                            let first = first.add(tap.start);
-                            for nth in 0..PIXELS {
-                                let value = isa.load(&*first.add(nth * step));
-                                sums[nth] = LaneOps::mul_add(value, weight, sums[nth]);
+                            for kx in 0..SPAN {
+                                weights[kx] = isa.load(&*filter.add(taps[kx].index));
+                            }
+                            let first = first.add(taps[0].start);
+                            for kx in 0..SPAN {
+                                for nth in 0..PIXELS {
+                                    let value = isa.load(&*first.add((nth + kx) * step));
+                                    sums[nth] = LaneOps::mul_add(value, weights[kx], sums[nth]);
+                                }
                             }
                         }
                     }

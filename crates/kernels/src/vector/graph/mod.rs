@@ -80,12 +80,10 @@ impl<M: Method> GraphKernels for Vector<M> {
             && filter.fixed_point.is_none()
             && let Some(fixed_point) = self.method.isa().fixed_point()
         {
-            // With f32 and a strip of one group, a panel is a line for each factor.
             let factors = Patch::new(convolution, false).factors();
-            let panels = convolution.outputs.div_ceil(LANES);
-            for panel in filter.buffer.take(panels * factors).chunks_mut(factors) {
-                fixed_point.round_lanes(panel);
-            }
+            let groups = convolution.outputs.div_ceil(LANES);
+            self.multiplier()
+                .round(&*fixed_point, factors, groups, &mut filter.buffer);
             filter.fixed_point = Some(fixed_point);
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::buffer::{LANES, Line};
+use crate::buffer::{Buffer, LANES, Line};
 use crate::vector::fixed_point::FixedPoint;
 use crate::vector::gemm::Product;
 use crate::vector::isa::Isa;
@@ -172,6 +172,22 @@ impl<I: Isa> Multiplier<I> {
         });
     }
 
+    /// Rounds a filter that [`Self::pack`] left in f32.
+    pub(super) fn round(
+        self,
+        fixed_point: &dyn FixedPoint,
+        factors: usize,
+        groups: usize,
+        filter: &mut Buffer,
+    ) {
+        let width = self.panel();
+        let filter = filter.take(self.filter_length(factors, groups));
+        for group in 0..groups {
+            let panel = &mut filter[group / width * self.panel_length(factors)..];
+            fixed_point.round_lanes(&mut panel[group % width..factors * width], width);
+        }
+    }
+
     /// `out[row][group] = rows · filter`, for `groups`, which start a panel. The rows of `out` are
     /// `out_stride` apart.
     pub(super) fn apply_filter(
@@ -192,21 +208,20 @@ impl<I: Isa> Multiplier<I> {
         let Some(fixed_point) = rows.fixed_point else {
             return self.run(&product, out, lookahead);
         };
-        for group in 0..product.groups {
+        for (panel, first) in (0..product.groups).step_by(I::STRIP).enumerate() {
             let part = Product {
                 rows: product.rows,
-                groups: 1,
+                groups: I::STRIP.min(product.groups - first),
                 depth: product.depth,
                 left: product.left,
                 left_row_stride: product.left_row_stride,
                 left_depth_stride: 1,
-                right: &product.right[group * product.panel_stride..],
+                right: &product.right[panel * product.panel_stride..],
                 right_stride: product.right_stride,
                 out_stride,
                 accumulate: false,
             };
-            lookahead.advance(part.work());
-            fixed_point.multiply(&part, &mut out[group..]);
+            fixed_point.multiply(&part, &mut out[first..], lookahead);
         }
     }
 

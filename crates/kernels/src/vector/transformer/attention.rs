@@ -69,7 +69,7 @@ pub(super) fn round(
         .chunks_mut(HEAD_WIDTH)
         .chain(keys.chunks_mut(HEAD_WIDTH))
     {
-        fixed_point.round_lanes(head);
+        fixed_point.round_lanes(head, 1);
     }
     let tokens = transformer.tokens();
     fixed_point.round_rows(
@@ -134,7 +134,7 @@ impl<'a> Memory<'a> {
                 scores[self.tokens..].fill(Line([f32::NEG_INFINITY; LANES]));
                 *total = exponentiate(isa, scores);
                 if let Some(fixed_point) = self.fixed_point {
-                    fixed_point.round_lanes(scores);
+                    fixed_point.round_lanes(scores, 1);
                 }
             }
             for channel in (head..head + HEAD_WIDTH).step_by(ROWS) {

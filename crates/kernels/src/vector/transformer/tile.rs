@@ -5,7 +5,7 @@ use crate::vector::factors::Factors;
 use crate::vector::fixed_point::FixedPoint;
 use crate::vector::gemm::Product;
 use crate::vector::isa::{AVX512_STRIP, Isa, vectorised};
-use crate::vector::prefetch::prefetch;
+use crate::vector::prefetch::{Lookahead, prefetch};
 
 /// Eight rows of three groups are 24 sums. With their factors they fill AVX-512's registers.
 pub(super) const ROWS: usize = 8;
@@ -45,7 +45,8 @@ impl Tile<'_> {
                 out_stride: 1,
                 accumulate: false,
             };
-            fixed_point.multiply(&product, &mut out[group * self.out_stride..]);
+            let out = &mut out[group * self.out_stride..];
+            fixed_point.multiply(&product, out, &mut Lookahead::default());
         }
     }
 

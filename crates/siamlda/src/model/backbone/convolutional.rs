@@ -14,7 +14,7 @@ use crate::Result;
 use crate::base::error::ensure;
 use crate::base::tensor_file::{Reader, Writer};
 use crate::net::{
-    Body, Engine, GraphBuilder, Network, NodeId, ResNet, Runtime, pixels_for_the_threads,
+    Body, Engine, GraphBuilder, Network, NodeId, Precision, ResNet, Runtime, pixels_for_the_threads,
 };
 use crate::onnx::{Graph, Value};
 
@@ -203,14 +203,19 @@ impl ConvNet {
         read: impl Fn(&[Map<'_>]) -> T,
     ) -> Vec<T> {
         let network = &self.network;
+        // bf16 changes one label in fifty on hard data, so it has to be asked for.
+        let mut backend = runtime.backend();
+        if backend.is_bf16() && runtime.precision() != Precision::Bf16 {
+            backend = runtime.in_f32().backend();
+        }
+        let rounds_filters = runtime.integers().is_some();
         // After a fork the lock may be held for ever, so it is never waited for.
         let idle = self.idle.try_lock().ok().and_then(|mut idle| idle.pop());
-        let rounds_filters = runtime.integers().is_some();
         let idle = idle.filter(|engine| {
-            engine.backend.name() == runtime.kernels() && engine.rounds_filters == rounds_filters
+            engine.backend.name() == backend.name() && engine.rounds_filters == rounds_filters
         });
         let mut engine = idle.unwrap_or_else(|| {
-            let mut engine = Engine::new(runtime);
+            let mut engine = Engine::on(backend);
             engine.rounds_filters = rounds_filters;
             engine.load(network);
             engine

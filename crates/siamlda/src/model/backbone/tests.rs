@@ -286,6 +286,26 @@ fn a_mobilenet_matches_timm() {
 }
 
 #[test]
+fn a_frozen_network_takes_bf16_only_when_asked() {
+    let (backbone, _) = open_weights(&mobilenet(), (70, 45)).unwrap();
+    let images = pattern("images", &[1, 70, 45, 3]);
+    let expected = backbone.features(&images, &exact(1)).unwrap();
+    let largest = expected.iter().copied().fold(0.0, f32::max);
+    let error = |runtime: &Runtime| {
+        let found = backbone.features(&images, runtime).unwrap();
+        let errors = found.iter().zip(&expected).map(|(a, b)| (a - b).abs());
+        errors.fold(0.0, f32::max) / largest
+    };
+    let by_default = error(&fastest(1));
+    assert!(by_default < 1e-3, "{by_default}");
+    let asked = Runtime::new(Some(1), Precision::Bf16).ok();
+    if let Some(runtime) = asked.filter(|runtime| runtime.backend().is_bf16()) {
+        assert!(error(&runtime) > 1e-3);
+    }
+    assert_eq!(error(&exact(1)), 0.0);
+}
+
+#[test]
 fn dinov2_matches_transformers_at_its_own_size_and_another() {
     for (height, width) in [(12, 12), (9, 20)] {
         let (backbone, _) = open_weights(&tiny_dinov2(), (height, width)).unwrap();

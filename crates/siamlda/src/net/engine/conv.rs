@@ -98,13 +98,22 @@ impl Engine {
             }
         });
 
+        if !matches!(mode, Mode::Frozen) || self.states[id].conv.scale.is_empty() {
+            self.batch_norm_forward(network, id, conv, mode);
+        }
+        self.states[id].mask = mode.mask(conv.dropout);
+        self.clock.lap(Some(id), "forward");
+    }
+
+    /// Finds the scale and shift of the maps that were just written.
+    fn batch_norm_forward(&mut self, network: &Network, id: NodeId, conv: &Conv, mode: &Mode) {
         let count = self.store.raw(id).shape().pixels() as f64;
         let state = &mut self.states[id].conv;
         state.moments.clear();
         state.scale.clear();
         state.shift.clear();
         for (channel, &[sum, squares]) in self.sums.iter().enumerate() {
-            let moments = if let Mode::Infer = mode {
+            let moments = if let Mode::Infer | Mode::Frozen = mode {
                 conv.norm.moments(&network.weights, channel)
             } else {
                 let mean = sum / count;
@@ -117,8 +126,6 @@ impl Engine {
             state.scale.push(scale as f32);
             state.shift.push(shift as f32);
         }
-        self.states[id].mask = mode.mask(conv.dropout);
-        self.clock.lap(Some(id), "forward");
     }
 
     /// Writes the gradient of the node's weights to `out`, and leaves that of its input.

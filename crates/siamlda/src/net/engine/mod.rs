@@ -28,6 +28,8 @@ pub(crate) enum Mode {
     Measure,
     /// The stored statistics.
     Infer,
+    /// The same, where no weight has changed since the engine's first pass.
+    Frozen,
 }
 
 impl Mode {
@@ -115,11 +117,12 @@ impl Engine {
         &self.states[network.nodes.len() - 1].vectors
     }
 
-    /// Runs as far as the last of `wanted`, and keeps the outputs of those for [`Self::maps`].
+    /// Runs a frozen network as far as the last of `wanted`, and keeps the outputs of those for
+    /// [`Self::maps`].
     pub(crate) fn infer_maps(&mut self, network: &Network, pixels: &[f32], wanted: &[NodeId]) {
         self.store.plan(network, true);
         for id in 0..=wanted.iter().copied().max().unwrap_or(0) {
-            self.node_forward(network, id, pixels, &Mode::Infer);
+            self.node_forward(network, id, pixels, &Mode::Frozen);
             if wanted.contains(&id) {
                 self.keep_maps(network, id);
             }
