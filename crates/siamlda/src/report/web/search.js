@@ -8,7 +8,8 @@ function queryWithCandidates(row, reveal) {
   const candidate = ([near, distance]) => {
     const label = labelOf(near);
     const confirm = label !== null && choice(row, label, `It is ${label}`);
-    const actions = element("div", { className: "actions" }, confirm, element("small", {}, `distance ${distance}`));
+    const note = element("small", {}, `distance ${shortNumber(distance)}`);
+    const actions = element("div", { className: "actions" }, confirm, note);
     return element("li", {}, opener(near, open(near)), actions, pathOf(near));
   };
   const actions = [button("Another label", open(row)), decisionMark(row), clearButton(row)];
