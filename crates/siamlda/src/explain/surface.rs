@@ -6,6 +6,8 @@
 //! A pixel whose colour is common around it is surface itself, and stays. Otherwise the outline of
 //! an object would melt into its background, and the harm of that would count as evidence there.
 
+use std::collections::VecDeque;
+
 use rayon::prelude::*;
 
 use super::grid::Grid;
@@ -28,6 +30,8 @@ const STRONGEST_GRAIN: f32 = 3.0;
 const ALIKE: f32 = 0.1;
 /// A colour is common if this share of a window is like it.
 const COMMON: f32 = 0.15;
+/// A pixel stands far out from its median beyond this share of the range.
+const FAR_OUT: f32 = 0.3;
 
 /// The side of a square of the same area.
 pub(super) fn mean_side(image: &Image) -> f32 {
@@ -41,11 +45,12 @@ pub(super) fn without_details(image: &Image) -> Result<Image> {
     let medians = planes.par_iter().map(|plane| local_median(plane, radius));
     let medians: Vec<Grid> = medians.collect();
     let grains: Vec<Vec<f32>> = planes.par_iter().map(grain).collect();
-    let is_common = common_pixels(&planes, radius);
+    let mut is_surface = common_pixels(&planes, radius);
+    add_inlets(&mut is_surface, &planes, &medians);
     let values = (0..image.pixels().len()).map(|at| {
         let pixel = at / channels;
         let channel = at % channels;
-        let surface = match is_common[pixel] {
+        let surface = match is_surface[pixel] {
             true => planes[channel].values[pixel],
             false => medians[channel].values[pixel] + grains[channel][pixel],
         };
@@ -66,12 +71,48 @@ fn plane(image: &Image, channel: usize) -> Grid {
     })
 }
 
+fn range(planes: &[Grid]) -> f32 {
+    let all = planes.iter().flat_map(|plane| plane.values.iter().copied());
+    all.clone().fold(f32::MIN, f32::max) - all.fold(f32::MAX, f32::min)
+}
+
+/// The largest difference in any channel between a pixel of `left` and one of `right`.
+fn difference(left: &[Grid], at: usize, right: &[Grid], other: usize) -> f32 {
+    let channels = left.iter().zip(right);
+    let differences = channels.map(|(left, right)| (left.values[at] - right.values[other]).abs());
+    differences.fold(0.0, f32::max)
+}
+
+/// Where the background reaches into a notch of an object, or along the image's edge, its colour is
+/// rare. So a surface is flooded into the pixels of its colour that stand far out from the `medians`.
+fn add_inlets(is_surface: &mut [bool], planes: &[Grid], medians: &[Grid]) {
+    let (width, count, range) = (planes[0].width, is_surface.len(), range(planes));
+    let sources = (0..count).filter(|&pixel| is_surface[pixel]);
+    let mut front: VecDeque<_> = sources.map(|pixel| (pixel, pixel)).collect();
+    while let Some((pixel, source)) = front.pop_front() {
+        let column = pixel % width;
+        let neighbours = [
+            pixel.checked_sub(width),
+            (column > 0).then(|| pixel - 1),
+            (column + 1 < width).then_some(pixel + 1),
+            (pixel + width < count).then_some(pixel + width),
+        ];
+        for next in neighbours.into_iter().flatten() {
+            if !is_surface[next]
+                && difference(planes, next, planes, source) <= ALIKE * range
+                && difference(planes, next, medians, next) > FAR_OUT * range
+            {
+                is_surface[next] = true;
+                front.push_back((next, source));
+            }
+        }
+    }
+}
+
 /// Whether each pixel's colour is common within `radius` of it.
 fn common_pixels(planes: &[Grid], radius: usize) -> Vec<bool> {
     let Grid { height, width, .. } = planes[0];
-    let all = planes.iter().flat_map(|plane| plane.values.iter().copied());
-    let range = all.clone().fold(f32::MIN, f32::max) - all.fold(f32::MAX, f32::min);
-    let tolerance = ALIKE * range;
+    let tolerance = ALIKE * range(planes);
     let stride = (2 * radius).div_ceil(SAMPLES_ALONG_A_WINDOW);
     let window = |centre: usize, side: usize| {
         (centre.saturating_sub(radius)..side.min(centre + radius + 1)).step_by(stride)
@@ -80,12 +121,7 @@ fn common_pixels(planes: &[Grid], radius: usize) -> Vec<bool> {
         let (rows, columns) = (window(pixel / width, height), window(pixel % width, width));
         let needed = (COMMON * (rows.len() * columns.len()) as f32).ceil() as usize;
         let others = rows.flat_map(|row| columns.clone().map(move |column| row * width + column));
-        let is_alike = |&other: &usize| {
-            let differences = planes.iter().map(|it| it.values[pixel] - it.values[other]);
-            differences
-                .map(f32::abs)
-                .all(|difference| difference <= tolerance)
-        };
+        let is_alike = |&other: &usize| difference(planes, pixel, planes, other) <= tolerance;
         others.filter(is_alike).take(needed).count() == needed
     };
     (0..height * width).into_par_iter().map(is_common).collect()
@@ -126,4 +162,24 @@ fn grain(plane: &Grid) -> Vec<f32> {
 pub(super) fn median(mut values: Vec<f32>) -> f32 {
     let middle = values.len() / 2;
     *values.select_nth_unstable_by(middle, f32::total_cmp).1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notch_of_the_background_stays_and_a_spot_of_its_colour_is_hidden() {
+        // A dark object on the right, with a notch from the white left, and a white spot.
+        let is_white = |row: usize, column: usize| {
+            let is_notch = (30..33).contains(&row) && column < 50;
+            let is_spot = (10..14).contains(&row) && (44..48).contains(&column);
+            column < 16 || is_notch || is_spot
+        };
+        let pixels = (0..64 * 64).map(|at| if is_white(at / 64, at % 64) { 240 } else { 40 });
+        let image = Image::new(64, 64, 1, Pixels::U8(pixels.collect())).unwrap();
+        let hidden = plane(&without_details(&image).unwrap(), 0).values;
+        assert!(hidden[31 * 64 + 48] > 0.9);
+        assert!(hidden[12 * 64 + 46] < 0.2);
+    }
 }
