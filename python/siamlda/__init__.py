@@ -16,6 +16,7 @@ __all__ = [
     "HeatMaps",
     "Index",
     "Matches",
+    "OutlierDetector",
     "Scores",
     "SiameseLDA",
     "Source",
@@ -27,6 +28,7 @@ __all__ = [
 if TYPE_CHECKING:
     from ._backbone import Backbone
     from ._estimator import SiameseLDA
+    from ._outliers import OutlierDetector
     from ._results import Audited, Clusters, CrossValidated, HeatMaps, Matches, Scores, Verdicts
     from ._search import Index
     from ._source import Source
@@ -40,6 +42,7 @@ else:
         "HeatMaps": "._results",
         "Index": "._search",
         "Matches": "._results",
+        "OutlierDetector": "._outliers",
         "Scores": "._results",
         "SiameseLDA": "._estimator",
         "Source": "._source",

@@ -37,6 +37,8 @@ class SiameseLDA(Estimator):
 
     Args:
         n_components: The numbers in a descriptor. The default is classes − 1, at most 64.
+        good: The label that passes inspection. The model also rejects whatever is unlike its images, and ``fit`` then
+            needs no ``y`` if all of them are good.
         time: A budget, such as ``"10m"``, or a number of seconds.
         settings: Any other key of a run's ``config.toml``, such as ``{"val_fraction": 0.2}``.
         random_state: The seed. ``None`` is the command line's default, so fits always repeat.
@@ -58,6 +60,7 @@ class SiameseLDA(Estimator):
     fine_tune: bool | None = None
     init: PathLike | None = None
     time: str | float | None = None
+    good: object = None
     device: Device = "cpu"
 
     def __init__(
@@ -80,6 +83,7 @@ class SiameseLDA(Estimator):
         lr: float | None = None,
         dropout: float | str | None = None,
         augment: str | Sequence[str] | None = None,
+        good: object = None,
         settings: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
         precision: Precision = "auto",
@@ -104,6 +108,7 @@ class SiameseLDA(Estimator):
         self.lr = lr
         self.dropout = dropout
         self.augment = augment
+        self.good = good
         self.settings = settings
         self.random_state = random_state
         self.precision = precision
@@ -130,19 +135,14 @@ class SiameseLDA(Estimator):
             skip_bad: Leave out unreadable image files instead of failing.
         """
         compute = self._compute_for_training()
-        data, label_type = _inputs.labelled(X, y, compute)
-        data = _inputs.with_groups(data, groups)
-        training = _native.Training(data, _inputs.path_or_pair(validation, compute), None, self._settings(), skip_bad)
-        model, metrics, history = training.run(compute)
-        for stale in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(stale, None)
-        self.metrics_: dict[str, Any] = json.loads(metrics)
-        for split in ("validation", "test"):
-            self.metrics_[split] = self.metrics_[split] and Scores(self.metrics_[split])
-        self.history_: list[dict[str, Any]] = json.loads(history)
-        if model.takes_vectors() and (columns := _column_names(X)):
+        if y is None and self.good is not None:
+            data, label_type = _inputs.partly_labelled(X, y, compute, None), np.asarray(self.good).dtype
+        else:
+            data, label_type = _inputs.labelled(X, y, compute)
+        self._train(_inputs.with_groups(data, groups), label_type, validation, skip_bad, compute)
+        if self._model.takes_vectors() and (columns := _column_names(X)):
             self.feature_names_in_ = np.array(columns, object)
-        return self._adopt(model, label_type)
+        return self
 
     def cross_validate(
         self,
@@ -258,7 +258,10 @@ class SiameseLDA(Estimator):
         return Scores(json.loads(embedder.evaluate(data, retrieval, self._compute())))
 
     def unknown_score(self, X: Data) -> NDArray[np.float32]:
-        """The distance from each sample to the nearest class, in within-class standard deviations."""
+        """The distance from each sample to the nearest class, in within-class standard deviations.
+
+        After training with a good class, it is the distance from the good parts, where a usual one has 1.
+        """
         return np.array(self._decisions(X).unknown_scores, np.float32)
 
     def is_unknown(self, X: Data) -> NDArray[np.bool_]:
@@ -401,6 +404,24 @@ class SiameseLDA(Estimator):
         """A notebook prefers this to ``_repr_html_``, and scikit-learn's would show only the parameters."""
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
+    def _train(
+        self,
+        data: _native.Dataset,
+        label_type: np.dtype[Any],
+        validation: Data | None,
+        skip_bad: bool,
+        compute: Compute,
+    ) -> None:
+        training = _native.Training(data, _inputs.path_or_pair(validation, compute), None, self._settings(), skip_bad)
+        model, metrics, history = training.run(compute)
+        for stale in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(stale, None)
+        self.metrics_: dict[str, Any] = json.loads(metrics)
+        for split in ("validation", "test"):
+            self.metrics_[split] = self.metrics_[split] and Scores(self.metrics_[split])
+        self.history_: list[dict[str, Any]] = json.loads(history)
+        self._adopt(model, label_type)
+
     def _adopt(self, model: _native.Model, label_type: np.dtype[Any]) -> SiameseLDA:
         self._model = model.with_label_type(_labels.type_name(label_type))
         self.info_: dict[str, Any] = json.loads(self._model.info())
@@ -458,7 +479,7 @@ class SiameseLDA(Estimator):
         if self.time is not None and self.epochs is not None:
             raise ValueError("give the length once: as `epochs=` or as `time=`")
         named = {name: getattr(self, name) for name in _SETTINGS.split()}
-        named.update(dim=self.n_components, seed=_seed(self.random_state))
+        named.update(dim=self.n_components, seed=_seed(self.random_state), good=_name(self.good))
         named.update(time=f"{self.time}s" if isinstance(self.time, numbers.Real) else self.time)
         pairs = [*(self.settings or {}).items(), *named.items()]
         return [(key, _inputs.as_flag(value)) for key, value in pairs if value is not None]

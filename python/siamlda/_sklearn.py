@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import TYPE_CHECKING, Any, TypeVar
 
-__all__ = ["DataConversionWarning", "Estimator", "NotFittedError"]
+__all__ = ["DataConversionWarning", "Detector", "Estimator", "NotFittedError"]
 
 _Self = TypeVar("_Self", bound="Estimator")
 
@@ -36,9 +36,13 @@ class Estimator:
         return f"{type(self).__name__}({', '.join(changed)})"
 
 
+class Detector(Estimator):
+    """The same for an outlier detector."""
+
+
 if not TYPE_CHECKING:
     try:
-        from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+        from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, TransformerMixin
         from sklearn.exceptions import DataConversionWarning, NotFittedError
     except ImportError:
         pass
@@ -49,4 +53,11 @@ if not TYPE_CHECKING:
                 tags = super().__sklearn_tags__()
                 tags.input_tags.three_d_array = True
                 tags.transformer_tags.preserves_dtype = ["float32"]
+                return tags
+
+        class Detector(OutlierMixin, BaseEstimator):
+            def __sklearn_tags__(self):
+                tags = super().__sklearn_tags__()
+                tags.input_tags.two_d_array = False
+                tags.input_tags.three_d_array = True
                 return tags

@@ -107,6 +107,11 @@ impl Model {
         self.0.with_good_class(name).map(Self).map_err(exception)
     }
 
+    fn with_false_reject_rate(&self, rate: f64) -> PyResult<Self> {
+        let model = self.0.with_false_reject_rate(rate);
+        model.map(Self).map_err(exception)
+    }
+
     fn verify(
         &self,
         py: Python<'_>,

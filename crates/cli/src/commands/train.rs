@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Dataset, Metrics, Runtime, Trained, Training};
+use siamlda::{Dataset, InspectionMetrics, Metrics, Runtime, Trained, Training};
 
 use super::recipe_flags::RecipeFlags;
 use crate::options::{BadFiles, Overwrite, Reading, print_line};
@@ -18,6 +18,10 @@ pub struct Train {
     /// Validate on these images, and hold none of the training images out
     #[arg(long, value_name = "DATA")]
     val: Option<PathBuf>,
+    /// The class that passes inspection, or a name for images without labels. The model also rejects
+    /// whatever is unlike them [default: the class, if there is only one]
+    #[arg(long, value_name = "CLASS")]
+    good: Option<String>,
     /// Go on with a run that was stopped, to the same weights
     #[arg(long, conflicts_with = "force")]
     resume: bool,
@@ -40,12 +44,17 @@ impl Train {
 
     /// Opens the data, and returns the run that the flags describe.
     pub fn training(&self, runtime: &Runtime) -> Result<Training> {
-        let settings = self.recipe.settings()?;
+        let mut settings = self.recipe.settings()?;
+        settings.good = self.good.clone().or(settings.good);
         let folder = self.folder();
         let mut options = self.reading.options();
         options.no_guess |= self.resume && Training::stopped_before_guessing(&folder);
         let open = |path: &Path| Dataset::open_with(path, &options, runtime.monitor());
-        let training = Training::new(&open(&self.data)?)
+        let data = match settings.good {
+            Some(_) => Dataset::open_partly_labelled(&self.data, &options, runtime.monitor())?,
+            None => open(&self.data)?,
+        };
+        let training = Training::new(&data)
             .settings(settings)
             .folder(folder)
             .reading([&self.data])
@@ -64,7 +73,12 @@ impl Train {
     pub fn summary(&self, trained: &Trained) -> String {
         let mut lines = Vec::new();
         for (name, metrics) in [("validation", &trained.validation), ("test", &trained.test)] {
-            lines.extend(metrics.as_ref().and_then(|metrics| score(name, metrics)));
+            let Some(metrics) = metrics else { continue };
+            // With one class every image gets its label.
+            if metrics.per_class_count.len() > 1 {
+                lines.extend(score(name, metrics));
+            }
+            lines.extend(metrics.inspection.as_ref().map(|it| inspection(name, it)));
         }
         for (name, file) in [
             ("model: ", "model.safetensors"),
@@ -98,6 +112,22 @@ fn score(name: &str, metrics: &Metrics) -> Option<String> {
         text += &format!("\n  method: {method}");
     }
     Some(text + &scores_of_new_classes(metrics))
+}
+
+fn inspection(name: &str, scores: &InspectionMetrics) -> String {
+    let mut text = format!(
+        "{name}: {} of {} good images do not pass",
+        scores.false_alarms, scores.good_count
+    );
+    if scores.defective_count > 0 {
+        text += &format!(
+            ", and {} of {} defective ones do",
+            scores.escapes, scores.defective_count
+        );
+    }
+    text + &scores
+        .auroc
+        .map_or(String::new(), |it| format!("; AUROC {it:.4}"))
 }
 
 /// What the accuracy hides: rare classes, classes with too few images to judge by, and classes that

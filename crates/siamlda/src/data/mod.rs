@@ -47,6 +47,7 @@ pub(crate) use fit::fit_preprocess;
 pub(crate) use hold_out::hold_out;
 pub(crate) use limits::memory_budget;
 pub use options::{DataOptions, Grouping};
+pub(crate) use problems::FEWEST_GOOD_IMAGES;
 pub(crate) use rows::{Rows, sample_rows};
 pub(crate) use samples::Samples;
 pub use split::Split;

@@ -11,6 +11,9 @@ use super::remarks::{Problem, ProblemKind};
 use super::{Dataset, Split, confounds, likeness};
 use crate::base::lists::grouped;
 
+/// Training on good parts alone takes so many images.
+pub(crate) const FEWEST_GOOD_IMAGES: usize = 4;
+
 pub(super) struct SurveyFindings {
     pub(super) problems: Vec<Problem>,
     pub(super) duplicates_across_splits: Vec<Vec<String>>,
@@ -59,8 +62,10 @@ pub(super) fn find(
         problems.extend(about_near_duplicates(data, near_duplicates));
     }
 
+    // Good parts alone are tested on defects that training never saw.
+    let has_one_class = train.as_ref().is_some_and(|it| it.classes().len() == 1);
     let unseen_classes = train.map_or(Vec::new(), |train| data.unseen_classes(train.classes()));
-    if !unseen_classes.is_empty() {
+    if !unseen_classes.is_empty() && !has_one_class {
         let names = examples(&unseen_classes);
         let message = format!("classes unseen in training, which cannot be predicted: {names}");
         problems.push(Problem::new(ProblemKind::UnseenClasses, message));
@@ -88,9 +93,13 @@ fn too_few(train: &Dataset) -> Option<Problem> {
         .map(|(name, _)| name.clone())
         .collect();
     let (kind, message) = match train.classes() {
+        [_] if train.len() >= FEWEST_GOOD_IMAGES && !train.is_vectors() => return None,
         [only] => (
             ProblemKind::TooFewToTrain,
-            format!("there is only one class, '{only}'; training needs two or more"),
+            format!(
+                "there is only one class, '{only}'; training needs two or more, or \
+                 {FEWEST_GOOD_IMAGES} images of good parts"
+            ),
         ),
         _ if single.is_empty() => return None,
         all if all.len() == single.len() => (

@@ -3,6 +3,9 @@
 //! The evidence is the position of the model's descriptor along one axis (`axis`). A patch layer says
 //! where it lies (`patches`). Without one, parts of the image are hidden (`canvas`), coarse to fine
 //! (`search`). The model is then only called on whole images, so its kind does not matter.
+//!
+//! A model with good patches shows how far each place lies from those instead, but for a defect that
+//! its patch layer has learnt.
 
 mod axis;
 mod canvas;
@@ -38,6 +41,8 @@ const MOST_PASSES: usize = 10_000;
 const SKETCH_PASSES: usize = 16;
 /// The longest side of a sketch.
 const SKETCH_SIDE: usize = 48;
+/// In patches. It calms a lone odd patch about as much as the score does.
+const DISTANCE_BLUR: f32 = 1.5;
 
 /// Makes heat maps for one model.
 #[derive(Clone, Debug)]
@@ -54,6 +59,8 @@ pub struct Explainer<'a> {
 pub struct HeatMap {
     verdict: Verdict,
     grid: Grid,
+    /// If the values are distances from good patches: the image's score, and the model's threshold.
+    scale: Option<[f32; 2]>,
 }
 
 impl<'a> Explainer<'a> {
@@ -121,10 +128,29 @@ impl<'a> Explainer<'a> {
             let own = || model.verdict(&model.decision().predict(&pass.descriptors, 0));
             let verdict = self.verdict.unwrap_or_else(own);
             let axis = Axis::towards(verdict, model, &pass.descriptors);
-            if let Verdict::Class(class) = verdict
-                && let Some(grid) = pass.map(&model.classes()[class], axis.length())
-            {
-                return Ok(HeatMap { verdict, grid });
+            let of_evidence = |grid| HeatMap {
+                verdict,
+                grid,
+                scale: None,
+            };
+            let class = match verdict {
+                Verdict::Class(class) => Some(&*model.classes()[class]),
+                Verdict::Unknown => None,
+            };
+            let is_calm = pass.comparison.is_some() && class == model.good_class();
+            let learnt = class.filter(|_| !is_calm);
+            if let Some(grid) = learnt.and_then(|class| pass.map(class, axis.length())) {
+                return Ok(of_evidence(grid));
+            }
+            if let Some((comparison, threshold)) = pass.comparison.zip(model.decision().threshold) {
+                let score = comparison.score();
+                let map = HeatMap::of_distances(
+                    comparison.grid,
+                    comparison.distances,
+                    score,
+                    threshold as f32,
+                );
+                return Ok(HeatMap { verdict, ..map });
             }
             let inputs: Vec<_> = model
                 .branches
@@ -136,13 +162,31 @@ impl<'a> Explainer<'a> {
                 runtime.monitor().check_stop()?;
                 axis.positions(model, &canvas.images(trials)?, &silent)
             })?;
-            let grid = canvas.spread(&parts);
-            Ok(HeatMap { verdict, grid })
+            Ok(of_evidence(canvas.spread(&parts)))
         })
     }
 }
 
 impl HeatMap {
+    /// From the `distances` of an image's patches from good ones, and the image's `score`.
+    pub(crate) fn of_distances(
+        [height, width]: [usize; 2],
+        distances: Vec<f32>,
+        score: f32,
+        threshold: f32,
+    ) -> Self {
+        let grid = Grid {
+            height,
+            width,
+            values: distances,
+        };
+        Self {
+            verdict: Verdict::Unknown,
+            grid: grid.blurred(DISTANCE_BLUR),
+            scale: Some([score, threshold]),
+        }
+    }
+
     /// What the evidence is for.
     pub fn verdict(&self) -> Verdict {
         self.verdict
@@ -159,15 +203,17 @@ impl HeatMap {
     }
 
     /// Each pixel's share of [`Self::evidence`], row by row. A negative one speaks against the
-    /// verdict.
+    /// verdict. In a comparison with good parts, it is the distance from those, in the units of the
+    /// unknown score.
     pub fn values(&self) -> &[f32] {
         &self.grid.values
     }
 
     /// How far the image's details move its descriptor towards the verdict, in within-class
-    /// standard deviations.
+    /// standard deviations. In a comparison with good parts, it is the unknown score.
     pub fn evidence(&self) -> f32 {
-        self.grid.sum() as f32
+        self.scale
+            .map_or(self.grid.sum() as f32, |[score, _]| score)
     }
 
     /// Writes a float32 NumPy array of height × width.
@@ -175,12 +221,14 @@ impl HeatMap {
         Descriptors::new(self.width(), self.values().to_vec()).write_npy(out)
     }
 
-    /// With the same sum.
+    /// Shares keep their sum.
     fn resized(&self, height: usize, width: usize) -> Self {
         let mut grid = self.grid.resized(height, width);
-        let area_ratio = self.grid.values.len() as f32 / grid.values.len() as f32;
-        for value in &mut grid.values {
-            *value *= area_ratio;
+        if self.scale.is_none() {
+            let area_ratio = self.grid.values.len() as f32 / grid.values.len() as f32;
+            grid.values
+                .iter_mut()
+                .for_each(|value| *value *= area_ratio);
         }
         Self { grid, ..*self }
     }

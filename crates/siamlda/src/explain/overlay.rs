@@ -25,6 +25,9 @@ const OPAQUE_HEAT: f32 = 0.4;
 const LEAST_PEAK_DENSITY: f32 = 10.0;
 /// The evidence, in standard deviations, below which the whole map fades.
 const CLEAR_EVIDENCE: f32 = 3.0;
+/// The distances from good patches that get the coolest and the hottest colour, as multiples of the
+/// threshold. They are the same for every image, so a part that passes has hardly any colour.
+const DISTANCE_RANGE: [f32; 2] = [0.85, 1.4];
 
 impl Explainer<'_> {
     /// A PNG file of `image` with its map laid over it, at the image's own size.
@@ -67,7 +70,11 @@ impl HeatMap {
         // Parts that speak for and against can cancel, and are then no evidence.
         let strength = (self.evidence() / CLEAR_EVIDENCE).clamp(0.0, 1.0);
         self.values().iter().map(move |value| {
-            let heat = strength * (value / peak).max(0.0);
+            let [cool, hot] = DISTANCE_RANGE;
+            let heat = match self.scale {
+                Some([_, threshold]) => ((value / threshold - cool) / (hot - cool)).clamp(0.0, 1.0),
+                None => strength * (value / peak).max(0.0),
+            };
             (colour(heat), OPACITY * (heat / OPAQUE_HEAT).min(1.0))
         })
     }

@@ -3,12 +3,14 @@
 use super::grid::Grid;
 use crate::Result;
 use crate::data::{Dataset, Image};
-use crate::model::{Both, Descriptors, Model};
+use crate::model::{Both, Comparison, Descriptors, Model};
 use crate::net::Runtime;
 
 /// One pass of a model over an image.
 pub(super) struct Pass<'a> {
     pub descriptors: Both<Descriptors>,
+    /// With the model's good patches, if it has any.
+    pub comparison: Option<Comparison>,
     /// For each class of the model's patch layer, if it has one, its name and its score at each
     /// place of the image.
     scores: Vec<(&'a String, Grid)>,
@@ -19,7 +21,14 @@ impl<'a> Pass<'a> {
         let data = Dataset::from_images(vec![image.clone()]);
         let mut parts = Vec::new();
         let mut scores = Vec::new();
+        let mut comparison = None;
         for branch in &model.branches {
+            if let Some((features, own)) = branch.compare(&data, runtime, |a, b| (a, b))?.pop() {
+                let features = Dataset::from_vectors(features.len(), features)?;
+                parts.push(branch.describe_inputs(&features, runtime)?);
+                comparison = Some(own);
+                continue;
+            }
             let frozen = branch.frozen.as_ref();
             let layer = frozen.and_then(|frozen| frozen.backbone.patch_layer());
             let Some((frozen, layer)) = frozen.zip(layer) else {
@@ -42,6 +51,7 @@ impl<'a> Pass<'a> {
         }
         Ok(Self {
             descriptors: Both::joined(&parts),
+            comparison,
             scores,
         })
     }

@@ -14,10 +14,17 @@ pub(super) fn add_outputs(graph: &mut Graph, model: &Model, descriptors: &Both<V
     let log_priors = decision.log_priors.iter().copied();
     let logits = with_constant(graph, "Add", log_likelihoods, log_priors);
     add_class_outputs(graph, model, logits);
-    if decision.unknown_space != decision.class_space {
-        squares = squared_distances(graph, model, descriptors, decision.unknown_space);
-    }
-    let unknown_scores = add_unknown_outputs(graph, model, squares);
+    let unknown_scores = if decision.has_patch_score {
+        let end = model.dim(Space::Features) as i64;
+        graph.slice(descriptors.features, 1, end - 1..end)
+    } else {
+        if decision.unknown_space != decision.class_space {
+            squares = squared_distances(graph, model, descriptors, decision.unknown_space);
+        }
+        let nearest = graph.reduce("ReduceMin", squares, &[1]);
+        graph.node("Sqrt", &[nearest], &[])
+    };
+    add_unknown_outputs(graph, model, unknown_scores, logits);
     if let Some(rule) = decision.pass_rule {
         let logits = if rule.uses_priors() {
             logits
@@ -69,28 +76,26 @@ fn add_class_outputs(graph: &mut Graph, model: &Model, logits: Value) {
     graph.output("class_index", class, Element::I64, &[]);
 }
 
-/// The unknown score is the distance to the nearest class. Returns it as batch × 1.
-fn add_unknown_outputs(graph: &mut Graph, model: &Model, squares: Value) -> Value {
-    let nearest = graph.reduce("ReduceMin", squares, &[1]);
-    let scores = graph.node("Sqrt", &[nearest], &[]);
+/// `scores` are batch × 1.
+fn add_unknown_outputs(graph: &mut Graph, model: &Model, scores: Value, logits: Value) {
     let score = column_to_vector(graph, scores);
     graph.output("unknown_score", score, Element::F32, &[]);
-    if let Some(threshold) = model.decision().threshold {
-        let is_unknown = with_constant(graph, "Greater", scores, [threshold]);
-        let is_unknown = column_to_vector(graph, is_unknown);
-        graph.output("is_unknown", is_unknown, Element::Bool, &[]);
+    let decision = model.decision();
+    let Some(threshold) = decision.threshold else {
+        return;
+    };
+    let mut margin = with_constant(graph, "Sub", scores, [threshold]);
+    if let Some(rule) = decision.pass_rule.filter(|_| decision.has_patch_score) {
+        let is_unnamed = class_score(graph, model, rule, logits);
+        margin = graph.node("Min", &[margin, is_unnamed], &[]);
     }
-    scores
+    let is_unknown = with_constant(graph, "Greater", margin, [0.0]);
+    let is_unknown = column_to_vector(graph, is_unknown);
+    graph.output("is_unknown", is_unknown, Element::Bool, &[]);
 }
 
-/// The good score is the good class's logit less the largest of the others.
-fn add_pass_outputs(
-    graph: &mut Graph,
-    model: &Model,
-    rule: PassRule,
-    logits: Value,
-    unknown_scores: Value,
-) {
+/// The good class's logit less the largest of the others.
+fn class_score(graph: &mut Graph, model: &Model, rule: PassRule, logits: Value) -> Value {
     let at_good = |value: f64| {
         let classes = 0..model.classes().len();
         classes.map(move |class| if class == rule.good { value } else { 0.0 })
@@ -100,15 +105,30 @@ fn add_pass_outputs(
     let costs = with_constant(graph, "Mul", logits, [-1.0]);
     let other_costs = with_constant(graph, "Add", costs, at_good(OUT_OF_REACH));
     let least_cost = graph.reduce("ReduceMin", other_costs, &[1]);
-    let scores = graph.node("Add", &[good_logit, least_cost], &[]);
+    graph.node("Add", &[good_logit, least_cost], &[])
+}
+
+fn add_pass_outputs(
+    graph: &mut Graph,
+    model: &Model,
+    rule: PassRule,
+    logits: Value,
+    unknown_scores: Value,
+) {
+    let known_margin = model.decision().threshold.map(|threshold| {
+        let excess = with_constant(graph, "Sub", unknown_scores, [threshold]);
+        with_constant(graph, "Mul", excess, [-1.0])
+    });
+    let scores = match known_margin.filter(|_| rule.ignores_classes) {
+        Some(margin) => margin,
+        None => class_score(graph, model, rule, logits),
+    };
     let score = column_to_vector(graph, scores);
     graph.output("good_score", score, Element::F32, &[]);
 
     // OpenCV 4 has no `And`, so the smaller of the two margins decides.
     let mut margin = with_constant(graph, "Sub", scores, [rule.threshold]);
-    if let Some(threshold) = model.decision().threshold {
-        let excess = with_constant(graph, "Sub", unknown_scores, [threshold]);
-        let known_margin = with_constant(graph, "Mul", excess, [-1.0]);
+    if let Some(known_margin) = known_margin {
         margin = graph.node("Min", &[margin, known_margin], &[]);
     }
     let passed = with_constant(graph, "Greater", margin, [0.0]);

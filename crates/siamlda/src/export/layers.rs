@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::decision::with_constant;
+use super::good_patches::add_comparison;
 use super::inputs::Inputs;
 use super::network::add_network;
 use crate::Result;
@@ -33,7 +34,11 @@ pub(super) fn descriptors(model: &Model, size: Option<ImageSize>) -> Result<(Gra
     let mut backbones = Vec::new();
     for branch in &model.branches {
         let frozen = branch.frozen.as_ref();
-        let backbone = frozen.map(|frozen| frozen.backbone.to_onnx(onnx::Constants::Compact));
+        let with_last_map = branch.good_patches.is_some();
+        let backbone = frozen.map(|it| {
+            it.backbone
+                .to_onnx_with(onnx::Constants::Compact, with_last_map)
+        });
         backbones.push(backbone.transpose()?);
     }
     let newest = backbones.iter().flatten().max_by_key(|model| model.opset());
@@ -49,6 +54,10 @@ pub(super) fn descriptors(model: &Model, size: Option<ImageSize>) -> Result<(Gra
             let image = normalise(&mut graph, input, branch.image_preprocess());
             let outputs = graph.splice_all(backbone, image)?;
             input = outputs[0];
+            let shape = (branch.frozen.as_ref()).and_then(|it| it.backbone.shape_of_last_map());
+            if let Some((patches, shape)) = branch.good_patches.as_ref().zip(shape) {
+                input = add_comparison(&mut graph, patches, [input, outputs[1]], shape);
+            }
             if !has_patch_scores && let Some((classes, [rows, columns, _])) = patch_layer_of(branch)
             {
                 let shape = [classes.len(), rows, columns];

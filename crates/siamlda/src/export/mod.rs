@@ -1,6 +1,7 @@
 //! A model as one ONNX file. `docs/export.md` describes its input, outputs and metadata.
 
 mod decision;
+mod good_patches;
 mod inputs;
 mod layers;
 mod network;

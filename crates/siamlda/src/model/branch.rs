@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use siamlda_linalg::Matrix;
 
-use super::{Both, Descriptors, Encoder, Frozen, Model, Whitening};
+use super::{Both, Descriptors, Encoder, Frozen, GoodPatches, Model, Whitening};
 use crate::Result;
 use crate::data::Dataset;
 use crate::data::image::Preprocess;
@@ -19,6 +19,8 @@ use crate::net::Runtime;
 pub(crate) struct Branch {
     /// With a backbone, `preprocess` and the network read its features.
     pub frozen: Option<Frozen>,
+    /// Only a model's last branch may have them. They extend the backbone's features.
+    pub good_patches: Option<Arc<GoodPatches>>,
     pub preprocess: Preprocess,
     pub encoder: Arc<Encoder>,
 }
@@ -50,6 +52,11 @@ impl Branch {
         images: &Dataset,
         runtime: &Runtime,
     ) -> Result<Both<Descriptors>> {
+        if self.good_patches.is_some() {
+            let features = self.compare(images, runtime, |features, _| features)?;
+            let inputs = Dataset::from_vectors(self.preprocess.channels, features.concat())?;
+            return self.describe_inputs(&inputs, runtime);
+        }
         match &self.frozen {
             Some(frozen) => self.describe_inputs(&frozen.features(images, runtime)?, runtime),
             None => self.describe_inputs(images, runtime),

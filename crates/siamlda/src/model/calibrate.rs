@@ -13,10 +13,11 @@ use crate::net::Runtime;
 use crate::stats::calibrate::{
     EscapeThreshold, Posterior, Verifier, distance, without_rare_classes,
 };
+use crate::stats::eval::Inspected;
 use crate::stats::lda::enrolled_variance;
 use crate::{Monitor, Result, Silent};
 
-const USUAL_FALSE_REJECT_RATE: f64 = 0.05;
+pub(super) const USUAL_FALSE_REJECT_RATE: f64 = 0.05;
 const USUAL_FALSE_ACCEPT_RATE: f64 = 0.01;
 
 /// The error rates that a model's thresholds are set for. `None` keeps the model's own.
@@ -33,10 +34,10 @@ pub struct Rates {
 
 /// Images that the model has not seen. A label may lie beyond its classes.
 #[derive(Clone, Copy)]
-struct HeldOut<'a> {
-    descriptors: &'a Both<Descriptors>,
-    labels: &'a [usize],
-    groups: Option<&'a [usize]>,
+pub(super) struct HeldOut<'a> {
+    pub descriptors: &'a Both<Descriptors>,
+    pub labels: &'a [usize],
+    pub groups: Option<&'a [usize]>,
 }
 
 fn check_rate(name: &str, rate: Option<f64>) -> Result<()> {
@@ -122,7 +123,13 @@ impl Model {
         rates: Rates,
         monitor: &dyn Monitor,
     ) -> Result<()> {
-        let has_pairs = self.fit_pairs(held_out, rates.false_accept_rate, monitor);
+        // Nobody who has only good parts is asking for `verify`.
+        let of_pairs = if self.is_of_good_parts() {
+            &Silent
+        } else {
+            monitor
+        };
+        let has_pairs = self.fit_pairs(held_out, rates.false_accept_rate, of_pairs);
         let rows = held_out.labels.iter().copied().enumerate();
         let known = rows.filter(|&(_, label)| label < self.classes.len());
         let (known, labels): (Vec<usize>, Vec<usize>) = known.unzip();
@@ -131,6 +138,9 @@ impl Model {
         if !known.is_empty() {
             let descriptors = held_out.descriptors.pick(&known);
             self.fit_classes(&descriptors, &labels, rates.false_reject_rate, monitor);
+            if self.good_patches().is_some() {
+                self.fit_good_threshold(held_out, rates.false_reject_rate, monitor)?;
+            }
             // The old threshold for escapes belongs to the old probabilities.
             let old = self.calibration.escape_threshold(Space::Discriminant);
             escape_rate = escape_rate.or(old.map(|threshold| threshold.rate));
@@ -152,7 +162,7 @@ impl Model {
         escape_rate.map_or(Ok(()), |rate| self.fit_escapes(held_out, rate, monitor))
     }
 
-    /// The probabilities and the threshold for unknowns.
+    /// The probabilities, and the threshold for unknowns unless good patches find those.
     fn fit_classes(
         &mut self,
         held_out: &Both<Descriptors>,
@@ -170,10 +180,15 @@ impl Model {
             let one_shot = self.one_shot_posterior(space, rows, labels);
             let fit = self.calibration.fits.get_mut(space);
             (fit.posterior, fit.one_shot) = (posterior, one_shot);
-            *self.calibration.unknown_scores.get_mut(space) = scores;
+            if self.good_patches().is_none() {
+                *self.calibration.unknown_scores.get_mut(space) = scores;
+            }
+        }
+        self.calibration.stale = false;
+        if self.good_patches().is_some() {
+            return;
         }
         self.calibration.images = labels.len();
-        self.calibration.stale = false;
         let is_useful = self
             .calibration
             .new_classes
@@ -237,7 +252,13 @@ impl Model {
         let decision = Decision::new(self, space, self.space(Task::Unknowns));
         let unknown_scores = decision.unknown_scores(images.get(decision.unknown_space));
         let judged = decision.inspect(rule, images.get(space), &unknown_scores);
-        judged.iter().map(|image| image.score).collect()
+        // However the threshold for escapes is set, these stay unknown.
+        let is_unknown = |score: f64| rule.ignores_classes && score <= 0.0;
+        let score = |image: &Inspected| match is_unknown(image.score) {
+            true => f64::NEG_INFINITY,
+            false => image.score,
+        };
+        judged.iter().map(score).collect()
     }
 
     /// The scores to which [`Model::calibrate`] would fit a threshold for escapes, or none if it
@@ -258,6 +279,15 @@ impl Model {
         let mut model = self.clone();
         if !known.is_empty() {
             model.fit_classes(&descriptors.pick(&known), &labels, None, &Silent);
+        }
+        if model.good_patches().is_some() {
+            let groups = groups_of(data);
+            let images = HeldOut {
+                descriptors: &descriptors,
+                labels: &match_classes(&self.classes, data)?.1,
+                groups: groups.as_deref(),
+            };
+            model.fit_good_threshold(images, None, &Silent)?;
         }
         Ok(model.pass_scores(rule, &descriptors, self.space(Task::Classes)))
     }
@@ -314,6 +344,7 @@ impl Model {
         check_rate("false-reject", Some(rate))?;
         let mut model = self.clone();
         model.calibration.set_unknown_thresholds(rate)?;
+        model.calibration.wanted_false_reject_rate = None;
         let limit = |model: &Self| model.decision().threshold.unwrap_or(f64::INFINITY);
         if limit(&model) > limit(self) {
             model.calibration.withdraw_escape_threshold();
@@ -322,11 +353,14 @@ impl Model {
     }
 
     /// A copy that does `task` in `space`. Both spaces are always calibrated, so this needs no
-    /// images. Another space for unknowns withdraws a threshold for escapes.
+    /// images. Another space for unknowns withdraws a threshold for escapes. A model that compares
+    /// parts with good ones finds unknowns by that, in no space.
     #[must_use]
     pub fn with_space(&self, task: Task, space: Space) -> Self {
         let mut model = self.clone();
-        *model.calibration.spaces.of(task) = space;
+        if task != Task::Unknowns || self.good_patches().is_none() {
+            *model.calibration.spaces.of(task) = space;
+        }
         if model.space(Task::Unknowns) != self.space(Task::Unknowns) {
             model.calibration.withdraw_escape_threshold();
         }
@@ -374,17 +408,15 @@ impl Model {
             self.classes.iter().any(|class| class == name),
             "`good=`: the model has no class {name:?}; `info` lists its classes"
         );
+        self.ensure_good_parts_stay(|good| good == name)?;
         ensure!(
-            self.classes.len() > 1,
+            self.classes.len() > 1 || self.is_of_good_parts(),
             "`good=`: {name:?} is the model's only class; enroll a class of defects, or go \
              by is_unknown"
         );
         let mut model = self.clone();
         if self.good_class() != Some(name) {
-            model.calibration.inspection = Some(Inspection {
-                good: name.into(),
-                ..Inspection::default()
-            });
+            model.calibration.inspection = Some(Inspection::of(name));
         }
         Ok(model)
     }

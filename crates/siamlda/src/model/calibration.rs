@@ -40,6 +40,9 @@ pub(crate) struct Calibration {
     /// The variance of a new image about the mean of a usual trained class. Enrolling sets it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) trained_variance: Option<f32>,
+    /// The rate that was asked for, if there were too few good parts to promise it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) wanted_false_reject_rate: Option<f64>,
     /// The NumPy type in which Python gives the labels back, unless that is text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) label_type: Option<String>,
@@ -121,14 +124,22 @@ pub(super) struct Inspection {
 }
 
 impl Inspection {
-    pub(super) fn suits(&self, classes: &[String]) -> bool {
-        classes.len() > 1 && classes.contains(&self.good)
+    pub(super) fn of(good: &str) -> Self {
+        Self {
+            good: good.into(),
+            ..Self::default()
+        }
+    }
+
+    /// Without good patches, it takes another class to reject a part.
+    pub(super) fn suits(&self, classes: &[String], has_good_patches: bool) -> bool {
+        (classes.len() > 1 || has_good_patches) && classes.contains(&self.good)
     }
 }
 
 impl Calibration {
     /// Checks values that were read from a file.
-    pub(super) fn validate(&self, classes: &[String]) -> Result<()> {
+    pub(super) fn validate(&self, classes: &[String], has_good_patches: bool) -> Result<()> {
         if let Some(priors) = &self.priors {
             let are_shares = priors.iter().all(|&prior| prior > 0.0 && prior <= 1.0);
             ensure!(
@@ -137,7 +148,9 @@ impl Calibration {
             );
         }
         ensure!(
-            self.inspection.iter().all(|rule| rule.suits(classes)),
+            self.inspection
+                .iter()
+                .all(|rule| rule.suits(classes, has_good_patches)),
             "has a good class that is not one of two or more classes"
         );
         ensure!(

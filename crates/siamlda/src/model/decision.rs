@@ -17,6 +17,10 @@
 //! A pass threshold that was set for an escape rate applies to logits without the priors, so that
 //! new priors do not move it. Without one, the threshold is 0 and the priors count.
 //!
+//! A model with good patches takes their score for `unknown_score`, and an image that it takes for a
+//! known defect is not unknown, though it cannot pass above the threshold. Where the patches are the
+//! model's only branch, `good_score = threshold − unknown_score`, and the classes only name a defect.
+//!
 //! A trained class has the scale 1. The mean of n images is uncertain, so a new image has the
 //! variance v(n) = 1 + 1/n about it. A class enrolled from n images has the scale v(m) / v(n), where
 //! the usual trained class has m. Without v(m) it would draw the images of the trained classes,
@@ -39,6 +43,8 @@ pub(crate) struct Decision<'a> {
     /// For unknowns.
     pub threshold: Option<f64>,
     pub pass_rule: Option<PassRule>,
+    /// Whether the unknown score is that of good patches, which is the last of the features.
+    pub has_patch_score: bool,
 }
 
 /// Which images pass, in a model with a good class.
@@ -48,6 +54,8 @@ pub(crate) struct PassRule {
     pub threshold: f64,
     /// The escape rate that the threshold was set for, if it was.
     pub escape_rate: Option<f64>,
+    /// Whether the unknown score alone decides.
+    pub ignores_classes: bool,
 }
 
 impl PassRule {
@@ -59,7 +67,9 @@ impl PassRule {
 impl<'a> Decision<'a> {
     pub(crate) fn new(model: &'a Model, class_space: Space, unknown_space: Space) -> Self {
         let calibration = &model.calibration;
-        let scale = |(name, &count): (&String, &usize)| match calibration.enrolled.contains(name) {
+        // A defect that was enrolled beside good parts must not draw those.
+        let is_scaled = |name| calibration.enrolled.contains(name) && !model.is_of_good_parts();
+        let scale = |(name, &count)| match is_scaled(name) {
             true => calibration.trained_variance.unwrap_or(1.0) / enrolled_variance(count),
             false => 1.0,
         };
@@ -70,6 +80,7 @@ impl<'a> Decision<'a> {
             good,
             threshold: escapes.map_or(0.0, |threshold| threshold.value),
             escape_rate: escapes.map(|threshold| threshold.rate),
+            ignores_classes: model.is_of_good_parts(),
         });
         Self {
             class_space,
@@ -83,6 +94,7 @@ impl<'a> Decision<'a> {
             posterior: calibration.fits.get(class_space).posterior,
             threshold: unknown.map(|threshold| threshold.value),
             pass_rule,
+            has_patch_score: model.good_patches().is_some(),
         }
     }
 }
@@ -117,10 +129,10 @@ impl Decision<'_> {
         descriptors: &Descriptors,
         unknown_scores: &[f32],
     ) -> Vec<Inspected> {
-        let scores = descriptors.map_rows(|row| self.good_score(rule, &self.costs(row)));
+        let scores = descriptors.map_rows(|row| self.class_score(rule, &self.costs(row)));
         let images = scores.into_iter().zip(unknown_scores);
         images
-            .map(|(score, &unknown_score)| self.judge(rule, score, unknown_score))
+            .map(|(score, &unknown_score)| self.judge(rule, score, unknown_score).1)
             .collect()
     }
 
@@ -137,18 +149,20 @@ impl Decision<'_> {
         let unknown_score = self.unknown_score(batch.get(self.unknown_space).row(row));
         let inspection = self
             .pass_rule
-            .map(|rule| (rule, self.good_score(rule, &costs)));
+            .map(|rule| self.judge(rule, self.class_score(rule, &costs), unknown_score));
+        let class = likeliest(&logs);
+        let is_named = self.has_patch_score && self.pass_rule.is_some_and(|it| it.good != class);
         let distances = half_squares
             .into_iter()
             .map(|half_square| (2.0 * half_square).sqrt());
         Prediction {
-            class: likeliest(&logs),
+            class,
             probabilities: logs.iter().map(|log| log.exp() as f32).collect(),
             distances: distances.collect(),
             unknown_score,
-            is_unknown: self.is_unknown(unknown_score),
-            good_score: inspection.map(|(_, score)| score as f32),
-            passed: inspection.map(|(rule, score)| self.judge(rule, score, unknown_score).passed),
+            is_unknown: self.is_unknown(unknown_score).map(|it| it && !is_named),
+            good_score: inspection.map(|(score, _)| score as f32),
+            passed: inspection.map(|(_, inspected)| inspected.passed),
         }
     }
 
@@ -159,6 +173,9 @@ impl Decision<'_> {
     }
 
     fn unknown_score(&self, descriptor: &[f32]) -> f32 {
+        if self.has_patch_score {
+            return descriptor[descriptor.len() - 1];
+        }
         let half_squares = self
             .means
             .get(self.unknown_space)
@@ -172,7 +189,7 @@ impl Decision<'_> {
     }
 
     /// The log-odds of the good class against the likeliest other one.
-    fn good_score(&self, rule: PassRule, costs: &[f32]) -> f64 {
+    fn class_score(&self, rule: PassRule, costs: &[f32]) -> f64 {
         let logit = |class: usize| {
             let log_prior = if rule.uses_priors() {
                 self.log_priors[class]
@@ -185,14 +202,15 @@ impl Decision<'_> {
         logit(rule.good) - others.map(logit).fold(f64::NEG_INFINITY, f64::max)
     }
 
-    fn judge(&self, rule: PassRule, good_score: f64, unknown_score: f32) -> Inspected {
-        let score = match self.is_unknown(unknown_score) {
-            Some(true) => f64::NEG_INFINITY,
-            _ => good_score,
+    /// The good score, and the decision.
+    fn judge(&self, rule: PassRule, class_score: f64, unknown_score: f32) -> (f64, Inspected) {
+        let is_unknown = self.is_unknown(unknown_score) == Some(true);
+        let (good_score, score) = match self.threshold.filter(|_| rule.ignores_classes) {
+            Some(threshold) => [threshold - f64::from(unknown_score); 2].into(),
+            None if is_unknown => (class_score, f64::NEG_INFINITY),
+            None => (class_score, class_score),
         };
-        Inspected {
-            score,
-            passed: score > rule.threshold,
-        }
+        let passed = score > rule.threshold && !is_unknown;
+        (good_score, Inspected { score, passed })
     }
 }

@@ -4,12 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use super::enrolled::Newcomers;
 use super::labels::{groups_with_copies, match_classes};
-use super::{Both, Descriptors, Model, Space, Task, fingerprints};
+use super::{Both, Descriptors, Model, Space, Task, Verdict, fingerprints};
 use crate::base::error::ensure;
+use crate::base::names::{evenly_spaced, examples};
 use crate::data::{Dataset, likeness};
 use crate::net::Runtime;
 use crate::stats::lda::trained_variance;
 use crate::{Error, Monitor, Result};
+
+/// So many of the enrolled images are tried on the new model.
+const MOST_TO_CHECK: usize = 100;
 
 /// What [`Model::enroll`] does with the classes that the model has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,9 +33,13 @@ impl Model {
     /// The probabilities and the threshold for unknowns are fitted to the new classes, a threshold
     /// for escapes is withdrawn, and new classes make the priors equal. The model goes over to classifying in its space for pairs, which
     /// [`Model::with_space`] can undo.
+    ///
+    /// A model that compares parts with good ones also learns the odd patches of each image that it
+    /// would pass or reject wrongly. It warns of added images that still get the wrong answer.
     pub fn enroll(&self, data: &Dataset, mode: Enrollment, runtime: &Runtime) -> Result<Self> {
         ensure!(!data.is_empty(), Data: "there are no images to enroll");
         let monitor = runtime.monitor();
+        self.ensure_good_parts_stay(|_| mode != Enrollment::Replace)?;
         let mut model = self.keeping(|_| mode != Enrollment::Replace);
         let known = model.classes.len();
         let (classes, labels) = match_classes(&model.classes, data)?;
@@ -50,13 +58,16 @@ impl Model {
             ));
         }
 
+        let new = data.subset(&rows);
+        model.learn_patches(&new, runtime)?;
+        let learnt = model.clone();
         model.counts.resize(classes.len(), 0);
         model.means.discriminant.pad(classes.len());
         model.means.features.pad(classes.len());
         let groups = groups_with_copies(data, runtime)?;
         let mut newcomers = Newcomers::new(self.no_descriptors(), rows.len());
         let mut images = rows.iter().map(|&row| (labels[row], groups[row]));
-        self.describe(&data.subset(&rows), runtime, |batch| {
+        learnt.describe(&new, runtime, |batch| {
             for (row, (label, group)) in (0..batch.features.len()).zip(&mut images) {
                 model.add_image(label, &batch, row);
                 if label >= known || self.calibration.enrolled.contains(&classes[label]) {
@@ -81,8 +92,45 @@ impl Model {
             }
         }
         model.classes = classes;
-        runtime.install(|| model.recalibrate(&newcomers, known, monitor));
+        if model.good_patches().is_none() {
+            runtime.install(|| model.recalibrate(&newcomers, known, monitor));
+        }
+        if mode == Enrollment::Add || model.good_class().is_some() {
+            model.warn_of_mistakes(&new, runtime)?;
+        }
         Ok(model)
+    }
+
+    /// One more image hardly moves the mean of a large class, so it may get the wrong answer still.
+    fn warn_of_mistakes(&self, enrolled: &Dataset, runtime: &Runtime) -> Result<()> {
+        let rows = Vec::from_iter(0..enrolled.len());
+        let sample = enrolled.subset(&evenly_spaced(&rows, MOST_TO_CHECK));
+        let predictions = self.predict_by(&self.decision(), &sample, runtime)?;
+        let labels = sample.labels_in(&self.classes).into_iter().flatten();
+        let mut mistakes = Vec::new();
+        for (index, (prediction, label)) in predictions.iter().zip(labels).enumerate() {
+            let is_good = self.good_class() == Some(&self.classes[label]);
+            let answer = match (prediction.passed, self.verdict(prediction)) {
+                (Some(true), _) if !is_good => "passes".into(),
+                (Some(false), _) if is_good => "does not pass".into(),
+                (None, Verdict::Unknown) => "is unknown".into(),
+                (_, Verdict::Class(class)) if class != label => {
+                    format!("is taken for {:?}", self.classes[class])
+                }
+                _ => continue,
+            };
+            mistakes.push(format!("{} {answer}", sample.name(index)));
+        }
+        if !mistakes.is_empty() {
+            runtime.monitor().warn(format!(
+                "{} of the {} enrolled images that were tried still get the wrong answer, and so \
+                 will their like: {}. Train again with them",
+                mistakes.len(),
+                sample.len(),
+                examples(&mistakes)
+            ));
+        }
+        Ok(())
     }
 
     /// Updates the running mean of a class with one `row` of a batch.
@@ -108,6 +156,7 @@ impl Model {
             );
         }
         let names: HashSet<&str> = names.iter().map(AsRef::as_ref).collect();
+        self.ensure_good_parts_stay(|good| !names.contains(good))?;
         ensure!(
             names.len() < known.len(),
             "that would leave no class; to swap them all, enroll with `replace=True`"
@@ -129,7 +178,8 @@ impl Model {
             kept.iter().map(|&class| priors[class] / total).collect()
         });
         calibration.enrolled.retain(|name| keep(name));
-        calibration.inspection.take_if(|rule| !rule.suits(&classes));
+        let has_good_patches = self.good_patches().is_some();
+        (calibration.inspection).take_if(|rule| !rule.suits(&classes, has_good_patches));
         calibration.withdraw_escape_threshold();
         Self {
             classes,

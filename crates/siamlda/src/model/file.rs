@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::encoder::Bands;
+use super::good_patches::{GoodPatches, StoredGoodPatches};
 use super::{
     Both, Branch, Calibration, Descriptors, Encoder, Frozen, Model, StoredBackbone, Whitening,
 };
@@ -45,6 +46,8 @@ struct BranchHeader {
     mirror_view: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     features_length: Option<f32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    good_patches: Option<StoredGoodPatches>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -144,7 +147,9 @@ impl Model {
             mut calibration,
             ..
         } = header;
-        calibration.validate(&classes)?;
+        let last_branch = header.more_branches.last().map(|more| &more.branch);
+        let good_patches = &last_branch.unwrap_or(&header.first_branch).good_patches;
+        calibration.validate(&classes, good_patches.is_some())?;
         calibration.label_type = calibration.label_type.or(file.noted_label_type());
         calibration.unknown_scores = Both {
             discriminant: file.finite("discriminant.unknown_scores", &[calibration.images])?,
@@ -227,6 +232,7 @@ fn write_branch<'a>(
         network: network.architecture.clone(),
         mirror_view: branch.encoder.mirror_view,
         features_length: whitening.length,
+        good_patches: (branch.good_patches.as_ref()).map(|patches| patches.write(file, prefix)),
     }
 }
 
@@ -267,13 +273,20 @@ fn read_branch(
         .backbone
         .map(|stored| Frozen::read(stored, file, prefix));
     let frozen = frozen.transpose()?;
-    let fits = |frozen: &Frozen| input == [1, 1, frozen.backbone.info().dim];
+    let shape = frozen
+        .as_ref()
+        .and_then(|it| it.backbone.shape_of_last_map());
+    let read = |stored| GoodPatches::read(stored, shape, file, prefix).map(Arc::new);
+    let good_patches = header.good_patches.map(read).transpose()?;
+    let added = good_patches.as_ref().map_or(0, |it| it.width() + 1);
+    let fits = |frozen: &Frozen| input == [1, 1, frozen.backbone.info().dim + added];
     ensure!(
         frozen.iter().all(fits),
         "has a backbone that does not fit its head"
     );
     Ok(Branch {
         frozen,
+        good_patches,
         preprocess,
         encoder: Arc::new(Encoder::new(network, header.mirror_view, whitening)),
     })

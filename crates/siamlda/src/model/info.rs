@@ -89,6 +89,9 @@ pub struct BranchInfo {
     pub weights: usize,
     /// Whether it also sees the mirror image.
     pub mirror_view: bool,
+    /// Its classes of good patches, if it compares parts with good ones. That distance is then the
+    /// unknown score.
+    pub good_patches: Option<usize>,
 }
 
 impl Branch {
@@ -107,6 +110,7 @@ impl Branch {
             network: network.architecture.summary(),
             weights: network.weight_count(),
             mirror_view: self.encoder.mirror_view,
+            good_patches: self.good_patches.as_ref().map(|it| it.good.len()),
         }
     }
 }
@@ -116,11 +120,14 @@ impl Display for BranchInfo {
         if let Some(backbone) = &self.backbone {
             writeln!(out, "backbone     {}", printable(backbone))?;
         }
-        write!(
-            out,
-            "network      {}; {} weights",
-            self.network, self.weights
-        )?;
+        match self.good_patches {
+            Some(count) => write!(out, "good parts   {count} classes of patches")?,
+            None => write!(
+                out,
+                "network      {}; {} weights",
+                self.network, self.weights
+            )?,
+        }
         if self.mirror_view {
             write!(out, "; also sees the mirror image")?;
         }
@@ -205,6 +212,10 @@ impl Display for ModelInfo {
 }
 
 impl ModelInfo {
+    fn has_good_patches(&self) -> bool {
+        self.branches.iter().any(|it| it.good_patches.is_some())
+    }
+
     fn write_calibration(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "calibration  {} images", self.calibration_images)?;
         if self.stale {
@@ -223,7 +234,14 @@ impl ModelInfo {
             }
             None => "no threshold".into(),
         };
-        writeln!(out, "unknowns     {} space; {rule}", self.unknown_space)?;
+        if self.has_good_patches() {
+            writeln!(
+                out,
+                "unknowns     by patches, where a usual good part has 1; {rule}"
+            )?;
+        } else {
+            writeln!(out, "unknowns     {} space; {rule}", self.unknown_space)?;
+        }
         let rule = match self.same_threshold.zip(self.false_accept_rate) {
             Some((distance, rate)) => {
                 format!("the same below {distance:.2}, for a false-accept rate of {rate}")
@@ -243,7 +261,10 @@ impl ModelInfo {
         };
         write!(out, "inspection   {} passes ", good.escape_debug())?;
         let (Some(rate), Some([low, high])) = (self.escape_rate, self.escape_interval) else {
-            return writeln!(out, "if it is the likeliest class and not unknown");
+            return match self.has_good_patches() && self.branches.len() == 1 {
+                true => writeln!(out, "below that threshold"),
+                false => writeln!(out, "if it is the likeliest class and not unknown"),
+            };
         };
         writeln!(
             out,

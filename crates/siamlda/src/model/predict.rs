@@ -28,11 +28,13 @@ pub struct Prediction {
     /// classes.
     pub distances: Vec<f32>,
     /// The distance to the nearest class in the space for unknowns. The larger it is, the stranger
-    /// the image.
+    /// the image. In a model that compares parts with good ones, it is the distance of the image's
+    /// oddest place from those, where a usual good part has 1.
     pub unknown_score: f32,
     /// Whether the image belongs to no class. `None` if the model has no threshold.
     pub is_unknown: Option<bool>,
-    /// The log-odds of the good class against the likeliest other one, which decide `passed`.
+    /// The log-odds of the good class against the likeliest other one, which decide `passed`. In a
+    /// model of good parts alone, it is how far the unknown score lies below its threshold.
     /// `None` if the model has no good class.
     pub good_score: Option<f32>,
     /// Whether the image passes inspection. An unknown image does not. `None` if the model has no

@@ -63,6 +63,15 @@ impl Spaces {
         }
     }
 
+    pub(super) fn all(space: Space) -> Self {
+        Self {
+            classes: space,
+            unknowns: space,
+            pairs: space,
+            embedding: space,
+        }
+    }
+
     pub(super) fn of(&mut self, task: Task) -> &mut Space {
         match task {
             Task::Classes => &mut self.classes,

@@ -26,6 +26,7 @@ pub(super) struct Catalogue {
     pub scored: Vec<usize>,
     pub unlabelled: Vec<usize>,
     pub references: Vec<usize>,
+    pub oddest: Vec<usize>,
     /// Whether every image is a file of its own, and none a row of an array.
     pub are_files: bool,
     parts: Vec<Dataset>,
@@ -90,6 +91,7 @@ impl Catalogue {
             scored: Vec::new(),
             unlabelled: Vec::new(),
             references: Vec::new(),
+            oddest: Vec::new(),
             are_files: true,
             parts: Vec::new(),
             rows_by_path: HashMap::new(),
@@ -114,6 +116,9 @@ impl Catalogue {
             catalogue.references = catalogue.add(references.data, None);
             let guesses = references.described.verdicts.iter().map(Guess::from);
             catalogue.note(&catalogue.references.clone(), guesses);
+        }
+        if let Some(oddest) = &context.oddest {
+            catalogue.oddest = catalogue.add(&oddest.images, None);
         }
         if catalogue.are_files {
             for (data, split) in &context.manifest {

@@ -16,6 +16,7 @@ use crate::Result;
 use crate::base::error::ensure;
 use crate::data::image::{Depth, Image};
 use crate::data::{Dataset, Split};
+use crate::explain::HeatMap;
 use crate::model::{Model, Verdict};
 use crate::net::Runtime;
 use crate::score;
@@ -25,6 +26,8 @@ const LISTED_WITH_NEIGHBOURS: usize = 64;
 /// So many of the listed images come before the map's.
 const LISTED_BEFORE_THE_MAP: usize = 600;
 const MOST_HEAT_MAPS: usize = 256;
+/// A comparison with good parts takes one pass, and a run's own page has this many.
+const FEW_COMPARISONS: usize = 48;
 /// A heat map runs the model about this many times.
 const PASSES_PER_HEAT_MAP: usize = 16;
 /// Heat maps may take one pass of the model for this many images, however slow it is.
@@ -135,7 +138,10 @@ pub(crate) fn compose(
             Some(_) => Default::default(),
             None => suspects::find(model, &catalogue, subject, runtime)?,
         };
-        let lists = Lists::new(&catalogue, subject, findings, suspects);
+        let mut lists = Lists::new(&catalogue, subject, findings, suspects);
+        if model.good_patches().is_some() {
+            lists.add_rejections(&catalogue, subject);
+        }
         let composer = Composer {
             model,
             subject,
@@ -154,6 +160,7 @@ pub(crate) fn compose(
             searched: composer.searched(),
             shows_originals: catalogue.are_files && model.image_preprocess().depth == Depth::U8,
             shown: composer.shown(&points.rows, found)?,
+            patches: composer.patch_scores(),
             ladder: thresholds::ladder(model, subject, context, runtime)?,
             catalogue: &catalogue,
             lists: &lists,
@@ -220,9 +227,47 @@ impl Composer<'_> {
             validation_images: self.model.info().calibration_images,
             uncertain: uncertain.count(),
             problems: self.catalogue.problems(),
+            is_of_good_parts: self.model.is_of_good_parts(),
             is_out_of_fold: self.is_out_of_fold(),
             context: self.context,
         }
+    }
+
+    /// For a model of good parts alone: its threshold, and the score of each row that has one.
+    fn patch_scores(&self) -> Option<(f64, BTreeMap<usize, f32>)> {
+        let Self {
+            model,
+            subject,
+            catalogue,
+            ..
+        } = self;
+        let threshold = model
+            .decision()
+            .threshold
+            .filter(|_| model.is_of_good_parts())?;
+        let scored = subject
+            .scored
+            .map(|(_, it)| (&catalogue.scored, &it.outputs.descriptors));
+        let unlabelled = subject
+            .unlabelled
+            .map(|(_, it)| (&catalogue.unlabelled, &it.descriptors));
+        let mut scores = BTreeMap::new();
+        for (rows, descriptors) in scored.into_iter().chain(unlabelled) {
+            scores.extend(
+                rows.iter()
+                    .copied()
+                    .zip(descriptors.values().iter().copied()),
+            );
+        }
+        let maps = self.context.oddest.iter().flat_map(|oddest| &oddest.maps);
+        scores.extend(
+            catalogue
+                .oddest
+                .iter()
+                .copied()
+                .zip(maps.map(HeatMap::evidence)),
+        );
+        Some((threshold, scores))
     }
 
     /// How often the model may run for heat maps, and again for neighbours. It comes from the
@@ -293,7 +338,14 @@ impl Composer<'_> {
             .iter()
             .filter(|_| self.model.scores_patches())
             .filter(is_known);
+        let compared = match (self.model.good_patches(), self.context.effort) {
+            (None, _) => 0,
+            (_, Effort::Brief) => FEW_COMPARISONS,
+            (_, Effort::Thorough) => MOST_HEAT_MAPS,
+        };
         let with_heat_maps = distinct([
+            &self.catalogue.oddest,
+            first(compared),
             first(heat_maps.min(MOST_HEAT_MAPS)),
             &Vec::from_iter(cheap.copied()),
         ]);
@@ -315,6 +367,11 @@ impl Composer<'_> {
     /// The evidence for the prediction, in the model that made it. A page is worth having without
     /// one that cannot be drawn.
     fn heat_map(&self, row: usize, image: &Image) -> Option<String> {
+        // The model itself has learnt these images, and would find nothing.
+        if let Some(nth) = self.catalogue.oddest.iter().position(|&odd| odd == row) {
+            let map = &self.context.oddest.as_ref()?.maps[nth];
+            return Some(data_uri("png", &map.layer_png().ok()?));
+        }
         let folds = self
             .subject
             .scored

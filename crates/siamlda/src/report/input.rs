@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Dataset, Split};
+use crate::explain::HeatMap;
 use crate::score::{Described, Evaluation, Sorted};
 
 /// The images that a report is about. It has scored or unlabelled ones, or both.
@@ -44,7 +45,15 @@ pub(crate) struct Context {
     /// splits and groups overrule those of the scored images.
     pub manifest: Vec<(Dataset, Option<Split>)>,
     pub findings: Option<Findings>,
+    pub oddest: Option<Oddest>,
     pub effort: Effort,
+}
+
+/// The good training images that are least like the others, the oddest first.
+pub(crate) struct Oddest {
+    pub images: Dataset,
+    /// Of each, by a model that had not seen it.
+    pub maps: Vec<HeatMap>,
 }
 
 /// How one branch of a model was trained.

@@ -17,6 +17,11 @@ pub(super) const LONGEST_LIST: usize = 1_000;
 #[derive(Default)]
 pub(super) struct Lists {
     pub escapes: Vec<usize>,
+    /// Of a model that compares parts with good ones: the good and the defective images that do not
+    /// pass, and the oddest training images.
+    pub false_alarms: Vec<usize>,
+    pub caught: Vec<usize>,
+    pub oddest: Vec<usize>,
     pub copies: Vec<Vec<usize>>,
     pub wrong_labels: Vec<usize>,
     /// How many scored images' labels are likely wrong, in whichever list they are.
@@ -87,10 +92,30 @@ impl Lists {
         lists
     }
 
+    /// For a model that compares parts with good ones.
+    pub(super) fn add_rejections(&mut self, catalogue: &Catalogue, subject: Subject<'_>) {
+        self.oddest.clone_from(&catalogue.oddest);
+        let Some((_, evaluation)) = subject.scored else {
+            return;
+        };
+        let (images, metrics) = (&evaluation.inspected, &evaluation.metrics);
+        let mut rows = Vec::from_iter((0..images.len()).filter(|&row| !images[row].passed));
+        rows.retain(|row| !self.oddest.contains(row) && !self.wrong_labels.contains(row));
+        rows.sort_by(|&a, &b| images[a].score.total_cmp(&images[b].score));
+        let good = metrics.inspection.as_ref().map(|it| &it.good_class);
+        let is_good = |&row: &usize| Some(&metrics.classes[evaluation.labels[row]]) == good;
+        (self.false_alarms, self.caught) = rows.into_iter().partition(is_good);
+        self.errors.retain(|row| !self.false_alarms.contains(row));
+        self.caught.retain(|row| !self.errors.contains(row));
+    }
+
     /// The plain lists, by their names in the page.
-    pub(super) fn named(&self) -> [(&'static str, &[usize]); 5] {
+    pub(super) fn named(&self) -> [(&'static str, &[usize]); 8] {
         [
             ("escapes", &self.escapes),
+            ("false_alarms", &self.false_alarms),
+            ("caught", &self.caught),
+            ("oddest", &self.oddest),
             ("wrong_labels", &self.wrong_labels),
             ("training_labels", &self.training_labels),
             ("outliers", &self.outliers),

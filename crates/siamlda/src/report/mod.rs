@@ -30,7 +30,9 @@ mod thresholds;
 
 pub(crate) use compose::{compose, compose_beside, compose_for};
 pub(crate) use heat_map::heat_map_svg;
-pub(crate) use input::{BranchRecord, Context, Effort, Examined, Findings, HistoryRow, Subject};
+pub(crate) use input::{
+    BranchRecord, Context, Effort, Examined, Findings, HistoryRow, Oddest, Subject,
+};
 pub(crate) use kl_figure::kl_figure;
 pub(crate) use projection::projection_figure;
 pub(crate) use selection::{sure_errors, training_sample};

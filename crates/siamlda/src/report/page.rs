@@ -54,6 +54,8 @@ pub(super) struct Page<'a> {
     pub lists: &'a Lists,
     pub points: Points,
     pub ladder: Option<Ladder>,
+    /// For a model of good parts alone: its threshold, and the scores by row.
+    pub patches: Option<(f64, BTreeMap<usize, f32>)>,
     pub shown: BTreeMap<usize, Shown>,
     /// What the neighbours are, such as "training images".
     pub searched: &'static str,
@@ -79,6 +81,8 @@ impl Page<'_> {
             "doubts_elsewhere": self.lists.doubted - self.lists.wrong_labels.len(),
             "space": self.space(),
             "ladder": self.ladder,
+            "threshold": self.patches.as_ref().map(|(it, _)| format!("{it:.2}")),
+            "has_one_class": self.patches.is_some() && self.known == 1,
             "has_divergences": !divergences.is_empty(),
             "branches": self.context.branches,
             "images_json": self.images_json(&divergences)?,
@@ -152,6 +156,7 @@ impl Page<'_> {
             "hasWholeMatrices": self.catalogue.classes.len() <= scores::MOST_IN_A_MATRIX,
             "divergences": divergences,
             "histories": Json::from_iter(histories),
+            "patches": self.patches,
             "inspection": self.metrics().map(|metrics| &metrics.inspection),
             "ladder": self.ladder,
         });

@@ -38,6 +38,7 @@ pub(super) struct Facts<'a> {
     pub uncertain: usize,
     pub problems: Vec<String>,
     pub is_out_of_fold: bool,
+    pub is_of_good_parts: bool,
     pub context: &'a Context,
 }
 
@@ -89,13 +90,15 @@ pub(super) fn counted(count: usize, noun: &str) -> String {
 
 impl Facts<'_> {
     pub(super) fn summary(&self) -> Summary {
-        let mut headlines = [self.audit(), self.score(), self.sorting()]
+        let mut headlines = [self.audit(), self.passing(), self.score(), self.sorting()]
             .into_iter()
             .flatten();
         let headline = headlines.next().unwrap_or_default();
         let mut topics = vec![("Also", headlines.map(plain).collect())];
         if let Some(metrics) = self.metrics {
-            topics.push(("Inspection", inspection(metrics)));
+            if self.passing().is_none() {
+                topics.push(("Inspection", inspection(metrics)));
+            }
             topics.push(("How it was measured", self.method(metrics)));
             topics.push(("Weakest classes", weakest(metrics)));
             topics.push(("Held-out classes", enrolment(metrics)));
@@ -125,8 +128,23 @@ impl Facts<'_> {
         Some(text)
     }
 
+    /// In place of the accuracy of a model of good parts alone.
+    fn passing(&self) -> Option<String> {
+        let counts = self.metrics?.inspection.as_ref()?;
+        let good = counted(counts.good_count, "good images");
+        let defective = counted(counts.defective_count, "defective images");
+        let caught = counts.defective_count - counts.escapes;
+        let alarms = counts.false_alarms;
+        self.is_of_good_parts.then(|| match counts.defective_count {
+            0 => format!("The model rejects {alarms} of {good}. There is no defect to try it on."),
+            _ => format!("The model rejects {caught} of {defective}, and {alarms} of {good}."),
+        })
+    }
+
     fn score(&self) -> Option<String> {
-        let metrics = self.metrics?;
+        let metrics = self
+            .metrics
+            .filter(|_| self.classes.len() > 1 || !self.is_of_good_parts)?;
         let (Some(accuracy), Some(majority)) = (metrics.accuracy, metrics.majority_accuracy) else {
             let reason = metrics.undefined.get("accuracy")?;
             return Some(format!("There is no accuracy: {reason}."));
@@ -177,7 +195,7 @@ impl Facts<'_> {
                  flatters the score."
             ),
         };
-        if let Some([low, high]) = metrics.accuracy_interval {
+        if let Some([low, high]) = metrics.accuracy_interval.filter(|_| !self.is_of_good_parts) {
             let [low, high] = [low, high].map(percent);
             text += &format!(" On more such images, expect {low} to {high} (a 95% interval).");
         }
@@ -234,6 +252,9 @@ impl Facts<'_> {
             let outliers = counted(self.lists.outliers.len(), "outliers");
             lines.push(format!("It has {outliers}, far from every class."));
         }
+        if !self.lists.oddest.is_empty() {
+            lines.push("Look at the oddest training images, in case one is defective.".into());
+        }
         lines.extend(self.class_sizes());
         if lines.is_empty() && self.problems.is_empty() {
             lines.push("No problem was found.".into());
@@ -244,7 +265,7 @@ impl Facts<'_> {
 
     fn class_sizes(&self) -> Option<String> {
         let sizes = || self.counts.iter().copied().zip(self.classes);
-        let (fewest, smallest) = sizes().min()?;
+        let (fewest, smallest) = sizes().min().filter(|_| !self.is_of_good_parts)?;
         let (most, largest) = sizes().max()?;
         let images = counted(fewest, "images");
         if most >= UNEVEN * fewest {
@@ -268,6 +289,9 @@ impl Facts<'_> {
         let Some(metrics) = self.metrics.filter(|metrics| metrics.accuracy.is_some()) else {
             return marked(self.advice_without_a_score());
         };
+        if self.is_of_good_parts {
+            return marked(self.advice_on_good_parts(metrics));
+        }
         let doubted = self.lists.doubted + self.lists.copies.len();
         let [low, high] = metrics.accuracy_interval.unwrap_or([0.0, 1.0]);
         let errors = 1.0 - metrics.accuracy.unwrap_or(0.0);
@@ -305,6 +329,22 @@ impl Facts<'_> {
              on it."
         };
         marked(advice)
+    }
+
+    fn advice_on_good_parts(&self, metrics: &Metrics) -> &'static str {
+        match &metrics.inspection {
+            Some(counts) if counts.escapes > 0 => {
+                "Look at the escapes. `siamlda enroll --add` teaches the model a mistake, and a \
+                 larger `--img-size` shows it smaller defects."
+            }
+            Some(counts) if counts.defective_count > 0 => {
+                "Try it on parts from another day, with `siamlda report`, before you rely on it."
+            }
+            _ => {
+                "Check that the oddest training images are good. When you have defects, \
+                 `siamlda report` shows how many the model finds."
+            }
+        }
     }
 
     fn advice_without_a_score(&self) -> &'static str {

@@ -6,6 +6,7 @@ mod execution;
 #[doc(hidden)]
 pub mod external;
 mod folder;
+mod good_parts;
 mod inputs;
 mod outputs;
 mod request;

@@ -13,8 +13,8 @@ use crate::data::{Dataset, Split};
 use crate::model::Model;
 use crate::net::Runtime;
 use crate::report;
-use crate::report::{BranchRecord, Context, Effort, Examined, HistoryRow, Subject};
-use crate::score::{self, Evaluation};
+use crate::report::{BranchRecord, Context, Effort, Examined, HistoryRow, Oddest, Subject};
+use crate::score::{Described, Evaluation};
 use crate::train::{Epoch, Settings, Splits, TrainedBranch};
 use crate::{Error, Monitor, Result, Silent};
 
@@ -25,6 +25,16 @@ const HISTORY_COLUMNS: [&str; 5] = [
     "learning_rate",
     "seconds",
 ];
+
+/// What a run's report says of the training.
+pub(super) struct Account {
+    pub splits: Splits,
+    pub records: Vec<BranchRecord>,
+    /// Training images, among which it finds neighbours.
+    pub references: Option<(Dataset, Described)>,
+    pub oddest: Option<Oddest>,
+    pub could_try_more: bool,
+}
 
 impl RunFolder {
     /// A failure is only a warning: on Windows, a spreadsheet that shows the file keeps it from
@@ -52,7 +62,7 @@ impl RunFolder {
     /// Draws `evaluation`, which is of `data`, and marks the run as finished.
     pub(super) fn finish(
         &self,
-        branches: &[TrainedBranch],
+        account: Account,
         trained: &Trained,
         data: &Dataset,
         evaluation: &Evaluation,
@@ -64,60 +74,59 @@ impl RunFolder {
         files::write(&self.work.join(PROJECTION), projection)?;
         let kl_matrix = report::kl_figure(&trained.model, &evaluation.metrics);
         files::write(&self.work.join(KL_MATRIX), kl_matrix)?;
-        let page = self.report(branches, trained, data, evaluation, runtime)?;
-        files::write(&self.work.join(REPORT), page)?;
         let mut metrics = serde_json::json!(trained);
-        metrics["branches"] = serde_json::json!(Vec::from_iter(branches.iter().map(record_of)));
+        metrics["branches"] = serde_json::json!(account.records);
+        let page = self.report(account, trained, data, evaluation, runtime)?;
+        files::write(&self.work.join(REPORT), page)?;
         files::write_json(&self.work.join(METRICS), &metrics)?;
         self.close(runtime.monitor())
     }
 
     fn report(
         &self,
-        branches: &[TrainedBranch],
+        account: Account,
         trained: &Trained,
         data: &Dataset,
         evaluation: &Evaluation,
         runtime: &Runtime,
     ) -> Result<String> {
         let model = &trained.model;
-        let job = &branches[0].job;
-        let sample = report::training_sample(&job.splits.labels);
-        let sampled = branches
+        let sample = account.references.as_ref();
+        let labels = sample
             .iter()
-            .map(|branch| branch.job.training_rows().pick(&sample));
-        let rows: Vec<_> = sampled.collect();
-        let training = Examined {
-            data: &job.splits.train.subset(&sample),
-            labels: &rows[0].labels,
-            described: &score::described_rows(model, &rows, runtime)?,
-        };
+            .flat_map(|(data, _)| data.labels_in(&model.classes));
+        let labels: Vec<usize> = labels.flatten().collect();
+        let references = sample.map(|(data, described)| Examined {
+            data,
+            labels: &labels,
+            described,
+        });
         let scored = match (&trained.test, &trained.validation) {
             (Some(_), _) => "test images",
-            (None, Some(_)) if job.splits.validation.is_none() => "cross-validated images",
+            (None, Some(_)) if account.splits.validation.is_none() => "cross-validated images",
             (None, Some(_)) => "validation images",
             (None, None) => "training images",
         };
         let context = Context {
             title: title_of(&self.path),
             scored: Some(scored),
-            branches: branches.iter().map(record_of).collect(),
-            could_try_more: job.facts.profile.are_photographs
-                && trained.settings.candidates.is_none(),
+            branches: account.records,
+            could_try_more: account.could_try_more,
+            oddest: account.oddest,
             validation_accuracy: trained
                 .test
                 .as_ref()
                 .and(trained.validation.as_ref())
                 .and_then(|scores| scores.accuracy),
             location: Some(self.path.clone()),
-            manifest: manifest_of(&job.splits),
+            manifest: manifest_of(&account.splits),
             effort: Effort::Brief,
             ..Context::default()
         };
         let subject = Subject {
             scored: Some((data, evaluation)),
             unlabelled: None,
-            references: Some(training),
+            references,
         };
         report::compose(model, subject, &context, runtime)
     }
@@ -231,6 +240,19 @@ pub(super) fn record_of(branch: &TrainedBranch) -> BranchRecord {
         method: settings.method_in_words(),
         settings: listed(&settings),
         history: branch.history.iter().map(history_row).collect(),
+    }
+}
+
+/// Of the branch that compares parts with good ones.
+pub(super) fn record_of_good_parts(settings: &Settings) -> BranchRecord {
+    let settings = without_folders(settings);
+    BranchRecord {
+        method: format!(
+            "the patches of good parts, by {}",
+            settings.method_in_words()
+        ),
+        settings: listed(&settings),
+        history: Vec::new(),
     }
 }
 

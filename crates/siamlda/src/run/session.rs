@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::execution::Loaded;
 use super::folder::Kind;
 use super::request::Started;
-use super::training::deliver;
+use super::training::{Finished, deliver};
 use super::{Trained, Training};
 use crate::base::error::ensure;
 use crate::net::{Batch, Blueprint, Learner, Runtime, Share, State};
@@ -66,7 +66,12 @@ impl Session {
     }
 
     fn begin(training: &Training, started: Started, runtime: &Runtime) -> Result<Self> {
-        let splits = training.splits(&started, runtime.monitor())?;
+        ensure!(
+            started.settings.good.is_none(),
+            Setting: "this trains one network; leave `good=` out, and give it to `calibrate`"
+        );
+        let screened = training.screened(&started, runtime.monitor())?;
+        let splits = training.splits(&screened, &started, runtime.monitor())?;
         let plan = Plan::of_one_network(started.settings.clone(), splits, runtime)?;
         Ok(Self {
             loaded: started.execution(&plan).prepare(&[], runtime)?,
@@ -109,7 +114,8 @@ impl Session {
         let execution = self.started.execution(&self.plan);
         let trained = self.loaded.job.finish(learned, runtime).and_then(|branch| {
             let executed = execution.conclude(vec![branch], runtime)?;
-            deliver(executed, execution.folder, runtime)
+            let finished = Finished::of(executed, execution.folder.is_some(), runtime)?;
+            deliver(finished, execution.folder, runtime)
         });
         let trained = self.started.explain(trained);
         // The folder is free again, though Python may keep the session.

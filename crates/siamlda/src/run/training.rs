@@ -6,12 +6,15 @@ use serde::Serialize;
 
 use super::execution::{Executed, Execution};
 use super::folder::{Kind, RunFolder, SPLIT, has_a_stopped_run_of_version_1};
+use super::good_parts::{Parts, labelled};
+use super::outputs::{Account, record_of};
 use super::request::{Request, Started, request_methods};
 use super::split_file;
 use crate::data::Dataset;
 use crate::model::{MODEL_FILE, Model};
 use crate::net::Runtime;
-use crate::score::evaluate_all;
+use crate::report::training_sample;
+use crate::score::{Evaluation, described_rows, evaluate_all};
 use crate::stats::eval::Metrics;
 use crate::train::{Epoch, Outcome, Plan, Screened, Settings, Splits};
 use crate::{Monitor, Result};
@@ -58,10 +61,15 @@ pub struct Trained {
     pub validation: Option<Metrics>,
     /// The scores on the data's test split, if it has one.
     pub test: Option<Metrics>,
+    /// The good training images that are least like the others, each with its unknown score out of
+    /// fold. It is empty, and absent in JSON, unless the model compares parts with good ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub oddest: Vec<(String, f32)>,
 }
 
 impl Training {
-    /// Trains on the training split of `data`, or on all of it if it has no splits.
+    /// Trains on the training split of `data`, or on all of it if it has no splits. Images of one
+    /// class alone are taken for good parts, as with [`Settings::good`].
     pub fn new(data: &Dataset) -> Self {
         Self {
             request: Request::new(data),
@@ -82,10 +90,18 @@ impl Training {
     /// Trains, fits, calibrates and scores a model.
     pub fn run(&self, runtime: &Runtime) -> Result<Trained> {
         self.request.carry_out(Kind::RUN, runtime, |started| {
-            let splits = self.splits(started, runtime.monitor())?;
-            let plan = Plan::new(started.settings.clone(), splits, runtime)?;
+            let screened = self.screened(started, runtime.monitor())?;
+            let splits = || self.splits(&screened, started, runtime.monitor());
+            if let Some(parts) = Parts::of(&screened, &started.settings, runtime.monitor())? {
+                return parts.run(&screened, splits, started, runtime);
+            }
+            let plan = Plan::new(started.settings.clone(), splits()?, runtime)?;
             let executed = started.execution(&plan).run(runtime)?;
-            deliver(executed, started.folder.as_ref(), runtime)
+            let mut finished = Finished::of(executed, started.folder.is_some(), runtime)?;
+            if let Some(good) = &started.settings.good {
+                finished.model = finished.model.with_good_class(good)?;
+            }
+            deliver(finished, started.folder.as_ref(), runtime)
         })
     }
 
@@ -96,17 +112,26 @@ impl Training {
         has_a_stopped_run_of_version_1(folder)
     }
 
-    /// Screens the images and splits them. A run that has begun keeps the split that it recorded,
-    /// since the release that began it may have found other near-duplicates.
-    pub(super) fn splits(&self, started: &Started, monitor: &dyn Monitor) -> Result<Splits> {
+    pub(super) fn screened(&self, started: &Started, monitor: &dyn Monitor) -> Result<Screened> {
         let Request { data, skip_bad, .. } = &self.request;
-        let screened = Screened::new(data, self.validation.as_ref(), *skip_bad, monitor)?;
-        let usual = Splits::of(&screened, &started.settings)?;
+        let data = labelled(data, started.settings.good.as_deref(), monitor)?;
+        Screened::new(&data, self.validation.as_ref(), *skip_bad, monitor)
+    }
+
+    /// A run that has begun keeps the split that it recorded, since the release that began it may
+    /// have found other near-duplicates.
+    pub(super) fn splits(
+        &self,
+        screened: &Screened,
+        started: &Started,
+        monitor: &dyn Monitor,
+    ) -> Result<Splits> {
+        let usual = Splits::of(screened, &started.settings)?;
         let begun = started.folder.as_ref();
         let recorded = begun
             .filter(|folder| folder.continues_saved_work())
             .and_then(|folder| split_file::read_names(&folder.work.join(SPLIT)))
-            .and_then(|[train, held_out]| usual.as_recorded(&screened, &train, &held_out));
+            .and_then(|[train, held_out]| usual.as_recorded(screened, &train, &held_out));
         match recorded {
             Some(recorded) if recorded.fingerprint() != usual.fingerprint() => {
                 monitor.warn(
@@ -131,42 +156,93 @@ impl Started {
     }
 }
 
+/// A run's model before its test.
+pub(super) struct Finished {
+    pub model: Model,
+    pub settings: Settings,
+    pub history: Vec<Epoch>,
+    pub training_seconds: f64,
+    pub validation: Option<(Dataset, Evaluation)>,
+    pub account: Account,
+}
+
+impl Finished {
+    /// `with_references`, it describes some training images while they are still loaded.
+    pub(super) fn of(executed: Executed, with_references: bool, runtime: &Runtime) -> Result<Self> {
+        let Outcome {
+            model,
+            branches,
+            validation,
+        } = executed.outcome;
+        let job = &branches[0].job;
+        let mut references = None;
+        if with_references {
+            let sample = training_sample(&job.splits.labels);
+            let sampled = branches
+                .iter()
+                .map(|it| it.job.training_rows().pick(&sample));
+            let described = described_rows(&model, &Vec::from_iter(sampled), runtime)?;
+            references = Some((job.splits.train.subset(&sample), described));
+        }
+        let histories = branches.iter().map(|branch| &branch.history);
+        let last_history = histories.rev().find(|history| !history.is_empty());
+        Ok(Self {
+            model,
+            history: last_history.cloned().unwrap_or_default(),
+            training_seconds: executed.training_seconds,
+            validation,
+            account: Account {
+                splits: Splits::clone(&job.splits),
+                records: branches.iter().map(record_of).collect(),
+                references,
+                oddest: None,
+                could_try_more: job.facts.profile.are_photographs
+                    && executed.settings.candidates.is_none(),
+            },
+            settings: executed.settings,
+        })
+    }
+}
+
 /// Scores a model on the test images, and completes the run folder.
 pub(super) fn deliver(
-    executed: Executed,
+    finished: Finished,
     folder: Option<&RunFolder>,
     runtime: &Runtime,
 ) -> Result<Trained> {
-    let Outcome {
+    let Finished {
         model,
-        branches,
         validation,
-    } = executed.outcome;
+        account,
+        ..
+    } = finished;
     if let Some(folder) = folder {
         model.save(folder.work.join(MODEL_FILE))?;
     }
-    let splits = &branches[0].job.splits;
     let cached = model.with_feature_cache()?;
     let score = |data: &Dataset| evaluate_all(&cached, data, runtime).map(|it| (data.clone(), it));
-    let test = splits.test.as_ref().map(score).transpose()?;
-    let histories = branches.iter().map(|branch| &branch.history);
-    let last_history = histories.rev().find(|history| !history.is_empty());
+    let test = account.splits.test.as_ref().map(score).transpose()?;
+    let oddest = account.oddest.iter().flat_map(|oddest| {
+        let images = oddest.maps.iter().enumerate();
+        images.map(|(index, map)| (oddest.images.name(index), map.evidence()))
+    });
     let trained = Trained {
         model,
-        settings: executed.settings,
-        history: last_history.cloned().unwrap_or_default(),
-        training_seconds: executed.training_seconds,
+        settings: finished.settings,
+        history: finished.history,
+        training_seconds: finished.training_seconds,
         validation: validation
             .as_ref()
             .map(|(_, scores)| scores.metrics.clone()),
         test: test.as_ref().map(|(_, scores)| scores.metrics.clone()),
+        oddest: oddest.collect(),
     };
     if let Some(folder) = folder {
         let (data, evaluation) = match test.or(validation) {
             Some(held_out) => held_out,
-            None => score(&splits.train)?,
+            None => score(&account.splits.train)?,
         };
-        folder.finish(&branches, &trained, &data, &evaluation, runtime)?;
+        folder.finish(account, &trained, &data, &evaluation, runtime)?;
     }
     Ok(trained)
 }

@@ -253,6 +253,7 @@ impl Job {
         training_images.sort_unstable();
         let branch = Branch {
             frozen: self.frozen.clone(),
+            good_patches: None,
             preprocess: self.preprocess.clone(),
             encoder: Arc::new(encoder),
         };

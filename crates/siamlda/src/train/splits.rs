@@ -49,6 +49,7 @@ impl Splits {
         check_learnable(&data.subset(&rows))?;
 
         let earlier = settings.init.as_ref().map(Model::load).transpose()?;
+        let earlier = earlier.map(Model::into_trained_branches).transpose()?;
         let mut validation = screened.validation.clone();
         let mut held_out_share = None;
         let val_classes = settings.val_classes.unwrap_or(0);
@@ -84,6 +85,15 @@ impl Splits {
             earlier,
             ..Self::training_on(screened, &rows)
         })
+    }
+
+    /// With no training image held out.
+    pub(crate) fn whole(screened: &Screened) -> Self {
+        Self {
+            validation: screened.validation.clone(),
+            test: screened.test.clone(),
+            ..Self::training_on(screened, &screened.training_rows())
+        }
     }
 
     fn training_on(screened: &Screened, rows: &[usize]) -> Self {
@@ -261,12 +271,14 @@ pub(super) fn check_learnable(train: &Dataset) -> Result<()> {
     let origin = train.origin();
     ensure!(
         (0..train.len()).all(|index| train.label(index).is_some()),
-        "{origin}: every training image needs a label"
+        "{origin}: every training image needs a label; if none has one and all are good parts, \
+         give `good=good`"
     );
     ensure!(
         train.classes().len() > 1,
-        "{origin}: there is only one class, {:?}, and training learns what tells classes apart; \
-         add another",
+        "{origin}: there is only one class, {:?}, and this learns what tells classes apart; add \
+         another. Only `train` learns from good parts alone, from grey or colour images and with a \
+         backbone",
         train.classes()[0]
     );
     ensure!(

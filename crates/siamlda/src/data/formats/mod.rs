@@ -147,7 +147,7 @@ pub(super) fn how_to_label(path: &Path) -> &'static str {
         }
         _ => {
             "put each class's images in a folder named after the class, or give a CSV file with \
-             columns path,label"
+             columns path,label. To train on good parts alone, give `good=good`"
         }
     }
 }

@@ -149,6 +149,14 @@ impl Backbone {
         &self.info
     }
 
+    /// The rows, columns and channels of a transformer's last map.
+    pub(crate) fn shape_of_last_map(&self) -> Option<[usize; 3]> {
+        match &*self.network {
+            Kind::Transformer(network) => Some(network.shape_of_map()),
+            _ => None,
+        }
+    }
+
     /// About how many it has.
     pub(crate) fn weight_count(&self) -> usize {
         match &*self.network {
@@ -160,10 +168,19 @@ impl Backbone {
 
     /// A model from `image`, normalised and NCHW, to `features`, images × dim.
     pub(crate) fn to_onnx(&self, constants: onnx::Constants) -> Result<onnx::Model> {
+        self.to_onnx_with(constants, false)
+    }
+
+    /// `with_last_map`, a transformer's second output is that, as images × channels × rows × columns.
+    pub(crate) fn to_onnx_with(
+        &self,
+        constants: onnx::Constants,
+        with_last_map: bool,
+    ) -> Result<onnx::Model> {
         let (graph, features) = match &*self.network {
             Kind::Convolutional(network) => network.to_onnx(&self.info),
             Kind::Transformer(network) => {
-                network.to_onnx(&self.info, self.patch_layer(), constants)
+                network.to_onnx(&self.info, self.patch_layer(), with_last_map, constants)
             }
             Kind::Onnx(network) => return onnx::Model::from_bytes(&network.bytes),
         };

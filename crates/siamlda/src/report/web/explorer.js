@@ -79,7 +79,8 @@ function startExplorer(points) {
     if (present.length > LEGEND_CLASSES) entries.push({ text: `and ${present.length - LEGEND_CLASSES} more` });
     const key = legend(entries, width);
     const height = Math.min(620, Math.round(0.85 * width));
-    const title = isMap ? "All axes in one map" : "Descriptors, in within-class standard deviations";
+    const units = passThreshold === null ? "Descriptors, in within-class standard deviations" : "Each image's score";
+    const title = isMap ? "All axes in one map" : units;
     const svg = startDrawing(holder, width, height + key.height, title);
     area = { ...plotArea(width, height), ...(isMap && { left: MARGIN.right, bottom: height - MARGIN.right }) };
     const x = axis(xControl, 0);

@@ -7,6 +7,11 @@ const labelOf = (row) => data.classes[data.labels[row]] ?? null;
 const predictionOf = (row) => data.classes[data.predicted[row]] ?? null;
 // The pictures and neighbours that the page holds of an image.
 const shownOf = (row) => data.shown[row] ?? {};
+// A model of good parts alone has these.
+const [passThreshold, patchScores] = data.patches ?? [null, {}];
+const scoreInWords = (row) =>
+  `${patchScores[row] < passThreshold ? "Passes" : "Rejected"} at ${patchScores[row].toFixed(2)}`;
+const confidence = (row) => (row in patchScores ? scoreInWords(row) : chance(data.probabilities[row]));
 
 // An image of a class that the model does not know cannot be right or wrong.
 const hasKnownLabel = (row) => data.labels[row] !== null && data.labels[row] < data.known;
@@ -43,7 +48,13 @@ function thumbnail(row) {
   return picture;
 }
 
-const opener = (row, onclick) => button(thumbnail(row) ?? pathOf(row), onclick, "opener");
+function opener(row, onclick) {
+  const made = button(thumbnail(row) ?? pathOf(row), onclick, "opener");
+  // A map of distances has one scale, so it can stand beside others.
+  const src = passThreshold !== null && shownOf(row).heat;
+  if (src) made.append(element("img", { className: "thumbnail heat", src, alt: "" }));
+  return made;
+}
 
 function describe(row) {
   const { doubt } = shownOf(row);
@@ -54,10 +65,12 @@ function describe(row) {
   let prediction = line("Predicted ", name, ` at ${chance(data.probabilities[row])}`);
   if (unknownRows.has(row)) prediction = line("Unknown; nearest to ", name);
   if (data.labels[row] >= data.known) prediction = line("Not a known class; nearest to ", name);
+  if (passThreshold !== null && data.known === 1) prediction = "";
   return element(
     "div",
     { className: "verdict" },
     label !== null && line("Labelled ", element("b", {}, label)),
+    row in patchScores && line(scoreInWords(row)),
     predicted !== null && prediction,
     doubt !== undefined && element("div", { className: "note" }, `Chance of a wrong label: ${chance(doubt)}`),
     pathOf(row),

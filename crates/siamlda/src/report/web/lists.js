@@ -40,7 +40,7 @@ function mistakes(rows) {
       "div",
       { className: "actions" },
       choice(row, label, "Keep"),
-      predicted !== label && choice(row, predicted, `Change to ${predicted}`),
+      predicted !== null && predicted !== label && choice(row, predicted, `Change to ${predicted}`),
       choice(row, LEFT_OUT, "Leave out"),
       decisionMark(row),
       clearButton(row),
@@ -88,7 +88,7 @@ function showSelection(id, title, rows) {
   const caption = (row) => {
     const label = labelsVary ? `${labelOf(row)}: ` : "";
     const prediction = (labelsVary || predictionsVary) && isError(row) ? `taken for ${predictionOf(row)}, ` : "";
-    return label + prediction + chance(data.probabilities[row]);
+    return label + prediction + confidence(row);
   };
   const top = heading(rows.length, title);
   const cut = `The page holds only ${thousands(named.length)} of them.`;
@@ -111,8 +111,9 @@ function classGroup({ class: index, rows }) {
     },
   );
   const actions = element("div", { className: "actions" }, accept);
-  const caption = (row) => chance(data.probabilities[row]);
-  return element("div", { className: "group" }, heading(rows.length, swatch, name), actions, ...tiles(rows, caption));
+  // The least certain come first.
+  if (passThreshold !== null) rows.sort((a, b) => patchScores[b] - patchScores[a]);
+  return element("div", { className: "group" }, heading(rows.length, swatch, name), actions, ...tiles(rows, confidence));
 }
 
 // A name goes to the undecided images that are shown, and replaces the cluster's earlier name. It never touches an image

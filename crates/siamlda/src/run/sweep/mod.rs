@@ -16,7 +16,7 @@ use crate::data::image::stable_hash;
 use crate::net::Runtime;
 use crate::run::execution::Execution;
 use crate::run::folder::ensure_no_input_is_lost;
-use crate::run::training::deliver;
+use crate::run::training::{Finished, deliver};
 use crate::train::{
     Job, NONE, Plan, Recipe, Screened, Settings, Splits, duration_in_words, without_notes,
 };
@@ -341,7 +341,8 @@ fn train(data: &Screened, run: &Run, runtime: &Runtime) -> Result<Record> {
         ..Record::default()
     };
     let executed = execution.run(runtime);
-    match executed.and_then(|executed| deliver(executed, None, runtime)) {
+    let finished = executed.and_then(|executed| Finished::of(executed, false, runtime));
+    match finished.and_then(|finished| deliver(finished, None, runtime)) {
         Ok(trained) => {
             ensure!(
                 trained.validation.is_some(),

@@ -15,13 +15,13 @@ use crate::train::recipe::size_with_area;
 use crate::train::{NONE, Settings, Splits};
 use crate::{ErrorKind, Monitor, Result};
 
-const BACKBONE: &str = "dinov2-small";
+pub(crate) const BACKBONE: &str = "dinov2-small";
 /// The most pixels that it reads, unless held-out images gain from more.
 pub(super) const USUAL_AREA: f64 = 280.0 * 280.0;
 /// It needs about so many to see anything, and smaller images are enlarged towards that.
 const LEAST_AREA: f64 = 154.0 * 154.0;
 /// DINOv2 reads whole patches of this side.
-pub(super) const PATCH: usize = 14;
+pub(crate) const PATCH: usize = 14;
 /// Of a time budget, the most that the backbone may take.
 const MOST_FOR_BACKBONE: f64 = 0.4;
 const IMAGES_TO_TIME: usize = 8;

@@ -7,6 +7,7 @@ mod size;
 
 use std::sync::Arc;
 
+pub(super) use self::candidates::{BACKBONE, PATCH};
 pub(super) use self::method::{Inputs, Method};
 pub(crate) use self::profile::DataProfile;
 use super::patches::TokenStore;

@@ -25,6 +25,7 @@ impl VisionTransformer {
         &self,
         info: &BackboneInfo,
         patch_layer: Option<&PatchLayer>,
+        with_last_map: bool,
         constants: Constants,
     ) -> (Graph, Value) {
         let mut graph = Graph::new(OPSET);
@@ -50,6 +51,12 @@ impl VisionTransformer {
                         .or_insert_with(|| builder.map(normalised, is_token));
                 }
             }
+        }
+        if with_last_map {
+            let normalised = builder.layer_norm(tokens, &self.weights.norm);
+            let map = builder.map(normalised, false);
+            let [rows, columns, width] = self.shape_of_map();
+            (builder.graph).output("last_map", map, Element::F32, &[width, rows, columns]);
         }
         let mut graph = builder.graph;
         let map_of =
