@@ -32,7 +32,7 @@ def test_weights_that_are_not_finite_are_never_saved(flags, tmp_path, monkeypatc
 
 def test_a_collapse_is_reported(flags, monkeypatch, capsys):
     monkeypatch.setattr(Run, "update", lambda run, *_: run.layers.tensors()[-2].detach().zero_())
-    train.main([*flags, "--epochs", "1", "--loss", "softmax"])
+    assert train.main([*flags, "--epochs", "1", "--loss", "softmax"]) == 1
     assert capsys.readouterr().err.count("warning: the network has collapsed") == 1
 
 

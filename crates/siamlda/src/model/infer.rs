@@ -54,13 +54,14 @@ impl Model {
         self.training_images.binary_search(&fingerprint).is_ok()
     }
 
-    /// Hands over the descriptors of `data` in batches.
+    /// Hands over the descriptors of `data` in batches. Returns the images that seem to have been
+    /// saved otherwise than the training images, of which it warns.
     pub(crate) fn describe(
         &self,
         data: &Dataset,
         runtime: &Runtime,
         mut take: impl FnMut(Both<Descriptors>) + Send,
-    ) -> Result<()> {
+    ) -> Result<Vec<usize>> {
         let monitor = runtime.monitor();
         let quiet = runtime.silenced();
         let batch_size = self.batch_size(runtime);
@@ -85,7 +86,7 @@ impl Model {
             let name = data.name(index);
             monitor.warn(format!("{name} {doubt} ({count} of {} images)", data.len()));
         }
-        Ok(())
+        Ok(doubts.into_iter().map(|(index, _)| index).collect())
     }
 
     fn batch_size(&self, runtime: &Runtime) -> usize {

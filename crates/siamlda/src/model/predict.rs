@@ -159,13 +159,21 @@ impl Model {
         runtime: &Runtime,
     ) -> Result<Vec<Prediction>> {
         let mut predictions = Vec::with_capacity(data.len());
-        self.describe(data, runtime, |batch| {
+        let doubtful = self.describe(data, runtime, |batch| {
             let rows = (0..batch.discriminant.rows().len()).into_par_iter();
             predictions.par_extend(
                 rows.with_min_len(16)
                     .map(|row| decision.predict(&batch, row)),
             );
         })?;
+        // A defect may not show in an image that has lost its colour or its scale.
+        for index in doubtful {
+            let prediction = &mut predictions[index];
+            if prediction.passed == Some(true) {
+                prediction.passed = Some(false);
+                prediction.is_unknown = Some(true);
+            }
+        }
         Ok(predictions)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::*;
 use crate::base::rng::Rng;
-use crate::data::Dataset;
+use crate::data::{Dataset, Image};
 use crate::net::Runtime;
 use crate::report::Context;
 use crate::score::{EvalOptions, OutOfFold};
@@ -337,4 +337,23 @@ fn a_damaged_rule_for_passing_is_refused() {
         let error = Model::from_bytes(&model.to_bytes().unwrap()).unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
     }
+}
+
+#[test]
+fn a_grey_image_does_not_pass_a_model_that_learnt_from_colour() {
+    // Brightness tells the classes apart, and the faint tint says nothing.
+    let mut rng = Rng::new(0, "test");
+    let mut part = |level: usize, tint: u8| {
+        let pixel = |_| {
+            let value = (level + rng.below(40)) as u8;
+            [value + tint, value, value]
+        };
+        Image::from_u8(8, 8, 3, (0..64).flat_map(pixel).collect()).unwrap()
+    };
+    let images = (0..16).map(|at| part([40, 160][at % 2], 1)).collect();
+    let labels = Vec::from_iter((0..16).map(|at| ["0", "1"][at % 2]));
+    let model = trained(&Dataset::from_images(images).with_labels(&labels).unwrap());
+    let model = model.with_good_class("0").unwrap();
+    let new = Dataset::from_images(vec![part(40, 1), part(40, 0)]);
+    assert_eq!(passes(&model, &new), [Some(true), Some(false)]);
 }

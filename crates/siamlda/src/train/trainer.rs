@@ -19,6 +19,9 @@ const VALIDATIONS: usize = 20;
 const ESTIMATE_AFTER_SECONDS: f64 = 3.0;
 /// The steps between copies of the weights that a diverged run falls back to.
 const SNAPSHOT_STEPS: usize = 10;
+/// A warning at first, since a network can recover.
+const COLLAPSED: &str =
+    "the network has collapsed: it gives every image the same descriptor; lower `lr=`";
 
 pub(crate) struct Trainer<'a> {
     recipe: &'a Recipe,
@@ -109,6 +112,9 @@ impl<'a> Trainer<'a> {
                 self.close_epoch(runtime)?;
             }
             reporter.report(self.progress.step, self.collapsed, monitor);
+            if is_last && self.collapsed {
+                return Err(Error::new(ErrorKind::Diverged, COLLAPSED));
+            }
 
             let stopping = self.learner.should_stop(monitor.should_stop())?;
             let is_due = last_saved.elapsed().as_secs_f64() >= self.recipe.checkpoint_seconds;
@@ -341,9 +347,7 @@ impl<'a> Reporter<'a> {
     fn report(&mut self, steps_taken: usize, collapsed: bool, monitor: &dyn Monitor) {
         if collapsed && !self.has_warned {
             self.has_warned = true;
-            monitor.warn(
-                "the network has collapsed: it gives every image the same descriptor; lower `lr=`",
-            );
+            monitor.warn(COLLAPSED);
         }
         let steps = self.recipe.steps();
         let elapsed = self.started.elapsed().as_secs_f64();
