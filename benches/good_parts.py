@@ -124,6 +124,9 @@ def main() -> None:
                 found = patchcore(train, test)
             else:
                 found = ours(train, test, masks if masks.is_dir() and not options.patchcore else None)
+                if options.patchcore:
+                    # A child's peak starts at this process's size.
+                    del found["fit_mb"]
             rounded = {key: round(value, 1) for key, value in found.items()}
             print(json.dumps({"set": folder.name, "method": method, "train": len(train), **rounded}), flush=True)
 
