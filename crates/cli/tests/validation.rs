@@ -87,7 +87,7 @@ fn held_out_classes_predict_what_enrolling_them_gives() {
 }
 
 #[test]
-fn shots_across_the_users_own_splits_are_counted() {
+fn shots_across_the_users_own_splits_are_not_scored() {
     let desk = Desk::with_second_shots();
     let mut validation = String::from("path,label\n");
     for class in CLASSES {
@@ -100,11 +100,11 @@ fn shots_across_the_users_own_splits_are_counted() {
     }
     desk.write("val.csv", validation);
     let line = format!("train parts {TINY} --val val.csv --out run");
-    desk.fails(&line, 0, &["warning: 9 of the 9 validation images"]);
-    let metrics = json_in(&desk, "run/metrics.json");
-    assert_eq!(
-        metrics["validation"]["method"],
-        "the validation split that was given"
+    desk.fails(&line, 0, &["9 of the 9 validation images are not scored"]);
+    let method = &json_in(&desk, "run/metrics.json")["validation"]["method"];
+    assert!(
+        method.to_string().contains("held out from training"),
+        "{method}"
     );
 }
 

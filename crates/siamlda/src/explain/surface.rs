@@ -32,6 +32,9 @@ const ALIKE: f32 = 0.1;
 const COMMON: f32 = 0.15;
 /// A pixel stands far out from its median beyond this share of the range.
 const FAR_OUT: f32 = 0.3;
+/// A background's colour covers this share of the image, as judged at so many places.
+const BACKGROUND: f32 = 0.08;
+const SAMPLES_OF_AN_IMAGE: usize = 997;
 
 /// The side of a square of the same area.
 pub(super) fn mean_side(image: &Image) -> f32 {
@@ -84,9 +87,15 @@ fn difference(left: &[Grid], at: usize, right: &[Grid], other: usize) -> f32 {
 }
 
 /// Where the background reaches into a notch of an object, or along the image's edge, its colour is
-/// rare. So a surface is flooded into the pixels of its colour that stand far out from the `medians`.
+/// rare. So it is flooded into the pixels of its colour that stand far out from the `medians`.
 fn add_inlets(is_surface: &mut [bool], planes: &[Grid], medians: &[Grid]) {
     let (width, count, range) = (planes[0].width, is_surface.len(), range(planes));
+    // A mark in a corner is common there too, but only a background covers much of the image.
+    let is_background = |source: usize| {
+        let others = (0..count).step_by(count.div_ceil(SAMPLES_OF_AN_IMAGE));
+        let is_alike = |&other: &usize| difference(planes, source, planes, other) <= ALIKE * range;
+        others.clone().filter(is_alike).count() as f32 >= BACKGROUND * others.len() as f32
+    };
     let sources = (0..count).filter(|&pixel| is_surface[pixel]);
     let mut front: VecDeque<_> = sources.map(|pixel| (pixel, pixel)).collect();
     while let Some((pixel, source)) = front.pop_front() {
@@ -101,6 +110,7 @@ fn add_inlets(is_surface: &mut [bool], planes: &[Grid], medians: &[Grid]) {
             if !is_surface[next]
                 && difference(planes, next, planes, source) <= ALIKE * range
                 && difference(planes, next, medians, next) > FAR_OUT * range
+                && (pixel != source || is_background(source))
             {
                 is_surface[next] = true;
                 front.push_back((next, source));

@@ -20,8 +20,8 @@ const ESTIMATE_AFTER_SECONDS: f64 = 3.0;
 /// The steps between copies of the weights that a diverged run falls back to.
 const SNAPSHOT_STEPS: usize = 10;
 /// A warning at first, since a network can recover.
-const COLLAPSED: &str =
-    "the network has collapsed: it gives every image the same descriptor; lower `lr=`";
+const COLLAPSED: &str = "the network has collapsed, and its descriptors are all the same; check that \
+                         the images differ, or lower `lr=`";
 
 pub(crate) struct Trainer<'a> {
     recipe: &'a Recipe,

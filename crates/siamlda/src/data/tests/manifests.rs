@@ -52,7 +52,7 @@ fn splits_and_groups_are_kept_and_checked() {
     );
     assert!(data.group(0).is_some() && data.group(0) == data.group(1) && data.group(2).is_none());
     assert_mentions(
-        &data.survey(&Silent).unwrap().warnings().concat(),
+        &data.survey(&Silent).unwrap().to_string(),
         &[
             "more than one split",
             "'p1' (train and val)",
