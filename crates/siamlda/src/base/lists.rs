@@ -1,4 +1,4 @@
-//! Counting, grouping and numbering. The maps are ordered, so that no result depends on a hash.
+//! Small jobs on lists. The maps are ordered, so that no result depends on a hash.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -19,6 +19,23 @@ pub(crate) fn label_counts(labels: impl IntoIterator<Item = usize>, classes: usi
         counts[label] += 1;
     }
     counts
+}
+
+/// Of an even number of values, the upper of the middle two. There is at least one.
+pub(crate) fn median(values: impl IntoIterator<Item = f32>) -> f32 {
+    let mut values = Vec::from_iter(values);
+    let middle = values.len() / 2;
+    *values.select_nth_unstable_by(middle, f32::total_cmp).1
+}
+
+/// Appends a row to `bytes` in eight bits, and returns the scale that gives it back.
+pub(crate) fn push_rounded(row: &[f32], bytes: &mut Vec<i8>) -> f32 {
+    let largest = row.iter().fold(1e-6_f32, |most, it| most.max(it.abs()));
+    let factor = f32::from(i8::MAX) / largest;
+    // `round` would be a call for each value.
+    let rounded = |value: &f32| (value * factor + 0.5_f32.copysign(*value)) as i8;
+    bytes.extend(row.iter().map(rounded));
+    factor.recip()
 }
 
 /// The values of each key, in their order.

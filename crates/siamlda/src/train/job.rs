@@ -65,6 +65,7 @@ impl Job {
         let monitor = runtime.monitor();
         let method = &plan.candidates[index].method;
         let mut job = Self::load(method, plan.splits.clone(), &given, None, runtime)?;
+        job.facts.is_beside_patches = matches!(method, Method::Scratch(_)) && plan.has_patches();
         let folds = job.folds().filter(|_| plan.candidates.len() == 1);
         monitor.note(plan.splits.describe(folds.as_ref()));
 
@@ -140,6 +141,7 @@ impl Job {
             image_size: (!images.is_vectors()).then(|| ImageSize::new(images.height, images.width)),
             held_out_share: splits.held_out_share,
             profile: splits.profile,
+            is_beside_patches: false,
             earlier: method.earlier_network(),
         };
         let recipe = Recipe::new(given.clone(), &facts);

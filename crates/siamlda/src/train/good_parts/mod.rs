@@ -1,14 +1,14 @@
-//! Learning from good parts alone. [`GoodPatches`](crate::model::GoodPatches) describes the model, and `docs/good-parts.md` what
-//! it achieves.
+//! Learning from good parts alone. [`GoodPatches`](crate::model::GoodPatches) describes the model,
+//! and `docs/good-parts.md` its use.
 
 mod sample;
 
 use self::sample::PatchSample;
 use super::plan::{BACKBONE, PATCH};
-use super::recipe::size_with_area;
+use super::recipe::size_up_to_area;
 use super::{DataProfile, Settings};
 use crate::base::error::ensure;
-use crate::base::lists::counts;
+use crate::base::lists::{counts, median};
 use crate::base::names::{counted, examples};
 use crate::data::{Dataset, ImageSize, sample_rows};
 use crate::explain::HeatMap;
@@ -54,7 +54,7 @@ impl Settings {
     pub(crate) fn for_good_parts(&self, profile: &DataProfile) -> Self {
         let (height, width) = profile.typical_size;
         let area = (LEAST_SHARE_OF_AREA * (height * width) as f64).clamp(USUAL_AREA, LARGEST_AREA);
-        let ImageSize { height, width } = size_with_area((height, width), area, PATCH);
+        let ImageSize { height, width } = size_up_to_area((height, width), area, PATCH);
         let size = ImageSize::new(height.max(WINDOW * PATCH), width.max(WINDOW * PATCH));
         Self {
             good: self.good.clone(),
@@ -178,12 +178,6 @@ fn limit_of_suspicion(scores: &[f32]) -> f32 {
     let mut highest_first = scores.to_vec();
     highest_first.sort_by(|a, b| b.total_cmp(a));
     outlier.max(highest_first[(MOST_SUSPECTS * scores.len() as f64).ceil() as usize])
-}
-
-fn median(values: impl Iterator<Item = f32>) -> f32 {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f32::total_cmp);
-    values[values.len() / 2]
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Which methods a run tries where the user names none. `docs/photographs.md` states these rules.
+//! Which methods a run tries where the user names none. `docs/training.md` states these rules.
 
 use std::time::Instant;
 
@@ -18,7 +18,7 @@ use crate::{ErrorKind, Monitor, Result};
 pub(crate) const BACKBONE: &str = "dinov2-small";
 /// The most pixels that it reads, unless held-out images gain from more.
 pub(super) const USUAL_AREA: f64 = 280.0 * 280.0;
-/// It needs about so many to see anything, and smaller images are enlarged towards that.
+/// It needs about so many to see anything, so smaller images are enlarged to that.
 const LEAST_AREA: f64 = 154.0 * 154.0;
 /// DINOv2 reads whole patches of this side.
 pub(crate) const PATCH: usize = 14;

@@ -93,6 +93,11 @@ impl Plan {
         })
     }
 
+    pub(super) fn has_patches(&self) -> bool {
+        let learns_on_patches = |each: &Candidate| matches!(each.method, Method::Patches(_));
+        self.candidates.iter().any(learns_on_patches)
+    }
+
     /// The run's settings, with the `resolved` ones of its first few candidates.
     pub(crate) fn settings_with(&self, resolved: &[&Settings]) -> Settings {
         let mut settings = self.settings.clone();

@@ -1,5 +1,4 @@
-//! What a recipe takes from the data where the user is silent. `docs/training.md` states these
-//! rules.
+//! What a recipe takes from the data where the user is silent.
 
 use super::Facts;
 use crate::data::{ImageSize, Survey};
@@ -21,21 +20,26 @@ const ENOUGH_PASSES_TO_LEARN_BY_HEART: usize = 25;
 /// The softmax layer's weight is 1 for every so many images that training sees, within bounds.
 const IMAGES_FOR_SOFTMAX_WEIGHT: f64 = 7000.0;
 const FINE_TUNING_AREA: f64 = 128.0 * 128.0;
-/// A pretrained network halves its maps five times, and wants to see small images enlarged.
-const MOST_ENLARGEMENT: f64 = 2.0;
+/// A pretrained network wants to see small images enlarged, here to at most twice the side.
+const MOST_ENLARGED_AREA: f64 = 4.0;
+const FEWEST_STEPS_BESIDE_PATCHES: usize = 150;
 
-/// The proportions of `typical` at about this `area`, with sides that are multiples of `step`.
+/// The proportions of an image at about this `area`, with sides that are multiples of `step`.
 pub(crate) fn size_with_area((height, width): (usize, usize), area: f64, step: usize) -> ImageSize {
-    let scale = (area / (height * width) as f64)
-        .sqrt()
-        .min(MOST_ENLARGEMENT);
+    let scale = (area / (height * width) as f64).sqrt();
     let fit = |side: usize| ((side as f64 * scale / step as f64).round() as usize).max(1) * step;
     ImageSize::new(fit(height), fit(width))
 }
 
+/// As [`size_with_area`], but no side grows more than twofold.
+pub(crate) fn size_up_to_area(typical: (usize, usize), area: f64, step: usize) -> ImageSize {
+    let largest = MOST_ENLARGED_AREA * (typical.0 * typical.1) as f64;
+    size_with_area(typical, area.min(largest), step)
+}
+
 impl ImageSize {
     pub(crate) fn for_fine_tuning(typical: (usize, usize)) -> Self {
-        size_with_area(typical, FINE_TUNING_AREA, 32)
+        size_up_to_area(typical, FINE_TUNING_AREA, 32)
     }
 }
 
@@ -181,7 +185,13 @@ pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
         fewest_steps
     };
     let passes = passes_over_5000 * (5000.0 / facts.images as f64).powf(0.2);
-    (passes.round() as usize).max(usize::div_ceil(fewest_steps, steps_per_epoch))
+    let alone = (passes.round() as usize).max(usize::div_ceil(fewest_steps, steps_per_epoch));
+    if !facts.is_beside_patches {
+        return alone;
+    }
+    // What it adds to a patch layer is colour and texture, which it learns first.
+    let fewest = FEWEST_STEPS_BESIDE_PATCHES.div_ceil(steps_per_epoch);
+    (alone / 2).max(fewest)
 }
 
 /// The peak learning rate of a run of `steps`.
@@ -285,6 +295,23 @@ mod tests {
             Recipe::new(Settings::default(), &facts).unwrap().steps()
         };
         assert_eq!([120, 40].map(steps), [300, 600]);
+    }
+
+    #[test]
+    fn beside_a_patch_layer_it_trains_half_as_long_unless_images_are_few() {
+        let epochs = |images, is_beside_patches| {
+            let mut facts = Facts {
+                images,
+                classes: 4,
+                input: [64, 64, 3],
+                is_beside_patches,
+                ..Facts::default()
+            };
+            facts.profile.are_photographs = true;
+            Recipe::new(Settings::default(), &facts).unwrap().epochs
+        };
+        assert_eq!([epochs(1024, false), epochs(1024, true)], [27, 13]);
+        assert_eq!([epochs(128, false), epochs(128, true)], [75, 75]);
     }
 
     #[test]

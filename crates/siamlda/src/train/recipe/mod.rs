@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use siamlda_linalg::Matrix;
 
-pub(crate) use self::defaults::size_with_area;
+pub(crate) use self::defaults::{size_up_to_area, size_with_area};
 use super::{Augment, DataProfile, LossKind, Settings};
 use crate::Result;
 use crate::base::error::ensure;
@@ -50,6 +50,8 @@ pub(crate) struct Facts {
     /// The share of the images that was held out, unless there was a validation split.
     pub held_out_share: Option<f64>,
     pub profile: DataProfile,
+    /// Whether it trains from scratch, to be joined with a branch that has a patch layer.
+    pub is_beside_patches: bool,
     /// The network whose weights training starts from: a pretrained one, or an earlier model's.
     pub earlier: Option<Arc<Network>>,
 }
