@@ -429,7 +429,7 @@ fn an_image_has_the_same_values_in_any_batch() {
     }
 }
 
-/// The figures of `docs/speed.md`. `--nocapture` shows them.
+/// `--nocapture` shows each back end's error.
 #[test]
 fn rounding_errors_are_as_stated() {
     let (reference, backends) = reference_and_others();

@@ -95,7 +95,12 @@ impl Dataset {
         let groups: HashSet<&str> = rows.iter().filter_map(|&at| self.group_name(at)).collect();
         let is_in_groups = |&at: &usize| self.group_name(at).is_some_and(|it| groups.contains(it));
         let mut repeats: HashSet<usize> = (0..self.len()).filter(is_in_groups).collect();
-        if self.groups_near_duplicates() && !self.classes_are_single_subjects(sets) {
+        // Good parts are meant to look alike, and false alarms are counted on them.
+        let are_one_class = counts(rows.iter().filter_map(|&at| self.label(at))).len() == 1;
+        if !are_one_class
+            && self.groups_near_duplicates()
+            && !self.classes_are_single_subjects(sets)
+        {
             let rows: HashSet<&usize> = rows.iter().collect();
             for set in sets {
                 // Before a fixed camera, a defective part is much like a good one, and no repeat.

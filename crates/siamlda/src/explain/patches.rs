@@ -2,6 +2,7 @@
 
 use super::grid::Grid;
 use crate::Result;
+use crate::base::lists::median;
 use crate::data::{Dataset, Image};
 use crate::model::{Both, Comparison, Descriptors, Model};
 use crate::net::Runtime;
@@ -60,7 +61,7 @@ impl<'a> Pass<'a> {
     /// `None` if no patch layer has learnt the class.
     pub(super) fn map(&self, class: &str, evidence: f32) -> Option<Grid> {
         let (_, scores) = self.scores.iter().find(|(name, _)| *name == class)?;
-        let median = super::surface::median(scores.values.clone());
+        let median = median(scores.values.iter().copied());
         // Half of the patches lie above the median by chance. Squaring lets the few stand out.
         let weight = |score: &f32| (score - median).max(0.0).powi(2);
         let total: f32 = scores.values.iter().map(weight).sum();

@@ -12,6 +12,7 @@ use rayon::prelude::*;
 
 use super::grid::Grid;
 use crate::Result;
+use crate::base::lists::median;
 use crate::data::Image;
 use crate::data::image::{Depth, Pixels};
 
@@ -48,8 +49,9 @@ pub(super) fn without_details(image: &Image) -> Result<Image> {
     let medians = planes.par_iter().map(|plane| local_median(plane, radius));
     let medians: Vec<Grid> = medians.collect();
     let grains: Vec<Vec<f32>> = planes.par_iter().map(grain).collect();
-    let mut is_surface = common_pixels(&planes, radius);
-    add_inlets(&mut is_surface, &planes, &medians);
+    let range = range(&planes);
+    let mut is_surface = common_pixels(&planes, radius, range);
+    add_inlets(&mut is_surface, &planes, &medians, range);
     let values = (0..image.pixels().len()).map(|at| {
         let pixel = at / channels;
         let channel = at % channels;
@@ -88,8 +90,8 @@ fn difference(left: &[Grid], at: usize, right: &[Grid], other: usize) -> f32 {
 
 /// Where the background reaches into a notch of an object, or along the image's edge, its colour is
 /// rare. So it is flooded into the pixels of its colour that stand far out from the `medians`.
-fn add_inlets(is_surface: &mut [bool], planes: &[Grid], medians: &[Grid]) {
-    let (width, count, range) = (planes[0].width, is_surface.len(), range(planes));
+fn add_inlets(is_surface: &mut [bool], planes: &[Grid], medians: &[Grid], range: f32) {
+    let (width, count) = (planes[0].width, is_surface.len());
     // A mark in a corner is common there too, but only a background covers much of the image.
     let is_background = |source: usize| {
         let others = (0..count).step_by(count.div_ceil(SAMPLES_OF_AN_IMAGE));
@@ -120,9 +122,9 @@ fn add_inlets(is_surface: &mut [bool], planes: &[Grid], medians: &[Grid]) {
 }
 
 /// Whether each pixel's colour is common within `radius` of it.
-fn common_pixels(planes: &[Grid], radius: usize) -> Vec<bool> {
+fn common_pixels(planes: &[Grid], radius: usize, range: f32) -> Vec<bool> {
     let Grid { height, width, .. } = planes[0];
-    let tolerance = ALIKE * range(planes);
+    let tolerance = ALIKE * range;
     let stride = (2 * radius).div_ceil(SAMPLES_ALONG_A_WINDOW);
     let window = |centre: usize, side: usize| {
         (centre.saturating_sub(radius)..side.min(centre + radius + 1)).step_by(stride)
@@ -161,17 +163,12 @@ fn grain(plane: &Grid) -> Vec<f32> {
     let smooth = plane.blurred(GRAIN_RADIUS);
     let pairs = plane.values.iter().zip(smooth.values);
     let mut grain: Vec<f32> = pairs.map(|(value, smooth)| value - smooth).collect();
-    let strongest = STRONGEST_GRAIN * median(grain.iter().map(|value| value.abs()).collect());
+    let strongest = STRONGEST_GRAIN * median(grain.iter().map(|value| value.abs()));
     for value in grain.iter_mut().filter(|value| value.abs() > strongest) {
         *value = 0.0;
     }
     grain.rotate_left(plane.height / 2 * plane.width + plane.width / 2);
     grain
-}
-
-pub(super) fn median(mut values: Vec<f32>) -> f32 {
-    let middle = values.len() / 2;
-    *values.select_nth_unstable_by(middle, f32::total_cmp).1
 }
 
 #[cfg(test)]

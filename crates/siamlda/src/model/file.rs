@@ -1,4 +1,23 @@
-//! The model file. `docs/formats.md` describes it.
+//! The model file. `docs/formats.md` lists what every model has. These parts are optional:
+//!
+//! - `preprocess.frame` has the `height` and `width` of the one resize, and what all training images
+//!   shared: `camera` (their size, or `null`), `has_colour`, `zero_bits` (low bits of 16) and
+//!   `profile` (ICC bytes; empty for sRGB). Without it, profiles are ignored.
+//! - `network.body` names `resnet18` or `mobilenetv4-small` in place of `conv`. Its tensors have
+//!   timm's layer names in place of `conv.I`.
+//! - `features.bands`, u64 F × 2, has the start and end of each axis's run of values, where the axes
+//!   are mostly zeros. `features.axes` then has only those runs. With `features_length`, the
+//!   descriptor is scaled to that length.
+//! - `backbone.info.blocks` lists the runs of features, each with its `depth`, `pooling` and `width`.
+//!   `info.layers` says how to read the tensors that start with `backbone.`: as a `convolutional`
+//!   network with timm's names, as a `transformer`, or if absent as the bytes `onnx`.
+//! - With `info.patch_layer`, the features end with a score for each of its `classes`. The tensor
+//!   `patch_layer` is classes × the channels of all depths, the shallowest first.
+//! - The last branch's `good_patches` has the numbers of `good`, `accepted` and `defects`, and the
+//!   `unit` of distance. `patches.centre` and `patches.axes` whiten a token. Each kind has
+//!   `patches.KIND.means`, i8, and a factor for each row in `patches.KIND.scales`.
+//!
+//! `calibration` is [`Calibration`], field by field.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -48,7 +48,8 @@ pub(super) struct Spaces {
 }
 
 impl Spaces {
-    /// For a model with this many discriminant axes. `benches/results.md` has the measurements.
+    /// For a model with this many discriminant axes. A few axes keep little but what separates the
+    /// training classes, so on held-out classes the features find unknowns and pairs better.
     pub(super) fn usual(axes: usize) -> Self {
         let has_few_axes = axes < AXES_FOR_NEW_CLASSES;
         Self {

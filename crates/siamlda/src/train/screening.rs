@@ -71,14 +71,7 @@ impl Screened {
             (!rows.is_empty()).then(|| data.subset(&rows))
         };
         let as_given = &screened.as_given;
-        // Beside good parts alone, a defective one is nearly a copy too, and is what must be scored.
-        let has_one_class = as_given.subset(&training_rows).classes().len() == 1;
-        let sets = if has_one_class {
-            &[]
-        } else {
-            survey.near_duplicate_sets()
-        };
-        let repeats = as_given.repeats_of(&training_rows, sets);
+        let repeats = as_given.repeats_of(&training_rows, survey.near_duplicate_sets());
         let own = |split, name| fresh(&screened.data, &survey, &repeats, Some(split), name);
         let test = own(Split::Test, "test");
         screened.validation = match validation {

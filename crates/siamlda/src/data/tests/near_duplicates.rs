@@ -146,9 +146,14 @@ fn repeats_across_given_splits_are_counted_and_drawn() {
         [10, 11, 12].into()
     );
 
-    let named = |data: &Dataset, name| data.clone().with_labels(&vec![name; data.len()]).unwrap();
-    let with_other_labels = named(&test, "dent").repeats_in(&named(&train, "good"), &Silent);
-    assert!(with_other_labels.unwrap().is_empty());
+    let repeats = |label: &str, training_labels: [&str; 2]| {
+        let test = test.clone().with_labels(&[label; 13]).unwrap();
+        let train = train.clone().with_labels(&training_labels.repeat(15));
+        test.repeats_in(&train.unwrap(), &Silent).unwrap()
+    };
+    assert_eq!(repeats("good", ["good", "dent"]), [10, 12].into());
+    assert!(repeats("crack", ["good", "dent"]).is_empty());
+    assert!(repeats("good", ["good", "good"]).is_empty());
 
     let split_of = |index| {
         Some(if index < 30 {

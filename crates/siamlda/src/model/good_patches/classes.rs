@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use siamlda_kernels::{Products, View};
 
 use crate::Result;
+use crate::base::lists::push_rounded;
 use crate::base::tensor_file::{Reader, Writer};
 use crate::net::Runtime;
 
@@ -27,13 +28,12 @@ impl PatchClasses {
     }
 
     pub(crate) fn push(&mut self, mean: &[f32]) {
-        let largest = mean.iter().fold(1e-6_f32, |most, it| most.max(it.abs()));
-        let scale = largest / f32::from(i8::MAX);
-        let rounded = mean.iter().map(|value| (value / scale).round() as i8);
-        self.push_rounded(&Vec::from_iter(rounded), scale);
+        let mut rounded = Vec::new();
+        let scale = push_rounded(mean, &mut rounded);
+        self.push_bytes(&rounded, scale);
     }
 
-    fn push_rounded(&mut self, rounded: &[i8], scale: f32) {
+    fn push_bytes(&mut self, rounded: &[i8], scale: f32) {
         let mean = Vec::from_iter(rounded.iter().map(|&value| scale * f32::from(value)));
         self.squares.push(squared_length(&mean));
         self.means.extend(mean);
@@ -98,7 +98,7 @@ impl PatchClasses {
         let scales = file.finite(&format!("{name}.scales"), &shape[..1])?;
         let mut classes = Self::default();
         for (mean, scale) in rounded.chunks(shape[1]).zip(scales) {
-            classes.push_rounded(mean, scale);
+            classes.push_bytes(mean, scale);
         }
         Ok(classes)
     }

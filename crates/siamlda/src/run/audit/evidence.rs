@@ -1,6 +1,7 @@
 //! Gathering, fold by fold, what a model that never saw an image says about it.
 
 use super::doubt::{Case, Evidence};
+use crate::base::lists::median;
 use crate::data::Dataset;
 use crate::model::{Both, Descriptors, Model, Prediction};
 
@@ -89,13 +90,9 @@ fn weigh(label: Option<usize>, prediction: &Prediction, class_in_data: &[usize])
 /// The standard scores of the distances' logarithms, by the median and the median absolute
 /// deviation, which the outliers themselves do not move.
 fn robust_scores(distances: &[f32]) -> Vec<f32> {
-    let median = |mut values: Vec<f32>| {
-        values.sort_by(f32::total_cmp);
-        values[values.len() / 2]
-    };
     let logs: Vec<f32> = distances.iter().map(|far| far.ln_1p()).collect();
     let centre = median(logs.clone());
-    let mad = median(logs.iter().map(|log| (log - centre).abs()).collect());
+    let mad = median(logs.iter().map(|log| (log - centre).abs()));
     // A few images, or copies, may hardly differ. Within a fifth of the usual distance is no outlier.
     let deviation = (DEVIATION_PER_MAD * mad).max(0.05);
     logs.iter().map(|log| (log - centre) / deviation).collect()

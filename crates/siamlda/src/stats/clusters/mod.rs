@@ -2,7 +2,6 @@
 //!
 //! The descriptors become directions in a few principal axes, and each moves towards its nearest
 //! neighbours. Ward's method joins them into a tree, the tree is cut, and k-means refines the cut.
-//! `docs/descriptors.md` compares that with plain k-means.
 
 mod graph;
 mod points;

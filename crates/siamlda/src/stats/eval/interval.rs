@@ -2,6 +2,7 @@
 //!
 //! It is Wilson's interval, which unlike the normal approximation stays honest for few images and
 //! for a share near 0 or 1. With groups it counts only as many images as the groups are worth.
+//! `cargo test --lib interval:: -- --nocapture` prints how often it holds the true share.
 
 use std::collections::BTreeMap;
 

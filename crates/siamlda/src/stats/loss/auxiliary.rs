@@ -1,7 +1,8 @@
 //! A softmax layer beside the descriptor, during training only.
 //!
 //! Both are linear in the same features, so the network simply has more outputs: the descriptor,
-//! and then the logits.
+//! and then the logits. The KL loss alone is less accurate than softmax in long runs, on photographs
+//! and on many small classes, and the layer closes that gap.
 
 use siamlda_linalg::Matrix;
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use siamlda_kernels::{Products, View};
 
 use crate::Result;
+use crate::base::lists::push_rounded;
 use crate::data::{Dataset, memory_budget};
 use crate::model::Frozen;
 use crate::model::backbone::Map;
@@ -25,22 +26,13 @@ impl Tokens {
         let [rows, columns, channels] = maps[0].shape;
         let mut values = Vec::with_capacity(rows * columns * channels * maps.len());
         let mut scales = Vec::new();
+        let mut joined = Vec::new();
         for patch in 0..rows * columns {
-            let parts = maps
-                .iter()
-                .map(|map| &map.patches[patch * channels..][..channels]);
-            let largest = parts
-                .clone()
-                .flatten()
-                .fold(1e-6_f32, |most, it| most.max(it.abs()));
-            let factor = f32::from(i8::MAX) / largest;
-            for part in parts {
-                values.extend(
-                    part.iter()
-                        .map(|it| (it * factor + 0.5_f32.copysign(*it)) as i8),
-                );
+            joined.clear();
+            for map in maps {
+                joined.extend(&map.patches[patch * channels..][..channels]);
             }
-            scales.push(factor.recip());
+            scales.push(push_rounded(&joined, &mut values));
         }
         Self {
             pooled,
@@ -70,16 +62,14 @@ impl Tokens {
         let (patches, width) = (self.patches(), self.width());
         let values: Vec<f32> = self.values.iter().map(|&value| f32::from(value)).collect();
         let rows = weights.len() / width;
-        let mut by_patch = vec![0.0; patches * rows];
-        let left = View::new(&values, patches, width);
-        let right = View::new(weights, rows, width).transpose();
-        let mut kernels = runtime.backend().kernels();
-        kernels.matmul(left, right, Products::Fastest, &mut by_patch);
-
         let mut scores = vec![0.0; rows * patches];
-        for (patch, (own, scale)) in by_patch.chunks(rows).zip(&self.scales).enumerate() {
-            for (row, score) in own.iter().enumerate() {
-                scores[row * patches + patch] = score * scale;
+        let left = View::new(weights, rows, width);
+        let right = View::new(&values, patches, width).transpose();
+        let mut kernels = runtime.backend().kernels();
+        kernels.matmul(left, right, Products::Fastest, &mut scores);
+        for row in scores.chunks_mut(patches) {
+            for (score, scale) in row.iter_mut().zip(&self.scales) {
+                *score *= scale;
             }
         }
         scores

@@ -59,6 +59,10 @@ macro_rules! settings {
                 }
             }
 
+            /// Each key, and its comment.
+            #[doc(hidden)]
+            pub const MEANINGS: &[(&str, &str)] = &[$((stringify!($key), concat!($($doc),+))),*];
+
             /// The settings that are also flags.
             #[doc(hidden)]
             pub fn flags() -> Vec<SettingFlag> {

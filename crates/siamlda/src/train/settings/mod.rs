@@ -34,12 +34,12 @@ settings! {
     preset: Preset, flag "NAME" one_of Preset::NAMES;
     /// auto, mnist, cifar10, stl10, resnet18, mobilenetv4-small, lda (closed form) or FILE.toml.
     arch: String, flag "NAME";
-    /// A pretrained network: mobilenetv4-small, resnet18, dinov2-small, a folder or FILE.onnx. For
-    /// photographs the default is auto, which tries several methods; none trains from scratch.
+    /// auto for photographs, none to download nothing, or one network: dinov2-small, dinov2-base,
+    /// mobilenetv4-small, resnet18, a folder or FILE.onnx.
     backbone: String, flag "NAME";
     /// Train the backbone too, which is otherwise frozen. It is mobilenetv4-small or resnet18.
     fine_tune: bool, flag "";
-    /// Whether a frozen backbone's features come from several depths, or from its end alone.
+    /// Whether a frozen backbone's features come from several depths, as by default.
     several_depths: bool;
     /// Whether a frozen DINOv2 also gets a layer that scores each patch. It does unless another
     /// setting asks for a certain head.
@@ -60,18 +60,18 @@ settings! {
     kl_power: f64, flag "P";
     /// The KL loss leaves classes alone that are further apart than this divergence.
     kl_cap: f64, flag "C";
-    /// See [`KlLoss::shrinkage`](crate::KlLoss::shrinkage).
+    /// How far the KL loss moves a batch's covariance towards a sphere. The default follows the batch.
     kl_shrinkage: f64;
-    /// See [`KlLoss::image_weight`](crate::KlLoss::image_weight).
+    /// The weight of a cross-entropy on each image's distances from the classes. The default is 0.
     kl_image_weight: f64;
-    /// The margin of the DeepLDA, contrastive and triplet losses.
+    /// Of the DeepLDA, contrastive and triplet losses. The defaults are 1, 0.5 and 0.1.
     margin: f64, check positive;
-    /// The temperature of the supervised contrastive loss.
+    /// Of the supervised contrastive loss. The default is 0.1.
     temperature: f64, check positive;
-    /// The label smoothing of the softmax loss.
+    /// Of the softmax loss. The default is 0.5.
     label_smoothing: f64, check share;
     /// The weight of a softmax layer beside the KL loss, which is dropped after training. With 0
-    /// the loss is the paper's alone.
+    /// the loss is the paper's alone. The default is from 10 to 100, by the length of the run.
     softmax_weight: f64, check finite_from_zero;
     /// The optimiser.
     optimizer: OptimizerKind, flag "NAME" one_of OptimizerKind::NAMES;
@@ -83,27 +83,27 @@ settings! {
     time: TimeBudget, flag "90s|10m|2h";
     /// Images in a batch, rounded down to the same number from each of its classes.
     batch_size: usize, flag "N", check count(4, MAX_BATCH);
-    /// Classes in a batch.
+    /// Classes in a batch. The default is all, up to a fifth of the batch.
     classes_per_batch: usize, check count(2, MAX_BATCH / 2);
     /// The peak learning rate. With Muon it is the convolutions' rate.
     lr: f64, flag "X", check positive;
     /// With Muon or when fine-tuning, the peak learning rate of everything but the convolutions' filters.
     head_lr: f64, check positive;
-    /// Weight decay of filters and linear layers.
+    /// Of filters and linear layers. The default is 0.05, and 0.0005 with SGD.
     weight_decay: f64, check at_least_zero;
     /// One dropout rate, or `table` for the network's own rates.
     dropout: Dropout, flag "P|table";
     /// Any of flips, shifts, rotations, crops, colour, erase, turns and turn-classes, with commas; or
     /// none.
     augment: Augment, flag "LIST";
-    /// Whether a descriptor is the mean of the image's and its mirror image's.
+    /// Whether a descriptor is the mean of the image's and its mirror image's, as it is with flips.
     mirror_view: bool;
-    /// The last share of the steps, whose weights are averaged.
+    /// The last share of the steps, whose weights are averaged. The default is 0.
     average: f64, check share;
     /// After training, this many steps fit the last layer to all the clean training images at once.
-    /// It helps a short run on many images.
+    /// 30 help a short run on many images, and harm with few or uneven ones. The default is 0.
     refit_steps: usize, check count(0, MAX_REFIT_STEPS);
-    /// The least shrinkage of the covariance that whitens the features space.
+    /// The least shrinkage of the covariance that whitens the features space. The default is 0.5.
     features_shrinkage: f64, check share;
     /// The share of the training images that is held out, unless the data has a validation split.
     val_fraction: f64, check share;
@@ -112,7 +112,7 @@ settings! {
     val_classes: usize, flag "N";
     /// The seed of every random choice. The default is 0.
     seed: u64, flag "N", check fits_toml;
-    /// The time between checkpoints.
+    /// The time between checkpoints. The default is 30.
     checkpoint_seconds: f64, check at_least_zero;
 }
 

@@ -1,4 +1,12 @@
-//! A transformer's tensors in a model or an index. `docs/formats.md` lists them.
+//! A transformer's tensors in a model or an index.
+//!
+//! They are `embedding`, `positions` and `norm`, and then `layer.I.` with `attention_norm`,
+//! `query_key_value`, `projection`, `mlp_norm`, `expansion` and `contraction`. A norm has a `.gain`
+//! and a `.bias`, and a linear layer a `.weight` of outputs × inputs and a `.bias`. The layer scales
+//! and attention's scale are folded in.
+//!
+//! With `rounded`, each `layer.I.` weight is i8 and has an f32 `.scale` for each row. Each run of 64
+//! weights in a row is then `scale · H · values`, where H is Sylvester's Hadamard matrix of ±1.
 
 use siamlda_kernels::transformer::{Layer, LayerNorm, Linear, Transformer, Weights};
 
