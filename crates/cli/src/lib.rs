@@ -3,6 +3,7 @@
 
 mod commands;
 mod device;
+mod help;
 mod options;
 mod terminal;
 mod wording;
@@ -28,7 +29,7 @@ pub use crate::wording::with_flags;
     name = "siamlda",
     bin_name = "siamlda",
     version,
-    mut_subcommands = device::add_flag,
+    mut_subcommands = |command| help::arrange(device::add_flag(command)),
     after_help = "Start with: siamlda train demo"
 )]
 struct Cli {

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use siamlda::{DataOptions, Dataset, Event, Grouping, Model, Precision, Runtime, Split};
+use siamlda::{
+    DataOptions, Dataset, Event, Grouping, Model, Precision, Runtime, Space, Split, Task,
+};
 
 use crate::terminal::{Terminal, printable};
 
@@ -20,6 +22,7 @@ pub(crate) struct Compute {
     threads: Option<u16>,
     /// auto, f32, bf16 or int8
     #[arg(long, global = true, value_name = "NAME", default_value = "auto")]
+    #[arg(hide_short_help = true)]
     pub precision: Precision,
 }
 
@@ -206,6 +209,27 @@ impl Priors {
             .map(|share| share.unwrap_or((1.0 - given) / others as f64))
             .collect();
         Ok(model.with_priors(&weights)?)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct UnknownSpace {
+    /// Flag unknowns in the discriminant or the features space [default: as the model does]
+    #[arg(long, value_name = "NAME")]
+    unknown_space: Option<Space>,
+}
+
+impl UnknownSpace {
+    pub(crate) fn apply(&self, model: Model) -> Result<Model> {
+        let Some(space) = self.unknown_space else {
+            return Ok(model);
+        };
+        let model = model.with_space(Task::Unknowns, space);
+        ensure!(
+            model.space(Task::Unknowns) == space,
+            "this model finds unknowns by their distance from the good parts; drop --unknown-space"
+        );
+        Ok(model)
     }
 }
 

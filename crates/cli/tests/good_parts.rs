@@ -120,6 +120,10 @@ fn the_layout_of_mvtec_gives_a_model_that_every_command_takes() {
 
     line.ok("train part --config run/config.toml --out again --threads 1");
     assert!(desk.same_model("run", "again"));
+    line.fails(
+        "predict run part --unknown-space discriminant",
+        "good parts",
+    );
     line.fails("train part --epochs 3 --out other", "leave out");
     line.fails(
         "enroll run part --split test --replace --out other",

@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use siamlda::{Model, Output, Rates, Runtime, Space, Split, Task};
+use siamlda::{Model, Output, Rates, Runtime, Split};
 
 use super::eval::checked_and_grouped;
-use crate::options::{BadFiles, Overwrite, Priors, Reading, rate};
+use crate::options::{BadFiles, Overwrite, Priors, Reading, UnknownSpace, rate};
 use crate::terminal::say;
 
 #[derive(Args)]
@@ -32,9 +32,8 @@ pub(crate) struct Calibrate {
     /// if the good class is its likeliest]
     #[arg(long, value_name = "R", value_parser = rate)]
     escape_rate: Option<f64>,
-    /// Flag unknowns in the discriminant or the features space [default: as the model does]
-    #[arg(long, value_name = "NAME")]
-    unknown_space: Option<Space>,
+    #[command(flatten)]
+    unknown_space: UnknownSpace,
     #[command(flatten)]
     priors: Priors,
     /// train, val or test [default: val, else the images of train that the model has not seen, else
@@ -55,9 +54,7 @@ impl Calibrate {
         let output = Output::new(&self.out).force(self.overwrite.force);
         let claim = output.reading([&self.data]).claim(runtime.monitor())?;
         let mut model = self.priors.apply(Model::load(&self.model)?)?;
-        if let Some(space) = self.unknown_space {
-            model = model.with_space(Task::Unknowns, space);
-        }
+        model = self.unknown_space.apply(model)?;
         if let Some(good) = &self.good {
             model = model.with_good_class(good)?;
         }

@@ -45,7 +45,7 @@ impl Args for RecipeFlags {
             .value_name("KEY=VALUE")
             .value_parser(one_setting)
             .action(ArgAction::Append)
-            .help("Any key of config.toml, such as val_fraction=0.2; may be repeated");
+            .help(help_of_set());
         let flags = Settings::flags()
             .into_iter()
             .map(argument)
@@ -81,6 +81,19 @@ impl FromArgMatches for RecipeFlags {
         *self = Self::from_arg_matches(matches)?;
         Ok(())
     }
+}
+
+fn help_of_set() -> String {
+    let flags = Settings::flags();
+    let mut help = String::from(
+        "Any key of config.toml; may be repeated. A flag's key has _ for -, and these have no flag:\n",
+    );
+    for (key, meaning) in Settings::MEANINGS {
+        if flags.iter().all(|flag| flag.key != *key) {
+            help += &format!("\n{key}:{meaning}");
+        }
+    }
+    help
 }
 
 fn argument(flag: SettingFlag) -> Arg {

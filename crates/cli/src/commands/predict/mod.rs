@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use siamlda::{Dataset, Event, Model, Prediction, Runtime, Sorter, Space, Task};
+use siamlda::{Dataset, Event, Model, Prediction, Runtime, Sorter};
 
 use self::answers::{Answer, Layout};
-use crate::options::{Inputs, Priors, rate};
+use crate::options::{Inputs, Priors, UnknownSpace, rate};
 use crate::terminal::{say, stdout};
 
 const STANDARD_INPUT: &str = "-";
@@ -31,9 +31,8 @@ pub(crate) struct Predict {
     /// The share of images of known classes to flag as unknown [default: the model's]
     #[arg(long, value_name = "R", value_parser = rate)]
     false_reject_rate: Option<f64>,
-    /// Flag unknowns in the discriminant or the features space [default: as the model does]
-    #[arg(long, value_name = "NAME")]
-    unknown_space: Option<Space>,
+    #[command(flatten)]
+    unknown_space: UnknownSpace,
     /// Add the column unknown_score, the distance that decides is_unknown
     #[arg(long)]
     unknown_score: bool,
@@ -140,9 +139,7 @@ impl Predict {
 
     fn model(&self) -> Result<Model> {
         let mut model = self.priors.apply(Model::load(&self.model)?)?;
-        if let Some(space) = self.unknown_space {
-            model = model.with_space(Task::Unknowns, space);
-        }
+        model = self.unknown_space.apply(model)?;
         if let Some(rate) = self.false_reject_rate {
             model = model.with_false_reject_rate(rate)?;
         }
