@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 BINARY = Path(os.environ.get("SIAMLDA_BIN", Path(__file__).parents[2] / "target" / "debug" / "siamlda"))
 IS_FIREFOX = os.environ.get("SIAMLDA_BROWSER") == "firefox"
@@ -127,3 +127,10 @@ def write_parts(folder: Path, misfiled: Sequence[str] = ()) -> None:
         for index in range(60):
             stem = f"{kind}-{index}"
             save(mark(kind, [number, index]), folder / ("good" if stem in misfiled else label) / f"{stem}.png")
+
+
+def reload_after_the_viewer(page: Page) -> None:
+    """Closing the viewer goes back in the history, and that would cancel a reload that starts meanwhile."""
+    expect(page.locator("#viewer")).to_be_hidden()
+    page.evaluate("history.state === 'viewer' && new Promise((go) => addEventListener('popstate', () => go()))")
+    page.reload()

@@ -5,7 +5,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browsing import IS_FIREFOX, MISFILED, Session, browser, mark, page, rows_of, save, siamlda, write_parts  # noqa: F401
+from browsing import (  # noqa: F401
+    IS_FIREFOX,
+    MISFILED,
+    Session,
+    browser,
+    mark,
+    page,
+    reload_after_the_viewer,
+    rows_of,
+    save,
+    siamlda,
+    write_parts,
+)
 from PIL import Image
 from playwright.sync_api import Locator, Page, expect
 
@@ -120,7 +132,7 @@ def test_a_clusters_name_spares_own_decisions_and_hidden_images(gallery: Page, a
         tiles.nth(place).locator(".opener").click()
         gallery.fill("#other-label", "hole")
         press(gallery, "Enter", "Escape")
-    gallery.reload()
+    reload_after_the_viewer(gallery)
     cluster.get_by_role("button", name="Show more").click()
     name_it("crack")
     marks = tiles.locator(".decision").all_inner_texts()

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
-from browsing import NAMES, Session, browser, mark, page, rows_of, save, siamlda, write_parts  # noqa: F401
+from browsing import NAMES, Session, browser, mark, page, reload_after_the_viewer, rows_of, save, siamlda, write_parts  # noqa: F401
 from playwright.sync_api import Page, expect
 
 from siamlda import Index
@@ -39,7 +39,7 @@ def test_confirmed_queries_join_the_index_and_the_model(browser: Session, page: 
     page.fill("#other-label", "crack")
     page.keyboard.press("Enter")
     page.click("#close")
-    page.reload()
+    reload_after_the_viewer(page)
     expect(page.locator("#edit-count")).to_have_text("2 labelled")
     manifest = browser.download(page, "#download-manifest", desk / "confirmed.csv")
     assert [Path(row["path"]).name for row in rows_of(manifest)] == ["crack.png", "dent.png"]

@@ -50,7 +50,7 @@ def test_it_has_every_flag_of_the_command(capsys):
         train.main(["--help"])
 
     def flags_in(text):
-        return {word.strip("[],") for word in text.split() if word.lstrip("[").startswith("--")}
+        return {word.strip("[],.;") for word in text.split() if word.lstrip("[").startswith("--")}
 
     assert stop.value.code == 0
     assert flags_in(capsys.readouterr().out) >= flags_in(command("train", "--help").stdout)

@@ -6,7 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browsing import MISFILED, NAMES, TABLET, browser, mark, page, rows_of, save, siamlda, write_parts  # noqa: F401
+from browsing import (  # noqa: F401
+    MISFILED,
+    NAMES,
+    TABLET,
+    browser,
+    mark,
+    page,
+    reload_after_the_viewer,
+    rows_of,
+    save,
+    siamlda,
+    write_parts,
+)
 from PIL import Image
 from playwright.sync_api import expect
 from support import pictures, write_folder
@@ -48,9 +60,7 @@ def test_labels_are_changed_reloaded_downloaded_and_trained_on(browser, audit, d
     page.keyboard.type("=lax")
     page.keyboard.press("Enter")
     page.keyboard.press("Escape")
-    expect(page.locator("#viewer")).to_be_hidden()
-
-    page.reload()
+    reload_after_the_viewer(page)
     expect(page.locator("#edit-count")).to_have_text("5 changed, 1 kept, 1 left out")
     expect(suspects.nth(4).locator(".about .decision")).to_have_text("Kept")
     manifest = rows_of(browser.download(page, "#download-manifest", tmp_path / "manifest.csv"))
