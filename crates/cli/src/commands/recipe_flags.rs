@@ -86,7 +86,7 @@ impl FromArgMatches for RecipeFlags {
 fn help_of_set() -> String {
     let flags = Settings::flags();
     let mut help = String::from(
-        "Any key of config.toml; may be repeated. A flag's key has _ for -, and these have no flag:\n",
+        "Any key of config.toml; may be repeated. A flag's key has _ for -. The other keys are:\n",
     );
     for (key, meaning) in Settings::MEANINGS {
         if flags.iter().all(|flag| flag.key != *key) {

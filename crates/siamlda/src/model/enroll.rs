@@ -67,7 +67,7 @@ impl Model {
         let groups = groups_with_copies(data, runtime)?;
         let mut newcomers = Newcomers::new(self.no_descriptors(), rows.len());
         let mut images = rows.iter().map(|&row| (labels[row], groups[row]));
-        learnt.describe(&new, runtime, |batch| {
+        learnt.describe(&new, runtime, |batch, _| {
             for (row, (label, group)) in (0..batch.features.len()).zip(&mut images) {
                 model.add_image(label, &batch, row);
                 if label >= known || self.calibration.enrolled.contains(&classes[label]) {

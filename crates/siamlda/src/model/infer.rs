@@ -27,7 +27,7 @@ impl Model {
     /// The descriptor of each image.
     pub fn embed(&self, data: &Dataset, space: Space, runtime: &Runtime) -> Result<Descriptors> {
         let mut all = Descriptors::new(self.dim(space), Vec::new());
-        self.describe(data, runtime, |batch| {
+        self.describe(data, runtime, |batch, _| {
             all.extend(batch.get(space).values());
         })?;
         Ok(all)
@@ -54,14 +54,14 @@ impl Model {
         self.training_images.binary_search(&fingerprint).is_ok()
     }
 
-    /// Hands over the descriptors of `data` in batches. Returns the images that seem to have been
-    /// saved otherwise than the training images, of which it warns.
+    /// Hands over the descriptors of `data` in batches. With them comes whether each image is doubtful:
+    /// it seems to have been saved otherwise than the training images. It also warns of those.
     pub(crate) fn describe(
         &self,
         data: &Dataset,
         runtime: &Runtime,
-        mut take: impl FnMut(Both<Descriptors>) + Send,
-    ) -> Result<Vec<usize>> {
+        mut take: impl FnMut(Both<Descriptors>, &[bool]) + Send,
+    ) -> Result<()> {
         let monitor = runtime.monitor();
         let quiet = runtime.silenced();
         let batch_size = self.batch_size(runtime);
@@ -77,7 +77,8 @@ impl Model {
                 }
                 let batch = self.describe_decoded(&decoded, &quiet)?;
                 check_size(&batch, data, first)?;
-                take(batch);
+                let are_doubtful = decoded.iter().map(|image| image.doubt.is_some());
+                take(batch, &Vec::from_iter(are_doubtful));
                 monitor.progress("embedding", "images", end, data.len())
             })?;
         }
@@ -86,7 +87,7 @@ impl Model {
             let name = data.name(index);
             monitor.warn(format!("{name} {doubt} ({count} of {} images)", data.len()));
         }
-        Ok(doubts.into_iter().map(|(index, _)| index).collect())
+        Ok(())
     }
 
     fn batch_size(&self, runtime: &Runtime) -> usize {

@@ -53,6 +53,16 @@ pub enum Verdict {
 }
 
 impl Prediction {
+    /// Withholds the pass of an image that has lost its colour or its scale, in which a defect may
+    /// not show.
+    pub(crate) fn unless(mut self, is_doubtful: bool) -> Self {
+        if is_doubtful && self.passed == Some(true) {
+            self.passed = Some(false);
+            self.is_unknown = Some(true);
+        }
+        self
+    }
+
     /// The `count` most probable classes, in that order.
     pub fn top(&self, count: usize) -> Vec<usize> {
         // Rounding makes probabilities tie, most of all at zero.
@@ -119,7 +129,7 @@ impl Model {
         runtime: &Runtime,
     ) -> Result<Both<Descriptors>> {
         let mut descriptors = self.no_descriptors();
-        self.describe(data, runtime, |batch| descriptors.append(&batch))?;
+        self.describe(data, runtime, |batch, _| descriptors.append(&batch))?;
         Ok(descriptors)
     }
 
@@ -159,21 +169,12 @@ impl Model {
         runtime: &Runtime,
     ) -> Result<Vec<Prediction>> {
         let mut predictions = Vec::with_capacity(data.len());
-        let doubtful = self.describe(data, runtime, |batch| {
-            let rows = (0..batch.discriminant.rows().len()).into_par_iter();
+        self.describe(data, runtime, |batch, are_doubtful| {
+            let rows = are_doubtful.par_iter().enumerate().with_min_len(16);
             predictions.par_extend(
-                rows.with_min_len(16)
-                    .map(|row| decision.predict(&batch, row)),
+                rows.map(|(row, &is_doubtful)| decision.predict(&batch, row).unless(is_doubtful)),
             );
         })?;
-        // A defect may not show in an image that has lost its colour or its scale.
-        for index in doubtful {
-            let prediction = &mut predictions[index];
-            if prediction.passed == Some(true) {
-                prediction.passed = Some(false);
-                prediction.is_unknown = Some(true);
-            }
-        }
         Ok(predictions)
     }
 }

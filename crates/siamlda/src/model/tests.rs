@@ -356,4 +356,8 @@ fn a_grey_image_does_not_pass_a_model_that_learnt_from_colour() {
     let model = model.with_good_class("0").unwrap();
     let new = Dataset::from_images(vec![part(40, 1), part(40, 0)]);
     assert_eq!(passes(&model, &new), [Some(true), Some(false)]);
+
+    let good_parts = new.with_labels(&["0", "0"]).unwrap();
+    let scores = model.evaluate(&good_parts, &runtime()).unwrap();
+    assert_eq!(scores.inspection.unwrap().false_alarms, 1);
 }

@@ -99,7 +99,7 @@ pub(crate) fn evaluate_described(
 ) -> Result<Evaluation> {
     let decision = model.decision();
     let unknown_scores = decision.unknown_scores(both.get(decision.unknown_space));
-    let mut scores = score_decisions(model, data, both, &unknown_scores)?;
+    let mut scores = score_decisions(model, data, both, &unknown_scores, &[])?;
     let groups = data.group_numbers();
     let rows = |space| {
         let rows = both.get(space).labelled(&scores.labels);
@@ -168,7 +168,9 @@ fn evaluation(
     let needs_unknowns = classes.len() > model.classes.len() || decision.pass_rule.is_some();
     let mut both = model.no_descriptors();
     let mut unknown_scores = Vec::new();
-    model.describe(data, runtime, |batch| {
+    let mut are_doubtful = Vec::new();
+    model.describe(data, runtime, |batch, doubts| {
+        are_doubtful.extend(doubts);
         both.discriminant.extend(batch.discriminant.values());
         if needs_features {
             both.features.extend(batch.features.values());
@@ -177,19 +179,21 @@ fn evaluation(
             unknown_scores.extend(decision.unknown_scores(batch.get(decision.unknown_space)));
         }
     })?;
-    let mut scores = runtime.install(|| score_decisions(model, data, &both, &unknown_scores))?;
+    let score = || score_decisions(model, data, &both, &unknown_scores, &are_doubtful);
+    let mut scores = runtime.install(score)?;
     let descriptors = both.get(embedder.space());
     let retrieval = retrieval(embedder, data, descriptors, options, runtime)?;
     scores.metrics.add_retrieval(retrieval);
     Ok(scores)
 }
 
-/// All scores but those of retrieval.
+/// All scores but those of retrieval. `are_doubtful` is empty for a run's own images.
 fn score_decisions(
     model: &Model,
     data: &Dataset,
     descriptors: &Both<Descriptors>,
     unknown_scores: &[f32],
+    are_doubtful: &[bool],
 ) -> Result<Evaluation> {
     let (classes, labels) = match_classes(&model.classes, data)?;
     let decision = model.decision();
@@ -211,6 +215,11 @@ fn score_decisions(
     let mut inspected = Vec::new();
     let escapes = decision.pass_rule.map(|rule| {
         inspected = decision.inspect(rule, for_classes, unknown_scores);
+        for (image, &is_doubtful) in inspected.iter_mut().zip(are_doubtful) {
+            if is_doubtful {
+                *image = Inspected::NEVER_PASSES;
+            }
+        }
         metrics.add_inspection(&inspected, &labels, groups, rule.good, rule.escape_rate)
     });
     let outputs = Outputs {

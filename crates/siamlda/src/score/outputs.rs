@@ -87,12 +87,13 @@ pub(crate) fn sorted(model: &Model, data: &Dataset, runtime: &Runtime) -> Result
         descriptors: Descriptors::new(model.dim(Space::Discriminant), Vec::new()),
         features_of_unknowns: Descriptors::new(model.dim(Space::Features), Vec::new()),
     };
-    model.describe(data, runtime, |batch| {
+    model.describe(data, runtime, |batch, are_doubtful| {
         sorted.descriptors.extend(batch.discriminant.values());
-        for (prediction, features) in model.predictions_for(&batch).zip(batch.features.rows()) {
+        for (row, prediction) in model.predictions_for(&batch).enumerate() {
+            let prediction = prediction.unless(are_doubtful[row]);
             let is_unknown = prediction.is_unknown == Some(true);
             if is_unknown {
-                sorted.features_of_unknowns.extend(features);
+                sorted.features_of_unknowns.extend(batch.features.row(row));
             }
             sorted.answers.push(Answer {
                 class: prediction.class,

@@ -65,6 +65,7 @@ impl Job {
         let monitor = runtime.monitor();
         let method = &plan.candidates[index].method;
         let mut job = Self::load(method, plan.splits.clone(), &given, None, runtime)?;
+        // This changes only the length, which nothing reads before the recipe is made again.
         job.facts.is_beside_patches = matches!(method, Method::Scratch(_)) && plan.has_patches();
         let folds = job.folds().filter(|_| plan.candidates.len() == 1);
         monitor.note(plan.splits.describe(folds.as_ref()));

@@ -123,12 +123,7 @@ pub(crate) fn best_patches(scores: &[f32], count: usize) -> (Vec<usize>, f32) {
     let mut to_beat = f32::NEG_INFINITY;
     for (patch, &score) in scores.iter().enumerate() {
         if score > to_beat || best.len() < count {
-            best.push(patch);
-            let mut place = best.len() - 1;
-            while place > 0 && scores[best[place - 1]] < score {
-                best.swap(place - 1, place);
-                place -= 1;
-            }
+            best.insert(best.partition_point(|&other| scores[other] >= score), patch);
             best.truncate(count);
             to_beat = scores[best[best.len() - 1]];
         }

@@ -59,6 +59,13 @@ pub(crate) struct Inspected {
     pub passed: bool,
 }
 
+impl Inspected {
+    pub(crate) const NEVER_PASSES: Self = Self {
+        score: f64::NEG_INFINITY,
+        passed: false,
+    };
+}
+
 impl Metrics {
     /// Returns the rows of the escapes, the most confident first.
     pub(crate) fn add_inspection(

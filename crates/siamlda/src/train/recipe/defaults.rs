@@ -189,7 +189,7 @@ pub(super) fn epochs(facts: &Facts, steps_per_epoch: usize) -> usize {
     if !facts.is_beside_patches {
         return alone;
     }
-    // What it adds to a patch layer is colour and texture, which it learns first.
+    // The patch layer gives most of the answer, so half a run costs little accuracy.
     let fewest = FEWEST_STEPS_BESIDE_PATCHES.div_ceil(steps_per_epoch);
     (alone / 2).max(fewest)
 }

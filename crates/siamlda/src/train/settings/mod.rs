@@ -44,7 +44,7 @@ settings! {
     /// Whether a frozen DINOv2 also gets a layer that scores each patch. It does unless another
     /// setting asks for a certain head.
     patches: bool;
-    /// The class that passes inspection. The model also rejects whatever is unlike its images.
+    /// As --good: the class that passes inspection. The model also rejects whatever is unlike it.
     good: String;
     /// Start from the weights of this model or run. The classes may differ.
     init: String, flag "MODEL";
