@@ -4,6 +4,9 @@ import argparse
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
+
+DINOV2_SIZE = 224
 
 
 def torch_training(options: argparse.Namespace) -> Callable[[], object]:
@@ -12,16 +15,16 @@ def torch_training(options: argparse.Namespace) -> Callable[[], object]:
     from torch_network import INPUTS, Muon, kl_loss, named_network
 
     torch.set_num_threads(options.threads)
-    network = named_network(options.arch, options.dropout)
+    network = named_network(options.job)
     torch.nn.Module.to(network, memory_format=torch.channels_last)
     forward = torch.compile(network) if options.compile else network
     optimizer = (
         Muon(network, torch.bfloat16 if options.bf16 else torch.float32)
-        if options.muon
+        if options.job == "photo"
         else torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
     )
     # The batch is ready-made: PyTorch is not charged for sampling or augmentation.
-    images = torch.randn(options.batch, *INPUTS[options.arch]).contiguous(memory_format=torch.channels_last)
+    images = torch.randn(options.batch, *INPUTS[options.job]).contiguous(memory_format=torch.channels_last)
     labels = torch.arange(options.batch) % 10
 
     def step() -> None:
@@ -43,35 +46,21 @@ def onnx_embedding(options: argparse.Namespace) -> Callable[[], object]:
     session = onnxruntime.InferenceSession(options.file, settings, providers=["CPUExecutionProvider"])
     (graph_input,) = session.get_inputs()
     images = np.random.default_rng(0).standard_normal((options.batch, *graph_input.shape[1:]), dtype=np.float32)
-    starts = range(0, options.batch, options.chunk)
-    return lambda: [session.run(None, {graph_input.name: images[at : at + options.chunk]}) for at in starts]
+    return lambda: session.run(None, {graph_input.name: images})
 
 
-def write_files(options: argparse.Namespace) -> None:
-    """The network as FILE for ONNX Runtime, and as FILE.pt for `predict_once`."""
+def write_dinov2(folder: Path) -> None:
+    """DINOv2-small with random weights, as `f32.onnx` and `int8.onnx`."""
+    import timm
     import torch
+    from onnxruntime.quantization import quantize_dynamic
 
-    from torch_network import INPUTS, named_network
-
-    network = named_network(options.arch).eval()
-    example, axes = (torch.zeros(2, *INPUTS[options.arch]),), {"image": {0: "batch"}}
-    torch.onnx.export(network, example, options.file, input_names=["image"], dynamic_axes=axes, dynamo=False)
-    torch.save(network.state_dict(), f"{options.file}.pt")
-
-
-def predict_once(options: argparse.Namespace) -> None:
-    import numpy as np
-    import torch
-    from PIL import Image
-
-    from torch_network import named_network
-
-    with torch.device("meta"):
-        network = named_network(options.arch).eval()
-    network.load_state_dict(torch.load(f"{options.file}.pt", mmap=True), assign=True)
-    pixels = torch.from_numpy(np.atleast_3d(np.array(Image.open(options.image)))).permute(2, 0, 1)[None] / 255
-    with torch.inference_mode():
-        print(int(network(pixels).argmax()))
+    network = timm.create_model("vit_small_patch14_dinov2", num_classes=0, img_size=DINOV2_SIZE).eval()
+    example = (torch.zeros(2, 3, DINOV2_SIZE, DINOV2_SIZE),)
+    axes = {"image": {0: "batch"}}
+    torch.onnx.export(network, example, folder / "f32.onnx", input_names=["image"], dynamic_axes=axes, dynamo=False)
+    # Dynamic quantisation makes convolutions slower, so they are left out of it.
+    quantize_dynamic(folder / "f32.onnx", folder / "int8.onnx", op_types_to_quantize=["MatMul"])
 
 
 def serve(step: Callable[[], object]) -> None:
@@ -86,19 +75,19 @@ def serve(step: Callable[[], object]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["train", "embed", "write", "predict"])
-    parser.add_argument("arch")
-    for flag in ["--bf16", "--compile", "--dropout", "--muon"]:
-        parser.add_argument(flag, action="store_true")
-    for number in ["--batch", "--chunk", "--threads"]:
-        parser.add_argument(number, type=int)
-    parser.add_argument("--file")
-    parser.add_argument("--image")
+    parser.add_argument("job", choices=["mnist", "photo", "embed", "write"])
+    parser.add_argument("--bf16", action="store_true")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--batch", type=int)
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--file", type=Path, help="the ONNX file to run, or the folder to write")
     options = parser.parse_args()
-    if options.job in ("write", "predict"):
-        (write_files if options.job == "write" else predict_once)(options)
-        return
-    serve((torch_training if options.job == "train" else onnx_embedding)(options))
+    if options.job == "write":
+        write_dinov2(options.file)
+    elif options.job == "embed":
+        serve(onnx_embedding(options))
+    else:
+        serve(torch_training(options))
 
 
 if __name__ == "__main__":

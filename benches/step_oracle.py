@@ -33,7 +33,7 @@ def flat(network: nn.Module, value: Callable[[Tensor], Tensor | None]) -> Tensor
 
 def values(description: Path) -> Iterable[tuple[str, Tensor]]:
     torch.manual_seed(0)
-    network = build(tomllib.loads(description.read_text()), (2, 7, 6), 2, dropout=False)
+    network = build(tomllib.loads(description.read_text()), (2, 7, 6), 2)
     for parameter in network.parameters():
         if parameter.ndim == 1:
             nn.init.normal_(parameter, 0.4, 0.5)

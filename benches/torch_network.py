@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 NETWORKS = Path(__file__).parent.parent / "crates/siamlda/src/net/networks"
-INPUTS = {"mnist": (1, 28, 28), "cifar10": (3, 32, 32), "stl10": (3, 96, 96), "photo": (3, 64, 64)}
+INPUTS = {"mnist": (1, 28, 28), "photo": (3, 64, 64)}
 # What `siamlda train` builds for a few thousand photographs. `speed.py` checks that it still does.
 # Hard GELU is hardswish(1.5 x) / 1.5, and the neighbouring layers can absorb both factors. So it is one operation.
 PHOTO = {
@@ -44,16 +44,14 @@ class FlattenChannelsLast(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
-def build(description: dict[str, Any], shape: tuple[int, int, int], outputs: int, dropout: bool) -> nn.Sequential:
-    """`shape` is channels, height and width. Without `dropout`, the description's rates are ignored."""
+def build(description: dict[str, Any], shape: tuple[int, int, int], outputs: int) -> nn.Sequential:
+    """`shape` is channels, height and width. The description's dropout is left out."""
     channels, height, width = shape
     layers: list[nn.Module] = []
     for block in description["conv"]:
         convolution = nn.Conv2d(channels, block["channels"], 3, padding=1, bias=False)
         layers += [convolution.requires_grad_(not block.get("whiten")), nn.BatchNorm2d(block["channels"])]
         layers.append(ACTIVATIONS[block.get("activation", "relu")]())
-        if dropout and block.get("dropout"):
-            layers.append(nn.Dropout(block["dropout"]))
         if block.get("pool"):
             layers.append(nn.MaxPool2d(2))
             height, width = height // 2, width // 2
@@ -69,9 +67,9 @@ def build(description: dict[str, Any], shape: tuple[int, int, int], outputs: int
     return nn.Sequential(*layers, nn.Linear(inputs, outputs))
 
 
-def named_network(name: str, dropout: bool = False) -> nn.Sequential:
+def named_network(name: str) -> nn.Sequential:
     description = PHOTO if name == "photo" else tomllib.loads((NETWORKS / f"{name}.toml").read_text())
-    return build(description, INPUTS[name], 9, dropout)
+    return build(description, INPUTS[name], 9)
 
 
 class Muon:
