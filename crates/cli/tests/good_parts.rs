@@ -203,6 +203,20 @@ fn labelled_defects_are_named_and_others_still_rejected() {
 }
 
 #[test]
+fn good_patches_flag_unknowns_where_a_classifier_has_too_few_held_out_images() {
+    let mut line = Line::new();
+    line.draw("line/good", 30, None);
+    line.draw("line/red", 24, Some(RED));
+    line.draw("other", 4, Some(GREEN));
+    let train = "train line --backbone dinov2-small --img-size 84 --set val_fraction=0.2";
+    let warning = "too few images to flag unknowns";
+    assert!(line.ok(&format!("{train} --out plain")).contains(warning));
+    let said = line.ok(&format!("{train} --good good --out run"));
+    assert!(!said.contains(warning), "{said}");
+    assert_eq!(line.passing("run", "other"), 0);
+}
+
+#[test]
 fn enrolling_a_mistake_mends_it_and_its_like() {
     let mut line = Line::new();
     line.draw("line/good", 30, None);

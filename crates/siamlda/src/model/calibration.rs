@@ -19,6 +19,8 @@ const UNKNOWN_MARGIN: f64 = 1e-4;
 /// Below this AUROC, a flag at the usual rate catches hardly more new classes than chance would.
 const LEAST_USEFUL_AUROC: f64 = 0.6;
 
+pub(crate) const TOO_FEW_FOR_UNKNOWNS: &str = "too few images to flag unknowns";
+
 /// All that turns distances into decisions, besides the class means.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Calibration {
@@ -216,7 +218,7 @@ impl Calibration {
         }
         ensure!(
             needed == 0,
-            Uncalibrated: "too few images to flag unknowns: a false-reject rate of {rate} needs at \
+            Uncalibrated: "{TOO_FEW_FOR_UNKNOWNS}: a false-reject rate of {rate} needs at \
              least {needed} held-out images, and there are {}; calibrate on more images or at a \
              higher rate",
             self.images

@@ -25,8 +25,8 @@ use std::fmt;
 
 pub(crate) use self::branch::Branch;
 pub use self::calibrate::Rates;
-pub(crate) use self::calibration::Calibration;
 pub use self::calibration::NewClasses;
+pub(crate) use self::calibration::{Calibration, TOO_FEW_FOR_UNKNOWNS};
 pub(crate) use self::decision::{Decision, PassRule};
 pub use self::embedder::Embedder;
 pub(crate) use self::embedder::StoredBackbone;

@@ -12,12 +12,12 @@ use crate::base::error::ensure;
 use crate::base::lists::counts;
 use crate::base::names::{counted, examples};
 use crate::data::{Dataset, FEWEST_GOOD_IMAGES, Split};
-use crate::model::{Enrollment, Model};
+use crate::model::{Enrollment, Model, TOO_FEW_FOR_UNKNOWNS};
 use crate::net::Runtime;
 use crate::report::{Oddest, training_sample};
 use crate::score::{self, Described};
 use crate::train::{GoodParts, NONE, Plan, Screened, Settings, Splits};
-use crate::{Monitor, Result};
+use crate::{Event, Monitor, Result};
 
 /// More near-duplicates than this, and than a tenth of the good images, are not of one part.
 const MOST_SHOTS: usize = 10;
@@ -213,7 +213,12 @@ impl Parts {
         let splits = splits.framed(own.img_size.as_slice())?;
         let plan = Plan::new(started.settings.clone(), splits, runtime)?;
         let learnt = self.learn(&plan.splits, &own, runtime)?;
-        let executed = started.execution(&plan).run(runtime)?;
+        // The good patches find the unknowns, so the classifier needs no threshold for them.
+        let for_classifier = runtime.with_relay(|event, outer| match event {
+            Event::Warning(text) if text.starts_with(TOO_FEW_FOR_UNKNOWNS) => {}
+            other => outer.event(other),
+        });
+        let executed = started.execution(&plan).run(&for_classifier)?;
         let mut finished = Finished::of(executed, false, runtime)?;
         finished.model = Model::with_good_patches_of(&finished.model, &learnt.model)?;
         finished.account.records.push(record_of_good_parts(&own));
