@@ -34,7 +34,13 @@ PHOTO_CONVOLUTIONS = "3→24 24→32 32→32 32→64 64→64 64→128 128→128 
 ONNX_BATCHES = [1, 4]
 # Keeps glibc from returning memory between steps, which makes PyTorch much faster.
 TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
-PYTORCH_ON_AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+PYTORCH_ON_AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    # Steps that were compiled for wider vectors give wrong values here.
+    "TORCHINDUCTOR_CACHE_DIR": str(Path(tempfile.gettempdir(), "torchinductor_avx2")),
+}
 
 Result = dict[str, Any]
 
